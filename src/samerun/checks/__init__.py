@@ -1,0 +1,1 @@
+"""One module or folder per command: each returns a Report."""

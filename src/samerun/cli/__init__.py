@@ -1,0 +1,1 @@
+"""One small file per command. The command line holds no logic."""

@@ -1,0 +1,1 @@
+"""Two checkpoints, or two traces, become findings."""

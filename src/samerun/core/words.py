@@ -1,0 +1,70 @@
+"""Numbers and lists of keys, worded for people."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+_INDEX = re.compile(r"(?<![^._/])\d{1,18}(?![^._/])")
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size(nbytes: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if nbytes < 999.5 or unit == "TB":
+            break
+        nbytes /= 1000
+    return f"{nbytes:.3g} {unit}"
+
+
+def some(names: Sequence[str], limit: int = 3) -> str:
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def natural(text: str) -> list[str | int]:
+    """A sort key under which `layers.2` comes before `layers.10`."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", text))]
+
+
+def fold(keys: Iterable[str]) -> dict[str, list[str]]:
+    """Group keys that differ in one index: `layers.{0..31}.weight` maps to the keys that it stands for."""
+    families: dict[tuple[str, ...], list[str]] = {}
+    for key in keys:
+        families.setdefault(tuple(_INDEX.split(key)), []).append(key)
+    folded: dict[str, list[str]] = {}
+    for parts, members in families.items():
+        _fold_family(parts, members, folded)
+    return folded
+
+
+def _fold_family(parts: tuple[str, ...], members: list[str], folded: dict[str, list[str]]) -> None:
+    indices = [_INDEX.findall(key) for key in members]
+    columns = [list(dict.fromkeys(column)) for column in zip(*indices, strict=True)]
+    combinations = 1
+    for column in columns:
+        combinations *= len(column)
+    if combinations == len(set(members)):
+        braces = [*map(_braces, columns), ""]
+        folded["".join(part + index for part, index in zip(parts, braces, strict=True))] = members
+        return
+    # Not every combination exists, so one pattern would name keys that are not there.
+    varying = next(i for i, column in enumerate(columns) if len(column) > 1)
+    groups: dict[str, list[str]] = {}
+    for key, index in zip(members, indices, strict=True):
+        groups.setdefault(index[varying], []).append(key)
+    for group in groups.values():
+        _fold_family(parts, group, folded)
+
+
+def _braces(indices: list[str]) -> str:
+    if len(indices) == 1:
+        return indices[0]
+    runs: list[list[str]] = []
+    for index in sorted(indices, key=int):
+        if runs and int(index) == int(runs[-1][-1]) + 1:
+            runs[-1].append(index)
+        else:
+            runs.append([index])
+    return "{" + ",".join(run[0] if len(run) == 1 else f"{run[0]}..{run[-1]}" for run in runs) + "}"

@@ -1,0 +1,1 @@
+"""The hot loops: one C file, and its NumPy twin."""

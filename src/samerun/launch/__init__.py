@@ -1,0 +1,1 @@
+"""Start, watch, park and kill process trees and ranks."""

@@ -1,0 +1,1 @@
+"""Reports become text. Only this package and the command line print."""

@@ -1,0 +1,1 @@
+"""The seal file: write it, find it, check a range against it."""

@@ -1,0 +1,133 @@
+"""A local file or folder."""
+
+import os
+import stat
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from samerun.core.errors import ReadError
+from samerun.core.work import usable_cores
+from samerun.storage.atomic import write_atomically
+from samerun.storage.store import Store
+
+_MOST_OPEN_FILES = 32
+
+
+class _OpenFile:
+    """Closes when the last reader lets go, so that the cache can drop a file that a thread is still reading."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def __del__(self, close: Any = os.close) -> None:
+        close(self.descriptor)
+
+
+class LocalStore(Store):
+    """Reads with `preadv` rather than `mmap`, which dies of SIGBUS when a file shrinks."""
+
+    def __init__(self, path: str) -> None:
+        self.location = path
+        # More threads than cores, so that reads are in flight while others compute.
+        self.readers = min(max(2 * usable_cores(), 4), 16)
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise _read_error(error, path) from None
+        self.single = not stat.S_ISDIR(status.st_mode)
+        if self.single and not stat.S_ISREG(status.st_mode):
+            raise ReadError("not a regular file or a folder", file=path)
+        absolute = os.path.join(os.getcwd(), path)
+        self.root = os.path.dirname(absolute) if self.single else absolute
+        self._stamps = {os.path.basename(absolute): _stamp(status)} if self.single else None
+        self._sizes: dict[str, int] | None = None
+        self._touched: set[str] = set()
+        self._open: dict[str, _OpenFile] = {}
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.files()
+        return {**self.__dict__, "_open": {}, "_lock": None, "_touched": set()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _lock=threading.Lock())
+
+    def files(self) -> Mapping[str, int]:
+        if self._sizes is None:
+            self._sizes = {name: stamp[0] for name, stamp in sorted(self._listing().items())}
+        return self._sizes
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        self.require(name, offset, len(buffer))
+        try:
+            file = self._open.get(name) or self._open_file(name)
+            while buffer:
+                count = os.preadv(file.descriptor, [buffer], offset)
+                if count == 0:
+                    raise self._changed(name)
+                buffer, offset = buffer[count:], offset + count
+        except OSError as error:
+            raise _read_error(error, self.describe(name)) from None
+
+    def assert_unchanged(self) -> None:
+        for name in sorted(self._touched):
+            try:
+                status = os.stat(os.path.join(self.root, name))
+            except OSError as error:
+                raise _read_error(error, self.describe(name)) from None
+            if _stamp(status) != self._listing()[name]:
+                raise self._changed(name)
+
+    def write(self, name: str, data: bytes) -> None:
+        write_atomically(os.path.join(self.root, name), data)
+
+    def _open_file(self, name: str) -> _OpenFile:
+        file = _OpenFile(os.open(os.path.join(self.root, name), os.O_RDONLY))
+        if _stamp(os.fstat(file.descriptor)) != self._listing()[name]:
+            raise self._changed(name)
+        with self._lock:
+            self._touched.add(name)
+            if len(self._open) >= _MOST_OPEN_FILES:
+                del self._open[next(iter(self._open))]
+            self._open[name] = file
+        return file
+
+    def _changed(self, name: str) -> ReadError:
+        return ReadError("the file changed while it was being read", file=self.describe(name))
+
+    def _listing(self) -> dict[str, tuple[int, int]]:
+        if self._stamps is None:
+            try:
+                self._stamps = _walk(self.root)
+            except OSError as error:
+                raise _read_error(error, error.filename or self.location) from None
+        return self._stamps
+
+
+def _walk(root: str) -> dict[str, tuple[int, int]]:
+    """Follows symbolic links, as in a Hugging Face cache, but not back into a folder that it is inside."""
+    stamps = {}
+    pending = [("", frozenset([os.path.realpath(root)]))]
+    while pending:
+        prefix, ancestors = pending.pop()
+        with os.scandir(os.path.join(root, prefix)) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    if (real := os.path.realpath(entry.path)) not in ancestors:
+                        pending.append((f"{prefix}{entry.name}/", ancestors | {real}))
+                elif entry.is_file():
+                    stamps[prefix + entry.name] = _stamp(entry.stat())
+                elif entry.is_symlink() and not os.path.exists(entry.path):
+                    # Listed as empty, so that it is reported rather than overlooked; opening it fails.
+                    stamps[prefix + entry.name] = (0, 0)
+    return stamps
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _read_error(error: OSError, file: str) -> ReadError:
+    reason = error.strerror or str(error)
+    return ReadError(reason[:1].lower() + reason[1:], file=file)
