@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 
 from samerun.core.errors import SamerunError
 
@@ -12,7 +11,7 @@ TEMPORARY_SUFFIX = ".samerun-tmp"
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     path = os.fspath(path)
     folder, name = os.path.split(os.path.abspath(path))
-    temporary = os.path.join(folder, f".{name[:100]}.{secrets.token_hex(4)}{TEMPORARY_SUFFIX}")
+    temporary = os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}{TEMPORARY_SUFFIX}")
     try:
         with open(temporary, "xb") as file:
             file.write(data)

@@ -28,7 +28,7 @@ class LocalStore(Store):
     """Reads with `preadv` rather than `mmap`, which dies of SIGBUS when a file shrinks."""
 
     def __init__(self, path: str) -> None:
-        self.location = path
+        super().__init__(path)
         # More threads than cores, so that reads are in flight while others compute.
         self.readers = min(max(2 * usable_cores(), 4), 16)
         try:

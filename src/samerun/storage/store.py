@@ -1,25 +1,33 @@
 """The contract that every kind of storage keeps."""
 
+import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
 from samerun.core.errors import DamageError, UnsupportedError, UsageError
-from samerun.core.source import Range, Source
+from samerun.core.source import Range
 
 
-class Store(Source, ABC):
+class Store(ABC):
     """The files of one checkpoint or log, named by relative POSIX paths. Picklable, and safe to share between threads.
 
     A store opened on a single file holds just that file, under its base name.
     """
 
-    location: str
-    """The path or URL as the user gave it, less any credentials."""
     single: bool = False
     """Whether `location` is a file rather than a folder."""
     readers: int = 1
     """How many threads should read at once."""
+
+    def __init__(self, location: str) -> None:
+        """`location` is the path or URL as the user gave it, less any credentials."""
+        self.location = location
+        self.token = os.urandom(8).hex()
+
+    @abstractmethod
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        """Fill all of `buffer`, a flat view of bytes, or raise: DamageError past the file's end, else ReadError."""
 
     @abstractmethod
     def files(self) -> Mapping[str, int]:
@@ -68,7 +76,7 @@ class Store(Source, ABC):
         """
         return self
 
-    def assert_unchanged(self) -> None:
+    def assert_unchanged(self) -> None:  # noqa: B027
         """Raise ReadError if a file that was read is no longer as it was listed. Call it before giving a verdict."""
 
     def write(self, name: str, data: bytes) -> None:

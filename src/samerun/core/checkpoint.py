@@ -1,0 +1,114 @@
+"""What a format says of its files: tensors, plain values, and any signs of an unfinished save."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from samerun.core.boxes import Box, Shape, intersect, miscovered
+from samerun.core.dtypes import Array, DType, numbers
+from samerun.core.errors import DamageError, UsageError
+from samerun.core.pieces import Piece, Window
+from samerun.core.reader import Reader
+from samerun.core.source import Source
+
+KeyPath = tuple[Any, ...]
+"""The steps from the root to a leaf: dict keys as they were (`1` is not `"1"`), list positions, attribute names."""
+
+
+def join_key(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+@dataclass(slots=True, eq=False)
+class Tensor:
+    """Pieces lie inside `grid`; the format makes sure of that. They may leave gaps or overlap, which is found here."""
+
+    path: KeyPath
+    dtype: DType
+    shape: Shape
+    pieces: Sequence[Piece] = field(repr=False)
+    _replicated: bool | None = field(default=None, init=False, repr=False)
+
+    @property
+    def key(self) -> str:
+        return join_key(self.path)
+
+    @property
+    def grid(self) -> Shape:
+        """The shape in items, which pieces and boxes count in."""
+        return self.shape if self.dtype.block == 1 else (*self.shape[:-1], self.shape[-1] // self.dtype.block)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.grid) * self.dtype.itemsize
+
+    def gaps(self) -> list[Box]:
+        """The parts that no piece covers."""
+        if self._replicated is not None:
+            return []
+        faults = list(miscovered(self.grid, self.pieces))
+        gaps = [box for box, copies in faults if copies == 0]
+        if not gaps:
+            self._replicated = bool(faults)
+        return gaps
+
+    def window(self, box: Box | None = None) -> Window:
+        """All of the tensor, or a box of it, ready to read. Raises DamageError if the tensor has a gap."""
+        if gaps := self.gaps():
+            more = f" and {len(gaps) - 1:,} more parts" if len(gaps) > 1 else ""
+            raise DamageError(f"no piece holds {self.key}{gaps[0]}{more}", kind="incomplete")
+        pieces = self.pieces if box is None else [piece for piece in self.pieces if intersect(piece, box)]
+        return Window(self.key, self.dtype, box or Box.whole(self.grid), pieces, bool(self._replicated))
+
+
+class Value(NamedTuple):
+    """A leaf that is no tensor: None, a bool, number, str or bytes, or an empty `{}` or `[]`.
+
+    Anything else becomes such leaves, or a str that spells it out in full.
+    """
+
+    path: KeyPath
+    value: Any
+    file: str = ""
+
+    @property
+    def key(self) -> str:
+        return join_key(self.path)
+
+
+class Guard(NamedTuple):
+    """A byte range that carries its format's own checksums. `kind` says how to check them: "zip", "gzip", ..."""
+
+    kind: str
+    file: str
+    offset: int
+    length: int
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Checkpoint:
+    """The contents of a file or folder, described from its headers. No tensor has been read."""
+
+    location: str
+    format: str
+    source: Source
+    tensors: list[Tensor] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+    flaws: list[DamageError] = field(default_factory=list)
+    """Damage and signs of an unfinished save that the headers show. With any, the contents may be partial."""
+    unread: dict[str, str] = field(default_factory=dict)
+    """Files that are not part of the description, each with the reason."""
+    guards: list[Guard] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.location}: {self.format}, {len(self.tensors)} tensors, {len(self.values)} values>"
+
+    def read(self, key: str) -> Array:
+        """A whole tensor as a NumPy array. Float types that NumPy lacks come as float32, which holds them exactly."""
+        matches = [tensor for tensor in self.tensors if tensor.key == key]
+        if len(matches) != 1:
+            raise UsageError(f"{len(matches) or 'no'} tensors have the key {key}", file=self.location)
+        dtype = matches[0].dtype
+        items = Reader(self.source).read(matches[0].window())
+        return items.view("?") if dtype.name == "bool" else numbers(dtype, items)

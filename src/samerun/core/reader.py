@@ -1,0 +1,165 @@
+"""Reading any box of any tensor, whatever its pieces, in bounded memory."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from samerun.core.boxes import Box, c_strides, intersect, slab_shape
+from samerun.core.dtypes import Array, DType, real_part
+from samerun.core.errors import DamageError
+from samerun.core.pieces import Piece, Window
+from samerun.core.source import Range, Source
+
+UNIT_BYTES = 16 << 20
+"""How much of one checkpoint a work unit reads."""
+_CHUNK_BYTES = 256 << 10  # stays in a core's cache between the read and its use
+_LARGEST_CHUNK_BYTES = 4 << 20
+_CHEAP_SPAN_BYTES = 32 << 10  # reading this much costs about what one more call does
+_MOST_REMEMBERED = 1 << 14
+
+_unwrapped: dict[tuple[str, Piece], Piece] = {}
+
+
+class Reader:
+    """Serves one thread for one work unit. Arrays hold raw items, as `dtype.bits`."""
+
+    def __init__(self, source: Source, upcoming: Iterable[Window] = ()) -> None:
+        self._source = source
+        self._opened: dict[Piece, tuple[Source, Piece]] = {}
+        self._source = source.preload(span for window in upcoming for span in self._ranges(window))
+
+    def read(self, window: Window, out: Array | None = None) -> Array:
+        """The window's items, in its shape. `out` is a flat array to use in place of a new one."""
+        box = window.box
+        out = (np.empty(box.volume, window.dtype.bits) if out is None else out[: box.volume]).reshape(box.shape)
+        filled = np.zeros(box.shape, bool) if window.replicated else None
+        for piece in window.pieces:
+            if (part := intersect(piece, box)) is None:
+                continue
+            index = (*part.slices(box.start), ...)
+            if filled is None:
+                self._fill(out[index], piece, part, window.dtype)
+                continue
+            copy = np.empty(part.shape, out.dtype)
+            self._fill(copy, piece, part, window.dtype)
+            if (filled[index] & (copy != out[index])).any():
+                raise self._disagreement(window, piece, part)
+            out[index], filled[index] = copy, True
+        return out
+
+    def chunks(self, window: Window, items: int) -> Iterator[Array]:
+        """The window's slabs of at most `items` items, flat. Each array is overwritten by the next."""
+        box, dtype = window.box, window.dtype
+        buffer = np.empty(min(items, box.volume), dtype.bits)
+        if not buffer.size:
+            return
+        if (run := self._single_run(window)) is None:
+            for slab in window.slabs(items):
+                yield self.read(slab, buffer).reshape(-1)
+            return
+        source, (file, offset, _) = run
+        raw = buffer.view("u1").data
+        for count in _slab_volumes(box, items):
+            source.read_into(file, offset, raw[: count * dtype.itemsize])
+            offset += count * dtype.itemsize
+            yield buffer[:count]
+
+    def chunk_bytes(self, window: Window) -> int:
+        """The chunk size that reads this window fastest: larger where a chunk takes many small reads."""
+        if window.nbytes <= _CHUNK_BYTES:
+            return _CHUNK_BYTES
+        pieces = [self._open(piece, window.dtype)[1] for piece in window.pieces if all(piece.shape)]
+        if not all(piece.is_contiguous(Box(piece.start, piece.shape)) for piece in pieces):
+            return _LARGEST_CHUNK_BYTES
+        across = math.prod(window.box.shape[1:]) // min(math.prod(piece.shape[1:]) for piece in pieces)
+        return min(_CHUNK_BYTES * max(across, min(len(pieces), 2)), _LARGEST_CHUNK_BYTES)
+
+    def _single_run(self, window: Window) -> tuple[Source, Range] | None:
+        if len(window.pieces) != 1:
+            return None
+        source, piece = self._open(window.pieces[0], window.dtype)
+        if piece.transforms or not piece.is_contiguous(window.box):
+            return None
+        return source, piece.span(window.box, window.dtype.itemsize)
+
+    def _open(self, piece: Piece, dtype: DType) -> tuple[Source, Piece]:
+        if piece.encoding is None:
+            return self._source, piece
+        if plain := _unwrapped.get((self._source.token, piece)):
+            return self._source, plain
+        if piece not in self._opened:
+            source, plain = piece.encoding.open(self._source, piece, dtype)
+            if source is self._source:
+                if len(_unwrapped) >= _MOST_REMEMBERED:
+                    _unwrapped.clear()
+                _unwrapped[source.token, piece] = plain
+                return source, plain
+            self._opened[piece] = source, plain
+        return self._opened[piece]
+
+    def _ranges(self, window: Window) -> Iterator[Range]:
+        for piece in window.pieces:
+            if (part := intersect(piece, window.box)) is None:
+                continue
+            if part.shape == piece.shape and piece.length <= 2 * UNIT_BYTES:
+                yield Range(piece.file, piece.offset, piece.length)
+                continue
+            source, plain = self._open(piece, window.dtype)
+            if source is self._source and (span := plain.span(part, window.dtype.itemsize)).length <= 2 * UNIT_BYTES:
+                yield span
+
+    def _fill(self, out: Array, piece: Piece, box: Box, dtype: DType) -> None:
+        source, piece = self._open(piece, dtype)
+        _gather(out, source, piece, box)
+        for transform in piece.transforms:
+            out[...] = _transformed(out.flatten(), transform, dtype).reshape(out.shape)
+
+    def _disagreement(self, window: Window, piece: Piece, part: Box) -> DamageError:
+        others = sorted({other.file for other in window.pieces if other is not piece and intersect(other, part)})
+        return DamageError(
+            f"replicas disagree: its copy of {window.key}{part} differs from the one in {', '.join(others)}",
+            file=self._source.describe(piece.file),
+        )
+
+
+def _slab_volumes(box: Box, items: int) -> list[int]:
+    tile = slab_shape(box.shape, items)
+    axis = max((i for i, size in enumerate(box.shape) if tile[i] < size), default=None)
+    if axis is None:
+        return [box.volume]
+    whole, rest = divmod(math.prod(box.shape[axis:]), math.prod(tile))
+    return ([math.prod(tile)] * whole + [rest] * bool(rest)) * math.prod(box.shape[:axis])
+
+
+def _gather(out: Array, source: Source, piece: Piece, box: Box) -> None:
+    file, offset, length = piece.span(box, out.itemsize)
+    if out.flags.c_contiguous and piece.is_contiguous(box):
+        source.read_into(file, offset, out.reshape(-1).view("u1").data)
+        return
+    strides = piece.strides or c_strides(piece.shape)
+    if length <= max(_CHEAP_SPAN_BYTES, min(8 * out.nbytes, _LARGEST_CHUNK_BYTES)):
+        span = np.empty(length, "u1")
+        source.read_into(file, offset, span.data)
+        out[...] = np.ndarray(box.shape, out.dtype, span, strides=[stride * out.itemsize for stride in strides])
+        return
+    # Most of the span is other items: halve it along the axis with the longest stride.
+    axis = max((i for i, size in enumerate(box.shape) if size > 1), key=strides.__getitem__)
+    half = box.shape[axis] // 2
+    for first, size in ((0, half), (half, box.shape[axis] - half)):
+        start = (*box.start[:axis], box.start[axis] + first, *box.start[axis + 1 :])
+        part = Box(start, (*box.shape[:axis], size, *box.shape[axis + 1 :]))
+        _gather(out[part.slices(box.start)], source, piece, part)
+
+
+def _transformed(items: Array, transform: str, dtype: DType) -> Array:
+    real = real_part(dtype)
+    parts = items.view(real.bits)
+    if transform == "byteswap":
+        parts.byteswap(inplace=True)
+    elif transform == "neg" and real.kind == "int":
+        np.negative(parts, out=parts)
+    elif transform == "neg" or dtype.kind == "complex":
+        signs = parts[1::2] if transform == "conj" else parts
+        signs ^= parts.dtype.type(1 << (8 * real.itemsize - 1))
+    return items
