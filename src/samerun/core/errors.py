@@ -31,6 +31,10 @@ class ReadError(SamerunError):
     """A read failed, or the file changed under it. This says nothing about the stored bytes."""
 
 
+class NotFoundError(ReadError):
+    """Nothing is at this path or URL."""
+
+
 class UnsupportedError(SamerunError):
     """The bytes were read, but are of no format that we know, or lie past one of our limits."""
 

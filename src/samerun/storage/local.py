@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from samerun.core.errors import ReadError
+from samerun.core.errors import NotFoundError, ReadError
 from samerun.core.work import usable_cores
 from samerun.storage.atomic import write_atomically
 from samerun.storage.store import Store
@@ -34,7 +34,7 @@ class LocalStore(Store):
         try:
             status = os.stat(path)
         except OSError as error:
-            raise _read_error(error, path) from None
+            raise _opening_error(error, path) from None
         self.single = not stat.S_ISDIR(status.st_mode)
         if self.single and not stat.S_ISREG(status.st_mode):
             raise ReadError("not a regular file or a folder", file=path)
@@ -105,6 +105,17 @@ class LocalStore(Store):
         return self._stamps
 
 
+def list_folder(path: str) -> tuple[list[str], list[str]]:
+    try:
+        with os.scandir(path) as entries:
+            kinds = sorted((entry.name, entry.is_dir()) for entry in entries)
+    except NotADirectoryError:
+        raise ReadError("not a folder", file=path) from None
+    except OSError as error:
+        raise _opening_error(error, path) from None
+    return [name for name, folder in kinds if folder], [name for name, folder in kinds if not folder]
+
+
 def _walk(root: str) -> dict[str, tuple[int, int]]:
     """Follows symbolic links, as in a Hugging Face cache, but not back into a folder that it is inside."""
     stamps = {}
@@ -131,3 +142,9 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 def _read_error(error: OSError, file: str) -> ReadError:
     reason = error.strerror or str(error)
     return ReadError(reason[:1].lower() + reason[1:], file=file)
+
+
+def _opening_error(error: OSError, path: str) -> ReadError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return NotFoundError("no such file or folder", file=path)
+    return _read_error(error, path)
