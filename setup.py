@@ -1,0 +1,19 @@
+from glob import glob
+
+from setuptools import Extension, setup
+
+setup(
+    ext_modules=[
+        Extension(
+            "samerun.kernels._native",
+            sorted(glob("src/samerun/kernels/*.c")),
+            depends=glob("src/samerun/kernels/*.h"),
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            # Without the second flag, GCC will not vectorise a choice between two floats.
+            extra_compile_args=["-O3", "-fno-trapping-math"],
+            py_limited_api=True,
+            optional=True,
+        )
+    ],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,253 @@
+/* Statistics of the difference between two float arrays, in one pass. compare.py documents each field. */
+#include "native.h"
+#include <math.h>
+
+enum { FLOAT32, BFLOAT16, FLOAT16 };
+
+/* Sums run in float, in LANES separate lanes, and move to double after each BLOCK. A lane takes 64 terms,
+   which bounds its relative error by 4e-6. */
+enum { LANES = 16, BLOCK = 1024 };
+
+typedef struct {
+    const char *a, *b;
+    int kind_a, kind_b;
+    Py_ssize_t count;
+} Pair;
+
+typedef struct {
+    double rtol, atol, ulps;
+} Limits;
+
+typedef struct {
+    long long mismatched, first, nonfinite_a, nonfinite_b, nans;
+    double max_abs, excess, l1, dd, aa, bb, ab;
+    uint32_t bit_balance;
+} Totals;
+
+INLINE float from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, 4);
+    return value;
+}
+
+INLINE uint32_t to_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, 4);
+    return bits;
+}
+
+INLINE float larger(float x, float y) { return x > y ? x : y; }
+
+INLINE float from_half(uint32_t half) {
+    uint32_t exponent = half & 0x7c00, bits = ((half & 0x7fff) << 13) + (112u << 23);
+    uint32_t subnormal = to_bits(from_bits(bits + (1u << 23)) - 0x1p-14f);
+    bits = exponent == 0 ? subnormal : exponent == 0x7c00 ? bits + (112u << 23) : bits;
+    return from_bits(bits | (half & 0x8000) << 16);
+}
+
+/* Loads go through memcpy, since the buffers need not be aligned. A short block is padded with zeros. */
+INLINE void widen(float *restrict out, const char *restrict data, int kind, Py_ssize_t start, int count) {
+    uint16_t half;
+    if (kind == FLOAT32) {
+        memcpy(out, data + 4 * start, 4 * (size_t)count);
+    } else if (kind == BFLOAT16) {
+        for (Py_ssize_t i = 0; i < count; i++) {
+            memcpy(&half, data + 2 * (start + i), 2);
+            out[i] = from_bits((uint32_t)half << 16);
+        }
+    } else {
+        for (Py_ssize_t i = 0; i < count; i++) {
+            memcpy(&half, data + 2 * (start + i), 2);
+            out[i] = from_half(half);
+        }
+    }
+    if (count < BLOCK) memset(out + count, 0, 4 * (size_t)(BLOCK - count));
+}
+
+INLINE int block_length(const Pair *pair, Py_ssize_t start) {
+    return pair->count - start < BLOCK ? (int)(pair->count - start) : BLOCK;
+}
+
+INLINE int beyond(double a, double b, const Limits *limits) {
+    return fabs(a - b) > limits->atol + limits->rtol * fabs(b);
+}
+
+INLINE int is_mismatch(float a, float b, const Pair *pair, const Limits *limits) {
+    int tolerant = limits->rtol > 0 || limits->atol > 0;
+    if (isnan(a) && isnan(b) && (tolerant || pair->kind_a != pair->kind_b)) return 0;
+    return tolerant && isfinite(a) && isfinite(b) ? beyond(a, b, limits) : to_bits(a) != to_bits(b);
+}
+
+INLINE float lane_sum(float *lanes) {
+    for (int i = 0; i < 8; i++) lanes[i] += lanes[i + 8];
+    for (int i = 0; i < 4; i++) lanes[i] += lanes[i + 4];
+    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+}
+
+INLINE float lane_max(float *lanes) {
+    for (int i = 0; i < 8; i++) lanes[i] = larger(lanes[i], lanes[i + 8]);
+    for (int i = 0; i < 4; i++) lanes[i] = larger(lanes[i], lanes[i + 4]);
+    return larger(larger(lanes[0], lanes[2]), larger(lanes[1], lanes[3]));
+}
+
+INLINE int holds_in_float(float sum_of_squares) { return sum_of_squares > 1e-28f && sum_of_squares < 1e36f; }
+
+/* Returns 0, and adds nothing, where float cannot hold the squares or a value is not finite. */
+INLINE int add_quickly(const float *a, const float *b, const Limits *limits, Totals *totals) {
+    float top[LANES] = {0}, excess[LANES] = {0}, l1[LANES] = {0};
+    float dd[LANES] = {0}, aa[LANES] = {0}, bb[LANES] = {0}, ab[LANES] = {0};
+    float ulps = (float)limits->ulps;
+    for (int row = 0; row < BLOCK; row += LANES) {
+#pragma GCC unroll 1
+        for (int i = 0; i < LANES; i++) {
+            float x = a[row + i], y = b[row + i], d = fabsf(x - y);
+            top[i] = larger(top[i], d);
+            excess[i] = larger(excess[i], d - ulps * fabsf(x));
+            l1[i] += d;
+            dd[i] += d * d;
+            aa[i] += x * x;
+            bb[i] += y * y;
+            ab[i] += x * y;
+        }
+    }
+    float max_abs = lane_max(top), sum_dd = lane_sum(dd), sum_aa = lane_sum(aa), sum_bb = lane_sum(bb);
+    if (!holds_in_float(sum_aa) || !holds_in_float(sum_bb) || !(max_abs == 0 || holds_in_float(sum_dd))) return 0;
+    double most_excess = lane_max(excess);
+    if (max_abs > totals->max_abs) totals->max_abs = max_abs;
+    if (most_excess > totals->excess) totals->excess = most_excess;
+    totals->l1 += lane_sum(l1);
+    totals->dd += sum_dd;
+    totals->aa += sum_aa;
+    totals->bb += sum_bb;
+    totals->ab += lane_sum(ab);
+    return 1;
+}
+
+/* Returns the number of mismatches. */
+INLINE int add_carefully(const float *a, const float *b, const Pair *pair, const Limits *limits, Totals *totals) {
+    int mismatched = 0;
+    for (int i = 0; i < BLOCK; i++) {
+        double x = a[i], y = b[i], d = fabs(x - y), excess = d - limits->ulps * fabs(x);
+        int mismatch = is_mismatch(a[i], b[i], pair, limits);
+        mismatched += mismatch;
+        if (isfinite(d)) {
+            if (d > totals->max_abs) totals->max_abs = d;
+            if (excess > totals->excess) totals->excess = excess;
+            totals->l1 += d;
+            totals->dd += d * d;
+            totals->aa += x * x;
+            totals->bb += y * y;
+            totals->ab += x * y;
+        } else if (mismatch) {
+            totals->nonfinite_a += !isfinite(x);
+            totals->nonfinite_b += !isfinite(y);
+            totals->nans += isnan(x) || isnan(y);
+        }
+    }
+    return mismatched;
+}
+
+CLONES static Totals differences(const Pair *pair, const Limits *limits) {
+    _Alignas(64) float a[BLOCK], b[BLOCK];
+    Totals totals = {.first = -1};
+    for (Py_ssize_t start = 0; start < pair->count; start += BLOCK) {
+        widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
+        widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+        int mismatched = 0;
+        uint32_t balance = 0;
+        for (int i = 0; i < BLOCK; i++) {
+            mismatched += to_bits(a[i]) != to_bits(b[i]);
+            balance += to_bits(a[i]) - to_bits(b[i]);
+        }
+        if (!add_quickly(a, b, limits, &totals)) {
+            mismatched = add_carefully(a, b, pair, limits, &totals);
+        } else if (limits->rtol > 0 || limits->atol > 0) {
+            mismatched = 0;
+            for (int i = 0; i < BLOCK; i++) mismatched += beyond(a[i], b[i], limits);
+        }
+        for (int i = 0; mismatched && totals.first < 0 && i < BLOCK; i++) {
+            if (is_mismatch(a[i], b[i], pair, limits)) totals.first = start + i;
+        }
+        totals.mismatched += mismatched;
+        totals.bit_balance += balance;
+    }
+    return totals;
+}
+
+/* Each element allows an interval of factors; this narrows [low, high] to what all allow, and stops once none is.
+   Where `a` is zero the division gives infinities, which allow every factor or none, as they should. */
+CLONES static void factors(const Pair *pair, float relative, float absolute, float *low, float *high) {
+    _Alignas(64) float a[BLOCK], b[BLOCK];
+    for (Py_ssize_t start = 0; start < pair->count && *low <= *high; start += BLOCK) {
+        widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
+        widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+        float lows[LANES], negated_highs[LANES];
+        for (int i = 0; i < LANES; i++) lows[i] = *low, negated_highs[i] = -*high;
+        for (int row = 0; row < BLOCK; row += LANES) {
+#pragma GCC unroll 1
+            for (int i = 0; i < LANES; i++) {
+                float x = a[row + i], y = x < 0 ? -b[row + i] : b[row + i];
+                float inverse = 1 / fabsf(x), slack = relative * fabsf(y) + absolute;
+                lows[i] = larger((y - slack) * inverse, lows[i]);
+                negated_highs[i] = larger(-(y + slack) * inverse, negated_highs[i]);
+            }
+        }
+        *low = lane_max(lows);
+        *high = -lane_max(negated_highs);
+    }
+}
+
+static int make_pair(Pair *pair, const Py_buffer *a, const Py_buffer *b) {
+    int size_a = pair->kind_a == FLOAT32 ? 4 : 2, size_b = pair->kind_b == FLOAT32 ? 4 : 2;
+    pair->a = a->buf;
+    pair->b = b->buf;
+    pair->count = a->len / size_a;
+    if (a->len == pair->count * size_a && b->len == pair->count * size_b) return 1;
+    PyErr_SetString(PyExc_ValueError, "the buffers must hold the same whole number of elements");
+    return 0;
+}
+
+static PyObject *releasing(Py_buffer *a, Py_buffer *b, PyObject *result) {
+    PyBuffer_Release(a);
+    PyBuffer_Release(b);
+    return result;
+}
+
+PyObject *samerun_equal(PyObject *module, PyObject *args) {
+    Py_buffer a, b;
+    int same;
+    if (!PyArg_ParseTuple(args, "y*y*", &a, &b)) return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    same = a.len == b.len && (a.len == 0 || memcmp(a.buf, b.buf, (size_t)a.len) == 0);
+    Py_END_ALLOW_THREADS
+    return releasing(&a, &b, PyBool_FromLong(same));
+}
+
+PyObject *samerun_differences(PyObject *module, PyObject *args) {
+    Py_buffer a, b;
+    Pair pair;
+    Limits limits;
+    Totals t;
+    if (!PyArg_ParseTuple(args, "y*iy*iddd", &a, &pair.kind_a, &b, &pair.kind_b, &limits.rtol, &limits.atol,
+                          &limits.ulps))
+        return NULL;
+    if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
+    Py_BEGIN_ALLOW_THREADS
+    t = differences(&pair, &limits);
+    Py_END_ALLOW_THREADS
+    return releasing(&a, &b,
+                     Py_BuildValue("LLLLLdddddddI", t.mismatched, t.first, t.nonfinite_a, t.nonfinite_b, t.nans,
+                                   t.max_abs, t.excess, t.l1, t.dd, t.aa, t.bb, t.ab, t.bit_balance));
+}
+
+PyObject *samerun_factors(PyObject *module, PyObject *args) {
+    Py_buffer a, b;
+    Pair pair;
+    float relative, absolute, low = -INFINITY, high = INFINITY;
+    if (!PyArg_ParseTuple(args, "y*iy*iff", &a, &pair.kind_a, &b, &pair.kind_b, &relative, &absolute)) return NULL;
+    if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
+    Py_BEGIN_ALLOW_THREADS
+    factors(&pair, relative, absolute, &low, &high);
+    Py_END_ALLOW_THREADS
+    return releasing(&a, &b, Py_BuildValue("dd", (double)low, (double)high));
+}

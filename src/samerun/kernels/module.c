@@ -1,0 +1,12 @@
+#include "native.h"
+
+static PyMethodDef methods[] = {
+    {"equal", samerun_equal, METH_VARARGS, NULL},
+    {"differences", samerun_differences, METH_VARARGS, NULL},
+    {"factors", samerun_factors, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModule_Create(&definition); }
