@@ -1,0 +1,59 @@
+"""All of a process's random state, saved and restored rank by rank."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+
+def get_rng_state(**generators: torch.Generator) -> dict[str, Any]:
+    """The state of Python's, NumPy's and torch's generators, and of any named here, for every rank.
+
+    With a process group this is a collective: call it on all ranks, and save the result on any of them.
+    It holds only tensors and numbers, so `torch.load(weights_only=True)` reads it.
+    """
+    states = [_capture(generators)]
+    if _distributed():
+        own, states = states[0], [{}] * dist.get_world_size()
+        dist.all_gather_object(states, own)
+    return {f"rank{rank}": state for rank, state in enumerate(states)}
+
+
+def set_rng_state(state: Mapping[str, Any], **generators: torch.Generator) -> None:
+    """Give this rank its own part of what `get_rng_state` returned. Call it last, after `iter(loader)`."""
+    rank, size = (dist.get_rank(), dist.get_world_size()) if _distributed() else (0, 1)
+    if len(state) != size:
+        raise ValueError(f"this random state was saved by {len(state)} ranks, and cannot be restored on {size}")
+    own = state[f"rank{rank}"]
+    if missing := generators.keys() - own["generators"].keys():
+        raise ValueError(f"this random state holds no generator named {', '.join(sorted(missing))}")
+    python, numpy = own["python"], own["numpy"]
+    random.setstate((python["version"], tuple(python["words"].tolist()), python["gauss"]))
+    np.random.set_state(("MT19937", np.array(numpy["words"].tolist(), np.uint32), *numpy["rest"]))
+    # `map_location` may have moved these to a GPU, where torch refuses them.
+    torch.set_rng_state(own["torch"].cpu())
+    if "cuda" in own:
+        torch.cuda.set_rng_state(own["cuda"].cpu())
+    for name, generator in generators.items():
+        generator.set_state(own["generators"][name].cpu())
+
+
+def _distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _capture(generators: Mapping[str, torch.Generator]) -> dict[str, Any]:
+    version, words, gauss = random.getstate()
+    legacy: Any = np.random.get_state()
+    state = {
+        "python": {"version": version, "words": torch.tensor(words, device="cpu"), "gauss": gauss},
+        "numpy": {"words": torch.from_numpy(legacy[1].astype(np.int64)), "rest": list(legacy[2:])},
+        "torch": torch.get_rng_state(),
+        "generators": {name: generator.get_state() for name, generator in generators.items()},
+    }
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state()
+    return state
