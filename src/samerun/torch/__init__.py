@@ -1,0 +1,27 @@
+"""What training code calls. Names load on first use, so that none pays for the imports of another."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from samerun.torch.rng import get_rng_state, set_rng_state
+
+__all__ = [
+    "get_rng_state",
+    "set_rng_state",
+]
+
+_HOMES = {
+    "get_rng_state": "rng",
+    "set_rng_state": "rng",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'samerun.torch' has no attribute {name!r}")
+        return getattr(import_module(f"samerun.torch.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__
