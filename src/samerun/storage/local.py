@@ -9,6 +9,7 @@ from typing import Any
 from samerun.core.errors import NotFoundError, ReadError
 from samerun.core.work import usable_cores
 from samerun.storage.atomic import write_atomically
+from samerun.storage.listing import Listing, Stamp, changed
 from samerun.storage.store import Store
 
 _MOST_OPEN_FILES = 32
@@ -40,23 +41,21 @@ class LocalStore(Store):
             raise ReadError("not a regular file or a folder", file=path)
         absolute = os.path.join(os.getcwd(), path)
         self.root = os.path.dirname(absolute) if self.single else absolute
-        self._stamps = {os.path.basename(absolute): _stamp(status)} if self.single else None
-        self._sizes: dict[str, int] | None = None
+        self._listed = Listing({os.path.basename(absolute): _stamp(status)}) if self.single else None
+        self._is_copy = False
         self._touched: set[str] = set()
         self._open: dict[str, _OpenFile] = {}
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        self.files()
-        return {**self.__dict__, "_open": {}, "_lock": None, "_touched": set()}
+        self._listing()
+        return {**self.__dict__, "_open": {}, "_lock": None, "_touched": set(), "_is_copy": True}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.Lock())
 
     def files(self) -> Mapping[str, int]:
-        if self._sizes is None:
-            self._sizes = {name: stamp[0] for name, stamp in sorted(self._listing().items())}
-        return self._sizes
+        return self._listing().sizes
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         self.require(name, offset, len(buffer))
@@ -65,8 +64,11 @@ class LocalStore(Store):
             while buffer:
                 count = os.preadv(file.descriptor, [buffer], offset)
                 if count == 0:
-                    raise self._changed(name)
+                    raise changed(self.describe(name))
                 buffer, offset = buffer[count:], offset + count
+            # The original cannot know what a copy in another process has read, so the copy checks as it goes.
+            if self._is_copy:
+                self._compare(name, os.fstat(file.descriptor))
         except OSError as error:
             raise _read_error(error, self.describe(name)) from None
 
@@ -76,16 +78,17 @@ class LocalStore(Store):
                 status = os.stat(os.path.join(self.root, name))
             except OSError as error:
                 raise _read_error(error, self.describe(name)) from None
-            if _stamp(status) != self._listing()[name]:
-                raise self._changed(name)
+            self._compare(name, status)
+
+    def last_change(self) -> float | None:
+        return max((modified / 1e9 for _, modified in self._listing().stamps.values()), default=None)
 
     def write(self, name: str, data: bytes) -> None:
         write_atomically(os.path.join(self.root, name), data)
 
     def _open_file(self, name: str) -> _OpenFile:
         file = _OpenFile(os.open(os.path.join(self.root, name), os.O_RDONLY))
-        if _stamp(os.fstat(file.descriptor)) != self._listing()[name]:
-            raise self._changed(name)
+        self._compare(name, os.fstat(file.descriptor))
         with self._lock:
             self._touched.add(name)
             if len(self._open) >= _MOST_OPEN_FILES:
@@ -93,16 +96,17 @@ class LocalStore(Store):
             self._open[name] = file
         return file
 
-    def _changed(self, name: str) -> ReadError:
-        return ReadError("the file changed while it was being read", file=self.describe(name))
+    def _compare(self, name: str, status: os.stat_result) -> None:
+        if _stamp(status) != self._listing().stamps[name]:
+            raise changed(self.describe(name))
 
-    def _listing(self) -> dict[str, tuple[int, int]]:
-        if self._stamps is None:
+    def _listing(self) -> Listing:
+        if self._listed is None:
             try:
-                self._stamps = _walk(self.root)
+                self._listed = Listing(_walk(self.root))
             except OSError as error:
                 raise _read_error(error, error.filename or self.location) from None
-        return self._stamps
+        return self._listed
 
 
 def list_folder(path: str) -> tuple[list[str], list[str]]:
@@ -116,7 +120,7 @@ def list_folder(path: str) -> tuple[list[str], list[str]]:
     return [name for name, folder in kinds if folder], [name for name, folder in kinds if not folder]
 
 
-def _walk(root: str) -> dict[str, tuple[int, int]]:
+def _walk(root: str) -> dict[str, Stamp]:
     """Follows symbolic links, as in a Hugging Face cache, but not back into a folder that it is inside."""
     stamps = {}
     pending = [("", frozenset([os.path.realpath(root)]))]
@@ -135,7 +139,7 @@ def _walk(root: str) -> dict[str, tuple[int, int]]:
     return stamps
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
+def _stamp(status: os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 

@@ -8,6 +8,7 @@ Location = str | os.PathLike[str]
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 # Only these carry a query. In an object store, "?" and "#" are part of a key.
 _WITH_QUERY = re.compile(r"(https?://[^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_PASTED_TOKEN = re.compile(r"\?(?!versionId=)[\w-]+=.*", re.DOTALL)
 # In abfs://container@account the part before "@" is no secret, so other schemes lose only a user with a password.
 _USER = re.compile(r"(?i)(?:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s:]*:[^/\s]*@")
 
@@ -19,7 +20,7 @@ def is_url(location: Location) -> bool:
 def display(location: Location) -> str:
     """The location less its credentials: the only form that may go into a report or a file."""
     text = os.fspath(location)
-    return _USER.sub("", split_query(text)[0]) if is_url(text) else text
+    return _USER.sub("", _PASTED_TOKEN.sub("", split_query(text)[0])) if is_url(text) else text
 
 
 def name_of(location: Location) -> str:

@@ -77,7 +77,14 @@ class Store(ABC):
         return self
 
     def assert_unchanged(self) -> None:  # noqa: B027
-        """Raise ReadError if a file that was read is no longer as it was listed. Call it before giving a verdict."""
+        """Raise ReadError if a file that was read is no longer as it was listed.
+
+        Call it once before giving a verdict, on the original store: that answers for its pickled copies too.
+        """
+
+    def last_change(self) -> float | None:
+        """When the newest listed file was modified, in seconds since the epoch. None where files appear only whole."""
+        return None
 
     def write(self, name: str, data: bytes) -> None:
         """Write a file of our own, whole or not at all."""

@@ -1,0 +1,149 @@
+"""A file or folder at a URL, read by ranges with no local copy."""
+
+import functools
+import os
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from samerun.core.source import Range
+from samerun.storage.backends import backend_for
+from samerun.storage.backends.base import CONNECTIONS, Backend
+from samerun.storage.listing import Listing, changed
+from samerun.storage.locations import join, parent
+from samerun.storage.ranges import REQUEST_BYTES, ReadAhead, plan, split
+from samerun.storage.store import Store
+
+_MOST_PRELOADED_BYTES = 64 << 20
+_LONG_READ_REQUESTS = 8
+
+
+@functools.cache
+def _requests(pid: int) -> ThreadPoolExecutor:
+    """One pool for each process: a forked child inherits the object and none of its threads."""
+    return ThreadPoolExecutor(CONNECTIONS, thread_name_prefix="samerun-fetch")
+
+
+class RemoteStore(Store):
+    # Each reader holds a work unit in memory, and has several requests in flight for it.
+    readers = 6
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend.describe())
+        self.single, stamps = backend.contents()
+        self._backend = backend
+        self._listing = Listing(stamps)
+        self._touched: set[str] = set()
+        self._copied = False
+        self._recent = ReadAhead()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._copied = True
+        return {**self.__dict__, "_touched": set(), "_copied": False, "_recent": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _recent=ReadAhead())
+
+    def files(self) -> Mapping[str, int]:
+        return self._listing.sizes
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        self.require(name, offset, len(buffer))
+        while buffer:
+            data = self._recent.held_from(name, offset)
+            if not data and len(buffer) > REQUEST_BYTES:
+                self._read_long(Range(name, offset, len(buffer)), buffer)
+                return
+            if not data:
+                span = self._recent.widen(Range(name, offset, len(buffer)), self.size(name))
+                self._recent.keep(span, fetched := self._fetch(span))
+                data = memoryview(fetched)[offset - span.offset :]
+            offset, buffer = _copy(data, offset, buffer)
+
+    def preload(self, ranges: Iterable[Range]) -> Store:
+        # A range that lies outside its file is left for the read to report.
+        sizes = self.files()
+        wanted = [span for span in ranges if 0 <= span.offset < span.offset + span.length <= sizes.get(span.file, 0)]
+        requests, room = {}, _MOST_PRELOADED_BYTES
+        for span in plan(wanted):
+            if len(self._recent.held_from(span.file, span.offset)) < span.length <= room:
+                requests[span] = self._start(span)
+                room -= span.length
+        return _Preloaded(self, requests)
+
+    def assert_unchanged(self) -> None:
+        # What copies in other processes have read is not known here.
+        if names := sorted(self.files() if self._copied else self._touched):
+            now = self._backend.contents().stamps
+            for name in names:
+                if now.get(name) != self._listing.stamps[name]:
+                    raise changed(self.describe(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        url = self._backend.url
+        backend_for(join(parent(url) if self.single else url, name)).write(data)
+
+    def _fetch(self, span: Range) -> bytes:
+        self._touched.add(span.file)
+        name = "" if self.single else span.file
+        return self._backend.fetch(name, span.offset, span.length, self._listing.stamps[span.file])
+
+    def _start(self, span: Range) -> Future[bytes]:
+        return _requests(os.getpid()).submit(self._fetch, span)
+
+    def _read_long(self, span: Range, buffer: memoryview) -> None:
+        parts, offset = deque(split(span)), span.offset
+        pending: deque[Future[bytes]] = deque()
+        while buffer:
+            while parts and len(pending) < _LONG_READ_REQUESTS:
+                pending.append(self._start(parts.popleft()))
+            offset, buffer = _copy(memoryview(pending.popleft().result()), offset, buffer)
+
+
+class _Preloaded(Store):
+    """A store with some of its ranges on their way. A read waits only for the request that it needs."""
+
+    def __init__(self, store: RemoteStore, requests: dict[Range, Future[bytes]]) -> None:
+        super().__init__(store.location)
+        self.single, self.readers, self.token = store.single, store.readers, store.token
+        self._store = store
+        self._requests = requests
+        self._spans = list(requests)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Preloaded, (self._store, {})
+
+    def __del__(self) -> None:
+        for request in self._requests.values():
+            request.cancel()
+
+    def files(self) -> Mapping[str, int]:
+        return self._store.files()
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        self.require(name, offset, len(buffer))
+        while buffer:
+            position = bisect_right(self._spans, (name, offset + 1))
+            span = self._spans[position - 1] if position else None
+            if span is None or span.file != name or offset >= span.offset + span.length:
+                self._store.read_into(name, offset, buffer)
+                return
+            offset, buffer = _copy(memoryview(self._requests[span].result())[offset - span.offset :], offset, buffer)
+
+    def preload(self, ranges: Iterable[Range]) -> Store:
+        return self._store.preload(ranges)
+
+    def assert_unchanged(self) -> None:
+        self._store.assert_unchanged()
+
+    def write(self, name: str, data: bytes) -> None:
+        self._store.write(name, data)
+
+
+def _copy(data: memoryview, offset: int, buffer: memoryview) -> tuple[int, memoryview]:
+    """Fill the start of `buffer`, and return the file offset and the part that remain."""
+    count = min(len(data), len(buffer))
+    buffer[:count] = data[:count]
+    return offset + count, buffer[count:]
