@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+SOURCES := pyproject.toml setup.py $(wildcard src/samerun/kernels/*.[ch])
+BENCH ?= diff seal probe roundtrip fingerprint gate events remote scale
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test test-slow lint bench
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/resume/demo.py
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	set -e; for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name; done
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: $(SOURCES) | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install -q --disable-pip-version-check -e . torch==2.13.0
+	touch $@
+
+$(VENV)/.dev: $(SOURCES) | $(VENV)/pyvenv.cfg
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev]' torch==2.13.0
+	touch $@ $(VENV)/.demo
