@@ -1,11 +1,17 @@
 """The `samerun` command. Subcommands load on use, so that `--help` is instant."""
 
+import functools
 import importlib
+import io
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from samerun.core.version import VERSION
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 COMMANDS = {
     "show": "What is in this checkpoint?",
@@ -30,16 +36,52 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"samerun.cli.{cmd_name}").command
-        return command
+        if ctx.resilient_parsing:
+            from samerun.cli.completion import offer_files
+
+            offer_files(_load(cmd_name))
+        return _load(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            import difflib
+
+            close = difflib.get_close_matches(args[0], COMMANDS, 1)
+            ctx.fail(f"No such command {args[0]!r}." + "".join(f" Did you mean {name!r}?" for name in close))
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
+
+@functools.cache
+def _load(name: str) -> click.Command:
+    from samerun.cli import config
+
+    command: click.Command = importlib.import_module(f"samerun.cli.{name}").command
+    command.params.append(config.option())
+    return command
+
+
+def _print_completion(ctx: click.Context, param: click.Parameter, shell: str | None) -> None:
+    if shell and not ctx.resilient_parsing:
+        from samerun.cli.completion import script
+
+        click.echo(script(ctx.command, shell))
+        ctx.exit()
+
 
 def _print_version(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
-    if wanted:
+    if wanted and not ctx.resilient_parsing:
         from samerun.kernels import describe
 
         click.echo(f"samerun {VERSION} ({describe()})")
@@ -49,6 +91,14 @@ def _print_version(ctx: click.Context, param: click.Parameter, wanted: bool) -> 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.option(
     "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version, help="Show the version."
+)
+@click.option(
+    "--completion",
+    type=click.Choice(["bash", "zsh", "fish"]),
+    is_eager=True,
+    expose_value=False,
+    callback=_print_completion,
+    help="Print the script that completes commands and options in this shell.",
 )
 def cli() -> None:
     """Is it the same run? After a save and a load, a kill and a resume, another world size, container or commit.
@@ -62,11 +112,16 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # No key may be too odd to print, and a path that is not UTF-8 goes out as the bytes that it came as.
+        sys.stdout.reconfigure(errors="surrogateescape" if sys.stdout.encoding == "utf-8" else "backslashreplace")
     try:
         sys.exit(cli.main(prog_name="samerun", standalone_mode=False))
-    except click.ClickException as error:
-        from samerun.cli.output import refuse
-
-        sys.exit(refuse(error, sys.argv[1:]))
     except click.Abort:
         sys.exit(130)
+    except Exception as error:
+        from samerun.cli.output import refuse
+
+        own = sys.argv[1 : sys.argv.index("--")] if "--" in sys.argv else sys.argv[1:]
+        name = next((word for word in own if word in COMMANDS), "samerun")
+        sys.exit(refuse(name, error, as_json="--json" in own))

@@ -1,21 +1,24 @@
 """What every check's command shares: the output options, printing, and the exit status."""
 
+import dataclasses
 import functools
 import json
-import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
+from samerun.cli import config, files
 from samerun.core import progress
-from samerun.core.errors import UsageError
-from samerun.core.report import EXIT_CODES, Report, blocked, inconclusive
+from samerun.core.errors import SamerunError, UsageError
+from samerun.core.report import EXIT_CODES, Report, blocked, blocked_by, inconclusive
 from samerun.render import terminal
 from samerun.render.progress import progress_bar
+from samerun.render.text import printable
 
 Printer = Callable[[Report, bool], None]
 
@@ -24,8 +27,12 @@ def print_text(report: Report, verbose: bool) -> None:
     # In a pipe, lines stay whole, for grep.
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     text = terminal.render(report, verbose=verbose, width=width)
-    colour = False if os.environ.get("NO_COLOR") else None
-    click.echo(text, color=colour, err=report.verdict == "inconclusive" and not report.covered)
+    click.echo(text, color=_colour(), err=report.verdict == "inconclusive" and not report.covered)
+
+
+def wants_pictures() -> bool:
+    """Whether the running command was given --html, so that a check should gather what only pictures need."""
+    return click.get_current_context().params.get("html") is not None
 
 
 def reporting(printer: Printer = print_text) -> Callable[[Callable[..., Report]], Callable[..., None]]:
@@ -33,15 +40,34 @@ def reporting(printer: Printer = print_text) -> Callable[[Callable[..., Report]]
 
     def decorate(function: Callable[..., Report]) -> Callable[..., None]:
         @click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
+        @click.option("--junit", metavar="FILE", help="Also write the report as JUnit XML.")
+        @click.option("--markdown", metavar="FILE", help="Also write it as Markdown, for a job summary or a comment.")
+        @click.option("--html", metavar="FILE", help="Also write it as one offline page, with pictures.")
         @click.option("-v", "--verbose", is_flag=True, help="Show everything, however long.")
         @functools.wraps(function)
         def callback(*, as_json: bool, verbose: bool, **options: Any) -> None:
             ctx = click.get_current_context()
-            report = _run(ctx.info_name or "samerun", function, options)
-            if as_json:
-                _print_json(report)
-            else:
-                printer(report, verbose)
+            name = ctx.info_name or "samerun"
+            paths = {kind: path for kind in files.KINDS if (path := options.pop(kind)) is not None}
+            files.prepare(paths, stdout_taken=as_json)
+            _show_progress()
+            try:
+                report = function(**options)
+            except (click.ClickException, click.Abort, click.exceptions.Exit):
+                raise
+            except Exception as error:
+                report = crashed(name, error)
+            if settings := config.applied(ctx):
+                report = dataclasses.replace(report, details={**report.details, "config": settings})
+            printed = next((kind for kind, path in paths.items() if path == files.STDOUT), None)
+            report = _write_files(report, {kind: paths[kind] for kind in paths if kind != printed}, verbose)
+            with _reader_may_leave():
+                if as_json:
+                    _print_json(report)
+                elif printed:
+                    click.echo(files.render(report, printed, name, verbose), nl=False)
+                else:
+                    printer(report, verbose)
             ctx.exit(report.exit_code)
 
         return callback
@@ -49,33 +75,77 @@ def reporting(printer: Printer = print_text) -> Callable[[Callable[..., Report]]
     return decorate
 
 
-def refuse(error: click.ClickException, arguments: list[str]) -> int:
-    """Report wrong usage, as JSON if that was asked for."""
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    if "--json" in own:
-        ctx = getattr(error, "ctx", None)
-        _print_json(inconclusive(ctx.info_name if ctx else "samerun", UsageError(error.format_message())))
-    else:
+def crashed(name: str, error: Exception) -> Report:
+    """Python's own exit status for a crash is 1, which scripts would read as "fail"."""
+    if isinstance(error, SamerunError):
+        return inconclusive(name, error)
+    if os.environ.get("SAMERUN_DEBUG"):
+        raise error
+    message = f"samerun itself failed: {type(error).__name__}: {error}"
+    fix = "Run it again with SAMERUN_DEBUG=1, and report the traceback."
+    return Report(check=name, summary=message, findings=[blocked(message, cause="internal", fix=fix)])
+
+
+def refuse(name: str, error: Exception, *, as_json: bool) -> int:
+    """Report wrong usage, or anything else that left a command without a report."""
+    if isinstance(error, click.ClickException) and not as_json:
+        error.message = "\n".join(map(printable, error.message.split("\n")))
         error.show()
-    return EXIT_CODES["inconclusive"]
+        return EXIT_CODES["inconclusive"]
+    if isinstance(error, click.ClickException):
+        error = UsageError(error.format_message())
+    elif isinstance(error, OSError):
+        error = SamerunError(error.strerror or str(error), file=error.filename or "standard output")
+        _discard_stdout()
+        as_json = False
+    report = crashed(name, error)
+    with _reader_may_leave():
+        _print_json(report) if as_json else print_text(report, False)
+    return report.exit_code
 
 
-def _run(name: str, function: Callable[..., Report], options: dict[str, Any]) -> Report:
+def _write_files(report: Report, paths: dict[str, str], verbose: bool) -> Report:
+    """The report, which no longer passes if a file that was asked for could not be written."""
+    for kind, path in paths.items():
+        try:
+            files.write(report, kind, path, verbose)
+        except SamerunError as error:
+            # The others are written again, so that no file says "pass" beside an exit status of 2.
+            report = dataclasses.replace(report, findings=[*report.findings, blocked_by(error)])
+            return _write_files(report, {other: paths[other] for other in paths if other != kind}, verbose)
+    return report
+
+
+def _show_progress() -> None:
     if sys.stderr.isatty():
+        import logging
+
         progress.listener.set(progress_bar)
         logging.basicConfig(format="%(message)s")
         logging.getLogger("samerun").setLevel(logging.INFO)
+
+
+def _colour() -> bool | None:
+    """None leaves it to whether the stream is a terminal."""
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return False if os.environ.get("TERM") == "dumb" else None
+
+
+@contextmanager
+def _reader_may_leave() -> Iterator[None]:
+    """`samerun ... | head` keeps the verdict's exit status, and says nothing."""
     try:
-        return function(**options)
-    except click.ClickException:
-        raise
-    except Exception as error:
-        if os.environ.get("SAMERUN_DEBUG"):
-            raise
-        # Python's own exit status for a crash is 1, which scripts would read as "fail".
-        message = f"samerun itself failed: {type(error).__name__}: {error}"
-        fix = "Run it again with SAMERUN_DEBUG=1, and report the traceback."
-        return Report(check=name, summary=message, findings=[blocked(message, cause="internal", fix=fix)])
+        yield
+    except BrokenPipeError:
+        _discard_stdout()
+
+
+def _discard_stdout() -> None:
+    # Or Python would try to flush it again on the way out, and exit with 120.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _print_json(report: Report) -> None:

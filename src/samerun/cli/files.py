@@ -1,0 +1,77 @@
+"""Writing the files that --junit, --markdown and --html name."""
+
+import importlib
+import os
+
+from samerun.core.errors import SamerunError, UsageError
+from samerun.core.report import Report
+from samerun.render.parts import SIGNATURE
+
+STDOUT = "-"
+KINDS = {"junit": (".xml",), "markdown": (".md", ".markdown"), "html": (".html", ".htm")}
+
+
+def prepare(paths: dict[str, str], *, stdout_taken: bool) -> None:
+    """Refuse what cannot be written now, rather than after an hour of checking."""
+    targets = [os.path.realpath(path) for path in [*paths.values(), *[STDOUT] * stdout_taken]]
+    if len(set(targets)) < len(targets):
+        raise UsageError("two kinds of report cannot go to the same place")
+    for kind, path in paths.items():
+        if path != STDOUT:
+            try:
+                _prepare(kind, path)
+            except OSError as error:
+                raise SamerunError(f"cannot be written: {error.strerror}", file=path) from None
+
+
+def render(report: Report, kind: str, name: str, verbose: bool) -> bytes:
+    naming = {"name": name} if kind == "junit" else {}
+    text: str = importlib.import_module(f"samerun.render.{kind}").render(report, verbose=verbose, **naming)
+    return text.encode(errors="backslashreplace")
+
+
+def write(report: Report, kind: str, path: str, verbose: bool) -> None:
+    from samerun import storage
+
+    data = render(report, kind, os.path.splitext(storage.name_of(path))[0], verbose)
+    if storage.is_url(path):
+        storage.write(path, data)
+    elif _is_stream(path):
+        try:
+            with open(path, "ab") as stream:
+                stream.write(b"\n" * (kind == "markdown") + data)
+        except OSError as error:
+            raise SamerunError(f"cannot be written: {error.strerror}", file=path) from None
+    else:
+        storage.write(os.path.realpath(path) if os.path.islink(path) else path, data)
+
+
+def _prepare(kind: str, path: str) -> None:
+    from samerun import storage
+
+    named_so = storage.name_of(path).lower().endswith(KINDS[kind])
+    if storage.is_url(path):
+        if not named_so:
+            raise UsageError(f"a URL for --{kind} must end in {KINDS[kind][0]}", file=storage.display(path))
+        return
+    if os.path.isdir(path) or not os.path.basename(path):
+        raise UsageError(f"--{kind} takes the name of a file, such as report{KINDS[kind][0]}", file=path)
+    if _is_stream(path):
+        return
+    # In `baseline --html run1.log run2.log`, a forgotten name must not cost a log.
+    if os.path.exists(path) and not named_so:
+        with open(path, "rb") as file:
+            if (start := file.read(200)) and SIGNATURE.encode() not in start:
+                fix = f"Give --{kind} a name that ends in {KINDS[kind][0]}."
+                raise UsageError("is not a report, and will not be overwritten", file=path, fix=fix)
+    folder = os.path.dirname(os.path.realpath(path))
+    os.makedirs(folder, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise SamerunError("cannot be written: Permission denied", file=path)
+
+
+def _is_stream(path: str) -> bool:
+    """A pipe, a device, or the job summary that other commands add to as well: never replaced."""
+    if path == os.environ.get("GITHUB_STEP_SUMMARY") or path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path)

@@ -1,0 +1,91 @@
+"""A report as Markdown, short enough for a comment on a pull request.
+
+Backslashes do not stop GitHub from reading `@name`, `#12` or a URL, so all but plain words go in code spans.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+
+from samerun.core import words
+from samerun.core.report import Finding, Report
+from samerun.render import terminal
+from samerun.render.parts import SIGNATURE, coverage, is_listing, keys_of, listed, ranks_of
+from samerun.render.text import printable
+
+_MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
+_PLAIN = re.compile(r"\(?(?:[A-Za-z][A-Za-z0-9]*(?:['-][A-Za-z]+)*|[+-]?[0-9][0-9,.]*(?:e[+-]?[0-9]+)?[%x]?)[).,;:?!]*")
+# GitHub refuses a comment of more than 65,536 characters.
+_FINDINGS_ROOM = 25_000
+_BLOCK_ROOM = 12_000
+_LONGEST_TEXT = 1000
+_MOST_FINDINGS = 20
+_MOST_KEYS = 5
+
+
+def render(report: Report, *, verbose: bool = False) -> str:
+    title = f"samerun {report.check}"
+    heading = title if is_listing(report) else f"{_MARKS[report.verdict]} {title}: {report.verdict.upper()}"
+    blocks = [f"{SIGNATURE}\n### {heading}", f"**Result:** {_text(report.summary)}"]
+    findings = listed(report)
+    items = [_finding(finding, verbose) for finding in (findings if verbose else findings[:_MOST_FINDINGS])]
+    items = items if verbose else _first(items, _FINDINGS_ROOM)
+    if len(items) < len(findings):
+        items.append(f"- ... and {words.count(len(findings) - len(items), 'more finding')}")
+    blocks.append("\n".join(items))
+    blocks.append("\n".join(_fenced(terminal.body(report, verbose), verbose)))
+    blocks += [f"**{label.capitalize()}:** {_text('; '.join(items))}" for label, items in coverage(report).items()]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _finding(finding: Finding, verbose: bool) -> str:
+    label = f"**{_text(finding.cause)}**" + (" (warning)" if finding.severity == "warning" else "")
+    lines = [f"- {label}: {_text(ranks_of(finding) + finding.message)}"]
+    if keys := keys_of(finding):
+        spans = [_code(printable(key)[:_LONGEST_TEXT]) for key in keys]
+        lines.append("  - In: " + words.some(spans, len(spans) if verbose else _MOST_KEYS))
+    if finding.fix:
+        lines.append(f"  - Fix: {_text(finding.fix)}")
+    lines += [f"  {line}" for line in _fenced([printable(line) for line in finding.details.get("log", ())], verbose)]
+    return "\n".join(lines)
+
+
+def _text(text: str) -> str:
+    """Never the start of a line, where a plain number could begin a list."""
+    text = printable(text)
+    text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
+    runs = groupby(text.split(), lambda word: _PLAIN.fullmatch(word) is not None)
+    return " ".join(" ".join(run) if plain else _code_before_stop(" ".join(run)) for plain, run in runs)
+
+
+def _code_before_stop(text: str) -> str:
+    return _code(text[:-1]) + text[-1] if len(text) > 1 and text[-1] in ".,;:" else _code(text)
+
+
+def _code(text: str) -> str:
+    ticks = "`" * (_longest_ticks(text) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def _fenced(lines: Sequence[str], verbose: bool) -> list[str]:
+    if not lines:
+        return []
+    shown = list(lines) if verbose else _first(lines, _BLOCK_ROOM)
+    if len(shown) < len(lines):
+        shown.append(f"... and {words.count(len(lines) - len(shown), 'more line')}")
+    fence = "`" * max(3, _longest_ticks(" ".join(shown)) + 1)
+    return [f"{fence}text", *shown, fence]
+
+
+def _first(items: Sequence[str], room: int) -> list[str]:
+    kept = []
+    for item in items:
+        room -= len(item) + 1
+        if room < 0:
+            break
+        kept.append(item)
+    return kept
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)

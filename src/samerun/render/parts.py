@@ -1,0 +1,45 @@
+"""What every kind of output says of a report, so that they all say the same."""
+
+import json
+
+from samerun.core import words
+from samerun.core.report import Finding, Report
+
+SIGNATURE = "<!-- samerun report -->"
+"""Near the start of each report file, so that we know which files are ours to replace."""
+
+
+def is_listing(report: Report) -> bool:
+    """These checks only describe, so "PASS" would promise more than was checked."""
+    return report.check in ("show", "metrics") and report.verdict == "pass"
+
+
+def own_details(report: Report) -> bool:
+    """False for a check that stopped before it had anything to tabulate."""
+    return bool(report.details.keys() - {"config"})
+
+
+def listed(report: Report) -> list[Finding]:
+    """The findings that say more than the summary does."""
+    return [finding for finding in report.findings if finding.message != report.summary or finding.fix]
+
+
+def ranks_of(finding: Finding) -> str:
+    ranks = finding.details.get("ranks") or ([] if finding.rank is None else [finding.rank])
+    return f"rank {words.some([str(rank) for rank in ranks], 8)}: " if ranks else ""
+
+
+def keys_of(finding: Finding) -> list[str]:
+    """Its keys as patterns, unless the message names the only one."""
+    if len(finding.keys) == 1 and finding.keys[0] in finding.message:
+        return []
+    return list(words.fold(finding.keys))
+
+
+def coverage(report: Report) -> dict[str, list[str]]:
+    """The closing lines, by label. Settings are among them: a tolerance that nobody sees would make a false pass."""
+    lines = {"covered": report.covered, "not covered": report.not_covered}
+    if config := report.details.get("config"):
+        settings = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in config["settings"].items())
+        lines["settings"] = [f"{', '.join(settings)}, from {config['file']}"]
+    return {label: items for label, items in lines.items() if items}
