@@ -12,6 +12,7 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 from werkzeug.utils import redirect, send_file
 
+KEY_ID = "dummy-key-id"
 SECRET = "dummy-secret-that-must-not-leak"
 
 
@@ -19,7 +20,7 @@ def s3_environment(endpoint):
     return {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ENDPOINT_URL_S3": endpoint,
-        "AWS_ACCESS_KEY_ID": "dummy-key-id",
+        "AWS_ACCESS_KEY_ID": KEY_ID,
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_CONFIG_FILE": os.devnull,
@@ -59,15 +60,13 @@ class Server:
 
 
 class S3(Server):
-    def __init__(self):
+    def __init__(self, application=None):
         import boto3
         from moto.server import create_backend_app
 
-        super().__init__(create_backend_app("s3"))
+        super().__init__(application or create_backend_app("s3"))
         self.environment = s3_environment(self.endpoint)
-        self.client = boto3.Session("dummy-key-id", SECRET, region_name="us-east-1").client(
-            "s3", endpoint_url=self.endpoint
-        )
+        self.client = boto3.Session(KEY_ID, SECRET, region_name="us-east-1").client("s3", endpoint_url=self.endpoint)
         self.client.create_bucket(Bucket="bucket")
         self.url = "s3://bucket"
 

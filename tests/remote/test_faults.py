@@ -65,6 +65,7 @@ def test_a_refusal_is_not_retried(server, store):
     assert "credentials" in caught.value.fix
 
 
+@pytest.mark.parametrize("server", ["s3", "web"], indirect=True)  # SeaweedFS would notice: Range is signed
 @pytest.mark.parametrize("fault", [servers.ignored_range, servers.shifted_range])
 def test_a_range_that_is_not_the_one_asked_for(server, store, fault):
     server.fault = fault

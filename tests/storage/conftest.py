@@ -1,1 +1,1 @@
-from tests.remote.fixtures import prefix, s3, server, web  # noqa: F401
+from tests.remote.fixtures import prefix, s3, seaweed, server, web  # noqa: F401

@@ -11,6 +11,8 @@ from samerun import storage
 from samerun.core.errors import DamageError, NotFoundError, ReadError, UnsupportedError, UsageError
 from samerun.core.source import Range
 from samerun.storage import open_store
+from samerun.storage.backends import base
+from tests.remote.fixtures import SERVERS
 from tests.remote.servers import Folder
 
 BIG = random.Random(0).randbytes(700_000)
@@ -29,9 +31,10 @@ class Memory:
         fsspec.filesystem("memory").rm_file(f"/store/{name}")
 
 
-@pytest.fixture(params=["local", "s3", "web", "fsspec"])
-def place(request, tmp_path):
-    if request.param in ("s3", "web"):
+@pytest.fixture(params=["local", "fsspec", *SERVERS])
+def place(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "PAUSES", (0.0,))
+    if request.param not in ("local", "fsspec"):
         return request.getfixturevalue(request.param)
     return Folder(tmp_path) if request.param == "local" else Memory()
 
@@ -56,8 +59,8 @@ def test_a_folder_lists_and_reads_every_file(url):
 def test_a_file_is_a_store_of_one(url):
     for name, data in FILES.items():
         store = open_store(storage.join(url, name))
-        base = name.rpartition("/")[2]
-        assert (store.single, store.files(), store.read(base)) == (True, {base: len(data)}, data)
+        last = name.rpartition("/")[2]
+        assert (store.single, store.files(), store.read(last)) == (True, {last: len(data)}, data)
         store.assert_unchanged()
 
 
