@@ -4,14 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from samerun.torch.fingerprints import fingerprint
+    from samerun.torch.replicas import check_replicas
     from samerun.torch.rng import get_rng_state, set_rng_state
 
 __all__ = [
+    "check_replicas",
+    "fingerprint",
     "get_rng_state",
     "set_rng_state",
 ]
 
 _HOMES = {
+    "check_replicas": "replicas",
+    "fingerprint": "fingerprints",
     "get_rng_state": "rng",
     "set_rng_state": "rng",
 }

@@ -1,0 +1,137 @@
+"""Each rank's sums over its own shards, and the one all-reduce that joins them and notices copies that differ."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+
+from samerun.compare.fingerprint import hashed, key_factor, layout_term
+from samerun.core.boxes import Box, Shape, slab_shape, tiles
+from samerun.core.checkpoint import KeyPath, join_key
+from samerun.core.errors import UsageError
+from samerun.core.globs import Patterns, matcher
+from samerun.kernels.fingerprint import MODULUS, run_starts, sum_runs
+from samerun.torch.shards import Local, is_tensor, local_part, raw_bytes
+
+_COPY_BYTES = 32 << 20  # the most that is copied at once from a device, or out of a strided view
+
+
+class Part(NamedTuple):
+    """The sum over one box of one tensor."""
+
+    key: str
+    path: str
+    """Tells apart keys that collide when joined."""
+    dtype: str
+    shape: Shape
+    box: Box
+    total: int
+
+    @property
+    def term(self) -> int:
+        """What it adds to the fingerprint. The box at the origin also brings the dtype and the shape."""
+        return key_factor(self.key) * (self.total + (0 if any(self.box.start) else layout_term(self.dtype, self.shape)))
+
+
+class Sums(NamedTuple):
+    whole: int
+    tensors: int
+    replicated: int
+    """How many tensors have more than one copy."""
+    drifted: dict[str, list[int]]
+    """For each tensor whose copies differ, the ranks that disagree with most, or in a tie with the first."""
+
+
+def sum_state(state: Any, group: Any, only: Patterns, ignore: Patterns) -> Sums:
+    ranks = dist.get_process_group_ranks(group or dist.group.WORLD) if _distributed() else [0]
+    parts: list[Part] = []
+    whole = drift = tensors = replicated = 0
+    for path, tensor in _chosen(state, only, ignore):
+        local = _local(path, tensor)
+        own = _parts(path, local)
+        parts += own
+        copies = len(ranks) // local.ways
+        tensors, replicated = tensors + 1, replicated + (copies > 1)
+        # Of each set of copies, one counts toward the fingerprint and weighs against all the others in `drift`.
+        spread = local.mesh_ranks or [dist.get_rank() if _distributed() else 0]
+        counts = local.first_copy and ranks[0] in spread
+        whole += sum(part.term for part in own) if counts else 0
+        drift += (1 - copies if counts else 1) * sum(hashed(repr(part)) for part in own)
+        if not set(spread) <= set(ranks):
+            raise UsageError(f"{join_key(path)} is spread over ranks that are not in the group")
+    if len(ranks) > 1:
+        whole, drift = _all_reduce([whole, drift], group)
+        if drift:
+            return _by_part(parts, ranks, group)
+    return Sums(whole, tensors, replicated, {})
+
+
+def _distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _chosen(state: Any, only: Patterns, ignore: Patterns) -> Iterator[tuple[KeyPath, Any]]:
+    wanted, unwanted = matcher(only or "*"), matcher(ignore)
+    return (leaf for leaf in _tensors(state, ()) if wanted(join_key(leaf[0])) and not unwanted(join_key(leaf[0])))
+
+
+def _tensors(thing: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+    if is_tensor(thing):
+        yield path, thing
+    elif callable(getattr(thing, "state_dict", None)) and not isinstance(thing, type):
+        yield from _tensors(thing.state_dict(), path)
+    elif isinstance(thing, Mapping | list | tuple):
+        for name, item in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
+            yield from _tensors(item, (*path, name))
+    elif hasattr(thing, "__dataclass_fields__") and hasattr(thing, "__dict__"):
+        yield from _tensors(vars(thing), path)
+
+
+def _local(path: KeyPath, tensor: Any) -> Local:
+    try:
+        return local_part(tensor)
+    except ValueError as error:
+        raise UsageError(f"{join_key(path)}: {error}") from None
+
+
+def _parts(path: KeyPath, local: Local) -> list[Part]:
+    sums = [(box, _sum_shard(box, shard, local.shape)) for box, shard in local.shards]
+    if not all(local.shape) and (local.mesh_ranks is None or local.mesh_ranks[0] == dist.get_rank()):
+        sums = [(Box.whole(local.shape), 0)]
+    return [Part(join_key(path), repr(path), local.dtype, local.shape, box, total) for box, total in sums]
+
+
+def _sum_shard(box: Box, shard: torch.Tensor, shape: Shape) -> int:
+    itemsize = shard.element_size()
+    slabs = tiles(box, slab_shape(box.shape, _COPY_BYTES // itemsize), ())
+    return sum(sum_runs(raw_bytes(shard[s.slices(box.start)]), run_starts(s, shape, itemsize)) for s, _ in slabs)
+
+
+def _all_reduce(numbers: list[int], group: Any) -> list[int]:
+    """Sums modulo 2**64, sent in halves so that no backend has to overflow."""
+    on_cpu = "gloo" in dist.get_backend_config(group) or "mpi" in dist.get_backend_config(group)
+    device = "cpu" if on_cpu else torch.accelerator.current_accelerator()
+    halves = torch.tensor([divmod(number % MODULUS, 1 << 32) for number in numbers], dtype=torch.int64, device=device)
+    dist.all_reduce(halves, group=group)
+    return [((high << 32) + low) % MODULUS for high, low in halves.tolist()]
+
+
+def _by_part(own: list[Part], ranks: list[int], group: Any) -> Sums:
+    """Copies differ, or ranks hold different tensors, as pipeline stages do. The sums of all parts tell which."""
+    gathered: list[Any] = [None] * len(ranks)
+    dist.all_gather_object(gathered, own, group=group)
+    holders: dict[tuple[str, Shape], dict[Part, list[int]]] = {}
+    for rank, parts in zip(ranks, gathered, strict=True):
+        for part in parts:
+            holders.setdefault((part.path, part.box.start), {}).setdefault(part, []).append(rank)
+    whole, replicated = 0, set()
+    drifted: dict[str, list[int]] = {}
+    for (path, _), versions in holders.items():
+        usual = max(versions, key=lambda part: len(versions[part]))
+        whole += sum(part.term for part in versions)
+        if odd := [rank for part in versions if part != usual for rank in versions[part]]:
+            drifted[usual.key] = sorted({*drifted.get(usual.key, ()), *odd})
+        if odd or len(versions[usual]) > 1:
+            replicated.add(path)
+    return Sums(whole, len({path for path, _ in holders}), len(replicated), drifted)
