@@ -100,16 +100,22 @@ def widened(dtype: DType, items: Array) -> Array:
         return numbers(dtype, items).astype("c16" if dtype.kind == "complex" else "f8")
 
 
+@functools.cache
+def float_limits(dtype: DType) -> tuple[float, float]:
+    """The smallest normal number of a float type, and its largest finite one."""
+    if dtype.name in _FLOAT8:
+        values = _float8_values(dtype.name)
+        return 2.0 ** (1 - _FLOAT8[dtype.name][2]), float(values[np.isfinite(values)].max())
+    if dtype.name == "bfloat16":
+        return 2.0**-126, (2 - epsilon(dtype)) * 2.0**127
+    return float(np.finfo(dtype.numpy).smallest_normal), float(np.finfo(dtype.numpy).max)
+
+
 def rounded(values: Array, dtype: DType) -> Array:
-    """Float64 `values` rounded to the nearest number of a float type, ties to even, as float64."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if dtype.numpy.startswith("f"):
-            return values.astype(dtype.numpy).astype("f8")
-        smallest_exponent = -126 if dtype.name == "bfloat16" else 1 - _FLOAT8[dtype.name][2]
-        exponent = np.maximum(np.frexp(values)[1] - 1, smallest_exponent)
-        gap = np.ldexp(epsilon(dtype), exponent)
-        result: Array = np.rint(values / gap) * gap
-        return result
+    """Float64 `values` rounded to the precision of a float type, ties to even. They may lie past its largest."""
+    with np.errstate(all="ignore"):
+        gap = np.maximum(np.ldexp(0.5, np.frexp(values)[1]), float_limits(dtype)[0]) * epsilon(dtype)
+        return np.asarray(np.rint(values / gap) * gap)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -17,8 +18,32 @@ _CHUNK_BYTES = 256 << 10  # stays in a core's cache between the read and its use
 _LARGEST_CHUNK_BYTES = 4 << 20
 _CHEAP_SPAN_BYTES = 32 << 10  # reading this much costs about what one more call does
 _MOST_REMEMBERED = 1 << 14
+_MOST_PARTS = 1024
 
 _unwrapped: dict[tuple[str, Piece], Piece] = {}
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+_Part = TypeVar("_Part", bound=_Sized)
+
+
+def units(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
+    """Consecutive parts, gathered into work units of at most UNIT_BYTES. A larger part is a unit of its own."""
+    unit: list[_Part] = []
+    size = 0
+    for part in parts:
+        nbytes = max(part.nbytes, UNIT_BYTES // _MOST_PARTS)
+        if unit and size + nbytes > UNIT_BYTES:
+            yield unit
+            unit, size = [], 0
+        unit.append(part)
+        size += nbytes
+    if unit:
+        yield unit
 
 
 class Reader:

@@ -15,6 +15,8 @@ class Range(NamedTuple):
 class Source(Protocol):
     token: str
     """Unique to one opening of one store, and kept by its copies: the key for anything cached about its bytes."""
+    readers: int
+    """How many threads should read at once."""
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         """Fill all of `buffer`, a flat view of bytes, or raise: DamageError past the file's end, else ReadError."""

@@ -18,6 +18,11 @@ def size(nbytes: float) -> str:
     return f"{nbytes:.3g} {unit}"
 
 
+def brief(value: object, limit: int = 40) -> str:
+    text = hex(value) if isinstance(value, int) and value.bit_length() > 256 else repr(value)
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
 def some(names: Sequence[str], limit: int = 3) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest

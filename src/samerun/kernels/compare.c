@@ -197,6 +197,24 @@ CLONES static void factors(const Pair *pair, float relative, float absolute, flo
     }
 }
 
+/* Adding and taking away a large power of two rounds to a multiple of that number's last place, ties to even. */
+CLONES static int is_rounded(const Pair *pair, double epsilon, float smallest, float largest) {
+    _Alignas(64) float a[BLOCK], b[BLOCK];
+    int wrong = 0;
+    for (Py_ssize_t start = 0; start < pair->count && !wrong; start += BLOCK) {
+        widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
+        widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+        for (int i = 0; i < BLOCK; i++) {
+            float x = fabsf(a[i]), y = a[i] < 0 ? -b[i] : b[i];
+            double large = larger(from_bits(to_bits(x) & 0x7f800000), smallest) * (epsilon * 0x1p52);
+            float expected = (float)((x + large) - large);
+            int overflowed = (y != y) | ((x == x) & ((y == largest) | (y == INFINITY)));
+            wrong |= expected <= largest ? y != expected : !overflowed;
+        }
+    }
+    return !wrong;
+}
+
 static int make_pair(Pair *pair, const Py_buffer *a, const Py_buffer *b) {
     int size_a = pair->kind_a == FLOAT32 ? 4 : 2, size_b = pair->kind_b == FLOAT32 ? 4 : 2;
     pair->a = a->buf;
@@ -250,4 +268,19 @@ PyObject *samerun_factors(PyObject *module, PyObject *args) {
     factors(&pair, relative, absolute, &low, &high);
     Py_END_ALLOW_THREADS
     return releasing(&a, &b, Py_BuildValue("dd", (double)low, (double)high));
+}
+
+PyObject *samerun_is_rounded(PyObject *module, PyObject *args) {
+    Py_buffer a, b;
+    Pair pair;
+    double epsilon;
+    float smallest, largest;
+    int holds;
+    if (!PyArg_ParseTuple(args, "y*iy*idff", &a, &pair.kind_a, &b, &pair.kind_b, &epsilon, &smallest, &largest))
+        return NULL;
+    if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
+    Py_BEGIN_ALLOW_THREADS
+    holds = is_rounded(&pair, epsilon, smallest, largest);
+    Py_END_ALLOW_THREADS
+    return releasing(&a, &b, PyBool_FromLong(holds));
 }

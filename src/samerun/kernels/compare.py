@@ -1,11 +1,12 @@
 """Comparing two flat arrays of raw items: in C for floats of up to 32 bits, else in NumPy."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from samerun import kernels
-from samerun.core.dtypes import Array, DType, epsilon, numbers, widened
+from samerun.core.dtypes import Array, DType, epsilon, float_limits, numbers, rounded, widened
 
 _C_KINDS = {"float32": 0, "bfloat16": 1, "float16": 2}
 _TWIN_ITEMS = 1 << 15  # bounds the float64 temporaries, and keeps them in cache
@@ -104,7 +105,7 @@ class Comparer:
         return total
 
     def factors(self, a: Array, b: Array) -> tuple[float, float]:
-        """The interval of all `s` for which `b` is `s * a`, to rounding. With none, its ends are the wrong way round."""
+        """The interval of all `s` for which `b` is `s * a`, to rounding. With none, its ends are reversed."""
         if not {self.a.kind, self.b.kind} <= {"float", "int"}:
             return np.inf, -np.inf
         relative = self.epsilon + 4 * (2.0**-23 if self._fits_c else 2.0**-52)
@@ -122,6 +123,21 @@ class Comparer:
             if low > high:
                 break
         return float(low), float(high)
+
+    def is_cast(self, a: Array, b: Array, side: int, via: DType) -> bool:
+        """Whether one side, 0 for `a` or 1 for `b`, is the other rounded to `via`. An overflow may also saturate."""
+        source, target = ((self.a, a), (self.b, b)) if side else ((self.b, b), (self.a, a))
+        smallest, largest = float_limits(via)
+        if kernels.native and self._fits_c:
+            return bool(kernels.native.is_rounded(*_for_c(*source), *_for_c(*target), epsilon(via), smallest, largest))
+        # Most tensors are ruled out by their first few elements.
+        for start, end in itertools.pairwise([0, *range(64, len(a), _TWIN_ITEMS), len(a)]):
+            x, y = (widened(dtype, items[start:end]) for dtype, items in (source, target))
+            expected, y = rounded(np.abs(x), via), np.where(x < 0, -y, y)
+            overflowed = np.isnan(y) | ~np.isnan(x) & ((y == largest) | (y == np.inf))
+            if not np.where(expected <= largest, y == expected, overflowed).all():
+                return False
+        return True
 
     def _has_nan(self, a: Array) -> bool:
         # An 8-bit float can have several NaNs, which all widen to the same one.

@@ -4,6 +4,7 @@ static PyMethodDef methods[] = {
     {"equal", samerun_equal, METH_VARARGS, NULL},
     {"differences", samerun_differences, METH_VARARGS, NULL},
     {"factors", samerun_factors, METH_VARARGS, NULL},
+    {"is_rounded", samerun_is_rounded, METH_VARARGS, NULL},
     {"sum_runs", samerun_sum_runs, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -19,4 +19,5 @@
 PyObject *samerun_equal(PyObject *module, PyObject *args);
 PyObject *samerun_differences(PyObject *module, PyObject *args);
 PyObject *samerun_factors(PyObject *module, PyObject *args);
+PyObject *samerun_is_rounded(PyObject *module, PyObject *args);
 PyObject *samerun_sum_runs(PyObject *module, PyObject *args);

@@ -1,0 +1,148 @@
+"""Do these hold the same state? If not, what happened to it?"""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+from samerun.checks.traces import diff_traces, is_trace
+from samerun.compare.checkpoints import Comparison, Options, compare
+from samerun.core import words
+from samerun.core.checkpoint import Checkpoint
+from samerun.core.cluster import executor_for
+from samerun.core.globs import Patterns, as_tuple
+from samerun.core.report import BLOCKING_CAUSES, Report, check
+from samerun.formats import open_checkpoint
+
+
+@check
+def diff(
+    a: Any,
+    b: Any,
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    only: Patterns = (),
+    ignore: Patterns = (),
+    tensors_only: bool = False,
+    rename: Patterns | Mapping[str, str] = (),
+    a_root: str | None = None,
+    b_root: str | None = None,
+    norm: float | str | None = None,
+    maps: bool = False,
+    dask: str | None = None,
+    executor: Executor | None = None,
+) -> Report:
+    """Compare two checkpoints, each a path, a URL or a state in memory; or two traces.
+
+    `maps` adds to each differing tensor a coarse map of where its mismatches lie, which takes another reading.
+    """
+    options = Options(
+        rtol=rtol or 0.0,
+        atol=atol or 0.0,
+        only=as_tuple(only),
+        ignore=as_tuple(ignore),
+        tensors_only=tensors_only,
+        rename=tuple(map("=".join, rename.items())) if isinstance(rename, Mapping) else as_tuple(rename),
+        a_root=a_root,
+        b_root=b_root,
+        norm=None if norm is None else float(norm),
+        maps=maps,
+    )
+    if is_trace(a) or is_trace(b):
+        return diff_traces(a, b)
+    sides = _open(a), _open(b)
+    with executor_for(dask, executor) as pool:
+        return _report(compare(*sides, options, pool), sides, options)
+
+
+def _open(what: Any) -> Checkpoint:
+    checkpoint = open_checkpoint(what)
+    # A damaged folder may still have sound files to compare. A damaged file's list of keys cannot be trusted.
+    if checkpoint.flaws and (getattr(checkpoint.source, "single", False) or not checkpoint.tensors):
+        raise checkpoint.flaws[0]
+    return checkpoint
+
+
+def _report(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Options) -> Report:
+    report = Report(
+        check="diff",
+        summary="",
+        findings=found.findings,
+        covered=_covered(found, options),
+        not_covered=_not_covered(found, sides, options),
+        details={
+            **{name: _described(side) for name, side in zip("ab", sides, strict=True)},
+            "tensors": found.tensors,
+            "values": found.values,
+            "equal": found.equal,
+        },
+    )
+    if report.verdict == "inconclusive":
+        report.summary = next(finding.message for finding in found.findings if finding.cause in BLOCKING_CAUSES)
+        if not found.equal:
+            report.covered = []
+    else:
+        report.summary = _what_differs(found) if report.verdict == "fail" else _how_equal(found, options)
+    return report
+
+
+def _how_equal(found: Comparison, options: Options) -> str:
+    counted = words.count(len(found.equal), "tensor")
+    if found.values_compared:
+        counted += f" and {words.count(found.values_compared, 'plain value')}"
+    if not options.tolerant:
+        return f"the same, bit for bit: {counted}"
+    return f"the same within the tolerance: {counted}; no element is off by more than {found.largest_tolerated:.3g}"
+
+
+def _what_differs(found: Comparison) -> str:
+    compared, differing = len(found.equal) + len(found.tensors), len(found.tensors)
+    if differing:
+        parts = [f"{differing:,} of {words.count(compared, 'tensor')} differ{'s' * (differing == 1)}"]
+    else:
+        parts = [f"{words.count(compared, 'tensor')} equal" if compared else "no tensors in common"]
+    if found.values:
+        parts.append(f"{words.count(len(found.values), 'plain value')} differ{'s' * (len(found.values) == 1)}")
+    states = {"renamed": "renamed", "only_a": "only in A", "only_b": "only in B"}
+    parts += [
+        f"{words.count(len(finding.keys), 'key')} {states[finding.cause]}"
+        for finding in found.findings
+        if finding.cause in states and finding.severity == "error"
+    ]
+    return "; ".join(parts)
+
+
+def _covered(found: Comparison, options: Options) -> list[str]:
+    covered = []
+    if tensors := len(found.equal) + len(found.tensors):
+        how = f"within rtol {options.rtol:g} and atol {options.atol:g}" if options.tolerant else "every byte"
+        covered.append(f"{words.count(tensors, 'tensor')} ({words.size(found.nbytes)}), {how}")
+    if found.values_compared:
+        covered.append(words.count(found.values_compared, "plain value"))
+    return covered
+
+
+def _not_covered(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Options) -> list[str]:
+    left = []
+    if options.tensors_only and any(side.values for side in sides):
+        left.append("plain values (--tensors-only)")
+    if found.left_out:
+        given = " and ".join(flag for flag, used in (("--only", options.only), ("--ignore", options.ignore)) if used)
+        left.append(f"{words.count(found.left_out, 'key')} ({given})")
+    for name, side, root in zip(options.names, sides, (options.a_root, options.b_root), strict=True):
+        if root:
+            left.append(f"{name} outside {root}")
+        if side.unread:
+            left.append(f"{words.count(len(side.unread), 'file')} of {name}, not read: {words.some(list(side.unread))}")
+    return left
+
+
+def _described(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        "location": checkpoint.location,
+        "format": checkpoint.format,
+        "tensors": len(checkpoint.tensors),
+        "values": len(checkpoint.values),
+        "bytes": sum(tensor.nbytes for tensor in checkpoint.tensors),
+        "unread": checkpoint.unread,
+    }

@@ -1,0 +1,145 @@
+"""What happened to a tensor. Each explanation is given only when it holds for every element."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from samerun.compare.checkpoints.evidence import Evidence, Sample
+from samerun.compare.checkpoints.measure import Measurement
+from samerun.compare.checkpoints.order import permuted, transposed
+from samerun.compare.checkpoints.pair import Explanation, Pair
+from samerun.compare.checkpoints.zeros import zeroed
+from samerun.core import words
+from samerun.core.dtypes import DType, numbers
+
+_ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a single bit
+
+
+def explain(pair: Pair, measurement: Measurement) -> Explanation:
+    """For tensors of one shape with at least one mismatch."""
+    evidence = measurement.evidence(pair.options.norm)
+    if cast := _cast(pair, evidence, measurement):
+        return cast
+    attempts: list[Callable[[Pair, Evidence], Explanation | None]] = [
+        _scaled, _reordered, _nonfinite, _bitflip, _signs_of_zeros, zeroed, _rounding,
+    ]  # fmt: skip
+    return next(filter(None, (attempt(pair, evidence) for attempt in attempts)), None) or _changed(pair, evidence)
+
+
+def _cast(pair: Pair, evidence: Evidence, measurement: Measurement) -> Explanation | None:
+    for side, via in evidence.casts:
+        stored = pair.tensors[side].dtype
+        # Fresh ones and zeros are what slightly trained weights round to, and a step of 1001 rounds to 1000.
+        if via != stored and (measurement.heads[side] is None or evidence.differences.mismatched < 3):
+            continue
+        text = f"{pair.options.names[side]} is {pair.options.names[1 - side]} rounded to {via.name}"
+        if via != stored:
+            text += f", then stored as {stored.name}"
+        if (evidence.differences.nonfinite_a, evidence.differences.nonfinite_b)[side]:
+            text += ", and some elements overflowed"
+        return Explanation("cast", text)
+    return None
+
+
+def _scaled(pair: Pair, evidence: Evidence) -> Explanation | None:
+    (low, high), found = evidence.factors, evidence.differences
+    if found.mismatched < 2 or found.nonfinite_a or found.nonfinite_b or not -math.inf < low <= high < math.inf:
+        return None
+    middle = (low + high) / 2
+    if low <= 0 <= high or low <= 1 <= high or abs(middle - 1) <= pair.comparer.noise:
+        return None
+    a, b = pair.options.names
+    candidates = [(f"{middle:.{digits}g}", float(f"{middle:.{digits}g}")) for digits in range(1, 18)]
+    if 2 <= abs(divisor := round(1 / middle, 0)) < 1e9:
+        candidates.insert(2, (f"1/{divisor:.0f}", 1 / divisor))
+    if low <= round(middle) <= high and abs(middle) < 1e9:
+        candidates.insert(0, (str(round(middle)), round(middle)))
+    factor = next(text for text, value in candidates if low <= value <= high)
+    return Explanation("scaled", f"{b} is {factor} times {a}")
+
+
+def _reordered(pair: Pair, evidence: Evidence) -> Explanation | None:
+    if evidence.differences.bit_balance or evidence.differences.mismatched < 2:
+        return None
+    return transposed(pair) or permuted(pair)
+
+
+def _nonfinite(pair: Pair, evidence: Evidence) -> Explanation | None:
+    found = evidence.differences
+    counts = (found.nonfinite_a, found.nonfinite_b)
+    if not any(counts):
+        return None
+    kind = "infinite" if not found.nans else "NaN" if found.nans >= sum(counts) else "NaN or infinite"
+    parts = [
+        f"{name} has {words.count(count, f'{kind} element')}"
+        for name, count in zip(pair.options.names, counts, strict=True)
+        if count
+    ]
+    if all(counts):
+        return Explanation("nonfinite", f"where they differ, {parts[0]} and {parts[1]}")
+    text = f"{parts[0]} where {pair.options.names[0 if counts[1] else 1]} is finite"
+    if found.mismatched == max(counts):
+        text += f", {'at' if found.mismatched == 1 else 'the first at'} {_place(pair, evidence.samples[0])}"
+    else:
+        text += f", and differs in {found.mismatched - max(counts):,} more"
+    return Explanation("nonfinite", text)
+
+
+def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
+    (a, b), samples = pair.tensors, evidence.samples
+    if a.dtype != b.dtype or a.dtype.name == "bool" or len(samples) != evidence.differences.mismatched:
+        return None
+    if math.prod(a.shape) < _ELEMENTS_PER_FLIP * len(samples) or (len(samples) > 1 and _rounding(pair, evidence)):
+        return None
+    flips = [int.from_bytes(sample.a, "little") ^ int.from_bytes(sample.b, "little") for sample in samples]
+    if any(flip.bit_count() != 1 for flip in flips):
+        return None
+    places = words.some([_place(pair, sample) for sample in samples])
+    if len(flips) > 1:
+        return Explanation("bitflip", f"{len(flips)} flipped bits, at {places}")
+    bit = flips[0].bit_length() - 1
+    return Explanation("bitflip", f"one flipped bit at {places}: bit {bit}, {_before_and_after(pair, samples[0])}")
+
+
+def _signs_of_zeros(pair: Pair, evidence: Evidence) -> Explanation | None:
+    if not pair.comparer.inexact or evidence.differences.max_abs:
+        return None
+    return Explanation("rounding", "only the signs of zeros differ")
+
+
+def _rounding(pair: Pair, evidence: Evidence) -> Explanation | None:
+    found, comparer = evidence.differences, pair.comparer
+    # A sum's error follows the size of its terms, so an element near zero may be off by the noise of a typical one.
+    typical = math.sqrt(found.aa / math.prod(pair.tensors[0].shape)) if comparer.epsilon < 1e-6 else 0.0
+    if not comparer.inexact or not found.excess <= comparer.noise * typical < math.inf:
+        return None
+    return Explanation("rounding", "only the last bits differ")
+
+
+def _changed(pair: Pair, evidence: Evidence) -> Explanation:
+    mismatched, first = evidence.differences.mismatched, evidence.samples[0]
+    elements = math.prod(pair.tensors[0].grid)
+    if elements == 1:
+        return Explanation("changed", _before_and_after(pair, first))
+    if mismatched == 1:
+        return Explanation(
+            "changed", f"one element differs, at {_place(pair, first)}: {_before_and_after(pair, first)}"
+        )
+    unit = "elements" if pair.tensors[0].dtype.block == 1 else "blocks"
+    return Explanation("changed", f"{mismatched:,} of {elements:,} {unit} differ, the first at {_place(pair, first)}")
+
+
+def _place(pair: Pair, sample: Sample) -> str:
+    return str([int(index) for index in np.unravel_index(sample.position, pair.tensors[0].grid)])
+
+
+def _before_and_after(pair: Pair, sample: Sample) -> str:
+    (a, b), names = pair.tensors, pair.options.names
+    return f"{_number(a.dtype, sample.a)} in {names[0]} and {_number(b.dtype, sample.b)} in {names[1]}"
+
+
+def _number(dtype: DType, data: bytes) -> str:
+    if dtype.kind == "opaque":
+        return f"0x{data[:8].hex()}" + "..." * (len(data) > 8)
+    return str(numbers(dtype, np.frombuffer(data, dtype.bits))[0])

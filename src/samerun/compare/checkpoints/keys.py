@@ -1,0 +1,72 @@
+"""The names under which tensors and values are paired: their keys, after `--a-root`, `--b-root` and `--rename`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from samerun.core import words
+from samerun.core.checkpoint import Checkpoint, Tensor, Value
+from samerun.core.errors import UsageError
+
+# Marks the parts that a rule put in, so that later rules leave them alone and two rules can swap names.
+_FRESH = "\0"
+
+
+class Entry(NamedTuple):
+    key: str
+    item: Tensor | Value
+    original: str
+
+
+def entries(checkpoint: Checkpoint, *, tensors_only: bool) -> list[Entry]:
+    items: list[Tensor | Value] = [*checkpoint.tensors, *(() if tensors_only else checkpoint.values)]
+    return [Entry(key := item.key, item, key) for item in items]
+
+
+def under(root: str | None, side: list[Entry], name: str) -> list[Entry]:
+    """The entries in a subtree, named from there."""
+    if not root or not (root := root.strip(".")):
+        return side
+    inside = [e._replace(key=e.key[len(root) + 1 :]) for e in side if f"{e.key}.".startswith(f"{root}.")]
+    if not inside:
+        raise UsageError(f"{name} has nothing under {root}. It has: {top_level(e.key for e in side)}")
+    return inside
+
+
+def top_level(keys: Iterable[str]) -> str:
+    return words.some(list(dict.fromkeys(key.partition(".")[0] for key in keys)), 8) or "nothing"
+
+
+def renamed(a: list[Entry], b: list[Entry], rules: Sequence[str]) -> tuple[list[Entry], list[Entry], list[str]]:
+    """Both sides after the rules, and the rules that matched no key.
+
+    A rule that removes parts applies to both sides. Any other applies to A, or to B where it matches nothing in A.
+    """
+    if not rules:
+        return a, b, []
+    sides = [[f".{entry.key}." for entry in side] for side in (a, b)]
+    unused = []
+    for rule in rules:
+        pattern, new = _parse(rule)
+        matching = [keys for keys in sides if any(map(pattern.search, keys))]
+        for keys in matching[:1] if new else matching:
+            keys[:] = [pattern.sub(new, key) for key in keys]
+        if not matching:
+            unused.append(rule)
+    a, b = (
+        [entry._replace(key=key.replace(f".{_FRESH}", ".")[1:-1]) for entry, key in zip(side, keys, strict=True)]
+        for side, keys in zip((a, b), sides, strict=True)
+    )
+    return a, b, unused
+
+
+def _parse(rule: str) -> tuple[re.Pattern[str], str]:
+    """A pattern and its replacement, for keys with a dot at each end."""
+    old, equals, new = rule.partition("=")
+    anchored = old.startswith("^")
+    old, new = old.removeprefix("^").strip("."), new.strip(".")
+    if not equals or not (old or new):
+        raise UsageError(f"--rename takes OLD=NEW, such as gamma=weight or module.= and not {rule!r}")
+    pattern = ("^" if anchored or not old else "") + re.escape(f".{old}" if old else "") + r"(?=\.)"
+    parts = new.replace("\\", r"\\").split(".") if new else []
+    return re.compile(pattern), "".join(f".{_FRESH}{part}" for part in parts)

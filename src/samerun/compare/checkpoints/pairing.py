@@ -1,0 +1,89 @@
+"""Which tensor or value of A goes with which of B."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from samerun.compare.checkpoints.keys import Entry, renamed, top_level, under
+from samerun.compare.checkpoints.options import Options
+from samerun.compare.checkpoints.values import is_empty
+from samerun.core.checkpoint import Value
+from samerun.core.errors import UsageError
+from samerun.core.globs import matcher
+
+# Keys that collide when joined (`1` and `"1"`) are told apart by their paths, and failing that by their order.
+_IDENTITIES: list[Callable[[Entry], Hashable]] = [
+    lambda entry: (entry.key, entry.item.path),
+    lambda entry: (entry.key, tuple(map(str, entry.item.path))),
+    lambda entry: entry.key,
+]
+
+
+class Pairing(NamedTuple):
+    pairs: list[tuple[Entry, Entry]]
+    only_a: list[Entry]
+    only_b: list[Entry]
+    unused_rules: list[str]
+    left_out: int = 0
+    """How many keys `--only` and `--ignore` removed."""
+
+    @property
+    def size(self) -> int:
+        return len(self.pairs) + len(self.only_a) + len(self.only_b)
+
+
+def pair_up(a: list[Entry], b: list[Entry], options: Options) -> Pairing:
+    """Applies every option but `only`."""
+    a, b = under(options.a_root, a, options.names[0]), under(options.b_root, b, options.names[1])
+    a, b, unused = renamed(a, b, options.rename)
+    partners: list[Entry | None] = [None] * len(a)
+    collisions = any(len({entry.key for entry in side}) < len(side) for side in (a, b))
+    for identity in _IDENTITIES if collisions else _IDENTITIES[-1:]:
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for index, entry in enumerate(a):
+            if partners[index] is None:
+                waiting[identity(entry)].append(index)
+        unpaired = []
+        for entry in b:
+            if queue := waiting.get(identity(entry)):
+                partners[queue.popleft()] = entry
+            else:
+                unpaired.append(entry)
+        b = unpaired
+    pairing = Pairing(
+        [(entry, partner) for entry, partner in zip(a, partners, strict=True) if partner],
+        [entry for entry, partner in zip(a, partners, strict=True) if not partner and not _is_hollow(entry)],
+        [entry for entry in b if not _is_hollow(entry)],
+        unused,
+    )
+    return filtered(pairing, options.ignore, keep=False)
+
+
+def filtered(pairing: Pairing, patterns: tuple[str, ...], *, keep: bool) -> Pairing:
+    """Keep, or drop, what the patterns match. They match a key as either side has it, or as it was renamed."""
+    if not patterns:
+        return pairing
+    matches = matcher(patterns)
+
+    def stays(*entries: Entry) -> bool:
+        return any(map(matches, {name for entry in entries for name in (entry.key, entry.original)})) == keep
+
+    result = pairing._replace(
+        pairs=[pair for pair in pairing.pairs if stays(*pair)],
+        only_a=list(filter(stays, pairing.only_a)),
+        only_b=list(filter(stays, pairing.only_b)),
+    )
+    return result._replace(left_out=pairing.left_out + pairing.size - result.size)
+
+
+def require_matches(pairing: Pairing, patterns: tuple[str, ...]) -> None:
+    """A misspelt pattern would pass whatever it was meant to cover."""
+    for pattern in patterns:
+        if not filtered(pairing, (pattern,), keep=True).size:
+            keys = [entry.key for entry in (*(pair[0] for pair in pairing.pairs), *pairing.only_a, *pairing.only_b)]
+            raise UsageError(f"--only {pattern} matches no key. Keys start with: {top_level(keys)}")
+
+
+def _is_hollow(entry: Entry) -> bool:
+    # DCP and safetensors cannot keep an empty dict or list.
+    return isinstance(entry.item, Value) and is_empty(entry.item.value)

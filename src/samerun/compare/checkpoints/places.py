@@ -1,0 +1,26 @@
+"""Parts of a tensor, in words."""
+
+import numpy as np
+
+from samerun.core import words
+from samerun.core.dtypes import Array
+
+Span = tuple[int, int]
+"""From the first index to one past the last."""
+
+
+def axis_noun(axis: int, dimensions: int, *, plural: bool = False) -> str:
+    if dimensions == 1 or axis == 0 or dimensions == 2:
+        return ("element" if dimensions == 1 else "column" if axis else "row") + "s" * plural
+    return f"axis-{axis} slice{'s' * plural}"
+
+
+def runs(indices: Array) -> list[Span]:
+    """Stretches in which each index is one more than the last."""
+    breaks = np.flatnonzero(np.diff(indices) != 1)
+    firsts, lasts = indices[np.r_[0, breaks + 1]], indices[np.r_[breaks, -1]]
+    return list(zip(firsts.tolist(), (lasts + 1).tolist(), strict=True))
+
+
+def spans(each: list[Span], limit: int = 4) -> str:
+    return words.some([str(low) if high == low + 1 else f"{low}-{high - 1}" for low, high in each], limit)

@@ -1,0 +1,141 @@
+"""From pairs of tensors to the story of each one that differs."""
+
+import functools
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from samerun.compare.checkpoints.evidence import Evidence
+from samerun.compare.checkpoints.explain import explain
+from samerun.compare.checkpoints.maps import mismatch_map
+from samerun.compare.checkpoints.measure import Measurement, Sources, measure
+from samerun.compare.checkpoints.options import Options
+from samerun.compare.checkpoints.order import reshaped, transposed
+from samerun.compare.checkpoints.pair import Explanation, Pair
+from samerun.compare.checkpoints.twins import Marked, find_twins
+from samerun.core.checkpoint import Tensor
+from samerun.core.errors import DamageError
+from samerun.core.progress import progress
+from samerun.core.reader import units
+from samerun.core.work import run_units
+
+_MOST_MAPS = 200
+
+
+@dataclass(slots=True)
+class Outcome:
+    key: str
+    a: Tensor
+    b: Tensor
+    measurement: Measurement = field(default_factory=Measurement)
+    explanation: Explanation | None = None
+    """Why the shapes or the elements differ. None if they do not."""
+    twin: str | None = None
+    """The key under which A has what B has here."""
+    map: dict[str, Any] | None = None
+
+    @property
+    def measurable(self) -> bool:
+        a, b = self.a, self.b
+        return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
+
+    def marked(self, side: int) -> Marked:
+        return Marked(self.key, (self.a, self.b)[side], self.measurement.heads[side])
+
+
+class _Question(NamedTuple):
+    tensors: tuple[Tensor, Tensor]
+    measurement: Measurement
+    wants_map: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensors[0].nbytes
+
+
+def compare_tensors(
+    sources: Sources, pairs: Sequence[tuple[str, Tensor, Tensor]], options: Options, executor: Executor | None
+) -> list[Outcome]:
+    outcomes = [Outcome(*pair) for pair in pairs]
+    measurable = [outcome for outcome in outcomes if outcome.measurable]
+    found = measure(sources, [(outcome.a, outcome.b) for outcome in measurable], options, executor)
+    for outcome, measurement in zip(measurable, found, strict=True):
+        outcome.measurement = measurement
+    differing = [o for o in outcomes if o.a.shape != o.b.shape or (o.measurement.differs and not o.measurement.damage)]
+    _explain_all(sources, differing, options, executor)
+    _find_swaps(sources, outcomes, options, executor)
+    return outcomes
+
+
+def statistics(outcome: Outcome, options: Options) -> dict[str, float | None]:
+    """Over the whole tensor, with `rel_l2` relative to A. None where elements cannot be set side by side."""
+    names = ("mismatched", "max_abs", "l1", "l2", "rel_l2", "cosine", *(() if options.norm is None else ("norm",)))
+    figures: dict[str, float | None] = dict.fromkeys(names)
+    if outcome.measurement.slabs:
+        evidence = outcome.measurement.evidence(options.norm)
+        figures["mismatched"] = evidence.differences.mismatched
+        if outcome.a.dtype.kind != "opaque":
+            figures.update(zip(names[1:], _figures(evidence), strict=False))
+    return figures
+
+
+def _figures(evidence: Evidence) -> tuple[float, ...]:
+    found = evidence.differences
+    if found.nonfinite_a or found.nonfinite_b:
+        distance = math.nan if found.nans else math.inf
+        return distance, distance, distance, math.nan if found.nonfinite_a else distance, math.nan, distance
+    l2, size_a, size_b = math.sqrt(found.dd), math.sqrt(found.aa), math.sqrt(found.bb)
+    relative = l2 / size_a if size_a else math.inf if l2 else 0.0
+    cosine = min(max(found.ab / size_a / size_b, -1.0), 1.0) if size_a and size_b else math.nan
+    return found.max_abs, found.l1, l2, relative, cosine, evidence.norm
+
+
+def _explain_all(sources: Sources, differing: list[Outcome], options: Options, executor: Executor | None) -> None:
+    questions = [
+        _Question((outcome.a, outcome.b), outcome.measurement, options.maps and index < _MOST_MAPS)
+        for index, outcome in enumerate(differing)
+    ]
+    work, waiting = functools.partial(_answer_unit, sources, options), iter(differing)
+    threads = max(source.readers for source in sources)
+    with progress("explaining", sum(question.nbytes for question in questions)) as advance:
+        for unit, answers in run_units(work, units(questions), threads=threads, executor=executor):
+            for answer, outcome in zip(answers, waiting, strict=False):
+                if isinstance(answer, DamageError):
+                    outcome.measurement.damage = answer
+                else:
+                    outcome.explanation, outcome.map = answer
+            advance(sum(question.nbytes for question in unit))
+
+
+_Answer = tuple[Explanation, dict[str, Any] | None] | DamageError
+
+
+def _answer_unit(sources: Sources, options: Options, unit: list[_Question]) -> list[_Answer]:
+    return [_answer(Pair(sources, question.tensors, options), question) for question in unit]
+
+
+def _answer(pair: Pair, question: _Question) -> _Answer:
+    try:
+        if pair.tensors[0].shape != pair.tensors[1].shape:
+            return transposed(pair) or reshaped(pair), None
+        return explain(pair, question.measurement), mismatch_map(pair) if question.wants_map else None
+    except DamageError as error:
+        return error
+
+
+def _find_swaps(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+    unexplained = [
+        outcome
+        for outcome in outcomes
+        if outcome.explanation and outcome.explanation.cause == "changed" and len(set(outcome.measurement.heads)) > 1
+    ]
+    if not unexplained:
+        return
+    twins = find_twins(sources, [o.marked(0) for o in outcomes], [o.marked(1) for o in unexplained], executor)
+    for outcome in unexplained:
+        if outcome.key in twins:
+            outcome.twin = twins[outcome.key]
+            text = f"{options.names[1]}'s {outcome.key} is {options.names[0]}'s {outcome.twin}"
+            outcome.explanation = Explanation("swapped", text)

@@ -1,0 +1,86 @@
+"""Finding a tensor's contents under another key: a rename, a tied weight, or two layers that changed places."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+from samerun.compare.checkpoints.keys import Entry
+from samerun.compare.checkpoints.measure import Head, Sources, head, head_box, measure
+from samerun.compare.checkpoints.options import Options
+from samerun.core.checkpoint import Tensor
+from samerun.core.errors import DamageError
+from samerun.core.reader import Reader
+from samerun.core.source import Source
+from samerun.core.work import run_units
+
+_MOST_CANDIDATES = 3
+
+
+class Marked(NamedTuple):
+    key: str
+    tensor: Tensor
+    head: Head
+
+    @property
+    def likeness(self) -> Hashable:
+        return self.tensor.dtype, self.tensor.shape, self.head
+
+
+def marked(source: Source, entries: Iterable[Entry], like: Iterable[Tensor]) -> list[Marked]:
+    """Those of the entries that have the type and shape of one in `like`, each with its head."""
+    kinds = {(tensor.dtype, tensor.shape) for tensor in like}
+    tensors = [(key, item) for key, item, _ in entries if isinstance(item, Tensor) and item.nbytes]
+    wanted = [Marked(key, tensor, None) for key, tensor in tensors if (tensor.dtype, tensor.shape) in kinds]
+    heads = run_units(functools.partial(_read_head, source), wanted, threads=source.readers)
+    return [each._replace(head=found) for each, found in heads]
+
+
+def lookalikes(sources: Sources, a: list[Entry], b: list[Entry]) -> list[tuple[str, str]]:
+    """Keys of A and B whose tensors begin alike, and like no other."""
+    groups_a, groups_b = (
+        _by_likeness(marked(source, own, (entry.item for entry in other if isinstance(entry.item, Tensor))))
+        for source, own, other in ((sources[0], a, b), (sources[1], b, a))
+    )
+    groups = ((group, groups_b.get(likeness, [])) for likeness, group in groups_a.items())
+    return [(x[0].key, y[0].key) for x, y in groups if len(x) == len(y) == 1]
+
+
+def find_twins(
+    sources: Sources, known: Sequence[Marked], sought: Sequence[Marked], executor: Executor | None
+) -> dict[str, str]:
+    """For each sought key, another key among the known whose tensor is the same, bit for bit."""
+    groups, twins, trials = _by_likeness(known), {}, []
+    stored = {_place(each.tensor): each for each in known} if sources[0] is sources[1] else {}
+    for each in sought:
+        if stored and (same := stored.get(_place(each.tensor))) and same.tensor.pieces == each.tensor.pieces:
+            twins[each.key] = same.key
+            continue
+        others = [other for other in groups.get(each.likeness, [])[: _MOST_CANDIDATES + 1] if other.key != each.key]
+        trials += [(other, each) for other in others]
+    found = measure(sources, [(other.tensor, each.tensor) for other, each in trials], Options(), executor)
+    for (other, each), measurement in zip(trials, found, strict=True):
+        if not measurement.differs and not measurement.damage:
+            twins.setdefault(each.key, other.key)
+    return twins
+
+
+def _by_likeness(tensors: Iterable[Marked]) -> dict[Hashable, list[Marked]]:
+    groups = defaultdict(list)
+    for each in tensors:
+        # Many tensors are all ones or all zeros, and that makes them no relations.
+        if each.head is not None:
+            groups[each.likeness].append(each)
+    return groups
+
+
+def _place(tensor: Tensor) -> Hashable:
+    return tensor.dtype, tensor.shape, tensor.pieces[0] if tensor.pieces else None
+
+
+def _read_head(source: Source, each: Marked) -> Head:
+    try:
+        return head(Reader(source).read(each.tensor.window(head_box(each.tensor))))
+    except DamageError:
+        return None

@@ -1,0 +1,70 @@
+"""Reading the tensors of one checkpoint whole: their ranges, and their SHA-256."""
+
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from samerun.core.checkpoint import Tensor
+from samerun.core.dtypes import Array
+from samerun.core.pieces import Window
+from samerun.core.progress import progress
+from samerun.core.reader import UNIT_BYTES, Reader, units
+from samerun.core.source import Source
+from samerun.core.work import run_units
+from samerun.kernels.survey import Survey, survey
+
+
+class _Slab(NamedTuple):
+    tensor: int
+    window: Window
+
+    @property
+    def nbytes(self) -> int:
+        return self.window.nbytes
+
+
+def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
+    def work(unit: list[_Slab]) -> list[Survey]:
+        reader = Reader(source, (slab.window for slab in unit))
+        each = ((survey(slab.window.dtype, items) for items in _chunks(reader, slab.window)) for slab in unit)
+        return [functools.reduce(Survey.merged, surveys) for surveys in each]
+
+    totals = [Survey()] * len(tensors)
+    slabs = (_Slab(index, window) for index, tensor in enumerate(tensors) for window in _slabs(tensor))
+    with progress("scanning", sum(tensor.nbytes for tensor in tensors)) as advance:
+        for unit, surveys in run_units(work, units(slabs), threads=source.readers):
+            for slab, found in zip(unit, surveys, strict=True):
+                totals[slab.tensor] = totals[slab.tensor].merged(found)
+                advance(slab.nbytes)
+    return totals
+
+
+def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:
+    """A hash cannot be split, so each tensor is read by one thread."""
+
+    def work(unit: list[Tensor]) -> list[str]:
+        small = Reader(source, (tensor.window() for tensor in unit if tensor.nbytes <= UNIT_BYTES))
+        digests = []
+        for tensor in unit:
+            digest = hashlib.sha256()
+            for window in _slabs(tensor):
+                for items in _chunks(small if tensor.nbytes <= UNIT_BYTES else Reader(source, [window]), window):
+                    digest.update(items.view("u1").data)
+            digests.append(digest.hexdigest())
+        return digests
+
+    found = []
+    with progress("hashing", sum(tensor.nbytes for tensor in tensors)) as advance:
+        for unit, digests in run_units(work, units(tensors), threads=source.readers):
+            found += digests
+            advance(sum(tensor.nbytes for tensor in unit))
+    return found
+
+
+def _slabs(tensor: Tensor) -> Iterator[Window]:
+    return tensor.window().slabs(UNIT_BYTES // tensor.dtype.itemsize) if tensor.nbytes else iter(())
+
+
+def _chunks(reader: Reader, window: Window) -> Iterator[Array]:
+    return reader.chunks(window, max(reader.chunk_bytes(window) // window.dtype.itemsize, 1))

@@ -1,0 +1,65 @@
+"""The tensors that differ most, and the plain values that differ."""
+
+import math
+from typing import Any
+
+from samerun.core import words
+from samerun.core.report import Report
+from samerun.render.text import table
+
+_MOST_ROWS = 6
+_MOST_VALUES = 4
+_FIGURES = ("max_abs", "rel_l2", "cosine", "norm")
+
+
+def body(report: Report, verbose: bool) -> list[str]:
+    if "equal" not in report.details:
+        return []
+    # Findings come first on the screen.
+    rows = None if verbose else max(_MOST_ROWS - max(len(report.findings) - 3, 0), 2)
+    tensors = _tensors(report.tensors, rows)
+    values = _values(report.values, None if verbose else _MOST_VALUES) if verbose or len(report.values) > 1 else []
+    return tensors + [""] * bool(tensors and values) + values
+
+
+def _tensors(tensors: list[dict[str, Any]], limit: int | None) -> list[str]:
+    if limit is not None:
+        tensors = sorted((tensor for tensor in tensors if tensor["mismatched"]), key=_severity, reverse=True)
+    if not tensors:
+        return []
+    figures = [name for name in _FIGURES if name in tensors[0]]
+    rows = [["tensor", "cause", "mismatched", *figures, "" if limit else "explanation"]]
+    for tensor in tensors[:limit]:
+        numbers = [_number(tensor[name], 7 if name == "cosine" else 3) for name in figures]
+        rows.append([tensor["key"], tensor["cause"], _share(tensor), *numbers, "" if limit else tensor["explanation"]])
+    return table(rows, right=range(2, 3 + len(figures))) + _rest(len(tensors), limit)
+
+
+def _values(values: list[dict[str, Any]], limit: int | None) -> list[str]:
+    width = 40 if limit else 1000
+    rows = [[value["key"], words.brief(value["a"], width), words.brief(value["b"], width)] for value in values[:limit]]
+    return table([["value", "A", "B"], *rows]) + _rest(len(values), limit) if rows else []
+
+
+def _severity(tensor: dict[str, Any]) -> float:
+    distance = float(tensor["rel_l2"] or 0)
+    return math.inf if math.isnan(distance) else distance
+
+
+def _share(tensor: dict[str, Any]) -> str:
+    mismatched, elements = tensor["mismatched"], tensor["elements"]
+    if not mismatched:
+        return "-" if mismatched is None else "0"
+    if mismatched == elements:
+        return "all"
+    if mismatched < max(1000, elements / 1000):
+        return f"{mismatched:,}"
+    return f"{min(mismatched / elements, 0.999):.1%}"
+
+
+def _number(value: float | str | None, digits: int) -> str:
+    return "-" if value is None else f"{float(value):.{digits}g}"
+
+
+def _rest(count: int, limit: int | None) -> list[str]:
+    return [f"... and {count - limit:,} more (--verbose shows all)"] if limit and count > limit else []
