@@ -21,12 +21,11 @@ from samerun.render import parts, terminal
 from samerun.render.html import charts
 from samerun.render.text import printable
 
-_SAME_PICTURES = {"repeat": "resume"}
-
 
 def render(report: Report, *, verbose: bool = False) -> str:
     data = report.to_dict()
-    name = _SAME_PICTURES.get(report.check, report.check)
+    # `repeat`, and `diff` of two traces, have the timeline too.
+    name = "resume" if "comparisons" in data else report.check
     view = None
     if parts.own_details(report) and importlib.util.find_spec(f"{__name__}.{name}"):
         view = importlib.import_module(f"{__name__}.{name}").view(data)
@@ -57,7 +56,7 @@ def _environment() -> jinja2.Environment:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    environment.filters.update(number=charts.number, commas="{:,}".format)
+    environment.filters.update(number=charts.number, commas="{:,}".format, zip=zip)
     return environment
 
 

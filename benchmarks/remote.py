@@ -1,0 +1,71 @@
+"""Checkpoints in an object store: how many bytes are fetched, and what 50 ms on each request costs."""
+
+import os
+import shutil
+import warnings
+from pathlib import Path
+
+from benchmarks.bucket import Bucket
+from benchmarks.common import SAMERUN, files_under, heading, measure, row, scratch
+
+LAYERS, WIDTH = 24, 896
+DELAY = 0.05
+
+
+def write_checkpoints(root):
+    """A transformer's weights, 0.5 GB, in each format; and once more as after a step of training."""
+    import torch
+    import torch.distributed.checkpoint as dcp
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    shapes = {name: (WIDTH, WIDTH) for name in "qkvo"} | {"up": (4 * WIDTH, WIDTH), "down": (WIDTH, 4 * WIDTH)}
+    shapes |= {"norm1": (WIDTH,), "norm2": (WIDTH,)}
+    shapes = {"embed": (32_000, WIDTH)} | {f"layers.{i}.{k}": v for i in range(LAYERS) for k, v in shapes.items()}
+    state = {key: torch.rand(shape).bfloat16() for key, shape in shapes.items()}
+    (root / "a").mkdir()
+    save_file(state, root / "a/model.safetensors")
+    torch.save(state, root / "a/model.pt")
+    with warnings.catch_warnings(action="ignore"):
+        dcp.save(state, storage_writer=dcp.FileSystemWriter(root / "a/dcp", thread_count=8), no_dist=True)
+    shutil.copytree(root / "a", root / "b", copy_function=os.link)
+    trained = {key: tensor + (torch.rand(tensor.shape[-1]) / 20).bfloat16() for key, tensor in state.items()}
+    save_file(trained, root / "trained.safetensors")
+
+
+def run(bucket, command, *names, status=0, delay=0.0):
+    """The cost, the share of the stored bytes that was fetched, and the number of requests."""
+    bucket.delay, bucket.sent = delay, []
+    cost = measure([*SAMERUN, command, *(f"s3://bucket/{name}" for name in names)], repeats=1, status=status)
+    stored = sum(file.stat().st_size for file in files_under(*(bucket.root / name for name in names)))
+    return cost, sum(bucket.sent) / stored, len(bucket.sent)
+
+
+def with_and_without_delay(bucket, label, command, *names, status=0):
+    quick, share, requests = run(bucket, command, *names, status=status)
+    slow, _, _ = run(bucket, command, *names, status=status, delay=DELAY)
+    row(f"{label}: bytes fetched", f"{share:.3f} x the size, in {requests} requests", "about 1")
+    times = f"{slow.seconds:.2f} s against {quick.seconds:.2f} s, {max(slow.megabytes, quick.megabytes):.0f} MB"
+    row(f"{label}: with 50 ms a request", f"{slow.seconds / quick.seconds:.2f} x ({times})", "2 x or less")
+
+
+def main():
+    with scratch() as folder, Bucket(folder) as bucket:
+        write_checkpoints(Path(folder))
+        os.environ.update(bucket.environment)
+        os.environ.pop("AWS_PROFILE", None)
+        heading("Remote storage: 0.5 GB checkpoints on an S3 server on loopback")
+        for label, name in (("safetensors", "model.safetensors"), ("torch.save", "model.pt"), ("DCP", "dcp")):
+            _, share, requests = run(bucket, "show", f"a/{name}")
+            row(f"show, {label}: bytes fetched", f"{share:.3%}, in {requests} requests", "under 1%")
+            with_and_without_delay(bucket, f"diff, {label}", "diff", f"a/{name}", f"b/{name}")
+            if label != "safetensors":
+                with_and_without_delay(bucket, f"verify by CRCs, {label}", "verify", f"a/{name}")
+            measure([*SAMERUN, "seal", Path(folder, "a", name)], repeats=1)
+            with_and_without_delay(bucket, f"verify by seal, {label}", "verify", f"a/{name}")
+        pair = "a/model.safetensors", "trained.safetensors"
+        with_and_without_delay(bucket, "diff, every tensor differs", "diff", *pair, status=1)
+
+
+if __name__ == "__main__":
+    main()
