@@ -123,7 +123,7 @@ def _float8_values(name: str) -> Array:
     exponent_bits, mantissa_bits, bias = _FLOAT8[name]
     codes = np.arange(256)
     if name == "float8_e8m0fnu":
-        return np.where(codes == 255, np.nan, np.ldexp(1.0, codes - bias)).astype("f4")
+        return np.asarray(np.where(codes == 255, np.nan, np.ldexp(1.0, codes - bias)), "f4")
     exponent = (codes & 127) >> mantissa_bits
     fraction = (codes % (1 << mantissa_bits)) / (1 << mantissa_bits)
     values = np.ldexp(fraction + (exponent > 0), np.maximum(exponent, 1) - bias)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class Reader:
         for piece in window.pieces:
             if (part := intersect(piece, box)) is None:
                 continue
-            index = (*part.slices(box.start), ...)
+            index: tuple[Any, ...] = (*part.slices(box.start), ...)
             if filled is None:
                 self._fill(out[index], piece, part, window.dtype)
                 continue

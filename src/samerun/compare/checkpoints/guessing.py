@@ -18,7 +18,7 @@ Parts = tuple[str, ...]
 Lookalikes = Callable[[list[Entry], list[Entry]], list[tuple[str, str]]]
 
 _WRAPPERS = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module")
-_OLD_NAMES = ("gamma=weight", "beta=bias")
+_OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 _MODEL_NAMES = ("model", "state_dict", "model_state_dict", "module")
 _ROUNDS = 4
 _VOTERS = 256
@@ -70,7 +70,7 @@ def _by_name(a: list[Entry], b: list[Entry], options: Options, paired: int) -> I
     parts_a, parts_b = (Counter(part for entry in side for part in entry.key.split(".")) for side in (a, b))
     if wrappers := [f"{part}.=" for part in _WRAPPERS if parts_a[part] != parts_b[part]]:
         yield _with_rules(options, *wrappers), 1
-    if old_names := [rule for rule in _OLD_NAMES if (old := rule.partition("=")[0]) in parts_a or old in parts_b]:
+    if old_names := [f"{old}={new}" for old, new in _OLD_NAMES.items() if parts_a[old] != parts_b[old]]:
         yield _with_rules(options, *old_names), 1
     for prefix_a, prefix_b in _likely_prefixes(a, b):
         old, new = _differing(prefix_a, prefix_b)
@@ -106,7 +106,7 @@ def _likely_prefixes(a: list[Entry], b: list[Entry]) -> list[tuple[Parts, Parts]
                 prefixes.append(parts[:i])
     votes: Counter[tuple[Parts, Parts]] = Counter()
     for parts in voters:
-        if (i := next((i for i in range(len(parts)) if endings[parts[i:]]), None)) is not None:
+        for i in [i for i in range(len(parts)) if endings[parts[i:]]][:1]:
             votes.update((parts[:i], other) if few is a else (other, parts[:i]) for other in endings[parts[i:]])
     # A model and its moving average tie.
     return sorted(votes, key=lambda pair: (-votes[pair], not set(pair[0] + pair[1]) <= set(_MODEL_NAMES)))[:3]

@@ -1,0 +1,69 @@
+"""When reading goes wrong, the answer is right or inconclusive."""
+
+import os
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import samerun
+from tests.diff.states import flipped, model
+from tests.faults import IO_ERROR, NO_PERMISSION, each_failure, interrupt, snapshot
+from tests.sharding import evenly, save_sharded
+
+GOOD = model(layers=1)
+BAD = {**GOOD, "embed.weight": flipped(GOOD["embed.weight"], (19, 7), 5)}
+
+
+def save_folder(state, path):
+    path.mkdir()
+    torch.save({key: tensor for key, tensor in state.items() if key == "embed.weight"}, path / "model.pt")
+    save_file({key: tensor for key, tensor in state.items() if key != "embed.weight"}, path / "rest.safetensors")
+    (path / "config.json").write_text('{"layers": 1}')
+
+
+WRITERS = {
+    "torch": torch.save,
+    "safetensors": save_file,
+    "dcp": lambda state, path: save_sharded(state, path, evenly(0, 2)),
+    "folder": save_folder,
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize(("state", "right"), [(GOOD, "pass"), (BAD, "fail")])
+@pytest.mark.parametrize(("fault", "for_good"), [(IO_ERROR, False), (NO_PERMISSION, True), (interrupt, False)])
+def test_any_call_may_fail(tmp_path, writer, state, right, fault, for_good):
+    a, b = tmp_path / "a", tmp_path / "b"
+    WRITERS[writer](GOOD, a)
+    WRITERS[writer](state, b)
+    before, whole = snapshot(tmp_path), samerun.diff(a, b)
+    assert whole.verdict == right
+    for report in each_failure(lambda: samerun.diff(a, b), tmp_path, fault=fault, for_good=for_good):
+        if not isinstance(report, KeyboardInterrupt) and report.verdict != "inconclusive":
+            assert report.to_dict() == whole.to_dict()
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("change", ["shrink", "replace"])
+def test_a_file_that_changes_after_it_was_opened_never_passes(tmp_path, change):
+    for name in "abc":
+        save_file(GOOD, tmp_path / name)
+    opened = samerun.open_checkpoint(tmp_path / "b")
+    if change == "shrink":
+        os.truncate(tmp_path / "b", 500)
+    else:
+        save_file(BAD, tmp_path / "c")
+        os.replace(tmp_path / "c", tmp_path / "b")
+    report = samerun.diff(tmp_path / "a", opened)
+    assert report.verdict == "inconclusive"
+    assert str(tmp_path / "b") in report.summary
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 900)])
+def test_the_same_damage_on_both_sides_is_no_pass(tmp_path, harm):
+    for name in "ab":
+        harm(save_sharded(GOOD, tmp_path / name, evenly(0, 2)) / "__1_0.distcp")
+    for report in (samerun.diff(tmp_path / "a", tmp_path / "b"), samerun.diff(GOOD, tmp_path / "b")):
+        assert report.verdict == "inconclusive"
+        assert "__1_0.distcp" in report.summary
