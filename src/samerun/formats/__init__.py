@@ -1,1 +1,101 @@
-"""One file per checkpoint format."""
+"""Describing a checkpoint of any format from its headers."""
+
+import gc
+import os
+import re
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from samerun.core import words
+from samerun.core.checkpoint import Checkpoint
+from samerun.core.errors import UnsupportedError
+from samerun.formats.base import limits
+from samerun.formats.base.files import File, Folder, ForeignError
+from samerun.formats.base.part import Part
+from samerun.formats.registry import describe_file
+from samerun.seals import is_ours
+from samerun.storage import Store, name_of, open_store
+
+__all__ = ["File", "Folder", "Part", "open_checkpoint"]
+
+_NEVER_ALONE = re.compile(
+    r".*\.distcp|(__\d+)?\.metadata|.*\.index\.json|shard-\d+-model-\d+-of-\d+\.safetensors|_METADATA|manifest\.ocdbt"
+)
+
+
+def open_checkpoint(checkpoint: Any) -> Checkpoint:
+    """Describe a checkpoint's tensors and plain values, without reading any tensor.
+
+    `checkpoint` is the path or URL of a file or folder, or a state in memory: nested dicts and lists of tensors, arrays,
+    plain values and objects with a `state_dict` method. A state in memory is not copied, so later changes to it show.
+
+    Raises SamerunError for what cannot be described at all. Damage that leaves some of it readable is in `flaws`.
+    """
+    if isinstance(checkpoint, Checkpoint):
+        return checkpoint
+    with _without_collections():
+        if isinstance(checkpoint, str | os.PathLike | Store):
+            store = checkpoint if isinstance(checkpoint, Store) else open_store(checkpoint)
+            weakref.finalize(store, _forget, store.token)
+            part = _describe_file(store) if store.single else _describe_folder(store)
+            _check_claimed_size(part, store)
+        else:
+            from samerun.formats.memory import describe_state
+
+            store, part = describe_state(checkpoint)
+    return Checkpoint(
+        location=store.location,
+        format=part.format,
+        source=store,
+        tensors=part.tensors,
+        values=part.values,
+        flaws=part.flaws,
+        unread=dict(sorted(part.unread.items())),
+        guards=part.guards,
+    )
+
+
+def _describe_file(store: Store) -> Part:
+    [name] = store.files()
+    if _NEVER_ALONE.fullmatch(name):
+        reason = "one file of a sharded checkpoint, which cannot be read alone"
+        raise ForeignError(reason, file=store.location, fix="Give the folder that holds it.")
+    return describe_file(File.whole(store, name))
+
+
+def _describe_folder(store: Store) -> Part:
+    from samerun.formats.folders import describe_folder
+
+    files = [(name, File(store, name, 0, size)) for name, size in store.files().items() if not is_ours(name)]
+    if not files:
+        raise ForeignError("the folder is empty", file=store.location)
+    return describe_folder(Folder.of(store.location, name_of(store.location), files))
+
+
+def _check_claimed_size(part: Part, store: Store) -> None:
+    claimed, stored = sum(tensor.nbytes for tensor in part.tensors), sum(store.files().values())
+    if claimed > limits.FREE_TENSOR_BYTES + limits.TENSOR_BYTES_PER_STORED_BYTE * stored:
+        if part.flaws:
+            raise part.flaws[0]
+        reason = f"its tensors claim {words.size(claimed)} in {words.size(stored)} of files"
+        raise UnsupportedError(f"{reason}; the limit is 8 GiB plus 1,000 times the files' size", file=store.location)
+
+
+def _forget(token: str) -> None:
+    if expanded := sys.modules.get("samerun.storage.expanded"):
+        expanded.forget(token)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The collector would visit a million new objects again and again, and take half of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

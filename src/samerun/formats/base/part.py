@@ -1,0 +1,71 @@
+"""What a format returns."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from samerun.core.boxes import Shape
+from samerun.core.checkpoint import Guard, KeyPath, Tensor, Value
+from samerun.core.errors import DamageError, UnsupportedError
+from samerun.formats.base import limits
+
+
+@dataclass(eq=False)
+class Part:
+    """One state that loads on its own: a file, or the files that are shards of it."""
+
+    format: str
+    name: KeyPath = ()
+    """What its keys start with in its folder, unless it is the only set of tensors there."""
+    tensors: list[Tensor] = field(default_factory=list)
+    values: list[Value] = field(default_factory=list)
+    flaws: list[DamageError] = field(default_factory=list)
+    guards: list[Guard] = field(default_factory=list)
+    unread: dict[str, str] = field(default_factory=dict)
+    file: str = ""
+    """What its keys start with when another part has the same name."""
+    spent: int = 0
+    """How much of `limits.DESCRIPTION_BYTES` it has used."""
+
+    @contextmanager
+    def surviving(self) -> Iterator[None]:
+        """Damage within this ends the block and becomes a flaw."""
+        try:
+            yield
+        except DamageError as flaw:
+            self.flaws.append(flaw)
+
+    def include(self, other: "Part", prefix: KeyPath = ()) -> None:
+        """Move all of another part into this one."""
+        if prefix:
+            for tensor in other.tensors:
+                tensor.path = prefix + tensor.path
+        self.tensors += other.tensors
+        self.values += [Value(prefix + path, value, file) for path, value, file in other.values]
+        self.flaws += other.flaws
+        self.guards += other.guards
+        self.unread |= other.unread
+
+
+def natural_number(value: Any) -> int:
+    if type(value) is not int or not 0 <= value < 1 << 63:
+        raise ValueError("a size or an offset is not a whole number from 0 up")
+    return value
+
+
+def shape_of(sizes: Iterable[Any]) -> Shape:
+    """A shape, strides or offsets that a file claims, checked."""
+    shape = tuple(map(natural_number, sizes))
+    if len(shape) > limits.DIMENSIONS:
+        raise UnsupportedError(f"a tensor has {len(shape):,} dimensions; the limit is {limits.DIMENSIONS}")
+    return shape
+
+
+def tensor_shape(sizes: Iterable[Any]) -> Shape:
+    shape = shape_of(sizes)
+    # Even an empty NumPy array refuses a shape whose other axes overflow.
+    if math.prod(filter(None, shape)) >= 1 << 58:
+        raise UnsupportedError(f"a tensor claims the impossible shape {list(shape)}")
+    return shape

@@ -1,0 +1,145 @@
+"""The directory of a zip, and where each entry's bytes lie.
+
+Python's zipfile would do, but for the cost: a DCP checkpoint can hold a million zips.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from samerun.core.checkpoint import Guard
+from samerun.core.errors import DamageError
+from samerun.core.source import Range
+from samerun.formats.base.blobs import Blob, Wrapping
+from samerun.formats.base.files import File, preloaded
+
+MAGIC = b"PK\x03\x04"
+_END = struct.Struct("<4s6xHIIH")
+_END64 = struct.Struct("<4s28xQQQ")
+_CENTRAL = struct.Struct("<4s4xHH4xIIIHHH8xI")
+_LOCAL = struct.Struct("<4s4xH16xHH")
+_CODECS = {8: "deflate", 12: "bzip2", 93: "zstd"}
+_TOO_LARGE = 0xFFFFFFFF
+
+
+class Entry(NamedTuple):
+    name: str
+    method: int
+    crc: int
+    stored: int
+    size: int
+    header: int
+
+
+class Zip:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with file.parsing("the zip directory"):
+            self._directory, entries = _read_directory(file)
+        self.entries = {entry.name: entry for entry in entries}
+        if len(self.entries) != len(entries):
+            raise file.damaged("the zip has two entries of one name", self._directory, file.size - self._directory)
+        self.has_crcs = any(entry.crc for entry in entries)
+        """After `set_crc32_options(False)`, torch writes every CRC as 0."""
+        self._starts: dict[str, int] = {}
+
+    def locate_all(self) -> None:
+        """Read every entry's own header now, side by side where storage is remote."""
+        name, start = self.file.name, self.file.offset
+        headers = (Range(name, start + e.header, _LOCAL.size + len(e.name) + 64) for e in self.entries.values())
+        [file] = preloaded([self.file], headers)
+        for entry in self.entries.values():
+            self._locate(entry, file)
+
+    def blob(self, name: str) -> Blob:
+        entry = self.entries[name]
+        file = self.file.slice(self._locate(entry, self.file), entry.stored)
+        return Blob(file, Wrapping(_CODECS[entry.method], entry.size) if entry.method else None)
+
+    def read(self, name: str) -> bytes:
+        data = self.blob(name).open().read()
+        if self.has_crcs and zlib.crc32(data) != self.entries[name].crc:
+            raise crc_mismatch(name, self.blob(name).file)
+        return data
+
+    def guards(self) -> Iterator[Guard]:
+        """One for each entry, from its header up to the next."""
+        entries = sorted(self.entries.values(), key=lambda entry: entry.header) if self.has_crcs else []
+        for entry, end in zip(entries, [*(entry.header for entry in entries[1:]), self._directory], strict=False):
+            skip = self._locate(entry, self.file) - entry.header
+            if entry.header + skip + entry.stored > end:
+                raise self.file.damaged(f"the zip entry {entry.name} overlaps the next", entry.header, skip)
+            facts = ("entry", _CODECS.get(entry.method, ""), entry.crc, skip, entry.stored, entry.size, entry.name)
+            yield Guard(":".join(map(str, facts)), self.file.name, self.file.offset + entry.header, end - entry.header)
+
+    def _locate(self, entry: Entry, file: File) -> int:
+        if entry.name in self._starts:
+            return self._starts[entry.name]
+        name = entry.name.encode("utf-8", "surrogateescape")
+        if entry.header + _LOCAL.size + len(name) > self._directory:
+            raise file.damaged(f"the zip entry {entry.name} lies outside the zip", self._directory, 1)
+        header = file.read(entry.header, _LOCAL.size + len(name))
+        magic, method, name_length, extra_length = _LOCAL.unpack_from(header)
+        start = entry.header + len(header) + extra_length
+        agrees = (magic, method, name_length, header[_LOCAL.size :]) == (MAGIC, entry.method, len(name), name)
+        if not agrees or start + entry.stored > self._directory or (not method and entry.stored != entry.size):
+            reason = f"the header of the zip entry {entry.name} disagrees with the zip's directory"
+            raise file.damaged(reason, entry.header, len(header))
+        if method and method not in _CODECS:
+            raise file.foreign(f"a zip compressed with method {method}")
+        self._starts[entry.name] = start
+        return start
+
+
+def crc_mismatch(name: str, data: File) -> DamageError:
+    return data.damaged(f"the zip entry {name} does not match its CRC-32", 0, data.size)
+
+
+def _read_directory(file: File) -> tuple[int, list[Entry]]:
+    for length in (1024, 66_000):  # The second allows for the longest comment.
+        base = max(file.size - length, 0)
+        tail = file.read(base)
+        end = tail.rfind(b"PK\x05\x06", 0, max(len(tail) - _END.size + 4, 0))
+        if end >= 0:
+            break
+    else:
+        if file.offset + file.size < file.store.size(file.name):
+            raise file.damaged(f"the {file.size:,} bytes at {file.offset:,} are not a whole zip")
+        raise file.damaged("the file is cut short: its zip directory is missing", kind="truncated")
+    _, count, size, offset, _ = _END.unpack_from(tail, end)
+    if end >= 76 and tail.startswith(b"PK\x06\x07", end - 20):
+        end -= 20 + _END64.size
+        magic, count, size, offset = _END64.unpack_from(tail, end)
+        if magic != b"PK\x06\x06":
+            raise ValueError("its zip64 record is missing")
+    if offset + size != base + end:
+        # Also what a cut file looks like when a tensor holds a zip, and a .distcp file, which is many zips in a row.
+        raise file.damaged("the zip's directory is not where its last record says", base + end, len(tail) - end)
+    data = tail[offset - base : end] if offset >= base else file.read(offset, size)
+    entries = list(_entries(data))
+    if count not in (len(entries), 0xFFFF):
+        raise ValueError(f"it has {len(entries):,} entries and claims {count:,}")
+    return offset, entries
+
+
+def _entries(data: bytes) -> Iterator[Entry]:
+    position = 0
+    while position < len(data):
+        magic, flags, method, crc, stored, size, names, extras, comments, header = _CENTRAL.unpack_from(data, position)
+        if magic != b"PK\x01\x02" or flags & 1:
+            raise ValueError("an entry has no signature, or is encrypted")
+        extra = position + _CENTRAL.size + names
+        name = data[extra - names : extra].decode("utf-8", "surrogateescape")
+        if _TOO_LARGE in (size, stored, header):
+            size, stored, header = _widened(data[extra : extra + extras], [size, stored, header])
+        yield Entry(name, method, crc, stored, size, header)
+        position = extra + extras + comments
+
+
+def _widened(extra: bytes, fields: list[int]) -> list[int]:
+    position = 0
+    while (head := struct.unpack_from("<HH", extra, position))[0] != 1:
+        position += 4 + head[1]
+    wide = list(struct.unpack_from(f"<{head[1] // 8}Q", extra, position + 4))
+    return [wide.pop(0) if field == _TOO_LARGE else field for field in fields]

@@ -1,0 +1,34 @@
+"""What DCP's HuggingFaceStorageWriter leaves before consolidation: safetensors files that hold pieces of tensors."""
+
+from collections.abc import Iterator
+
+from samerun.core.checkpoint import Tensor
+from samerun.formats.base.files import Folder, with_heads
+from samerun.formats.base.part import Part
+from samerun.formats.folders import describe_part
+
+_SHARD = r"shard-(\d{1,6})-model-\d+-of-\d+\.safetensors"
+
+
+def claim(folder: Folder) -> Iterator[Part]:
+    matches = folder.matching(_SHARD)
+    part = Part("dcp (safetensors)", ("model",))
+    tensors: dict[str, Tensor] = {}
+    for name, file in with_heads({match[0]: folder.take(match[0]) for match in matches}):
+        with part.surviving():
+            shard = describe_part(file, name)
+            part.flaws += shard.flaws
+            for tensor in shard.tensors:
+                whole = tensors.setdefault(tensor.key, Tensor(tensor.path, tensor.dtype, (0,) * len(tensor.shape), []))
+                if (whole.dtype, len(whole.shape)) != (tensor.dtype, len(tensor.shape)):
+                    raise file.damaged(f"its piece of {tensor.key} has another dtype or rank than the other ranks'")
+                # No file holds the whole shape: it is the least that holds every piece.
+                whole.shape = tuple(map(max, whole.shape, tensor.shape))
+                whole.pieces += tensor.pieces  # type: ignore[operator]
+    ranks = {int(match[1]) for match in matches}
+    if absent := next((rank for rank in range(1, max(ranks)) if rank not in ranks), None):
+        # A rank with nothing to write leaves no file, so this is a flaw only where it leaves a gap.
+        if any(tensor.gaps() for tensor in tensors.values()):
+            part.flaws.append(folder.unfinished(f"there is no shard-{absent:05}-* file"))
+    part.tensors = list(tensors.values())
+    yield part

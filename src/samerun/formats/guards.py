@@ -1,0 +1,83 @@
+"""Checking the checksums that a format carries itself."""
+
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from samerun.core.checkpoint import Guard
+from samerun.core.errors import DamageError
+from samerun.formats.base.blobs import Blob, Wrapping
+from samerun.formats.base.files import File
+from samerun.formats.base.zips import Zip, crc_mismatch
+from samerun.storage import Store
+from samerun.storage.expanded import Held, bounded
+
+_CHUNK = 256 << 10
+
+
+class Checked(NamedTuple):
+    vouched: bool
+    """Whether checksums cover the guard's contents. If not, the writer stored none."""
+    damage: list[DamageError]
+
+
+def check_guard(source: Store, guard: Guard) -> Checked:
+    """Raises ReadError when a read fails, which is not damage."""
+    kind, _, detail = guard.kind.partition(":")
+    try:
+        file = File.whole(source, guard.file).slice(guard.offset, guard.length)
+        return _CHECKS[kind](file, detail)
+    except DamageError as error:
+        if error.offset is None:
+            error.offset, error.length = guard.offset, guard.length
+        return Checked(True, [error])
+
+
+def _entry(file: File, detail: str) -> Checked:
+    codec, crc, skip, stored, size, name = detail.split(":", 5)
+    data = file.slice(int(skip), int(stored))
+    found = length = 0
+    for chunk in bounded(data.store, data.span, codec, int(size)) if codec else _chunks(data):
+        found, length = zlib.crc32(chunk, found), length + len(chunk)
+    return Checked(True, [] if (found, length) == (int(crc), int(size)) else [crc_mismatch(name, data)])
+
+
+def _zip(file: File, detail: str) -> Checked:
+    """A DCP item. The detail is the codec that it is wrapped in, if any, and its largest size."""
+    codec, _, most = detail.partition(":")
+    inner = file
+    try:
+        if codec:
+            inner = Blob(file, Wrapping(codec, int(most))).open()
+        elif file.size <= _CHUNK:  # One read rather than twenty.
+            inner = File.whole(Held(file.store, file.span, file.read()), "")
+        zip = Zip(inner)
+        zip.locate_all()
+        damage = [error for guard in zip.guards() for error in check_guard(inner.store, guard).damage]
+        vouched = zip.has_crcs
+    except DamageError as error:
+        damage, vouched = [error], True
+    for error in damage:
+        if codec or error.offset is None:
+            error.offset, error.length, error.kind = file.offset, file.size, "corrupt"
+        elif inner is not file:
+            error.offset += file.offset
+    return Checked(vouched, damage)
+
+
+def _stream(file: File, detail: str) -> Checked:
+    """A compressed file. Expanding it checks the codec's checksum, where it has one; what is inside may have its own."""
+    from samerun.formats.compressed import check_contents
+
+    return Checked(*check_contents(file, detail))
+
+
+def _chunks(file: File) -> Iterator[memoryview]:
+    buffer = memoryview(bytearray(min(file.size, _CHUNK)))
+    for start in range(0, file.size, _CHUNK):
+        chunk = buffer[: file.size - start]
+        file.store.read_into(file.name, file.offset + start, chunk)
+        yield chunk
+
+
+_CHECKS = {"entry": _entry, "zip": _zip, "stream": _stream}

@@ -1,0 +1,106 @@
+"""Shards with a Hugging Face style index: transformers, diffusers, accelerate, ColossalAI. Also split GGUF files."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from samerun.core import words
+from samerun.core.checkpoint import KeyPath, Tensor
+from samerun.formats.base.files import File, Folder, with_heads
+from samerun.formats.base.part import Part
+from samerun.formats.folders import describe_part
+from samerun.formats.registry import unrecognised
+from samerun.formats.text import decoded
+
+_INDEX = r"(.+)\.(safetensors|bin|msgpack|pt)\.index(\.\w+)?\.json"
+_SHARD = r"(.+)-(\d{5,6})(?:-of-(\d{5,6}))?\.(safetensors|bin|msgpack|gguf)"
+_COLOSSAL_STEMS = ("model", "pytorch_model", "pytorch_optim")
+
+
+def claim(folder: Folder) -> Iterator[Part]:
+    indexed = set()
+    for match in folder.matching(_INDEX):
+        name, stem = match[0], match[1] + (match[3] or "")
+        part = Part("", (stem,), file=f"{stem}.{match[2]}")
+        with part.surviving():
+            _add_index(part, folder, folder.take(name))
+            indexed.add((stem, match[2]))
+        yield part
+    sets: dict[tuple[str, str], list[re.Match[str]]] = {}
+    for match in folder.matching(_SHARD):
+        if match[3] or match[1] in _COLOSSAL_STEMS:
+            sets.setdefault((match[1], match[4]), []).append(match)
+    for (stem, suffix), matches in sets.items():
+        if (stem, suffix) in indexed:
+            for match in matches:
+                folder.skip(match[0], "the index does not name it")
+        else:
+            yield _without_index(folder, stem, suffix, matches)
+    if (pieces := folder.folders.get("sharded")) and indexed and pieces.matching(r"shard-\d+-model-.*\.safetensors"):
+        folder.skip("sharded", "the pieces that the indexed files were consolidated from")
+
+
+def _add_index(part: Part, folder: Folder, file: File) -> None:
+    if not file.size or file.head().startswith(b"version h"):
+        raise unrecognised(file, "an index")
+    with file.parsing("the index"):
+        index = json.loads(decoded(file.read()))
+        expected: dict[str, list[str]] = {}
+        for key, name in index["weight_map"].items():
+            expected.setdefault(name + "", []).append(key)
+        groups = (index.get("metadata") or {}).get("param_groups")
+    found = _add_shards(part, folder, sorted(expected, key=words.natural), ("state",) if groups else ())
+    for name, (shard, keys) in found.items():
+        if absent := [key for key in expected[name] if key not in keys]:
+            part.flaws.append(
+                shard.damaged(f"it lacks {words.some(absent)}, which the index puts here", kind="missing")
+            )
+    if isinstance(groups, str):  # ColossalAI's optimizer, which is described as its state_dict() is.
+        part.include(describe_part(folder.take(groups), groups), ("param_groups",))
+
+
+def _without_index(folder: Folder, stem: str, suffix: str, matches: list[re.Match[str]]) -> Part:
+    part = Part("", (stem,), file=f"{stem}.{suffix}")
+    names, first = [match[0] for match in matches], matches[0]
+    if first[3] and int(first[3]) <= 10_000:
+        numbers = range(int(first[2]) > 0, int(first[3]) + (int(first[2]) > 0))
+        names += [f"{stem}-{number:0{len(first[2])}}-of-{first[3]}.{suffix}" for number in numbers]
+    _add_shards(part, folder, list(dict.fromkeys(names)), ())
+    if suffix != "gguf" and not part.flaws:
+        part.flaws.append(folder.unfinished(f"{stem}.{suffix}.index.json, which is written last, is missing"))
+    return part
+
+
+def _add_shards(part: Part, folder: Folder, names: list[str], prefix: KeyPath) -> dict[str, tuple[File, set[str]]]:
+    """For each shard that could be read, the keys that an index may name in it."""
+    files: dict[str, File] = {}
+    for name in names:
+        with part.surviving():
+            files[name] = folder.take(name)
+    found = {}
+    tensors: dict[KeyPath, Tensor] = {}
+    for name, file in with_heads(files):
+        with part.surviving():
+            shard = describe_part(file, name)
+            part.format = shard.format
+            leaves: list[Any] = [*shard.tensors, *shard.values]
+            found[name] = file, {key for leaf in leaves for key in _index_keys(leaf.path)}
+            shard.tensors = [tensor for tensor in shard.tensors if _is_new(tensor, tensors, file)]
+            part.include(shard, prefix)
+    return found
+
+
+def _index_keys(path: KeyPath) -> tuple[str, ...]:
+    """PyTorch names the top-level key, and Flax the whole path."""
+    return (str(path[0]), "/".join(map(str, path))) if path else ()
+
+
+def _is_new(tensor: Tensor, tensors: dict[KeyPath, Tensor], file: File) -> bool:
+    """A tensor that two shards hold is replicated, and shared code compares the copies."""
+    first = tensors.setdefault(tensor.path, tensor)
+    if first is not tensor:
+        if (first.dtype, first.shape) != (tensor.dtype, tensor.shape):
+            raise file.damaged(f"its {tensor.key} has another shape or dtype than the one in {first.pieces[0].file}")
+        first.pieces = [*first.pieces, *tensor.pieces]
+    return first is tensor

@@ -1,0 +1,1 @@
+"""Pickles as plain data. Nothing that a file names is imported or called."""

@@ -1,0 +1,317 @@
+"""The pickle machine, without the steps that import or call.
+
+Python's own unpickler cannot be bounded: a few bytes make it allocate gigabytes or overflow the C stack. It also loads
+every NumPy array, where this one notes the array's place in the file.
+"""
+
+import codecs
+import struct
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from samerun.formats.base import limits
+from samerun.formats.base.blobs import Blob
+from samerun.formats.base.files import File
+from samerun.formats.base.nodes import Attributed, Deferred, Global, Lazy, Object, Spelled
+
+_LAZY_BYTES = 2048
+_LOOKAHEAD = _LAZY_BYTES + 16
+_LARGEST_WINDOW = 1 << 20
+_SIMPLE_KEYS = frozenset([str, type(None), bool, float, bytes, Object, Spelled])
+_U32 = struct.Struct("<I").unpack_from
+_I32 = struct.Struct("<i").unpack_from
+_F64 = struct.Struct(">d").unpack_from
+# The width of the length, and what the bytes are.
+_SIZED = {
+    **dict.fromkeys(b"X", (4, "text")),
+    **dict.fromkeys(b"\x8d", (8, "text")),
+    **dict.fromkeys(b"C", (1, "bytes")),
+    **dict.fromkeys(b"B", (4, "bytes")),
+    **dict.fromkeys(b"\x8e\x96", (8, "bytes")),
+    **dict.fromkeys(b"U", (1, "either")),
+    **dict.fromkeys(b"T", (4, "either")),
+    **dict.fromkeys(b"\x8a", (1, "int")),
+    **dict.fromkeys(b"\x8b", (4, "int")),
+}
+_CONSTANTS = {ord("N"): None, 0x88: True, 0x89: False, ord(")"): ()}
+
+
+def _no_persistent_ids(identifier: Any) -> Any:
+    return Object(Global("pickle.persistent_id"), (identifier,), called=True)
+
+
+@dataclass
+class Machine:
+    file: File
+    builders: Mapping[str, Callable[..., Any]]
+    """Our own functions that stand in for globals. Each is given the machine, then the call's arguments."""
+    persistent: Callable[[Any], Any] = _no_persistent_ids
+    steps: int = limits.PICKLE_STEPS
+    records: Mapping[str, Callable[[Any], Any]] | None = None
+    """For classes with very many instances: what to keep of a state."""
+    recalled: Container[int] | None = None
+    """If known, the memo entries that are ever fetched; the others need not be kept."""
+    expanded: File | None = None
+    """The pickle, if `file` holds it compressed. No piece can point into it then, so its arrays are held in memory."""
+    end: int = 0
+    """Where the last pickle ended, and the next starts."""
+    _copied: int = 0
+
+    def load(self) -> Any:
+        with self.file.parsing("the pickle"):
+            return self._run()
+
+    def call(self, function: Any, args: Any, *, called: bool = True) -> Any:
+        if type(args) is not tuple:
+            raise TypeError("a call's arguments are not a tuple")
+        if type(function) is Global and (builder := self.builders.get(function.name)):
+            if len(args) > 100:
+                self.copied(len(args))
+            return builder(self, *args)
+        return Object(function, args, called)
+
+    def copied(self, items: int) -> None:
+        """A builder says how much it copies, since a few steps can hand it the same large object again and again."""
+        self._copied += items
+        if self._copied > self.steps // 2:
+            raise self.file.unsupported(f"the pickle is past the limit of {self.steps // 2:,} objects")
+
+    def _run(self) -> Any:
+        """One loop, with the commonest steps first: a call for each would double the time that a large pickle takes."""
+        file, recalled = self.expanded or self.file, self.recalled
+        stack: list[Any] = []
+        marks: list[int] = []
+        memo: dict[int, Any] = {}
+        push, pop = stack.append, stack.pop
+        data, base, at, safe, window, memoized = b"", self.end, 0, -1, 16 << 10, 0
+        for _ in range(self.steps):
+            if at > safe:
+                base, at, window = base + at, 0, min(2 * window, _LARGEST_WINDOW)
+                if base >= file.size:
+                    raise file.cut_short(base + 1)
+                data = file.read(base, min(window, file.size - base))
+                # At the file's end, padding lets the last step be decoded, and the next refill reports the cut.
+                safe = len(data) - (1 if base + len(data) == file.size else _LOOKAHEAD)
+                data += b"\n" * 16
+                if len(memo) + len(stack) + len(marks) > self.steps // 2:
+                    break
+            code = data[at]
+            at += 1
+            if code == 0x94:  # MEMOIZE
+                if recalled is None or memoized in recalled:
+                    memo[memoized] = stack[-1]
+                memoized += 1
+            elif code == 0x68:  # BINGET
+                push(memo[data[at]])
+                at += 1
+            elif code == 0x4B:  # BININT1
+                push(data[at])
+                at += 1
+            elif code == 0x72:  # LONG_BINPUT
+                memo[_U32(data, at)[0]] = stack[-1]
+                at += 4
+            elif code == 0x6A:  # LONG_BINGET
+                push(memo[_U32(data, at)[0]])
+                at += 4
+            elif code == 0x28:  # MARK
+                marks.append(len(stack))
+            elif code == 0x85:  # TUPLE1
+                stack[-1] = (stack[-1],)
+            elif code == 0x52 or code == 0x81:  # REDUCE, NEWOBJ
+                args = pop()
+                stack[-1] = self.call(stack[-1], args, called=code == 0x52)
+            elif code in _CONSTANTS:
+                push(_CONSTANTS[code])
+            elif code == 0x86:  # TUPLE2
+                last = pop()
+                stack[-1] = (stack[-1], last)
+            elif code == 0x7D:  # EMPTY_DICT
+                push({})
+            elif code == 0x75:  # SETITEMS
+                items = _since(stack, marks.pop())
+                _set_items(stack[-1], items)
+            elif code == 0x62:  # BUILD
+                state = pop()
+                self._build(stack[-1], state)
+            elif code == 0x4D:  # BININT2
+                push(data[at] | data[at + 1] << 8)
+                at += 2
+            elif code == 0x4A:  # BININT
+                push(_I32(data, at)[0])
+                at += 4
+            elif code == 0x71:  # BINPUT
+                memo[data[at]] = stack[-1]
+                at += 1
+            elif code == 0x74:  # TUPLE
+                push(tuple(_since(stack, marks.pop())))
+            elif code == 0x8C:  # SHORT_BINUNICODE
+                start, at = at + 1, at + 1 + data[at]
+                push(data[start:at].decode("utf-8", "surrogatepass"))
+            elif code in _SIZED:
+                width, kind = _SIZED[code]
+                size = int.from_bytes(data[at : at + width], "little")
+                start, at = at + width, at + width + size
+                if size < _LAZY_BYTES:
+                    push(_sized(data[start:at], kind))
+                else:
+                    long = file.slice(base + start, size)
+                    if self.expanded or kind in ("int", "either"):
+                        self.copied(size // 64)
+                        push(_sized(long.read(), kind))
+                    else:
+                        push(Lazy(Blob(long), kind == "text"))
+                    window = 8 << 10
+            elif code == 0x47:  # BINFLOAT
+                push(_F64(data, at)[0])
+                at += 8
+            elif code == 0x2E:  # STOP
+                self.end = base + at
+                return pop()
+            elif code == 0x80 or code == 0x95:  # PROTO, FRAME
+                at += 1 if code == 0x80 else 8
+            elif code in b"cigpILFSVP":
+                lines, length = _lines(file, base + at, data[at : at + _LOOKAHEAD - 16], 2 if code in b"ci" else 1)
+                self._textual(chr(code), lines, stack, marks, memo)
+                at += length
+            else:
+                self._rare(code, stack, marks)
+        raise file.unsupported(f"the pickle is past the limit of {self.steps:,} steps, or half as many objects")
+
+    def _rare(self, code: int, stack: list[Any], marks: list[int]) -> None:
+        match chr(code):
+            case "Q":  # BINPERSID
+                stack[-1] = self.persistent(stack[-1])
+            case "]":
+                stack.append([])
+            case "a" | "e" | "\x90":  # APPEND, APPENDS, ADDITEMS
+                items = _since(stack, len(stack) - 1 if code == ord("a") else marks.pop())
+                _append(stack[-1], items)
+            case "s":  # SETITEM
+                items = _since(stack, len(stack) - 2)
+                _set_items(stack[-1], items)
+            case "\x87":  # TUPLE3
+                stack[-3:] = [(stack[-3], stack[-2], stack[-1])]
+            case "\x93":  # STACK_GLOBAL
+                stack[-2:] = [Global.named(stack[-2], stack[-1])]
+            case "\x92":  # NEWOBJ_EX
+                if type(stack[-2]) is not tuple:
+                    raise TypeError("a call's arguments are not a tuple")
+                stack[-3:] = [Object(stack[-3], stack[-2], kwargs=stack[-1])]
+            case "\x8f":  # EMPTY_SET
+                stack.append(Object(_SET))
+            case "\x91":  # FROZENSET
+                stack.append(Object(_SET, items=_since(stack, marks.pop())))
+            case "l":
+                stack.append(_since(stack, marks.pop()))
+            case "d":
+                items = _since(stack, marks.pop())
+                stack.append({})
+                _set_items(stack[-1], items)
+            case "o":  # OBJ
+                cls, *args = _since(stack, marks.pop())
+                stack.append(self.call(cls, tuple(args)))
+            case "0" if not marks or marks[-1] < len(stack):  # POP
+                stack.pop()
+            case "0" | "1":  # POP_MARK
+                del stack[marks.pop() :]
+            case "2":
+                stack.append(stack[-1])
+            case "\x98":  # READONLY_BUFFER
+                pass
+            case "\x82" | "\x83" | "\x84" | "\x97":
+                raise self.file.unsupported("the pickle refers to a registry or to buffers that are not in the file")
+            case _:
+                raise ValueError(f"it has the unknown step {code:#04x}")
+
+    def _textual(self, code: str, lines: list[bytes], stack: list[Any], marks: list[int], memo: dict[int, Any]) -> None:
+        line = lines[0]
+        match code:
+            case "c":
+                stack.append(Global.named(line.decode(), lines[1].decode()))
+            case "i":
+                args = tuple(_since(stack, marks.pop()))
+                stack.append(self.call(Global.named(line.decode(), lines[1].decode()), args))
+            case "g":
+                stack.append(memo[int(line)])
+            case "p":
+                memo[int(line) % (1 << 32)] = stack[-1]
+            case "I" | "L":
+                stack.append(line == b"01" if line in (b"00", b"01") else int(line.removesuffix(b"L")))
+            case "F":
+                stack.append(float(line))
+            case "S":
+                stack.append(_sized(codecs.escape_decode(line[1:-1])[0], "either"))  # type: ignore[arg-type, unused-ignore]
+            case "V":
+                stack.append(line.decode("raw-unicode-escape"))
+            case "P":
+                stack.append(self.persistent(line.decode()))
+
+    def _build(self, target: Any, state: Any) -> None:
+        if type(target) not in (Object, Attributed, Deferred):
+            raise TypeError("it sets the state of something that has none")
+        if self.records and type(target) is Object and (record := self.records.get(target.name)):
+            state = record(state)
+        target.state = state if target.state is None else [target.state, state]
+
+
+_SET = Global("builtins.set")
+
+
+def _since(stack: list[Any], mark: int) -> list[Any]:
+    if not 0 <= mark <= len(stack):
+        raise IndexError("its stack is too short")
+    items = stack[mark:]
+    del stack[mark:]
+    return items
+
+
+def _append(target: Any, items: list[Any]) -> None:
+    if type(target) is Object:
+        target.items = target.items or []
+        target = target.items
+    target.extend(items)
+
+
+def _set_items(target: Any, items: list[Any]) -> None:
+    if type(target) is Object:
+        target.entries = target.entries or {}
+        target = target.entries
+    keys = items[::2]
+    if not _SIMPLE_KEYS.issuperset(map(type, keys)):
+        keys = [safe_key(key) for key in keys]
+    target.update(zip(keys, items[1::2], strict=True))
+
+
+def safe_key(key: Any) -> Any:
+    """Hashing a crafted tuple overflows the C stack or takes for ever, and crafted long integers all collide."""
+    if type(key) is int:
+        return key if -(1 << 64) <= key <= 1 << 64 else Spelled(key)
+    if type(key) is tuple:
+        inside = list(key)
+        for item in inside:
+            inside += item if type(item) is tuple else ()
+            if len(inside) > 500 or (type(item) is int and abs(item) > 1 << 64):
+                return Object(Global("builtins.tuple"), key, called=True)
+    return key
+
+
+def _sized(data: bytes, kind: str) -> Any:
+    if kind == "text":
+        return data.decode("utf-8", "surrogatepass")
+    if kind == "int":
+        number = int.from_bytes(data, "little", signed=True)
+        return number if len(data) < 256 else Spelled(hex(number))  # Python refuses to print a very long integer.
+    # Python 2's strings hold both names and binary data.
+    return data.decode() if kind == "either" and data.isascii() else data
+
+
+def _lines(file: File, offset: int, near: bytes, count: int) -> tuple[list[bytes], int]:
+    """The next lines, and how many bytes they take."""
+    left = file.size - offset
+    data = near[:left]
+    while len(lines := data.split(b"\n", count)) <= count:
+        if len(data) >= left:
+            raise file.cut_short(file.size + 1)
+        data = file.read(offset, min(8 * len(data) + 8, left))
+    return lines[:count], len(data) - len(lines[count])

@@ -1,0 +1,77 @@
+"""Python's own types, so that every pickle protocol and Python version gives one description."""
+
+from collections.abc import Callable
+from typing import Any
+
+from samerun.formats.base import limits
+from samerun.formats.base.blobs import Blob, Wrapping
+from samerun.formats.base.nodes import Attributed, Global, Lazy, Object, Spelled
+from samerun.formats.pickles.machine import Machine, safe_key
+
+
+def _ordered_dict(machine: Machine, pairs: Any = ()) -> Attributed:
+    machine.copied(len(pairs))
+    return Attributed((safe_key(key), value) for key, value in pairs)
+
+
+def _set(machine: Machine, items: Any = ()) -> Object:
+    machine.copied(len(items))
+    return Object(Global("builtins.set"), items=list(items))
+
+
+def _counter(machine: Machine, counts: Any = None) -> Attributed:
+    machine.copied(len(counts or ()))
+    return Attributed((counts or {}).items())
+
+
+def _bytes(machine: Machine, text: Any = b"", encoding: Any = "latin1") -> Any:
+    if encoding not in ("latin1", "latin-1"):
+        return Object(Global("_codecs.encode"), (text, encoding), called=True)
+    if type(text) is Lazy and text.text:
+        return Lazy(Blob(text.blob.file, Wrapping("latin1", text.blob.file.size)))
+    if type(text) in (bytes, Lazy):
+        return text
+    machine.copied(len(text) // 8)
+    return text.encode("latin1")
+
+
+def _getattr(machine: Machine, owner: Any, name: Any) -> Any:
+    if type(owner) is Global and type(name) is str and len(owner.name) < limits.NESTING:
+        return Global(f"{owner.name}.{name}")
+    return Object(Global("builtins.getattr"), (owner, name), called=True)
+
+
+def _reconstructor(machine: Machine, cls: Any, base: Any, state: Any) -> Any:
+    """Protocols 0 and 1 make every instance with this."""
+    if isinstance(state, dict):
+        return Object(cls, entries=state)
+    if type(state) is list:
+        return Object(cls, items=state)
+    return Object(cls, () if state is None else state if type(state) is tuple else (state,))
+
+
+def _path(machine: Machine, *steps: Any) -> Any:
+    """Python 3.11 pickles a path's parts, and later versions its text."""
+    if not all(type(step) is str for step in steps):
+        return Object(Global("pathlib.Path"), steps, called=True)
+    from pathlib import PurePosixPath
+
+    machine.copied(sum(map(len, steps)))
+    return Spelled(f"Path({str(PurePosixPath(*steps))!r})")
+
+
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "collections.OrderedDict": _ordered_dict,
+    "collections.defaultdict": lambda machine, factory=None: Attributed(),
+    "collections.Counter": _counter,
+    "builtins.set": _set,
+    "builtins.frozenset": _set,
+    "builtins.bytes": _bytes,
+    "builtins.bytearray": _bytes,
+    "_codecs.encode": _bytes,
+    "builtins.getattr": _getattr,
+    "copyreg._reconstructor": _reconstructor,
+    "copyreg.__newobj__": lambda machine, cls, *args: Object(cls, args),
+    "pathlib.PosixPath": _path,
+    "pathlib.PurePosixPath": _path,
+}

@@ -1,0 +1,1 @@
+"""torch.save in its containers, and the tensors that PyTorch pickles."""

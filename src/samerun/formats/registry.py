@@ -1,0 +1,110 @@
+"""Which format a file or folder has. A format's module is imported only once it is needed."""
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+from samerun.core.errors import DamageError, UsageError
+from samerun.formats.base.files import File, Folder
+from samerun.formats.base.part import Part
+
+ENTRY_POINTS = "samerun.formats"
+_LFS_POINTER = b"version https://git-lfs"
+
+# What a file's first bytes look like, and the module whose `describe(file)` reads it. The first match wins.
+_FILES = [
+    (rb"(?s).{4}\0\0\0\0[ \t\r\n]*\{", "safetensors"),
+    (rb"(?s)PK\x03\x04", "zipped"),
+    (rb"(?s)(\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8|L119547037146038801333356L)", "pytorch.legacy"),
+    (rb"\x93NUMPY", "numpy"),
+    (rb"GGUF", "gguf"),
+    (rb"(?s).{257}ustar", "tar"),
+    (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ\0|\x5d\0\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed"),
+    (rb"\x80[\x02-\x05][\x95\x28\x29\x5d\x63\x7d\x43\x47\x4a\x4b\x4d\x4e\x58\x88\x89\x8a\x8c]", "pytorch.plain"),
+    (rb"(?s)([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[\x20-\x7e]", "flax"),
+]  # fmt: skip
+# The name of a file that marks a folder, and the module whose `claim(folder)` takes its files. All are tried, in order.
+_FOLDERS = [
+    (r"_METADATA|_CHECKPOINT_METADATA|manifest\.ocdbt", "orbax"),
+    (r"latest|.*_(optim|model)_states\.pt", "layouts.deepspeed"),
+    (r"config\.yaml|\.metadata\.json", "layouts.olmo"),
+    (r"common\.pt|metadata\.json", "layouts.megatron"),
+    (r"(__\d+)?\.metadata(\.tmp)?|.*\.distcp", "dcp"),
+    (r"shard-\d+-model-\d+-of-\d+\.safetensors", "dcp.huggingface"),
+    (r".*\.index(\.\w+)?\.json|.*-\d{5,6}(-of-\d{5,6})?\.(safetensors|bin|msgpack|gguf)", "layouts.indexed"),
+]
+
+
+def describe_file(file: File) -> Part:
+    """Raises ForeignError for a file of no format that we know."""
+    head = file.head()
+    if not head or head.startswith(_LFS_POINTER):
+        raise unrecognised(file, "a checkpoint")
+    with file.parsing("the file"):
+        for plugin in _plugins():
+            if hasattr(plugin, "describe") and plugin.detect(file):
+                return plugin.describe(file)  # type: ignore[no-any-return]
+        if module := module_for(head):
+            return import_module(f"samerun.formats.{module}").describe(file)  # type: ignore[no-any-return]
+    raise file.foreign("not a checkpoint of any format that samerun knows")
+
+
+def unrecognised(file: File, expected: str) -> DamageError:
+    """Why a file that must be a checkpoint's part does not start like one."""
+    if not file.size:
+        return file.damaged("the file is empty", kind="truncated")
+    if file.head().startswith(_LFS_POINTER):
+        reason = "a Git LFS pointer, not the file that it stands for"
+        return DamageError(reason, kind="missing", file=file.store.describe(file.name), fix="Run: git lfs pull")
+    if file.size < 10:
+        return file.damaged(f"the file is cut short: it has only {file.size} bytes", kind="truncated")
+    return file.damaged(f"the file does not start as {expected} does", 0, 10)
+
+
+def module_for(head: bytes) -> str | None:
+    return next((module for pattern, module in _FILES if re.match(pattern, head)), None)
+
+
+def claimants(folder: Folder) -> Iterator[Callable[[Folder], Iterator[Part]]]:
+    """The `claim` of each format that the folder's remaining files suggest."""
+    yield from (plugin.claim for plugin in _plugins() if hasattr(plugin, "claim"))
+    for pattern, module in _FOLDERS:
+        if any(map(re.compile(pattern).fullmatch, folder.files)):
+            yield import_module(f"samerun.formats.{module}").claim
+
+
+@functools.cache
+def _plugins() -> list[Any]:
+    if not any(map(_declares_formats, sys.path)):
+        return []
+    from importlib.metadata import entry_points
+
+    plugins = []
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            plugins.append(entry.load())
+        except Exception as error:
+            reason = f"the format {entry.name!r} ({entry.value}) cannot be loaded: {error}"
+            raise UsageError(reason, fix="Mend or uninstall the package that adds it.") from error
+    return plugins
+
+
+def _declares_formats(folder: str) -> bool:
+    """importlib.metadata takes a tenth of the time of a 2 GB diff, and nearly always to find nothing."""
+    try:
+        names = os.listdir(folder or ".")
+    except OSError:
+        return False
+    for name in names:
+        if name.endswith((".dist-info", ".egg-info")):
+            try:
+                with open(os.path.join(folder, name, "entry_points.txt"), "rb") as file:
+                    if f"[{ENTRY_POINTS}]".encode() in file.read():
+                        return True
+            except OSError:
+                continue
+    return False

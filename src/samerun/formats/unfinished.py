@@ -1,0 +1,46 @@
+"""Signs of an unfinished save in folders that are only a few ordinary files."""
+
+import re
+from collections.abc import Iterator
+
+from samerun.core.errors import DamageError
+from samerun.formats.base.files import Folder
+
+_TEMPORARY_NAME = re.compile(r".*\.orbax-checkpoint-tmp(-\d+)?|(step\d+.*|latest.*)-tmp|tmp-checkpoint-\d+")
+_WEIGHTS = r".*(model|adapter).*\.(safetensors|bin|json)"
+
+
+def signs(folder: Folder) -> Iterator[DamageError]:
+    if _TEMPORARY_NAME.fullmatch(folder.name):
+        yield folder.unfinished("the folder still has its temporary name")
+    yield from _trainer(folder)
+    yield from _accelerate(folder)
+
+
+def _trainer(folder: Folder) -> Iterator[DamageError]:
+    """`save_model` also writes training_args.bin, so that alone does not make a folder a checkpoint."""
+    files, numbered = folder.files, re.fullmatch(r"checkpoint-\d+", folder.name)
+    if "trainer_state.json" not in files:
+        if "training_args.bin" in files and (numbered or folder.matching(r"(optimizer|scheduler)\.pt|rng_state.*")):
+            yield folder.unfinished("trainer_state.json, which the Trainer writes last, is missing")
+        elif numbered and files.keys() <= {"config.json", "generation_config.json"} and files and not folder.folders:
+            yield folder.unfinished("there is a configuration and no weights")
+    elif not folder.folders:  # DeepSpeed and FSDP keep their state in subfolders.
+        if (numbered or "scheduler.pt" in files) and not folder.matching(_WEIGHTS):
+            yield folder.missing("model.safetensors")
+        if "scheduler.pt" in files and not folder.matching(r".*optimizer.*"):
+            yield folder.missing("optimizer.pt")
+        if "optimizer.pt" in files and "training_args.bin" in files and "scheduler.pt" not in files:
+            yield folder.missing("scheduler.pt")
+
+
+def _accelerate(folder: Folder) -> Iterator[DamageError]:
+    """`save_state` has no marker, but writes each rank's random states after the optimizer and the scheduler."""
+    ranks = {int(match[1]) for match in folder.matching(r"random_states_(\d{1,6})\.pkl")}
+    if not ranks and "optimizer.bin" in folder.files and "trainer_state.json" not in folder.files:
+        if "training_args.bin" not in folder.files and folder.matching(r"model\.safetensors|pytorch_model\.bin"):
+            yield folder.unfinished("random_states_0.pkl, which accelerate writes after the optimizer, is missing")
+    elif 0 in ranks:
+        yield from (
+            folder.missing(f"random_states_{rank}.pkl") for rank in sorted(set(range(max(ranks))) - ranks)[:100]
+        )

@@ -1,0 +1,18 @@
+"""A zip is a torch.save file or an .npz file; its entries tell which."""
+
+from samerun.formats.base.files import File
+from samerun.formats.base.part import Part
+from samerun.formats.base.zips import Zip
+
+
+def describe(file: File) -> Part:
+    zip = Zip(file)
+    if zip.entries and all(name.endswith(".npy") for name in zip.entries):
+        from samerun.formats.numpy import describe_npz
+
+        return describe_npz(zip)
+    from samerun.formats.pytorch.archive import Archive
+
+    part = Part("torch.save")
+    Archive(zip).describe(part)
+    return part
