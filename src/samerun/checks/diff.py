@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-from samerun.checks.traces import diff_traces, is_trace
+from samerun.checks import traces
 from samerun.compare.checkpoints import Comparison, Options, compare
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
@@ -48,8 +48,8 @@ def diff(
         norm=None if norm is None else float(norm),
         maps=maps,
     )
-    if is_trace(a) or is_trace(b):
-        return diff_traces(a, b)
+    if traces.is_trace(a) or traces.is_trace(b):
+        return traces.diff_traces(a, b)
     sides = _open(a), _open(b)
     with executor_for(dask, executor) as pool:
         return _report(compare(*sides, options, pool), sides, options)
