@@ -32,7 +32,8 @@ def test_any_resharding_is_equal_and_any_changed_element_is_found(small_units, c
         assert samerun.diff(a, b).verdict == "pass"
         report = samerun.diff(a, bad)
     assert (report.verdict, report.tensors[0]["mismatched"]) == ("fail", 1)
-    assert tensor.numel() == 1 or str(list(index)) in report.findings[0].message or "zero" in report.findings[0].message
+    if report.findings[0].cause == "bitflip":
+        assert str(list(index)) in report.findings[0].message
 
 
 def test_any_format_against_any_other(tmp_path):

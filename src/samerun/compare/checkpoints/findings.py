@@ -82,7 +82,7 @@ def _message(cause: str, members: list[tuple[Outcome, Explanation]], options: Op
         message = f"{len(members):,} tensors hold other values, in no pattern that we know"
         if known := sorted((size, key) for size, key in sizes if size is not None and math.isfinite(size)):
             median, (most, key) = known[len(known) // 2][0], known[-1]
-            message += f". The relative L2 distance is {median:.2g} at the median, and {most:.2g} in {key}"
+            message += f". The relative L2 distance is {median:.2g} at the median and {most:.2g} at most, in {key}"
         return f"{message}."
     keys = defaultdict(list)
     for outcome, explanation in members:

@@ -60,7 +60,7 @@ def _best(
             pairing = pair_up(a, b, trial)
         except UsageError:  # a key that holds "=" cannot be written as a rule
             continue
-        score = (_fitting(pairing), len(pairing.pairs), -pairing.size, -len(trial.rename))
+        score = (_fitting(pairing), len(pairing.pairs), -pairing.size)
         if score[0] >= before + needed and (best_score is None or score > best_score):
             best, best_score = (trial, pairing), score
     return best

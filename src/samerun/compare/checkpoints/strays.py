@@ -50,15 +50,15 @@ def renamed_finding(pairs: list[tuple[Entry, Entry]], given: Options, guessed: O
 def stray_finding(side: int, strays: Strays, given: Options, guessed: Options) -> Finding:
     name, other = given.names[side], given.names[1 - side]
     sentences, fixes = [], []
-    if strays.outside:
-        keys = top_level(entry.key for entry in strays.outside)
-        sentences.append(f"Outside the subtree, {name} has {_counted(strays.outside)}: {keys}.")
-        fixes += flags(given, guessed)
     if rest := [entry for entry in strays.entries if entry.key not in strays.tied]:
         sentences.append(f"Only {name} has {rest[0].key if len(rest) == 1 and rest[0].key else _counted(rest)}.")
+    if strays.outside:
+        keys = top_level(entry.key for entry in strays.outside)
+        sentences.append(f"{name} has {_counted(strays.outside)} outside the subtree: {keys}.")
+        fixes += flags(given, guessed)
     if strays.tied:
         ties = words.some([f"{key} is tied to {twin}" for key, twin in strays.tied.items()], 2)
-        sentences.append(f"In {name}, {ties}: {other} stores such a weight once.")
+        sentences.append(f"In {name}, {ties}. {other} stores a tied weight once.")
         if len(strays.tied) <= _MOST_IGNORES:
             fixes += [shlex.join(["--ignore", key]) for key in strays.tied]
     if strays.values_alone:
