@@ -19,7 +19,7 @@ def write_checkpoints(root):
     from safetensors.torch import save_file
 
     torch.manual_seed(0)
-    shapes = {name: (WIDTH, WIDTH) for name in "qkvo"} | {"up": (4 * WIDTH, WIDTH), "down": (WIDTH, 4 * WIDTH)}
+    shapes = dict.fromkeys("qkvo", (WIDTH, WIDTH)) | {"up": (4 * WIDTH, WIDTH), "down": (WIDTH, 4 * WIDTH)}
     shapes |= {"norm1": (WIDTH,), "norm2": (WIDTH,)}
     shapes = {"embed": (32_000, WIDTH)} | {f"layers.{i}.{k}": v for i in range(LAYERS) for k, v in shapes.items()}
     state = {key: torch.rand(shape).bfloat16() for key, shape in shapes.items()}

@@ -23,6 +23,9 @@ def render(report: Report, *, verbose: bool = False, width: int = 120) -> str:
     """The text carries colour codes; `click.echo` and `click.unstyle` remove them."""
     lines = [_headline(report)]
     findings = listed(report)
+    if not report.covered and [finding.message for finding in findings] == [report.summary]:
+        # Bad input is answered in one line.
+        lines[0] = f"{lines[0].rstrip('.?')}. {printable(findings.pop().fix or '')}"
     shown = findings if verbose else findings[:_MOST_FINDINGS]
     footer = coverage(report)
     column = max(map(len, [finding.cause for finding in shown] + list(footer)), default=0)
