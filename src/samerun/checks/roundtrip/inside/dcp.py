@@ -1,0 +1,214 @@
+"""The save and load of a case that has none: `torch.distributed.checkpoint`, under the keys of `get_state_dict`."""
+
+import copy
+import functools
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+from torch.distributed.tensor import DTensor, Replicate, empty
+from torch.optim import Optimizer
+
+from samerun.checks.roundtrip.inside import kinds
+from samerun.checks.roundtrip.inside.walk import Walk
+from samerun.core.checkpoint import KeyPath, join_key
+from samerun.torch.shards import is_tensor
+
+_KEYS = "__keys__"
+_ABSENT = object()
+
+
+@dataclass
+class _Whole:
+    """Keeps DCP from flattening a container, which would turn its keys into strings, or drop it if it is empty."""
+
+    thing: Any
+
+
+def save(state: Any, path: Path, walk: Walk, constants: Mapping[KeyPath, Any], place: str) -> None:
+    """`constants` are the plain values that training has not changed, such as the rank and the world size.
+
+    Only the rank in the same `place` of the same layout gets them back.
+    """
+    tree = _Tree(walk, constants)
+    packed = _packed({**tree.extract(state, ()), place: _Whole(tree.left_out)})
+    # Where copies differ, rank 0's is the one that DDP goes on with.
+    dcp.save(packed, checkpoint_id=path, planner=dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True))
+
+
+def load(state: Any, path: Path, walk: Walk, place: str) -> None:
+    """The checkpoint says what to load, since a fresh optimizer has no state to ask for."""
+    tree = _Tree(walk, {})
+    current = {join_key(where): leaf for where, leaf in _leaves(tree.extract(state, ()), ())}
+    metadata = dcp.FileSystemReader(path).read_metadata()
+    flat: dict[str, Any] = dict.fromkeys(metadata.state_dict_metadata)
+    for key, stored in metadata.state_dict_metadata.items():
+        if isinstance(stored, dcp.TensorStorageMetadata):
+            related = [tree.parameters.get(step) for step in metadata.planner_data[key][-2:]]
+            flat[key] = _room_for(stored, [current.get(key), *related])
+    dcp.load(flat, checkpoint_id=path, planner=dcp.DefaultLoadPlanner(flatten_state_dict=False))
+    nested: dict[Any, Any] = {}
+    for key, leaf in flat.items():
+        *parents, last = metadata.planner_data[key]
+        functools.reduce(lambda node, step: node.setdefault(step, {}), parents, nested)[last] = leaf
+    _Tree(walk, _unpacked(nested.pop(place, {}))).restore(state, _unpacked(nested), ())
+
+
+class _Tree:
+    """Turns live things into nested dicts, and back."""
+
+    def __init__(self, walk: Walk, constants: Mapping[KeyPath, Any]) -> None:
+        self.left_out: dict[KeyPath, Any] = {}
+        self.parameters: dict[str, Any] = {}
+        self._names, self._constants = walk.names, constants
+        self._seen: set[int] = set()
+
+    def extract(self, thing: Any, path: KeyPath) -> Any:
+        if kinds.is_value(thing) and path in self._constants:
+            self.left_out[path] = thing
+            return _ABSENT
+        if kinds.is_value(thing) or is_tensor(thing):
+            return thing
+        if not self._is_new(thing):
+            return _ABSENT
+        if isinstance(thing, nn.Module):
+            return get_model_state_dict(thing)
+        if isinstance(thing, Optimizer) and hasattr(thing, "param_groups"):
+            return self._by_name(thing)
+        if kinds.is_stateful(thing):
+            return thing.state_dict()
+        if (state := kinds.generator_state(thing)) is not None:
+            return state
+        if (members := _members(thing)) is None:
+            return thing if kinds.items_of(thing) is not None or kinds.spelled_out(thing) else _ABSENT
+        parts = {name: self.extract(member, (*path, name)) for name, member in members.items()}
+        return {name: part for name, part in parts.items() if part is not _ABSENT}
+
+    def restore(self, thing: Any, saved: Any, path: KeyPath) -> Any:
+        """Load into `thing`, or return what is to take its place."""
+        if kinds.is_value(thing) and saved is _ABSENT:
+            return self._constants.get(path, thing)
+        if kinds.is_value(thing) or thing is _ABSENT:
+            return saved
+        if saved is _ABSENT or not (is_tensor(thing) or self._is_new(thing)):
+            return thing
+        if is_tensor(thing):
+            if not is_tensor(saved) or thing.shape != saved.shape:
+                return saved
+            with torch.no_grad():
+                thing.copy_(saved) if isinstance(thing, torch.Tensor) else thing.__setitem__(..., saved)
+        elif isinstance(thing, nn.Module):
+            set_model_state_dict(thing, saved)
+        elif isinstance(thing, Optimizer) and hasattr(thing, "param_groups"):
+            self._load_by_name(thing, saved)
+        elif kinds.is_stateful(thing):
+            thing.load_state_dict(saved)
+        elif kinds.generator_state(thing) is not None:
+            kinds.set_generator_state(thing, saved)
+        elif (members := _members(thing)) is None:
+            return saved
+        else:
+            saved = kinds.items_of(saved) or {}
+            parts = {
+                name: self.restore(members.get(name, _ABSENT), saved.get(name, _ABSENT), (*path, name))
+                for name in members | saved
+            }
+            for name, part in parts.items():
+                if part is not members.get(name, _ABSENT):
+                    _put(thing, name, part)
+        return thing
+
+    def _is_new(self, thing: Any) -> bool:
+        new = not kinds.is_stateless(thing) and id(thing) not in self._seen
+        if _members(thing) is not None or kinds.is_stateful(thing):
+            self._seen.add(id(thing))
+        return new
+
+    def _by_name(self, optimizer: Any) -> dict[str, Any]:
+        local = kinds.local_optimizer(optimizer)
+        parameters = [parameter for group in local.param_groups for parameter in group["params"]]
+        names = dict(enumerate(self._names[id(parameter)] for parameter in parameters))
+        self.parameters |= zip(names.values(), parameters, strict=True)
+        own: dict[str, Any] = local.state_dict()
+        groups = [
+            {**group, "params": [self._names[id(p)] for p in group["params"]]} for group in optimizer.param_groups
+        ]
+        return {**own, "state": {names.get(i, i): slots for i, slots in own["state"].items()}, "param_groups": groups}
+
+    def _load_by_name(self, optimizer: Any, saved: dict[str, Any]) -> None:
+        local = kinds.local_optimizer(optimizer)
+        names = [self._names[id(parameter)] for group in local.param_groups for parameter in group["params"]]
+        state = {index: saved["state"][name] for index, name in enumerate(names) if name in saved.get("state", ())}
+        groups = zip(saved["param_groups"], local.state_dict()["param_groups"], strict=True)
+        settings = [{**group, "params": own["params"]} for group, own in groups]
+        local.load_state_dict({**saved, "state": state, "param_groups": settings})
+        for group, own in zip(optimizer.param_groups, local.param_groups, strict=True):
+            group.update({key: value for key, value in own.items() if key != "params"})
+
+
+def _members(thing: Any) -> dict[Any, Any] | None:
+    """The parts of a dict or object, or of a list of live things. A list of data is stored whole."""
+    if (items := kinds.items_of(thing)) is None:
+        return kinds.attributes_of(thing) if kinds.is_record(thing) or not kinds.is_library(thing) else None
+    live = any(not kinds.is_value(leaf) and not is_tensor(leaf) for _, leaf in _leaves(thing, ()))
+    return items if live or isinstance(thing, MutableMapping) else None
+
+
+def _put(thing: Any, name: Any, part: Any) -> None:
+    if isinstance(thing, list) and name == len(thing):
+        thing.append(part)
+    elif isinstance(thing, MutableMapping | list):
+        thing[name] = part
+    elif not isinstance(thing, tuple):
+        object.__setattr__(thing, name, part)
+
+
+def _leaves(thing: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:
+    if (items := kinds.items_of(thing)) is None:
+        return [(path, thing)]
+    return [leaf for name, item in items.items() for leaf in _leaves(item, (*path, name))]
+
+
+def _packed(thing: Any) -> Any:
+    """Containers that DCP gives back as they were."""
+    if (items := kinds.items_of(thing)) is None:
+        return thing
+    usual = bool(items) and type(thing) in (dict, list) and all(isinstance(key, str | int) for key in items)
+    usual &= isinstance(thing, list) or all(isinstance(key, str) for key in items)
+    leaves = [leaf for _, leaf in _leaves(thing, ())]
+    if not usual and not any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+        return thing if isinstance(thing, tuple) else _Whole(copy.copy(thing))
+    if not isinstance(thing, Mapping):
+        return [_packed(item) for item in thing]
+    packed = {str(key): _packed(item) for key, item in items.items()}
+    return packed if all(isinstance(key, str) for key in items) else {**packed, _KEYS: _Whole(list(items))}
+
+
+def _unpacked(node: Any) -> Any:
+    if isinstance(node, _Whole):
+        return node.thing
+    if isinstance(node, list):
+        return [_unpacked(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if node and all(isinstance(step, int) for step in node):
+        return [_unpacked(node[index]) for index in sorted(node)]
+    keys = node[_KEYS].thing if _KEYS in node else node
+    return {key: _unpacked(node[str(key)]) for key in keys}
+
+
+def _room_for(stored: Any, related: list[Any]) -> torch.Tensor:
+    """An empty tensor that lies where the one in its place does, or else as the parameter that it is named after."""
+    size, dtype = stored.size, stored.properties.dtype
+    for like in related:
+        if isinstance(like, torch.Tensor) and like.shape == size:
+            return torch.empty_like(like.detach(), dtype=dtype)
+        if isinstance(like, DTensor) and like.ndim == len(size):  # Adafactor's row and column sums
+            cut = [p if p.is_replicate() or size[p.dim] > 1 else Replicate() for p in like.placements]  # type: ignore[attr-defined]
+            return empty(size, dtype=dtype, device_mesh=like.device_mesh, placements=cut)
+    return torch.empty(size, dtype=dtype)

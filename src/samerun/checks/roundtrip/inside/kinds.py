@@ -1,0 +1,102 @@
+"""Telling apart the things that a state can hold."""
+
+import collections
+import contextlib
+import dataclasses
+import enum
+import functools
+import inspect
+import random
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+_LIBRARIES = {"torch", "torchdata", "transformers", "accelerate", "numpy", *sys.stdlib_module_names}
+_STATELESS = (type, types.ModuleType, functools.partial, DeviceMesh, dist.ProcessGroup)
+CASE_MODULE_MARK = "__samerun_case__"
+
+
+def is_value(thing: object) -> bool:
+    return thing is None or isinstance(thing, bool | int | float | complex | str | bytes | np.generic | enum.Enum)
+
+
+def as_value(thing: Any) -> Any:
+    """A value of a built-in type, which the caller can unpickle without the user's code."""
+    if isinstance(thing, enum.Enum):
+        return repr(thing)
+    thing = thing.item() if isinstance(thing, np.generic) else thing
+    kinds = [kind for kind in (type(None), bool, int, float, complex, str, bytes) if isinstance(thing, kind)]
+    return repr(thing) if not kinds else thing if type(thing) is kinds[0] else kinds[0](thing)  # type: ignore[misc]
+
+
+def spelled_out(thing: object) -> str | None:
+    """Text that stands for a set, a path, a date, a dtype and the like."""
+    if isinstance(thing, set | frozenset):
+        return "{" + ", ".join(sorted(map(repr, thing))) + "}"
+    text = repr(thing)
+    return None if " at 0x" in text or text.startswith("<") else text
+
+
+def is_stateless(thing: object) -> bool:
+    return isinstance(thing, _STATELESS) or inspect.isroutine(thing)
+
+
+def is_stateful(thing: object) -> bool:
+    return callable(getattr(type(thing), "state_dict", None))
+
+
+def is_library(thing: object) -> bool:
+    """Whether its class is one whose `state_dict()` we trust, and whose attributes are its own business."""
+    name = type(thing).__module__
+    return name.partition(".")[0] in _LIBRARIES and not hasattr(sys.modules.get(name), CASE_MODULE_MARK)
+
+
+def is_record(thing: object) -> bool:
+    """Whether it is only a bundle of fields, as a dict is."""
+    return dataclasses.is_dataclass(thing) or type(thing).__name__ in ("SimpleNamespace", "Namespace")
+
+
+def items_of(thing: object) -> dict[Any, Any] | None:
+    if isinstance(thing, Mapping):
+        return dict(thing)
+    return dict(enumerate(thing)) if isinstance(thing, list | tuple | collections.deque) else None
+
+
+def attributes_of(thing: object) -> dict[str, Any]:
+    found = dict(getattr(thing, "__dict__", {}))
+    for kind in type(thing).__mro__:
+        for name, slot in vars(kind).items():
+            if isinstance(slot, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found[name] = getattr(thing, name)
+    return {name: value for name, value in found.items() if not name.startswith("__")}
+
+
+def generator_state(thing: object) -> Any:
+    """The state of a random generator, or None for anything else."""
+    if isinstance(thing, torch.Generator | np.random.RandomState):
+        return thing.get_state()
+    if isinstance(thing, np.random.Generator):
+        return thing.bit_generator.state
+    return thing.getstate() if type(thing) is random.Random else None
+
+
+def set_generator_state(thing: Any, state: Any) -> None:
+    if isinstance(thing, np.random.Generator):
+        thing.bit_generator.state = state
+    elif isinstance(thing, random.Random):
+        thing.setstate(state)
+    else:
+        thing.set_state(state)
+
+
+def local_optimizer(optimizer: Any) -> Any:
+    """ZeroRedundancyOptimizer keeps this rank's share of the state in another optimizer."""
+    inner = getattr(optimizer, "optim", None)
+    return inner if isinstance(inner, torch.optim.Optimizer) else optimizer

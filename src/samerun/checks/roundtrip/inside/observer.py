@@ -1,0 +1,96 @@
+"""Writing down a rank's state, and filling it with junk."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from samerun.checks.roundtrip.inside.walk import Found, Walk
+from samerun.checks.roundtrip.snapshot import Leaf, Moment, Notes, Shard, data_file, digest, notes_file
+from samerun.core.checkpoint import KeyPath, join_key
+from samerun.core.dtypes import Array
+from samerun.core.globs import matcher
+from samerun.torch.shards import is_tensor, local_part, raw_bytes
+
+# Finite, small and not round. Two of each, so that one of them differs from what was saved.
+_FLOAT_JUNK = (0.7193, 0.3671)
+_INT_JUNK = (113, 0)
+
+
+class Observer:
+    def __init__(self, state: Mapping[Any, Any], folder: Path, rank: int, ignore: tuple[str, ...]) -> None:
+        self._state, self._folder, self._rank = state, folder, rank
+        self._ignored = matcher(ignore) if ignore else None
+        self._declared = set(state)
+        self._known: dict[int, tuple[KeyPath, Any]] = {}
+        self._offsets: dict[bytes, int] = {}
+        self._junk: dict[KeyPath, bytes] = {}
+
+    def walk(self) -> Walk:
+        return Walk(self._state, self._declared, self._known)
+
+    def note(self, moment: Moment, *, data: bool = True) -> Notes:
+        """Without `data`, only digests are kept."""
+        walk = self.walk()
+        with open(data_file(self._folder, self._rank), "ab") as file:
+            leaves = {
+                path: self._leaf(path, found, file if data else None)
+                for path, found in walk.found.items()
+                if self._wanted(path)
+            }
+        ties = {path: first for path, first in walk.ties.items() if self._wanted(path) and self._wanted(first)}
+        notes = Notes(leaves, walk.owners, ties, list(filter(self._wanted, walk.opaque)), self._junk)
+        partial = notes_file(self._folder, moment, self._rank).with_suffix(".partial")
+        partial.write_bytes(pickle.dumps(notes))
+        partial.rename(notes_file(self._folder, moment, self._rank))
+        return notes
+
+    def fill_with_junk(self, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> None:
+        """Overwrite every tensor that is declared as state, with a value that its saved first item is not."""
+        with torch.inference_mode():
+            for path, (role, thing, *_) in self.walk().found.items():
+                if role in ("attribute", "setting") or not is_tensor(thing) or path in spared or not self._wanted(path):
+                    continue
+                for _, shard in local_part(thing).shards:
+                    numbers = _FLOAT_JUNK if shard.is_floating_point() or shard.is_complex() else _INT_JUNK
+                    items = [torch.tensor(number, device="cpu").to(shard.dtype) for number in numbers]
+                    item = next(item for item in items if raw_bytes(item).tobytes() != first_items.get(path))
+                    shard.fill_(item)
+                    self._junk[path] = raw_bytes(item).tobytes()
+
+    def _wanted(self, path: KeyPath) -> bool:
+        return not (self._ignored and self._ignored(join_key(path)))
+
+    def _leaf(self, path: KeyPath, found: Found, file: Any) -> Leaf:
+        if not is_tensor(found.thing):
+            return Leaf(found.role, found.thing, owner=found.owner)
+        try:
+            local = local_part(found.thing)
+        except ValueError as error:
+            # As a value, this differs from the tensor that should be there, and says why.
+            return Leaf(found.role, f"<{error}>", owner=found.owner)
+        shards, uniform = [], bool(local.shards)
+        for box, shard in local.shards:
+            raw = raw_bytes(shard)
+            own = digest(raw)
+            if file and own not in self._offsets:
+                self._offsets[own] = file.tell()
+                file.write(raw.data)
+            shards.append(Shard(box, own, self._offsets.get(own, -1)))
+            uniform = uniform and box.volume > 1 and _is_uniform(raw, shard.element_size())
+        return Leaf(
+            role=found.role,
+            dtype=local.dtype,
+            shape=local.shape,
+            shards=tuple(shards),
+            sharded=local.mesh_ranks is not None,
+            owner=found.owner,
+            statistic=found.statistic,
+            uniform=uniform,
+        )
+
+
+def _is_uniform(raw: Array, itemsize: int) -> bool:
+    return raw[:itemsize].tobytes() == raw[-itemsize:].tobytes() and bool((raw[itemsize:] == raw[:-itemsize]).all())

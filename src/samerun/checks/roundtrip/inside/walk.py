@@ -1,0 +1,203 @@
+"""Finding every tensor and value of a live state, under names that no wrapper or layout changes.
+
+Modules and optimizers are read directly. Their `state_dict()` and its hooks are part of the code under test, and
+`get_optimizer_state_dict` takes a step.
+"""
+
+import random
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from samerun.checks.roundtrip.inside import kinds
+from samerun.checks.roundtrip.snapshot import Role
+from samerun.core.checkpoint import KeyPath, join_key
+from samerun.torch.shards import is_tensor
+
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_WRAPPER_NAMES = re.compile(rf"^(?:(?:module|_orig_mod)\.)+|(?:{'|'.join(_WRAPPED)})\.")
+_MODULE_FIELDS = vars(nn.Module()).keys() - {"training"}
+_DEEPEST = 40
+
+
+class Found(NamedTuple):
+    role: Role
+    thing: Any
+    """A tensor, an array or a built-in value."""
+    owner: KeyPath = ()
+    statistic: bool = False
+
+
+class Walk:
+    """`known` holds the names that parameters had in earlier walks, since FSDP and loading can take them out."""
+
+    def __init__(self, state: Mapping[Any, Any], declared: set[Any], known: dict[int, tuple[KeyPath, Any]]) -> None:
+        self.found: dict[KeyPath, Found] = {}
+        self.owners: set[KeyPath] = set()
+        self.ties: dict[KeyPath, KeyPath] = {}
+        self.opaque: list[KeyPath] = []
+        self.names: dict[int, str] = {}
+        """What the optimizers' parameters are called in their state."""
+        self._known = known
+        self._homes: dict[int, KeyPath] = {}
+        self._seen: dict[int, Any] = {}
+        self._modules: set[KeyPath] = set()
+        self._later: list[Callable[[], None]] = []
+        self._optimizers: list[tuple[Optimizer, KeyPath]] = []
+        self._seen[id(state)] = state
+        for name, thing in _named(state).items():
+            # What `step` adds at the top, such as its last loss, is not what `build` declared to be state.
+            self._visit(thing, (name,), "other" if name in declared else "attribute")
+        # Attributes and then optimizers come last, so that a shared thing goes by its plainest name.
+        while self._later or self._optimizers:
+            if self._later:
+                self._later.pop(0)()
+            else:
+                self._optimizer(*self._optimizers.pop(0))
+
+    def _visit(self, thing: Any, path: KeyPath, role: Role, owner: KeyPath = ()) -> None:
+        if kinds.is_value(thing):
+            self._add(path, Found(role, kinds.as_value(thing), owner))
+        elif is_tensor(thing):
+            if role != "attribute" or id(thing) not in self._homes or path in self.found:
+                self._tensor(path, Found(role, thing, owner))
+        elif len(path) > _DEEPEST:
+            self.opaque.append(path)
+        elif not kinds.is_stateless(thing) and id(thing) not in self._seen:
+            self._seen[id(thing)] = thing
+            items = None if kinds.is_stateful(thing) else kinds.items_of(thing)
+            if items is None:
+                self._object(thing, path, role, owner)
+                return
+            for name, item in _named(items).items():
+                self._visit(item, (*path, name), role, owner)
+            del self._seen[id(thing)]  # a container that is shared by chance is still listed under each name
+
+    def _object(self, thing: Any, path: KeyPath, role: Role, owner: KeyPath) -> None:
+        if isinstance(thing, nn.Module):
+            # One that another module holds without registering it is not in that module's `state_dict()`.
+            undeclared = any(path[:length] in self._modules for length in range(len(path)))
+            self._module(thing, path, undeclared=undeclared, broadcast=False)
+        elif isinstance(thing, Optimizer):
+            self._optimizers.append((thing, path))
+        elif (state := kinds.generator_state(thing)) is not None:
+            self._visit(np.array(state[1]) if isinstance(thing, random.Random) else state, path, role, owner)
+        elif kinds.is_stateful(thing):
+            scheduler = isinstance(thing, LRScheduler)
+            if scheduler or kinds.is_library(thing) or not _holds_optimizer(thing):
+                self._visit(thing.state_dict(), path, "setting" if scheduler and role == "other" else role, owner)
+            if not kinds.is_library(thing):
+                self._attributes(kinds.attributes_of(thing), path)
+        elif kinds.is_record(thing):
+            self._visit(kinds.attributes_of(thing), path, role, owner)
+        elif isinstance(thing, np.ndarray):
+            self._visit(thing.tolist(), path, role, owner)
+        elif not kinds.is_library(thing):
+            self._attributes(kinds.attributes_of(thing), path)
+        elif type(thing).__module__.startswith("transformers") and role == "attribute":
+            return  # every layer holds the configuration, which is slow to spell out
+        elif (text := kinds.spelled_out(thing)) is not None:
+            self._add(path, Found(role, text, owner))
+        elif role != "attribute":
+            self.opaque.append(path)
+
+    def _attributes(self, attributes: dict[str, Any], path: KeyPath) -> None:
+        self._later.append(lambda: self._visit(attributes, path, "attribute"))
+
+    def _module(self, module: Any, path: KeyPath, *, undeclared: bool, broadcast: bool) -> None:
+        self._seen[id(module)] = module
+        self._modules.add(path)
+        parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
+        broadcast |= getattr(module, "broadcast_buffers", True) if parallel else type(module).__name__[:3] == "DDP"
+        wrapped = [key for key in module._modules if key in _WRAPPED or (parallel and key == "module")]
+        statistic = broadcast or isinstance(module, nn.modules.batchnorm._NormBase)
+        for key, tensor in (module._parameters | module._buffers).items():
+            role: Role = "parameter" if key in module._parameters else "buffer"
+            role = "attribute" if undeclared or key in module._non_persistent_buffers_set else role
+            if tensor is not None:
+                self._tensor((*path, key), Found(role, tensor, (), statistic and key in module._buffers))
+        if not wrapped:
+            if type(module).get_extra_state is not nn.Module.get_extra_state:
+                self._visit(module.get_extra_state(), (*path, "_extra_state"), "other")
+            own = {key: value for key, value in vars(module).items() if key not in _MODULE_FIELDS and key[:2] != "__"}
+            self._attributes(own, path)
+        for key, child in module._modules.items():
+            if child is not None:
+                self._module(
+                    child, path if key in wrapped else (*path, key), undeclared=undeclared, broadcast=broadcast
+                )
+
+    def _optimizer(self, optimizer: Any, path: KeyPath) -> None:
+        groups = getattr(optimizer, "param_groups", [])
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        homes = [self._known.get(id(parameter), ((),))[0] for parameter in parameters]
+        # With one model, names are as in that model. With more, they begin with the model's own key.
+        skip = int(len({home[0] for home in homes if home}) == 1 and all(len(home) != 1 for home in homes))
+        for index, (parameter, home) in enumerate(zip(parameters, homes, strict=True)):
+            name = self.names[id(parameter)] = join_key(home[skip:]) or str(index)
+            if id(parameter) in self._homes:
+                self.ties[(*path, "params", name)] = self._homes[id(parameter)]
+            elif not home:
+                self._tensor((*path, "params", name), Found("attribute", parameter), remember=False)
+        local = kinds.local_optimizer(optimizer)
+        for group in getattr(local, "param_groups", []):
+            self.owners |= {(*path, "state", self.names[id(parameter)]) for parameter in group["params"]}
+        for key, slots in getattr(local, "state", {}).items():
+            owner = (*path, "state", self.names.get(id(key), "?") if is_tensor(key) else str(key))
+            self._visit(slots, owner, "optimizer", owner)
+        for index, group in enumerate(groups):
+            settings = {key: value for key, value in group.items() if key not in ("params", "param_names")}
+            self._visit(settings, (*path, "param_groups", index), "setting")
+        if not kinds.is_library(optimizer):
+            own = kinds.attributes_of(optimizer)
+            self._attributes({key: own[key] for key in own if key not in ("state", "param_groups", "defaults")}, path)
+
+    def _tensor(self, path: KeyPath, found: Found, *, remember: bool = True) -> None:
+        tensor = found.thing
+        if hasattr(tensor, "__tensor_flatten__") and not type(tensor).__module__.startswith("torch.distributed"):
+            for name in tensor.__tensor_flatten__()[0]:  # a quantised weight is its codes and its scales
+                self._tensor((*path, name), found._replace(thing=getattr(tensor, name)))
+        elif isinstance(tensor, torch.Tensor) and (nn.parameter.is_lazy(tensor) or tensor.is_meta):
+            self._add(path, found._replace(thing="<a tensor with no values yet>"))
+        else:
+            self._add(path, found)
+        first = self._homes.setdefault(id(tensor), path)
+        if first != path and found.role == "parameter":
+            self.ties[path] = first
+        if remember and first == path and found.role != "optimizer":
+            self._known[id(tensor)] = path, tensor
+
+    def _add(self, path: KeyPath, found: Found) -> None:
+        # An attribute is the truth about the entry of its name in `state_dict()`, and so is declared.
+        if (listed := self.found.get(path)) and found.role == "attribute":
+            found = listed._replace(thing=found.thing)
+        self.found[path] = found
+
+
+def _named(items: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A dict that is keyed by parameter names has the wrappers' prefixes in some layouts only."""
+    named = {_step(key, index): item for index, (key, item) in enumerate(items.items())}
+    plain = {_WRAPPER_NAMES.sub("", key) if isinstance(key, str) else key: item for key, item in named.items()}
+    return plain if len(plain) == len(named) else named
+
+
+def _step(key: Any, index: int) -> Any:
+    if kinds.is_value(key):
+        return kinds.as_value(key)
+    return (None if is_tensor(key) else kinds.spelled_out(key)) or f"#{index}"
+
+
+def _holds_optimizer(thing: Any, depth: int = 3) -> bool:
+    """Its `state_dict()` may then call `get_optimizer_state_dict`."""
+    if isinstance(thing, Optimizer):
+        return True
+    if not depth or kinds.is_value(thing) or is_tensor(thing) or kinds.is_stateless(thing):
+        return False
+    members = kinds.items_of(thing) or ({} if kinds.is_library(thing) else kinds.attributes_of(thing))
+    return any(_holds_optimizer(member, depth - 1) for member in members.values())

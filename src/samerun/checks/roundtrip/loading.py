@@ -1,0 +1,196 @@
+"""Is the state after a load the one that was recorded before the save? Key by key, and rank by rank."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from samerun.checks.roundtrip.joining import best_fit
+from samerun.checks.roundtrip.saving import drifted_copies
+from samerun.checks.roundtrip.sides import Loader, Saver
+from samerun.checks.roundtrip.snapshot import MODEL_ROLES
+from samerun.core.boxes import Box
+from samerun.core.checkpoint import KeyPath, Tensor, Value
+
+Item = Tensor | Value | None
+Kind = Literal[
+    "junk", "as_built", "never_made", "copies_differ", "own_copy_lost", "untied", "statistic", "unplaced", "personal"
+]
+
+
+@dataclass
+class Differences:
+    """What is amiss, sorted by kind. Each key comes with the ranks where that is so."""
+
+    kinds: dict[Kind, dict[KeyPath, list[int]]] = field(default_factory=lambda: defaultdict(dict))
+    pairs: dict[KeyPath, tuple[Item, Item]] = field(default_factory=dict)
+    """The recorded and the loaded item, for `diff` to measure and, unless the key is junk or as built, to explain."""
+    ranks: dict[KeyPath, list[int]] = field(default_factory=dict)
+    junk_boxes: dict[KeyPath, Box] = field(default_factory=dict)
+    """Where the junk lies, in tensors that were loaded in part."""
+
+
+def find_differences(saver: Saver, loader: Loader, personal: set[KeyPath]) -> Differences:
+    """`personal` are the keys of which each rank has its own, in any layout that we saw."""
+    judge = _Judge(saver, loader, personal)
+    drifted = set(drifted_copies(saver))
+    for path in saver.trained.copies:
+        if saver.trained.first(path).role != "attribute" and path not in drifted:
+            judge.recorded_key(path)
+    for path in loader.loaded.copies:
+        if path not in saver.trained.copies and path not in saver.saved.copies:
+            judge.new_key(path)
+    judge.ties()
+    return judge.found
+
+
+class _Judge:
+    def __init__(self, saver: Saver, loader: Loader, personal: set[KeyPath]) -> None:
+        self.saver, self.loader, self.personal = saver, loader, personal
+        self.record, self.loaded = saver.trained, loader.loaded
+        self.same_layout = saver.task.layout == loader.task.layout
+        self.world = range(loader.task.layout.world)
+        self.found = Differences()
+
+    def recorded_key(self, path: KeyPath) -> None:
+        leaf, got = self.record.first(path), self.loaded.copies.get(path, {})
+        own_copies = bool(self.record.odd_ranks(path))
+        wrong = [rank for rank in self.world if not self._is_right(path, rank)]
+        if not wrong and (self.same_layout or not own_copies):
+            return
+        if leaf.statistic and own_copies and self._within_copies(path):
+            if not all(self.record.has(path, 0, copy) for copy in got.values()):
+                self.found.kinds["statistic"][path] = []
+            return
+        if not self.same_layout:
+            if leaf.role not in MODEL_ROLES and self._belongs_to_layout(path):
+                return
+            reshaped = any(copy.shape != leaf.shape for copy in got.values()) and self.loader.shards_by_hand
+            if leaf.role in MODEL_ROLES and got and (own_copies or reshaped) and not self._holds_junk(path):
+                self._sharded_by_hand(path)
+                return
+        self._wrong(path, wrong or list(self.world), own_copies)
+
+    def new_key(self, path: KeyPath) -> None:
+        role, before = self.loaded.first(path).role, path in self.loader.junked.copies
+        # A load may leave a note of its own, but may not lengthen a list or keep what training had removed.
+        stale = self.same_layout if before else isinstance(path[-1], int) and self._has_siblings(path)
+        if role in MODEL_ROLES or (role != "attribute" and stale):
+            self.found.pairs[path] = None, self.loaded.item(path)
+
+    def ties(self) -> None:
+        for rank, (before, after) in enumerate(zip(self.loader.junked.notes, self.loaded.notes, strict=True)):
+            for path, first in before.ties.items():
+                if after.ties.get(path) != first and first in after.leaves and not self._became_unsharded(first, rank):
+                    self.found.kinds["untied"].setdefault(path, []).append(rank)
+
+    def _became_unsharded(self, path: KeyPath, rank: int) -> bool:
+        """After a forward pass FSDP shows gathered stand-ins for its parameters."""
+        before, after = self.loader.junked.get(path, rank), self.loaded.get(path, rank)
+        return bool(before and after and before.sharded and not after.sharded)
+
+    def _has_siblings(self, path: KeyPath) -> bool:
+        return (*path[:-1], 0) in self.record.copies
+
+    def _is_right(self, path: KeyPath, rank: int) -> bool:
+        got, peer = self.loaded.get(path, rank), rank if self.same_layout else None
+        if got is None and not self.same_layout:
+            return path in self.loaded.copies and not self._should_hold(path, rank)
+        if self.record.has(path, peer, got) or (path in self.saver.touched and self.saver.saved.has(path, peer, got)):
+            return True
+        # A count that comes back as a tensor of one element, or the other way round, is the same count.
+        if got is None or bool(got.dtype) == bool(self.record.first(path).dtype):
+            return False
+        a, b = self.record.numbers(path, peer), self.loaded.numbers(path, rank)
+        return a is not None and b is not None and a.size == b.size == 1 and a.item() == b.item()
+
+    def _should_hold(self, path: KeyPath, rank: int) -> bool:
+        """In another layout, a rank may have none of a layer, or of its optimizer state."""
+        if owner := self.record.first(path).owner:
+            return owner in self.loaded.notes[rank].owners
+        return path not in self.loader.built.copies or rank in self.loader.built.copies[path]
+
+    def _belongs_to_layout(self, path: KeyPath) -> bool:
+        """Whether nothing says what this key should be in another layout."""
+        leaf, built = self.record.first(path), self.loader.built
+        if path in self.saver.built.copies and path not in built.copies:
+            return True
+        if not leaf.dtype and not self.saver.changed_in_training(path) and not self.loader.changed_in_loading(path):
+            return True
+        if (path in self.personal or built.odd_ranks(path)) and not self._holds_junk(path):
+            self.found.kinds["personal"][path] = []
+            return True
+        return False
+
+    def _sharded_by_hand(self, path: KeyPath) -> None:
+        fit = best_fit(path, (self.record, self.loaded), (self.saver.task.layout, self.loader.task.layout))
+        saved, loaded = ({leaf.content for leaf in side.copies[path].values()} for side in (self.record, self.loaded))
+        if fit and fit[0] == "same":
+            return
+        if loaded < saved:
+            self.found.kinds["own_copy_lost"][path] = []
+        elif fit and (fit[0] == "different" or loaded == saved):
+            self.found.pairs[path] = fit[1:]
+        else:
+            self.found.kinds["personal" if self.record.first(path).role == "buffer" else "unplaced"][path] = []
+
+    def _wrong(self, path: KeyPath, ranks: list[int], own_copies: bool) -> None:
+        rank, kinds, got = ranks[0], self.found.kinds, self.loaded.copies.get(path, {})
+        if own_copies and rank in got and got[rank].content in [c.content for c in self.record.copies[path].values()]:
+            kinds["own_copy_lost"][path] = ranks
+            return
+        self.found.ranks[path] = ranks
+        if not own_copies and (self.loaded.odd_ranks(path) or (got and rank not in got)):
+            kinds["copies_differ"][path] = ranks
+        recorded = self.record.item(path, rank if self.same_layout else None)
+        if rank not in got:
+            if self.loader.junked.get(path, rank) or self.record.first(path).role == "parameter":
+                self.found.pairs[path] = recorded, None
+            else:
+                kinds["never_made"][path] = ranks
+            return
+        self.found.pairs[path] = recorded, (item := self.loaded.item(path, rank))
+        if self._is_mostly_junk(path, recorded, item):
+            kinds["junk"][path] = ranks
+        elif (before := self.loader.junked.get(path, rank)) and before.content == got[rank].content:
+            kinds["as_built"][path] = ranks
+
+    def _junk_mask(self, path: KeyPath, item: Item) -> "np.ndarray | None":
+        junk = next((notes.junk[path] for notes in self.loaded.notes if path in notes.junk), None)
+        if not isinstance(item, Tensor) or junk is None or len(junk) != item.dtype.itemsize:
+            return None
+        return np.asarray(self.loaded.read_item(item) == np.frombuffer(junk, item.dtype.bits)[0])
+
+    def _holds_junk(self, path: KeyPath) -> bool:
+        masks = (self._junk_mask(path, self.loaded.item(path, rank)) for rank in self.loaded.copies.get(path, ()))
+        return any(mask is not None and mask.size and mask.all() for mask in masks)
+
+    def _is_mostly_junk(self, path: KeyPath, recorded: Item, item: Item) -> bool:
+        """Whether junk accounts for more of the difference than chance would."""
+        if (junk := self._junk_mask(path, item)) is None or not isinstance(recorded, Tensor):
+            return False
+        assert isinstance(item, Tensor)
+        if (recorded.dtype, recorded.shape) != (item.dtype, item.shape):
+            return bool(junk.all()) and self.loader.shards_by_hand
+        differs = self.record.read_item(recorded) != self.loaded.read_item(item)
+        if 10 * (junk & differs).sum() < max(differs.sum(), 1):
+            return False
+        if not junk.all():
+            places = np.nonzero(junk & differs)
+            low, high = [int(axis.min()) for axis in places], [int(axis.max()) + 1 for axis in places]
+            self.found.junk_boxes[path] = Box(tuple(low), tuple(b - a for a, b in zip(low, high, strict=True)))
+        return True
+
+    def _within_copies(self, path: KeyPath) -> bool:
+        """Whether each rank has one of the saved ranks' statistics, or something between them, such as their mean."""
+        saved = [self.record.numbers(path, rank) for rank in self.record.copies[path]]
+        loaded = [self.loaded.numbers(path, rank) for rank in self.loaded.copies.get(path, ())]
+        copies = [copy for copy in (*saved, *loaded) if copy is not None]
+        if not loaded or len(copies) < len(saved) + len(loaded) or len({copy.shape for copy in copies}) > 1:
+            return False
+        if self._holds_junk(path):
+            return False
+        low, high = np.min(copies[: len(saved)], axis=0), np.max(copies[: len(saved)], axis=0)
+        slack = 1e-6 * np.maximum(abs(low), abs(high))
+        return all(((low - slack <= copy) & (copy <= high + slack)).all() for copy in copies[len(saved) :])

@@ -1,0 +1,51 @@
+"""What is wrong with a save, whoever loads it."""
+
+from samerun.checks.roundtrip.sides import Saver
+from samerun.checks.roundtrip.snapshot import Leaf
+from samerun.checks.roundtrip.wording import finding, named
+from samerun.core.checkpoint import KeyPath
+from samerun.core.report import Finding, blocked
+
+
+def judge_save(saver: Saver) -> list[Finding]:
+    findings = []
+    if drifted := drifted_copies(saver):
+        message = (
+            f"Before the save, ranks already hold different copies of {named(drifted)}, so no one copy is the state."
+        )
+        fix = "Look for a gradient that is not reduced, or a random draw that differs between ranks."
+        ranks = (rank for path in drifted for rank in saver.trained.odd_ranks(path))
+        findings.append(finding("replica", message, drifted, ranks=ranks, fix=fix))
+    if harmed := [path for path in saver.touched if _must_not_change(saver, path)]:
+        message = f"save() changes the live {named(harmed)}, so a run that saves parts from one that does not."
+        fix = "Change a copy. On an optimizer with no state yet, get_optimizer_state_dict takes a step."
+        findings.append(finding("changed", message, harmed, fix=fix, at_fault="save"))
+    if not any(saver.trained.first(path).dtype for path in saver.trained.copies if is_declared(saver, path)):
+        findings.append(blocked("The state that build() returns holds no tensors to compare."))
+    return findings
+
+
+def drifted_copies(saver: Saver) -> list[KeyPath]:
+    """Weights and optimizer state that should be the same on several ranks, and are not."""
+    return [
+        path
+        for path in saver.trained.copies
+        if (leaf := saver.trained.first(path)).role != "attribute"
+        and (leaf.sharded or (leaf.role in ("parameter", "optimizer") and not saver.shards_by_hand))
+        and not leaf.statistic
+        and saver.trained.odd_ranks(path)
+    ]
+
+
+def is_declared(saver: Saver, path: KeyPath) -> bool:
+    return saver.trained.first(path).role != "attribute"
+
+
+def _must_not_change(saver: Saver, path: KeyPath) -> bool:
+    """A save may note its own count or the random state, and may average statistics over the ranks."""
+    leaf: Leaf = (saver.trained if path in saver.trained.copies else saver.saved).first(path)
+    if leaf.role == "other":
+        return "float" in leaf.dtype and path in saver.trained.copies and not saver.trained.odd_ranks(path)
+    if leaf.role == "setting":
+        return path in saver.trained.copies
+    return leaf.role != "attribute" and not (leaf.role == "buffer" and saver.trained.odd_ranks(path))

@@ -1,0 +1,78 @@
+"""What one save and one load left behind to be judged."""
+
+import functools
+from dataclasses import dataclass
+
+from samerun.checks.roundtrip.snapshot import Moment, Snapshot
+from samerun.checks.roundtrip.task import Task
+from samerun.core.checkpoint import KeyPath
+
+
+@dataclass(eq=False)
+class Side:
+    task: Task
+
+    def _at(self, moment: Moment) -> Snapshot:
+        return Snapshot(self.task.folder, moment, self.task.layout.world)
+
+    def reached(self, moment: Moment) -> bool:
+        return Snapshot.taken(self.task.folder, moment, self.task.layout.world)
+
+    @functools.cached_property
+    def built(self) -> Snapshot:
+        return self._at("built")
+
+    @functools.cached_property
+    def stepped(self) -> Snapshot:
+        return self._at("stepped")
+
+    @functools.cached_property
+    def shards_by_hand(self) -> bool:
+        """Whether ranks begin with different plain parameters, so that we cannot take these for copies."""
+        leaves = ((path, self.built.first(path)) for path in self.built.copies)
+        return any(
+            leaf.role == "parameter" and not leaf.sharded and self.built.odd_ranks(path) for path, leaf in leaves
+        )
+
+
+class Saver(Side):
+    @functools.cached_property
+    def trained(self) -> Snapshot:
+        """The record: the live state just before the save."""
+        return self._at("trained")
+
+    @functools.cached_property
+    def saved(self) -> Snapshot:
+        return self._at("saved")
+
+    @functools.cached_property
+    def touched(self) -> dict[KeyPath, list[int]]:
+        """What the save itself changed in the live state, and on which ranks."""
+        return self.trained.differing(self.saved)
+
+    @functools.cached_property
+    def personal(self) -> set[KeyPath]:
+        """What each rank has its own of, outside the model: a generator, a position in the data."""
+        return {
+            path
+            for path, copies in self.trained.copies.items()
+            if self.trained.first(path).role in ("other", "setting")
+            and (len(copies) < self.task.layout.world or self.trained.odd_ranks(path))
+            and not self.trained.first(path).sharded
+        }
+
+    def changed_in_training(self, path: KeyPath) -> bool:
+        return self.trained.changed_since(self.built, path)
+
+
+class Loader(Side):
+    @functools.cached_property
+    def junked(self) -> Snapshot:
+        return self._at("junked")
+
+    @functools.cached_property
+    def loaded(self) -> Snapshot:
+        return self._at("loaded")
+
+    def changed_in_loading(self, path: KeyPath) -> bool:
+        return self.loaded.changed_since(self.junked, path)

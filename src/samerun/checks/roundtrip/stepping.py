@@ -1,0 +1,131 @@
+"""Does the loaded state take the same next step as the one that was saved?
+
+This also settles attributes, which nobody declared as state. One that differs after the load and no longer after the
+step is a cache. One that still differs has a memory, and that was lost.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from samerun.checks.roundtrip.sides import Loader, Saver
+from samerun.checks.roundtrip.snapshot import Snapshot
+from samerun.checks.roundtrip.wording import finding, named
+from samerun.core.checkpoint import KeyPath
+from samerun.core.dtypes import DTYPES, epsilon
+from samerun.core.report import Finding
+
+_NOISE_ULPS = 32
+_MOST_NOISE = 2.0**-6
+UNDECLARED = "undeclared"
+"""Marks, in a finding's details, that it is about attributes."""
+
+
+def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snapshot | None]) -> list[Finding]:
+    """`load_again` gives the state after a second load and step, to tell a step that does not repeat by itself."""
+    ours, theirs = saver.stepped, loader.stepped
+    differing = {path: ranks for path, ranks in ours.differing(theirs).items() if _is_comparable(path, saver)}
+    noise = {path for path, ranks in differing.items() if all(_is_noise(path, r, ours, theirs) for r in ranks)}
+    declared = [path for path in differing if _role(path, ours, theirs) != "attribute"]
+    apart = [path for path in declared if path not in noise]
+    unrestored = list(saver.trained.differing(loader.loaded, _attributes(saver.trained)))
+
+    @functools.cache
+    def unrepeatable() -> set[KeyPath]:
+        again = load_again()
+        return set() if again is None else set(theirs.differing(again))
+
+    def is_clock(path: KeyPath) -> bool:
+        leaf = (ours if path in ours.copies else theirs).first(path)
+        return (isinstance(leaf.value, float) or "float" in leaf.dtype) and path in unrepeatable()
+
+    apart = [path for path in apart if _is_tensor(path, ours) or not is_clock(path)]
+    lost = [
+        path
+        for path in unrestored
+        if path in differing and path not in noise
+        if (not is_clock(path) if saver.changed_in_training(path) else apart and _is_tensor(path, ours))
+    ]
+    if lost:
+        return [_lost(lost, apart, loader)]
+    if (shaky := [path for path in apart if path in unrepeatable()]) and 2 * len(apart) > len(declared):
+        message = (
+            f"step() does not repeat: after two loads of one checkpoint it gives different results in {named(shaky)}. "
+            "So the next step cannot show whether anything was lost."
+        )
+        fix = "Draw random numbers from the global generators, or from one that is in the state."
+        return [finding("unchecked", message, shaky, fix=fix, severity="warning")]
+    if apart and not shaky:
+        message = f"All that we can see was restored, yet the next step gives other results in {named(apart)}."
+        if unrestored:
+            message += f" After the load, {named(unrestored)} differed, which no state_dict() declares."
+        fix = "Look for state in a global, a closure, an iterator or a gradient that is left over."
+        return [finding("changed", message, [*unrestored, *apart], fix=fix)]
+    if noisy := [path for path in declared if path in noise or path in shaky]:
+        message = f"The state was restored exactly, and the next step differs by rounding in {named(noisy)}."
+        return [finding("rounding", message, noisy, severity="warning")]
+    return []
+
+
+def attributes_in_doubt(saver: Saver, loader: Loader) -> bool:
+    """For a load in another layout: whether an attribute may be lost. Only a load in the same layout can tell."""
+    return any(
+        not saver.trained.has(path, None, loader.loaded.get(path, 0))
+        and (saver.changed_in_training(path) or _is_tensor(path, saver.trained))
+        for path in _attributes(saver.trained)
+    )
+
+
+def _lost(paths: list[KeyPath], apart: list[KeyPath], loader: Loader) -> Finding:
+    message = f"The load does not bring back {named(paths)}, which no state_dict() declares, and no later step does."
+    if apart:
+        message += f" The next step gives other results in {named(apart)}."
+    fix = "Make it a persistent buffer, or add it to state_dict(). If it does not matter, --ignore it."
+    cause = "changed" if all(map(loader.changed_in_loading, paths)) else "not_loaded"
+    told = finding(cause, message, paths, fix=fix)
+    return Finding(**{**vars(told), "details": {**told.details, UNDECLARED: True}})
+
+
+def _attributes(snapshot: Snapshot) -> list[KeyPath]:
+    return [path for path in snapshot.copies if snapshot.first(path).role == "attribute"]
+
+
+def _role(path: KeyPath, *snapshots: Snapshot) -> str:
+    return next(snapshot.first(path).role for snapshot in snapshots if path in snapshot.copies)
+
+
+def _is_tensor(path: KeyPath, snapshot: Snapshot) -> bool:
+    return path in snapshot.copies and bool(snapshot.first(path).dtype)
+
+
+def _is_comparable(path: KeyPath, saver: Saver) -> bool:
+    """Not so: notes that only the save or the load makes, and statistics that differed between ranks."""
+    if path not in saver.stepped.copies or path in saver.touched:
+        return False
+    return not (saver.stepped.first(path).statistic and saver.trained.odd_ranks(path))
+
+
+def _is_noise(path: KeyPath, rank: int, ours: Snapshot, theirs: Snapshot) -> bool:
+    """Whether the difference is within the last bits of the tensor's largest element. DDP, for one, adds gradients in
+    another order in its first step."""
+    leaf, other = ours.get(path, rank), theirs.get(path, rank)
+    if not leaf or not other:
+        return False
+    a, b = ours.numbers(path, rank), theirs.numbers(path, rank)
+    if a is None or b is None or a.shape != b.shape:
+        return False
+    dtype = DTYPES["float32" if isinstance(leaf.value, float) else leaf.dtype or "int64"]
+    if dtype.kind not in ("float", "complex"):
+        return bool(np.array_equal(a, b))
+    # A moment whose gradient cancels to almost nothing still has the noise of the others of its kind.
+    kin = [p for p in ours.copies if p[-1] == path[-1] and ours.first(p).role == "optimizer"] if leaf.owner else [path]
+    with np.errstate(invalid="ignore"):
+        gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0)
+    allowed = min(_NOISE_ULPS * epsilon(dtype), _MOST_NOISE)
+    return any(gap <= allowed * _largest(ours, each) for each in (path, *kin))
+
+
+def _largest(snapshot: Snapshot, path: KeyPath) -> float:
+    values = snapshot.numbers(path)
+    return 0.0 if values is None else float(abs(values[np.isfinite(values)]).max(initial=0))

@@ -1,0 +1,134 @@
+"""The cells of a matrix, as one report."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+from samerun.checks.roundtrip.matrix import Cell, Matrix
+from samerun.checks.roundtrip.saving import is_declared
+from samerun.checks.roundtrip.sides import Saver
+from samerun.checks.roundtrip.stepping import UNDECLARED
+from samerun.checks.roundtrip.task import Task
+from samerun.checks.roundtrip.wording import keys_of
+from samerun.core import words
+from samerun.core.checkpoint import KeyPath
+from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked
+
+
+def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Report:
+    findings, verdicts = _merged(cells), [_verdict(cell) for cell in cells]
+    if not findings and "pass" not in verdicts:
+        findings.append(blocked("The case supports none of these pairs of layouts."))
+    savers = [save.saver for save in matrix.saves.values() if save.witness]
+    tensors: dict[str, dict[str, Any]] = {}
+    for cell in cells:
+        for tensor in cell.tensors:
+            tensors.setdefault(tensor["key"], {**tensor, **_where(cell)})
+    return Report(
+        check="roundtrip",
+        summary=_summary(verdicts),
+        findings=findings,
+        covered=_covered(cells, savers, task),
+        not_covered=_not_covered(matrix, cells, savers, task),
+        details={
+            "case": case,
+            "steps": task.steps,
+            "device": " and ".join(sorted(matrix.devices)),
+            "saves": list(dict.fromkeys(str(cell.save) for cell in cells)),
+            "loads": list(dict.fromkeys(str(cell.load) for cell in cells)),
+            "cells": [
+                {
+                    **_where(cell),
+                    "verdict": verdict,
+                    "causes": list(dict.fromkeys(finding.cause for finding in cell.findings)),
+                    "seconds": round(cell.seconds, 2),
+                }
+                for cell, verdict in zip(cells, verdicts, strict=True)
+            ],
+            "tensors": list(tensors.values()),
+        },
+    )
+
+
+def _where(cell: Cell) -> dict[str, str]:
+    return {"save": str(cell.save), "load": str(cell.load)}
+
+
+def _verdict(cell: Cell) -> str:
+    if cell.skipped:
+        return "skipped"
+    if any(finding.severity == "error" for finding in cell.findings):
+        return "fail"
+    if any(finding.cause in BLOCKING_CAUSES for finding in cell.findings):
+        return "inconclusive"
+    return "pass" if cell.compared else "not_run"
+
+
+def _summary(verdicts: list[str]) -> str:
+    tried = words.count(len(verdicts) - verdicts.count("skipped"), "pair")
+    if failed := verdicts.count("fail"):
+        return f"Save and load do not keep the state in {failed:,} of {tried} of layouts."
+    if unknown := verdicts.count("inconclusive") + verdicts.count("not_run"):
+        return f"Save and load could not be checked in {unknown:,} of {tried} of layouts."
+    return f"Save and load keep the state in {tried} of layouts." if "pass" in verdicts else "Nothing was checked."
+
+
+def _merged(cells: list[Cell]) -> list[Finding]:
+    """One finding for the same trouble in several cells. It is worded as in the first."""
+    groups: dict[Hashable, list[tuple[Finding, Cell]]] = {}
+    for cell in cells:
+        for finding in cell.findings:
+            what = frozenset(finding.keys) or finding.message
+            groups.setdefault((finding.cause, finding.severity, what, finding.details.get("at_fault")), []).append(
+                (finding, cell)
+            )
+    merged = []
+    for members in groups.values():
+        (finding, first), places = members[0], {(cell.save, cell.load): _where(cell) for _, cell in members}
+        others = f", and in {words.count(len(places) - 1, 'more pair')}" if len(places) > 1 else ""
+        details = {name: value for name, value in finding.details.items() if name != UNDECLARED and value is not None}
+        message = f"{finding.message} (Saved at {first.save} and loaded at {first.load}{others}.)"
+        merged.append(dataclasses.replace(finding, message=message, details={**details, "cells": [*places.values()]}))
+    return sorted(merged, key=lambda finding: (finding.severity != "error", finding.cause not in BLOCKING_CAUSES))
+
+
+def _covered(cells: list[Cell], savers: list[Saver], task: Task) -> list[str]:
+    compared = [cell for cell in cells if cell.compared]
+    if not compared:
+        return []
+    record = savers[0].trained
+    leaves = [record.first(path) for path in record.copies if is_declared(savers[0], path)]
+    tensors = sum(bool(leaf.dtype) for leaf in leaves)
+    covered = [
+        f"every bit of {words.count(tensors, 'tensor')} and {words.count(len(leaves) - tensors, 'value')} "
+        f"after {words.count(task.steps, 'step')}, on every rank"
+    ]
+    if passed := [cell for cell in compared if _verdict(cell) == "pass"]:
+        alike = any(cell.save == cell.load for cell in passed)
+        covered.append("that the next step runs" + ", and gives the same result in the same layout" * alike)
+    return covered
+
+
+def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: Task) -> list[str]:
+    notes = [
+        f"{layout}, which the case does not support" + f" ({why})" * bool(why)
+        for layout, why in matrix.unsupported.items()
+    ]
+    if unrun := [_verdict(cell) for cell in cells].count("not_run"):
+        notes.append(f"{words.count(unrun, 'pair')} of layouts, not run after that")
+    if not savers:
+        return notes
+    if not any(cell.save == cell.load for cell in cells):
+        notes.append("the result of the next step, which takes a load in the layout of the save")
+    saver = savers[0]
+    declared = [path for path in saver.trained.copies if is_declared(saver, path)]
+    if task.steps and not any(map(saver.changed_in_training, declared)):
+        notes.append("anything that training makes, since step() changed nothing")
+    uniform = [path for path in declared if all(leaf.uniform for leaf in saver.trained.copies[path].values())]
+    lists: dict[str, list[KeyPath]] = {
+        "in another layout, what each rank has its own of": [path for cell in cells for path in cell.personal],
+        "what we cannot look into": [path for each in savers for notes in each.trained.notes for path in notes.opaque],
+        "the order within tensors whose elements are all equal": uniform,
+    }
+    notes += [f"{label}: {words.some(list(words.fold(keys_of(paths))))}" for label, paths in lists.items() if paths]
+    return notes + [f"keys that match {', '.join(task.ignore)}"] * bool(task.ignore)

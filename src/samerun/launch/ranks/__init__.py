@@ -1,0 +1,11 @@
+"""Real ranks, many times over, for the price of one interpreter.
+
+A `Launcher` starts one host process, which imports torch and other installed libraries, and forks fresh ranks for each
+job. The user's own code only ever runs in a rank, so it finds the rank's environment and may start threads or CUDA.
+"""
+
+from samerun.launch.ranks.imports import imports_of
+from samerun.launch.ranks.job import Failure, Outcome
+from samerun.launch.ranks.launcher import Launcher
+
+__all__ = ["Failure", "Launcher", "Outcome", "imports_of"]
