@@ -1,0 +1,188 @@
+"""Does this run learn and go as fast as the good ones?"""
+
+import dataclasses
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from samerun.core import words
+from samerun.core.errors import SamerunError, UsageError
+from samerun.core.report import Finding, Report, blocked_by, check
+from samerun.core.series import Run
+from samerun.gating import file as baseline_file
+from samerun.gating import select
+from samerun.gating.baseline import Baseline, Kind
+from samerun.gating.inputs import Configurations, with_time
+from samerun.gating.judge import judge
+from samerun.gating.names import Names, named
+from samerun.gating.rules import Rules
+from samerun.gating.sheet import Sheet, merged
+from samerun.logs import Reading, RunLike, read_run
+from samerun.storage import Location, Store, display, open_store
+
+_CAUSES = ("nonfinite", "missing", "loss", "speed", "time")
+_FAULTS = {
+    "nonfinite": "a value is not finite",
+    "missing": "values are missing",
+    "loss": "the loss departs",
+    "speed": "steps are slower",
+    "time": "the run takes longer",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    named: dict[str, Kind]
+    rules: Rules
+    reading: Reading
+    timed: bool
+
+
+@check
+def gate(
+    baseline: Location | Mapping[str, Any],
+    run: RunLike,
+    *,
+    loss: Names = (),
+    step_time: Names = None,
+    throughput: Names = None,
+    e2e_time: float | Location | None = None,
+    alpha: float | None = None,
+    min_slowdown: float | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    max_final_loss: float | None = None,
+    speed_ratio: float | None = None,
+    time_ratio: float | None = None,
+    exact: bool | None = None,
+    pattern: str | Sequence[str] = (),
+    step: str | None = None,
+    decimal: str | None = None,
+    run_id: str | None = None,
+) -> Report:
+    """Judge a run against a baseline, or a folder of runs against a folder of baselines.
+
+    `baseline` may also be a baseline's JSON, already loaded, and `run` a dict of name to [[step, value], ...].
+    A rule that is None takes the baseline's value, or else its default.
+    """
+    rules = Rules(
+        alpha=alpha,
+        min_slowdown=min_slowdown,
+        rtol=rtol,
+        atol=atol,
+        max_final_loss=max_final_loss,
+        speed_ratio=speed_ratio,
+        time_ratio=time_ratio,
+        exact=exact,
+    )
+    reading = Reading(pattern=pattern, step=step, decimal=decimal, run_id=run_id)
+    request = _Request(named(loss, step_time, throughput), rules, reading, e2e_time is not None or bool(time_ratio))
+    if isinstance(baseline, Mapping):
+        document, file = baseline, "the baseline in memory"
+    elif (store := open_store(baseline)).single:
+        document, file = baseline_file.load(store, next(iter(store.files()))), store.location
+    elif isinstance(run, Mapping) or e2e_time is not None:
+        raise UsageError("a folder of baselines needs a folder of runs, each with its own time", file=store.location)
+    else:
+        return _gate_folders(store, run, request)
+    sheet = Sheet()
+    _gate_one(sheet, document, file, lambda reading: with_time(read_run(run, reading), e2e_time), request)
+    return _report([sheet], _summary(sheet))
+
+
+def _gate_one(sheet: Sheet, document: Any, file: str, read: Callable[[Reading], Run], request: _Request) -> None:
+    stored = select.understand(document, file)
+    if isinstance(stored, Baseline):
+        baseline = select.narrow(sheet, stored, request.named, request.rules, request.timed, file)
+        run = read(request.reading.over(stored.reading))
+    else:
+        run = read(request.reading)
+        baseline = select.adopt(sheet, stored, run, request.named, request.rules, request.timed)
+    judge(sheet, baseline, run)
+
+
+def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report:
+    files, folder = _baseline_files(baselines), Configurations(runs)
+    sheets = []
+    for name, file in files.items():
+        sheets.append(sheet := Sheet(name))
+        try:
+            _gate_configuration(sheet, name, baselines, file, folder, request)
+        except SamerunError as error:
+            sheet.findings.append(blocked_by(error))
+    verdicts = [_report([sheet], "").verdict for sheet in sheets]
+    bad = {
+        kind: [s.configuration or "" for s, v in zip(sheets, verdicts, strict=True) if v == kind] for kind in verdicts
+    }
+    total = words.count(len(sheets), "configuration")
+    if "fail" in bad:
+        summary = f"{len(bad['fail'])} of {total} failed: {words.some(bad['fail'])}"
+    elif "inconclusive" in bad:
+        summary = f"{len(bad['inconclusive'])} of {total} could not be judged: {words.some(bad['inconclusive'])}"
+    else:
+        summary = f"{total} within the limits"
+    report = _report(sheets, summary)
+    report.details["configurations"] = [
+        {"name": sheet.configuration, "verdict": verdict, "summary": _summary(sheet)}
+        for sheet, verdict in zip(sheets, verdicts, strict=True)
+    ]
+    if extra := [name for name in folder.folders if name not in {known.partition("/")[0] for known in files}]:
+        message = f"There is no baseline for {words.some(extra, 10)}."
+        report.findings.append(Finding(severity="warning", cause="missing", message=message))
+        report.not_covered.append(f"{words.count(len(extra), 'run')} with no baseline")
+    return report
+
+
+def _gate_configuration(
+    sheet: Sheet, name: str, baselines: Store, file: str, folder: Configurations, request: _Request
+) -> None:
+    source = folder.locate(name)
+    if source is None:
+        sheet.measure("", "has a run", False, True, ("no", "yes"), False)
+        sheet.fail("missing", None, f"{display(folder.location)} has no run of this configuration.")
+    else:
+        document = baseline_file.load(baselines, file)
+        _gate_one(
+            sheet, document, baselines.describe(file), lambda reading: folder.read(name, source, reading), request
+        )
+
+
+def _baseline_files(store: Store) -> dict[str, str]:
+    """By configuration: a file's path less .json, or the folder of a lone file of golden values."""
+    names = [name for name in store.files() if name.endswith(".json") and not posixpath.basename(name).startswith(".")]
+    if not names:
+        raise UsageError("the folder holds no baseline (*.json)", file=store.location)
+    folders = [posixpath.dirname(name) for name in names]
+    files = {}
+    for name, folder in zip(names, folders, strict=True):
+        by_folder = folder and folders.count(folder) == 1 and posixpath.basename(name).startswith("golden_values")
+        files[folder if by_folder and f"{folder}.json" not in names else name.removesuffix(".json")] = name
+    return dict(sorted(files.items(), key=lambda item: words.natural(item[0])))
+
+
+def _summary(sheet: Sheet) -> str:
+    errors = [finding for finding in sheet.findings if finding.severity == "error"]
+    faults = []
+    for cause in _CAUSES:
+        if found := [finding for finding in errors if finding.cause == cause]:
+            steps = [finding.step for finding in found if finding.step is not None]
+            faults.append(_FAULTS[cause] + (f" (step {min(steps):,})" if steps else ""))
+    if faults:
+        return "; ".join(faults)
+    if _report([sheet], "").verdict != "pass":
+        return "the run could not be judged"
+    names = list(dict.fromkeys(measure["series"] for measure in sheet.measures))
+    return f"{words.some(names, 5)} {'is' if len(names) == 1 else 'are'} within the baseline's limits"
+
+
+def _report(sheets: list[Sheet], summary: str) -> Report:
+    whole = merged(sheets)
+    order = {cause: i for i, cause in enumerate(_CAUSES)}
+    return Report(
+        check="gate",
+        summary=summary,
+        findings=sorted(whole.findings, key=lambda f: (f.severity != "error", order.get(f.cause, -1))),
+        covered=whole.covered if whole.measures else [],
+        not_covered=whole.not_covered,
+        details={"measures": whole.measures, "curves": whole.curves},
+    )

@@ -1,0 +1,42 @@
+"""Which series does this log hold?"""
+
+from collections.abc import Sequence
+
+from samerun.core import words
+from samerun.core.errors import UsageError
+from samerun.core.report import Finding, Report, check
+from samerun.core.series import list_names, match_name
+from samerun.logs import Reading, RunLike, read_run
+
+
+@check
+def metrics(
+    run: RunLike,
+    *,
+    series: str | Sequence[str] = (),
+    pattern: str | Sequence[str] = (),
+    step: str | None = None,
+    decimal: str | None = None,
+    run_id: str | None = None,
+) -> Report:
+    """Read a log file or a run's folder. `report.series` maps each name to [[step, value], ...]."""
+    found = read_run(run, Reading(pattern=pattern, step=step, decimal=decimal, run_id=run_id))
+    names = []
+    for name in [series] if isinstance(series, str) else series:
+        if (known := match_name(name, found.series)) is None:
+            raise UsageError(f"the log has no series {name!r}; it has {list_names(found.series)}", file=found.location)
+        names.append(known)
+    shown = {name: found.series[name] for name in names or sorted(found.series, key=words.natural)}
+    count = words.count(len(shown), "series", "series")
+    time = f", {found.seconds:,.1f} s end to end" if found.seconds else ""
+    return Report(
+        check="metrics",
+        summary=f"{found.location}: {found.format}, {count}{time}",
+        findings=[Finding(severity="warning", cause="log", message=note, file=found.location) for note in found.notes],
+        covered=[f"{words.count(sum(len(each.steps) for each in shown.values()), 'value')} in {count}"],
+        details={
+            "format": found.format,
+            "e2e_seconds": found.seconds,
+            "series": {name: each.points() for name, each in shown.items()},
+        },
+    )

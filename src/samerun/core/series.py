@@ -1,0 +1,69 @@
+"""What a training log holds: named series of values by step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samerun.core import words
+
+Floats = NDArray[np.float64]
+Steps = NDArray[np.int64]
+
+# Up to here a float holds every whole number.
+LARGEST_STEP = 2**53
+
+
+class Series(NamedTuple):
+    """At least one point. Steps rise strictly; values may be NaN or infinite."""
+
+    steps: Steps
+    values: Floats
+
+    @property
+    def end(self) -> int:
+        return int(self.steps[-1])
+
+    def where(self, kept: NDArray[Any]) -> "Series":
+        return Series(self.steps[kept], self.values[kept])
+
+    def points(self) -> list[list[float]]:
+        return [[step, value] for step, value in zip(self.steps.tolist(), self.values.tolist(), strict=True)]
+
+
+@dataclass(kw_only=True)
+class Run:
+    location: str
+    format: str
+    series: dict[str, Series]
+    seconds: float | None = None
+    """End-to-end time."""
+    timer: str | None = None
+    """Where `seconds` came from: "real" (the shell's `time`), "log" (the log's own times) or "given"."""
+    clock: Series | None = None
+    """Seconds since the start, by step."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out or assumed in reading."""
+
+    def find(self, name: str) -> Series | None:
+        found = match_name(name, self.series)
+        return None if found is None else self.series[found]
+
+
+def match_name(name: str, names: Iterable[str]) -> str | None:
+    """`name` itself, or else the only name that differs from it just in letter case or in its separators."""
+    names = list(names)
+    if name in names:
+        return name
+    alike = [other for other in names if plain_name(other) == plain_name(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def plain_name(name: str) -> str:
+    return "_".join(name.casefold().replace("-", " ").replace("_", " ").split())
+
+
+def list_names(names: Iterable[str]) -> str:
+    return words.some([repr(name) for name in sorted(names, key=words.natural)], 40) or "none"

@@ -1,0 +1,1 @@
+"""Baselines, and judging a run against one."""

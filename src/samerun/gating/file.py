@@ -1,0 +1,185 @@
+"""The baseline file. docs/gate.md describes it."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from samerun.core.errors import DamageError, UnsupportedError, UsageError
+from samerun.core.series import LARGEST_STEP, Series, Steps
+from samerun.core.version import VERSION
+from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind
+from samerun.gating.rules import Rules
+from samerun.logs import Reading
+from samerun.logs.records import load_json
+from samerun.logs.text import decode, read_whole
+from samerun.storage import Store
+
+FORMAT = "samerun-baseline"
+FORMAT_VERSION = 1
+
+_A_LINE = 8
+_Step = Annotated[int, Meta(gt=-LARGEST_STEP, lt=LARGEST_STEP)]
+_Stride = Annotated[int, Meta(gt=0, lt=2 * LARGEST_STEP)]
+
+
+class _Series(Struct):
+    steps: list[tuple[_Step, _Step, _Stride]]
+    values: Annotated[list[float], Meta(min_length=1)]
+
+
+class _Gated(Struct, omit_defaults=True):
+    kind: Kind
+    window: _Stride = 1
+
+
+class _Reading(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    pattern: list[str] = []
+    step: str | None = None
+    decimal: str | None = None
+
+
+class _Run(Struct, kw_only=True, omit_defaults=True):
+    source: str
+    format: str = "unknown"
+    recorded: str | None = None
+    commit: str | None = None
+    seconds: Annotated[float, Meta(gt=0, lt=LARGEST_VALUE)] | None = None
+    timer: str | None = None
+    clock: _Series | None = None
+    series: dict[str, _Series]
+
+
+class _File(Struct, kw_only=True, forbid_unknown_fields=True):
+    format: str
+    version: int
+    samerun: str = ""
+    series: Annotated[dict[str, _Gated], Meta(min_length=1)]
+    time: bool = False
+    rules: Rules = msgspec.field(default_factory=Rules)
+    reading: _Reading = msgspec.field(default_factory=_Reading)
+    runs: Annotated[list[_Run], Meta(min_length=1)]
+
+
+def load(store: Store, name: str) -> Any:
+    """The JSON of a baseline, ours or another tool's."""
+    file = store.describe(name)
+    document = load_json(decode(read_whole(store, name), file), file)
+    store.assert_unchanged()
+    return document
+
+
+def is_ours(document: Any) -> bool:
+    return isinstance(document, Mapping) and document.get("format") == FORMAT
+
+
+def from_document(document: Mapping[str, Any], file: str) -> Baseline:
+    if document.get("version") != FORMAT_VERSION:
+        raise UnsupportedError(
+            f"the baseline has version {document.get('version')!r}, and this samerun reads version {FORMAT_VERSION}",
+            file=file,
+            fix="Upgrade samerun.",
+        )
+    try:
+        stored = msgspec.convert(document, _File)
+        return Baseline(
+            gated={name: Gated(entry.kind, entry.window) for name, entry in stored.series.items()},
+            runs=[_good_run(run, stored.series) for run in stored.runs],
+            time=stored.time,
+            rules=stored.rules,
+            reading=Reading(**msgspec.structs.asdict(stored.reading)),
+        )
+    except (ValueError, UsageError) as error:
+        raise DamageError(f"not a valid baseline: {error}", file=file) from None
+
+
+def _good_run(run: _Run, gated: Mapping[str, _Gated]) -> GoodRun:
+    if lacking := [name for name in gated if name not in run.series]:
+        raise ValueError(f"the run from {run.source} lacks {lacking[0]!r}")
+    return GoodRun(
+        location=run.source,
+        format=run.format,
+        series={name: _unpack(series) for name, series in run.series.items()},
+        seconds=run.seconds,
+        timer=run.timer,
+        clock=run.clock and _unpack(run.clock),
+        recorded=run.recorded,
+        commit=run.commit,
+    )
+
+
+def _unpack(series: _Series) -> Series:
+    counts = [(last - first) // stride + 1 for first, last, stride in series.steps]
+    if sum(counts) != len(series.values) or min(counts) < 1:
+        raise ValueError(f"a series has {len(series.values)} values for {sum(counts)} steps")
+    steps = np.concatenate(
+        [first + stride * np.arange(n) for (first, _, stride), n in zip(series.steps, counts, strict=True)]
+    )
+    values = np.array(series.values)
+    if not ((np.diff(steps) > 0).all() and (np.abs(values) < LARGEST_VALUE).all()):
+        raise ValueError("steps must rise, and values be finite")
+    return Series(steps, values)
+
+
+def to_document(baseline: Baseline) -> dict[str, Any]:
+    reading = baseline.reading
+    stored = _File(
+        format=FORMAT,
+        version=FORMAT_VERSION,
+        samerun=VERSION,
+        series={name: _Gated(*gated) for name, gated in baseline.gated.items()},
+        time=baseline.time,
+        rules=baseline.rules,
+        reading=_Reading(list(reading.pattern), reading.step, reading.decimal),
+        runs=[
+            _Run(
+                source=run.location,
+                format=run.format,
+                recorded=run.recorded,
+                commit=run.commit,
+                seconds=run.seconds,
+                timer=run.timer,
+                clock=run.clock and _pack(run.clock),
+                series={name: _pack(series) for name, series in run.series.items()},
+            )
+            for run in baseline.runs
+        ],
+    )
+    document: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(stored)))
+    return document
+
+
+def _pack(series: Series) -> _Series:
+    return _Series(_ranges(series.steps), series.values.tolist())
+
+
+def _ranges(steps: Steps) -> list[tuple[int, int, int]]:
+    ranges: list[tuple[int, int, int]] = []
+    for step in steps.tolist():
+        if ranges and (ranges[-1][0] == ranges[-1][1] or step - ranges[-1][1] == ranges[-1][2]):
+            ranges[-1] = ranges[-1][0], step, step - ranges[-1][1]
+        else:
+            ranges.append((step, step, 1))
+    return ranges
+
+
+def encode(document: Mapping[str, Any]) -> bytes:
+    """Short lines, and each run in one block, so that adding a run only adds lines."""
+    return (_layout(document, "") + "\n").encode()
+
+
+def _layout(value: Any, indent: str) -> str:
+    if not isinstance(value, dict | list) or (len(value) <= _A_LINE and len(json.dumps(value)) <= 72):
+        return json.dumps(value, allow_nan=False)
+    inner = indent + " "
+    if isinstance(value, dict):
+        lines = [f"{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
+    elif isinstance(value[0], dict):
+        lines = [_layout(item, inner) for item in value]
+    else:
+        lines = [json.dumps(value[i : i + _A_LINE], allow_nan=False)[1:-1] for i in range(0, len(value), _A_LINE)]
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    return f"{opening}\n" + ",\n".join(inner + line for line in lines) + f"\n{indent}{closing}"

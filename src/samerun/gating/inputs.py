@@ -1,0 +1,64 @@
+"""What `baseline` and `gate` share in reading runs: given times, and folders of configurations."""
+
+import posixpath
+from numbers import Real
+
+from samerun.core.errors import UsageError
+from samerun.core.series import Run
+from samerun.logs import Reading, RunLike, console, read_run
+from samerun.logs.folders import logs_by_kind, real_time_in
+from samerun.storage import Location, join, open_store, subfolders_and_files
+
+
+def with_time(run: Run, given: float | str | Location | None) -> Run:
+    """`given` is a number of seconds, or a log that holds the `real` line of the shell's `time`."""
+    if given is None:
+        return run
+    try:
+        seconds, timer = float(given if isinstance(given, Real) else str(given)), "given"
+    except ValueError:
+        seconds, timer = _real_time(str(given)) or 0, "real"
+        if not seconds:
+            raise UsageError(
+                "--e2e-time needs seconds, or a file with a line like 'real 1m2.5s'", file=str(given)
+            ) from None
+    if not 0 < seconds < 1e12:
+        raise UsageError(f"--e2e-time must be a positive number of seconds, not {given}")
+    run.seconds, run.timer = seconds, timer
+    return run
+
+
+def _real_time(location: Location) -> float | None:
+    store = open_store(location)
+    return real_time_in(store, next(iter(store.files()))) if store.single else None
+
+
+class Configurations:
+    """A folder with a sub-folder, or a log file, for each configuration."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        folders, files = subfolders_and_files(location)
+        self.folders = [name for name in folders if not name.startswith((".", "__"))]
+        self.files: dict[str, list[str]] = {}
+        logs = [name for names in logs_by_kind(files).values() for name in names]
+        for name in logs + [name for name in files if name.endswith(".json") and name not in logs]:
+            self.files.setdefault(posixpath.splitext(name)[0], []).append(name)
+
+    def names(self) -> list[str]:
+        return sorted({*self.folders, *self.files})
+
+    def locate(self, name: str) -> Location | None:
+        """`name` may have several levels."""
+        first, _, rest = name.partition("/")
+        if first in self.folders:
+            return Configurations(join(self.location, first)).locate(rest) if rest else join(self.location, first)
+        return join(self.location, self.files[name][0]) if name in self.files else None
+
+    def read(self, name: str, source: RunLike, reading: Reading) -> Run:
+        """NAME.log beside the run gives its end-to-end time, as in JAX-Toolbox's results."""
+        run = read_run(source, reading)
+        for file in self.files.get(name, ()):
+            if file.endswith(console.SUFFIXES) and (seconds := _real_time(join(self.location, file))):
+                run.seconds, run.timer = seconds, "real"
+        return run

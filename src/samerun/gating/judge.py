@@ -1,0 +1,104 @@
+"""One run against one baseline: which rule applies to which series."""
+
+import numpy as np
+
+from samerun.core import words
+from samerun.core.series import Run, Series, list_names
+from samerun.gating import coverage, fixed, learnt
+from samerun.gating.align import Band, Paired, band_of, pair
+from samerun.gating.baseline import Baseline, Gated, measurable, windowed
+from samerun.gating.rules import Rules
+from samerun.gating.sheet import TIME, Sheet
+
+
+def judge(sheet: Sheet, baseline: Baseline, run: Run) -> None:
+    ends = []
+    with np.errstate(all="ignore"):
+        for name, gated in baseline.gated.items():
+            series = run.find(name)
+            if series is None:
+                sheet.measure(name, "is logged", False, True, ("no", "yes"), False)
+                sheet.fail("missing", name, f"The run has no series {name!r}; it has {list_names(run.series)}.")
+            else:
+                ends.append(series.end)
+                judge_series(sheet, name, gated, baseline.series(name), series, baseline.rules)
+        if baseline.time:
+            _time(sheet, baseline, run, max(ends, default=None))
+    sheet.not_covered += run.notes
+
+
+def judge_series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logged: Series, rules: Rules) -> None:
+    logged = measurable(logged, gated.kind)
+    run = windowed(logged, gated.window)
+    coverage.check_finite(sheet, name, logged)
+    coverage.check_length(sheet, name, good, run)
+    coverage.check_holes(sheet, name, good, run)
+    band = band_of(good)
+    paired = pair(band, run) if band else None
+    if band is None or paired is None:
+        if not sheet.errors(name):
+            message = f"{name} is logged from step {run.steps[0]:,} to {run.end:,}, where the baseline has no value."
+            sheet.fail("missing", name, message)
+        return
+    finite = run.where(np.isfinite(run.values))
+    usable = paired if len(finite.steps) == len(run.steps) else pair(band, finite) if len(finite.steps) else None
+    tolerance, compared = None, paired.run.end
+    if usable and gated.kind != "loss":
+        if rules.speed_ratio:
+            fixed.speed_ratio(sheet, name, gated.kind, band, finite, rules.speed_ratio)
+        else:
+            learnt.speed(sheet, name, gated.kind, usable, int(max(band.steps[0], run.steps[0])), rules)
+    elif usable:
+        if rules.max_final_loss is not None and np.isfinite(logged.values[-1]):
+            fixed.final_loss(sheet, name, logged, rules.max_final_loss)
+        if rules.exact:
+            fixed.exact(sheet, name, band, usable)
+        elif rules.tolerant:
+            tolerance = fixed.tolerance(sheet, name, usable, rules)
+            _note_guesses(sheet, name, gated, band, usable)
+        elif len(good) > 1:
+            learnt.loss(sheet, name, usable, rules.false_alarms)
+            if not sheet.errors(name) and run.end > band.steps[-1]:
+                compared = learnt.loss_beyond(sheet, name, good, run, compared, rules.false_alarms)
+        elif rules.max_final_loss is None:
+            _one_run(sheet, name, band, usable)
+        else:
+            sheet.not_covered.append(f"{name} before its final value (no --rtol)")
+    sheet.draw(name, gated.kind, paired, tolerance if usable is paired else None)
+    unit = "step" if gated.window == 1 else f"{gated.window}-step mean"
+    sheet.covered.append(f"{name} at {words.count(len(paired.run.steps), unit)}")
+    if run.end > max(compared, band.steps[-1]):
+        sheet.not_covered.append(f"{name} after step {compared:,}, but for NaN")
+
+
+def _note_guesses(sheet: Sheet, name: str, gated: Gated, band: Band, paired: Paired) -> None:
+    if gated.window > 1:
+        sheet.block(
+            f"The baseline keeps {name} as means of {gated.window} steps, so no single step can be checked.",
+            "Record the baseline with --rtol or --atol: it then keeps every step.",
+        )
+    elif lacking := len(np.setdiff1d(band.steps[band.steps <= paired.band.steps[-1]], paired.run.steps)):
+        message = f"{name} lacks {lacking:,} of the baseline's steps, and was compared at the steps that it has."
+        sheet.warn("missing", name, message)
+
+
+def _one_run(sheet: Sheet, name: str, band: Band, paired: Paired) -> None:
+    """With no noise to learn from and no rule, only a run that every rule would pass can be judged."""
+    if np.array_equal(band.steps, paired.run.steps) and np.array_equal(band.center, paired.run.values):
+        fixed.exact(sheet, name, band, paired)
+    else:
+        sheet.block(
+            f"{name} differs from the baseline, which holds one run, and so cannot tell noise from a regression.",
+            "Give --rtol, --atol, --max-final-loss or --exact, or record more runs with: samerun baseline --add",
+        )
+
+
+def _time(sheet: Sheet, baseline: Baseline, run: Run, end: int | None) -> None:
+    if not all(good.seconds for good in baseline.runs):
+        sheet.block(f"The baseline has no {TIME} to compare with.", "Record it with: samerun baseline --e2e-time")
+    elif not run.seconds:
+        sheet.measure(TIME, "is logged", False, True, ("no", "yes"), False)
+        fix = "Give it with --e2e-time, or keep the output of the shell's `time` in the run's log."
+        sheet.fail("missing", TIME, f"The run has no {TIME}.", fix=fix)
+    elif end is not None:
+        learnt.end_to_end(sheet, baseline, run, end, baseline.rules)

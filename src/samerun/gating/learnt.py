@@ -1,0 +1,127 @@
+"""The learnt limits, applied and put into words."""
+
+import math
+
+import numpy as np
+
+from samerun.core import words
+from samerun.core.series import Run, Series
+from samerun.gating import timing
+from samerun.gating.align import Paired, band_of, pair
+from samerun.gating.baseline import Baseline, Kind
+from samerun.gating.coverage import lengths_differ
+from samerun.gating.loss import LossGate, Rise
+from samerun.gating.rules import Rules
+from samerun.gating.sheet import TIME, Sheet, percent
+
+# Starting a process varies by about this much, however short the job.
+LEAST_SECONDS = 1.0
+
+_SUSPICIOUSLY_FAST = -0.8
+_TIMERS = {"real": "the shell's time", "log": "the log's own times"}
+
+
+def loss(sheet: Sheet, name: str, paired: Paired, alpha: float) -> None:
+    steps = paired.run.steps
+    found = LossGate(paired.band, alpha, paired.slack).examine(paired.moved)
+    rise = found.nearest
+    text = percent(rise.measured), f"<= {percent(rise.limit)}"
+    sheet.measure(name, f"rise over {_span(rise, paired)}", rise.measured, rise.limit, text, found.departs is None)
+    if found.departs is not None:
+        step = int(steps[found.departs])
+        sheet.fail(
+            "loss",
+            name,
+            f"{name} departs from the baseline at step {step:,}: over {_span(rise, paired)} it is "
+            f"{percent(rise.measured, '')} too high, where run-to-run noise allows {percent(rise.limit, '')}.",
+            step,
+        )
+        return
+    if low := found.low:
+        message = (
+            f"{name} is suspiciously low: {percent(-low.measured, '')} below the baseline over {_span(low, paired)}, "
+            f"where noise allows {percent(-low.limit, '')}. Rule out leaked labels or a changed loss."
+        )
+        sheet.warn("loss", name, message, int(steps[low.first]))
+    if found.spikes:
+        at = found.spikes[0]
+        more = f" It does so at {words.count(len(found.spikes) - 1, 'later step')} too." if found.spikes[1:] else ""
+        message = f"{name} spikes to {paired.run.values[at]:.6g} at step {steps[at]:,}, against the baseline's"
+        sheet.warn("loss", name, f"{message} {paired.band.center[at]:.6g}, and recovers.{more}", int(steps[at]))
+
+
+def loss_beyond(sheet: Sheet, name: str, good: list[Series], run: Series, compared: int, alpha: float) -> int:
+    """Judge the steps past the shortest good run against the two longest. Returns the last step now compared."""
+    band = band_of(sorted(good, key=lambda series: series.end)[-2:])
+    paired = pair(band, run) if band else None
+    if paired is None or paired.run.end <= 1.1 * compared:
+        return compared
+    tail = Sheet(sheet.configuration)
+    loss(tail, name, paired, alpha / 10)
+    if errors := tail.errors(name):
+        sheet.measures += tail.measures
+        sheet.findings += errors
+    return paired.run.end
+
+
+def _span(rise: Rise, paired: Paired) -> str:
+    first, last = paired.run.steps[[rise.first, rise.last]]
+    return f"step {first:,}" if first == last else f"steps {first:,} to {last:,}"
+
+
+def speed(sheet: Sheet, name: str, kind: Kind, paired: Paired, warm: int, rules: Rules) -> None:
+    steps = paired.run.steps
+    gate = timing.SpeedGate(paired.band, kind, rules.false_alarms, rules.least_slowdown, warm)
+    if not len(gate.points):
+        sheet.block(f"The baseline's {name} is never above zero.")
+        return
+    found = gate.examine(paired.run.values)
+    for measure, measured, limit in found.slowdowns:
+        text = percent(measured), f"<= {percent(limit)}"
+        sheet.measure(name, f"time of {measure}", measured, limit, text, measured <= limit)
+    typical, total = found.slowdowns
+    if found.departs is not None:
+        worst, step = typical if typical.failed else total, int(steps[found.departs])
+        what = "a typical step takes" if typical.failed else "typical steps keep pace, but all steps together take"
+        message = f"By {name}, {what} {percent(worst.measured, '')} longer than the baseline's"
+        sheet.fail(
+            "speed", name, f"{message}; the limit is {percent(worst.limit, '')}. It starts at step {step:,}.", step
+        )
+    elif found.stall is not None:
+        step = int(steps[found.stall])
+        sheet.warn("speed", name, f"By {name}, the run stalls once, at step {step:,}. That step was left out.", step)
+    elif typical.measured < _SUSPICIOUSLY_FAST:
+        sheet.warn("speed", name, f"By {name}, the run is over 5 times as fast as the baseline. Has the unit changed?")
+
+
+def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float], int | None]:
+    """The good runs' times; if they differ in length, at a step that all reach, which is also returned."""
+    longest = [max((run.series[name] for name in baseline.gated), key=lambda s: s.end) for run in baseline.runs]
+    if not lengths_differ(longest):
+        return [run.seconds or 0 for run in baseline.runs], None
+    step = min(series.end for series in longest)
+    step = step if end is None else min(step, end)
+    return [timing.seconds_at(run, s.end, step) for run, s in zip(baseline.runs, longest, strict=True)], step
+
+
+def end_to_end(sheet: Sheet, baseline: Baseline, run: Run, end: int, rules: Rules) -> None:
+    good, step = good_seconds(baseline, end)
+    seconds = timing.seconds_at(run, end, end if step is None else step)
+    if rules.time_ratio:
+        usual = float(np.mean(good))
+        most = usual / rules.time_ratio
+    else:
+        limit = timing.limit_for(np.log(good), rules.false_alarms)
+        usual = math.exp(limit.mean)
+        most = max(usual * (1 + limit.allowed(rules.least_slowdown)), usual + LEAST_SECONDS)
+    where = "" if step is None else f" to step {step:,}"
+    sheet.covered.append(TIME + where)
+    if not sheet.measure(TIME, f"seconds{where}", seconds, most, (f"{seconds:,.1f}", f"< {most:,.1f}"), seconds < most):
+        message = f"The {TIME}{where} is {seconds:,.1f} s, against the baseline's {usual:,.1f} s"
+        sheet.fail("time", TIME, f"{message}; the limit is {most:,.1f} s.")
+    theirs = {other.timer for other in baseline.runs}
+    if run.timer in _TIMERS and theirs <= _TIMERS.keys() and run.timer not in theirs:
+        message = (
+            f"The run's {TIME} comes from {_TIMERS[run.timer]}, and the baseline's from {_TIMERS[str(theirs.pop())]}."
+        )
+        sheet.warn("time", TIME, f"{message} Give it with --e2e-time.")

@@ -1,0 +1,158 @@
+"""A run's loss against the learnt limits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from samerun.core.series import Floats
+from samerun.gating import noise
+from samerun.gating.align import WARM_UP, Band, progress
+from samerun.gating.noise import TUNING, Model, Tests, Tuning
+
+_LARGEST_RESIDUAL = 1e6
+_LEAST_SPIKE = 0.005
+_SPIKE_OVER_GOOD = 2.5
+_POINTS_A_SPIKE = 100
+
+
+class Scale(NamedTuple):
+    """Turns losses into residuals: a log ratio, or where a loss reaches zero, a share of the typical loss."""
+
+    center: Floats
+    size: float | None
+
+    def residuals(self, values: Floats) -> Floats:
+        if self.size is None:
+            found = np.log(np.maximum(values / self.center, 1e-3))
+        else:
+            found = (values - self.center) / self.size
+        clipped: Floats = np.clip(found, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        return clipped
+
+    def fraction(self, residual: float) -> float:
+        return float(np.expm1(min(residual, 700))) if self.size is None else float(residual)
+
+
+class Rise(NamedTuple):
+    """A test's estimate and limit, as fractions, over the points from `first` to `last`."""
+
+    measured: float
+    limit: float
+    first: int
+    last: int
+
+
+class Examined(NamedTuple):
+    nearest: Rise
+    """The test that went farthest past its limit, or came near it, or else the mean of the second half."""
+    departs: int | None
+    """The point from which the run is too high. None if it is not."""
+    low: Rise | None
+    spikes: list[int]
+
+
+class LossGate:
+    def __init__(self, band: Band, alpha: float, slack: Floats | None = None, tuning: Tuning = TUNING) -> None:
+        where, center = progress(band.steps), band.center
+        counted = where > WARM_UP
+        positive = (band.values[:, counted] > 0).all()
+        self.scale = Scale(center, None if positive else float(np.abs(band.values[:, counted]).mean()) or 1.0)
+        good = np.nan_to_num(self.scale.residuals(band.values))
+        self.bias = good.mean(axis=0)
+        good = good - self.bias
+        if slack is not None and slack.any():
+            # The error of comparing unlike steps counts as more noise between the good runs.
+            signs = np.resize([1.0, -1.0], len(good))
+            good = good + np.outer(signs - signs.mean(), slack / (self.scale.size or np.where(center > 0, center, 1)))
+        self.model: Model = noise.fit(where, good, alpha, tuning)
+        self.where = where
+        self.spike_limit = max(_LEAST_SPIKE, _SPIKE_OVER_GOOD * np.abs(good[:, counted]).max())
+
+    def smallest_rise(self) -> float:
+        return self.scale.fraction(self.model.smallest_rise())
+
+    def examine(self, values: Floats) -> Examined:
+        model = self.model
+        raw = np.nan_to_num(self.scale.residuals(values)) - self.bias
+        points, spikes = self._without_spikes(raw)
+        blocks = model.blocks(points)
+        lows = -(model.plain.weights @ blocks) / model.plain.limits
+        low = self._rise(model.plain, int(lows.argmax()), blocks, sign=-1) if lows.max() > 1 else None
+        # The sharp tests would take a run that starts too low and ends as usual for one that rises.
+        tests = model.plain if low else model.sharp
+        # Nor may a block far too low make up for others that are too high.
+        blocks = np.maximum(blocks, -np.maximum(5 * model.deviations, tests.limits.max()))
+        lowered, peak = _without_peak(blocks)
+        as_logged = _pressure(tests, blocks)
+        pressure = np.minimum(as_logged, _pressure(tests, lowered))
+        worst = int(pressure.argmax())
+        if not pressure[worst] <= 1:
+            return Examined(self._rise(tests, worst, blocks), self._departure(tests, points, blocks), low, spikes)
+        if as_logged.max() > 1:
+            start = int(model.starts[peak])
+            spikes = sorted({*spikes, start + int(raw[start : start + model.counts[peak]].argmax())})
+            blocks = lowered
+        pressure = _pressure(tests, blocks)
+        shown = int(pressure.argmax()) if pressure.max() > 0.5 else len(blocks)
+        return Examined(self._rise(tests, shown, blocks), None, low, spikes)
+
+    def _without_spikes(self, residuals: Floats) -> tuple[Floats, list[int]]:
+        """Good runs spike. A few single points are forgiven; the last is not, as it may not be single."""
+        floor = _higher_neighbour(residuals)
+        excess = np.where(self.where > WARM_UP, residuals - np.maximum(floor, 0), 0)
+        spikes = np.flatnonzero(excess > self.spike_limit)
+        spikes = spikes[np.argsort(-excess[spikes])[: 1 + len(residuals) // _POINTS_A_SPIKE]]
+        mended = residuals.copy()
+        mended[spikes] = floor[spikes]
+        return mended, sorted(spikes.tolist())
+
+    def _rise(self, tests: Tests, test: int, blocks: Floats, sign: int = 1) -> Rise:
+        inside, model = np.flatnonzero(tests.windows[test]), self.model
+        estimate = tests.weights[test] @ blocks
+        if sign > 0 and (level := model.plain.weights[test] @ blocks) <= 0:
+            estimate = min(estimate, level)
+        return Rise(
+            self.scale.fraction(estimate),
+            self.scale.fraction(sign * tests.limits[test]),
+            int(model.starts[inside[0]]),
+            int(model.starts[inside[-1]] + model.counts[inside[-1]] - 1),
+        )
+
+    def _departure(self, tests: Tests, points: Floats, blocks: Floats) -> int:
+        """The likeliest start of a jump, or an earlier point from which the run stays clear of the noise."""
+        model = self.model
+        block = int(tests.windows[(tests.weights @ blocks / tests.deviations).argmax()].argmax())
+        edges = np.append(model.starts, len(points))
+        start, stop = int(edges[max(block - 1, 0)]), int(edges[min(block + 2, len(blocks))])
+        offset = points[edges[0] : start].mean() if start > edges[0] else 0
+        jump = start + onset(points[start:] - offset, stop - start)
+        noise_at = 3 * np.interp(self.where, model.positions, model.deviations)
+        within = np.flatnonzero(points[: jump + 1] <= np.maximum(noise_at, tests.limits.min())[: jump + 1])
+        return min(jump, int(within[-1]) + 1) if len(within) else 0
+
+
+def onset(residuals: Floats, before: int | None = None) -> int:
+    """Where a lasting rise most likely starts."""
+    totals = np.cumsum(residuals[::-1])[::-1]
+    return int((totals / np.sqrt(np.arange(len(totals), 0, -1)))[:before].argmax())
+
+
+def _pressure(tests: Tests, blocks: Floats) -> Floats:
+    """Each estimate over its limit. A window that lies below the good runs has not risen, whatever came before it."""
+    estimates = tests.weights @ blocks
+    return np.where(tests.windows @ blocks > 0, estimates, np.minimum(estimates, 0)) / tests.limits
+
+
+def _higher_neighbour(values: Floats) -> Floats:
+    """The last value is its own."""
+    if len(values) < 3:
+        return values
+    return np.concatenate([values[1:2], np.maximum(values[:-2], values[2:]), values[-1:]])
+
+
+def _without_peak(blocks: Floats) -> tuple[Floats, int]:
+    """With the block that sticks out most brought down to its higher neighbour."""
+    floor = _higher_neighbour(blocks)
+    peak, lowered = int((blocks - floor).argmax()), blocks.copy()
+    lowered[peak] = floor[peak]
+    return lowered, peak

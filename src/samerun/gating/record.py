@@ -1,0 +1,94 @@
+"""Good runs into a baseline."""
+
+import os
+from datetime import UTC, datetime
+
+import numpy as np
+
+from samerun.core.errors import UsageError
+from samerun.core.series import Run, Series, list_names, match_name
+from samerun.gating import names as naming
+from samerun.gating.align import band_of, typical_gap
+from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, measurable, windowed
+from samerun.gating.rules import Rules
+from samerun.logs import Reading
+
+_MOST_POINTS = 5000
+_WINDOWS = 1000
+_CLOCK_POINTS = 16
+_COMMIT_VARIABLES = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT")
+
+
+def start(runs: list[Run], named: dict[str, Kind], rules: Rules, reading: Reading) -> Baseline:
+    """A baseline with no runs yet."""
+    first = runs[0]
+    kinds = named or naming.usual(first)
+    if not kinds:
+        raise UsageError(
+            f"no series has a usual name; the run has {list_names(first.series)}",
+            file=first.location,
+            fix="Name them with --loss, --step-time or --throughput.",
+        )
+    gated = {}
+    for name, kind in kinds.items():
+        name = _name_in(first, name)
+        steps = first.series[name].steps
+        whole = len(steps) <= _MOST_POINTS or (kind == "loss" and rules.pointwise)
+        gated[name] = Gated(kind, 1 if whole else -(-len(steps) // _WINDOWS) * typical_gap(steps))
+    time = not named and all(run.seconds for run in runs)
+    return Baseline(gated=gated, runs=[], time=time, rules=rules, reading=reading)
+
+
+def add(baseline: Baseline, runs: list[Run]) -> None:
+    baseline.runs += [_good_run(baseline, run) for run in runs]
+    if baseline.time and (untimed := next((run for run in baseline.runs if not run.seconds), None)):
+        raise UsageError("the run has no end-to-end time", file=untimed.location, fix="Give it with --e2e-time.")
+    for name, gated in baseline.gated.items():
+        band = band_of(baseline.series(name))
+        if band is None:
+            raise UsageError(f"the runs have no stretch of steps in common for {name!r}")
+        if gated.kind != "loss" and not (band.values > 0).all(axis=0).any():
+            raise UsageError(f"{name!r} is never above zero, so it cannot be a {naming.option(gated.kind)}")
+        if gated.kind == "loss" and baseline.rules.exact:
+            differing = band.steps[(band.values != band.values[0]).any(axis=0)]
+            if len(differing):
+                raise UsageError(
+                    f"--exact cannot hold: the runs themselves differ in {name!r}, from step {differing[0]:,}",
+                    fix="Find the cause with samerun repeat, or leave out --exact.",
+                )
+
+
+def _name_in(run: Run, name: str) -> str:
+    found = match_name(name, run.series)
+    if found is None:
+        raise UsageError(f"the run has no series {name!r}; it has {list_names(run.series)}", file=run.location)
+    return found
+
+
+def _good_run(baseline: Baseline, run: Run) -> GoodRun:
+    kept = {}
+    for name, gated in baseline.gated.items():
+        series = measurable(run.series[_name_in(run, name)], gated.kind)
+        broken = series.where(~(np.abs(series.values) < LARGEST_VALUE))
+        if len(broken.steps):
+            raise UsageError(
+                f"{name} is {broken.values[0]} at step {broken.steps[0]:,}, so this is not a good run",
+                file=run.location,
+            )
+        kept[name] = windowed(series, gated.window)
+    return GoodRun(
+        location=run.location,
+        format=run.format,
+        series=kept,
+        seconds=run.seconds and max(round(run.seconds, 6), 1e-6),
+        timer=run.timer,
+        clock=run.clock and _thinned(run.clock),
+        recorded=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        commit=next((os.environ[name] for name in _COMMIT_VARIABLES if os.environ.get(name)), None),
+    )
+
+
+def _thinned(clock: Series) -> Series:
+    stride = -(-len(clock.steps) // _CLOCK_POINTS)
+    kept = clock.where(np.arange(len(clock.steps) - 1, -1, -stride)[::-1])
+    return Series(kept.steps, kept.values.round(3))

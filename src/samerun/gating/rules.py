@@ -1,0 +1,67 @@
+"""The rules of a gate. A baseline stores them, and the command line overrides them."""
+
+import math
+from numbers import Real
+
+import msgspec
+
+from samerun.core.errors import UsageError
+
+ALPHA = 0.01
+MIN_SLOWDOWN = 0.02
+
+_RATIO = (1e-9, 1.0, "above 0 and at most 1, such as 0.95")
+_NOT_NEGATIVE = (0.0, math.inf, "a number, 0 or more")
+_RANGES = {
+    "alpha": (1e-9, 0.5, "a fraction above 0 and at most 0.5, such as 0.01"),
+    "min_slowdown": _NOT_NEGATIVE,
+    "rtol": _NOT_NEGATIVE,
+    "atol": _NOT_NEGATIVE,
+    "max_final_loss": (-math.inf, math.inf, "a number"),
+    "speed_ratio": _RATIO,
+    "time_ratio": _RATIO,
+}
+
+
+class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """None is "not set"."""
+
+    alpha: float | None = None
+    min_slowdown: float | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    max_final_loss: float | None = None
+    speed_ratio: float | None = None
+    time_ratio: float | None = None
+    exact: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high, wanted) in _RANGES.items():
+            if (value := getattr(self, name)) is not None:
+                if not (isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)):
+                    raise UsageError(f"--{name.replace('_', '-')} must be {wanted}, not {value!r}")
+                setattr(self, name, float(value))
+        if self.exact and self.tolerant:
+            raise UsageError("--exact rules out --rtol and --atol")
+
+    def over(self, stored: "Rules") -> "Rules":
+        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+        displaced = {"rtol": None, "atol": None} if self.exact else {"exact": None} if self.tolerant else {}
+        return Rules(**{**msgspec.structs.asdict(stored), **displaced, **given})
+
+    @property
+    def tolerant(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether the loss is compared step by step, in place of the learnt limits."""
+        return bool(self.exact) or self.tolerant
+
+    @property
+    def false_alarms(self) -> float:
+        return ALPHA if self.alpha is None else self.alpha
+
+    @property
+    def least_slowdown(self) -> float:
+        return MIN_SLOWDOWN if self.min_slowdown is None else self.min_slowdown

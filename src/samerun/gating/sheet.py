@@ -1,0 +1,97 @@
+"""Where the judges write what they measured and found, for one configuration."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from samerun.core.report import Finding, blocked
+from samerun.core.series import Floats
+from samerun.gating.align import Paired
+
+TIME = "end-to-end time"
+
+_CURVE_POINTS = 400
+
+
+@dataclass
+class Sheet:
+    configuration: str | None = None
+    measures: list[dict[str, Any]] = field(default_factory=list)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    covered: list[str] = field(default_factory=list)
+    not_covered: list[str] = field(default_factory=list)
+
+    def measure(self, series: str, rule: str, measured: Any, limit: Any, text: tuple[str, str], ok: bool) -> bool:
+        self.measures.append(
+            {
+                "configuration": self.configuration,
+                "series": series,
+                "rule": rule,
+                "measured": measured,
+                "limit": limit,
+                "verdict": "pass" if ok else "fail",
+                "text": {"measured": text[0], "limit": text[1]},
+            }
+        )
+        return ok
+
+    def fail(
+        self, cause: str, series: str | None, message: str, step: int | None = None, fix: str | None = None
+    ) -> None:
+        keys = [series] if series else []
+        self.findings.append(Finding(cause=cause, message=message, keys=keys, step=step, fix=fix))
+
+    def warn(self, cause: str, series: str, message: str, step: int | None = None) -> None:
+        self.findings.append(Finding(severity="warning", cause=cause, message=message, keys=[series], step=step))
+
+    def block(self, message: str, fix: str | None = None) -> None:
+        self.findings.append(blocked(message, fix=fix))
+
+    def errors(self, series: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error" and series in finding.keys]
+
+    def draw(self, name: str, kind: str, paired: Paired, tolerance: Floats | None = None) -> None:
+        """Record the curves, thinned to the point that strays most in each stretch."""
+        band, center = paired.band, paired.band.center
+        low, high = band.values.min(axis=0), band.values.max(axis=0)
+        if tolerance is not None:
+            low, high = center - tolerance, center + tolerance
+        stride = -(-len(center) // _CURVE_POINTS)
+        stray = np.nan_to_num(np.abs(paired.moved - center), nan=np.inf)
+        stretches = np.append(stray, np.full(-len(stray) % stride, -1)).reshape(-1, stride)
+        kept = stretches.argmax(axis=1) + stride * np.arange(len(stretches))
+        errors = self.errors(name)
+        lines = {"steps": band.steps, "run": paired.moved, "center": center, "low": low, "high": high}
+        self.curves.append(
+            {
+                "configuration": self.configuration,
+                "series": name,
+                "kind": kind,
+                "verdict": "fail" if errors else "pass",
+                "departs": min((f.step for f in errors if f.step is not None), default=None),
+                **{key: line[kept].tolist() for key, line in lines.items()},
+            }
+        )
+
+
+def percent(fraction: float, sign: str = "+") -> str:
+    size = abs(fraction) * 100
+    if not size < 1e6:
+        return f"{fraction * 100:{sign}.2g}%"
+    return f"{fraction * 100:{sign},.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}%"
+
+
+def merged(sheets: list[Sheet]) -> Sheet:
+    """One sheet, in which whatever belongs to a configuration says so."""
+    whole = Sheet()
+    for sheet in sheets:
+        name = sheet.configuration
+        prefix, details = ("", {}) if name is None else (f"{name}: ", {"configuration": name})
+        whole.measures += sheet.measures
+        whole.curves += sheet.curves
+        whole.findings += [replace(f, message=prefix + f.message, details=details) for f in sheet.findings]
+        whole.covered += [prefix + ", ".join(sheet.covered)] if prefix and sheet.covered else sheet.covered
+        whole.not_covered += [prefix + item for item in sheet.not_covered]
+    return whole

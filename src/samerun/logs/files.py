@@ -1,0 +1,77 @@
+"""One log file: which format it has, by its contents and then by its name."""
+
+import re
+from typing import Any
+
+from samerun.core.errors import DamageError, UnsupportedError
+from samerun.core.series import Run
+from samerun.logs import console, events, golden, memory, mlflow, records, tables, wandb
+from samerun.logs.events.framing import starts_with_record
+from samerun.logs.reading import Reading
+from samerun.logs.text import decode, read_whole
+from samerun.storage import Store
+
+_STARTS_AS_JSON = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[{\]])')
+
+
+def read_file(store: Store, name: str, reading: Reading) -> Run:
+    file, head = store.describe(name), store.read(name, 0, min(store.size(name), 16))
+    if not head:
+        raise UnsupportedError("the file is empty", file=file)
+    if events.is_event_file(name) or starts_with_record(head):
+        return events.read(store, [name])
+    if head.startswith(wandb.MAGIC):
+        return wandb.read(store, name, reading)
+    if head == mlflow.SQLITE_MAGIC:
+        return mlflow.read_database(store, name, reading)
+    return _read_text(decode(read_whole(store, name), file), name.lower(), file, reading)
+
+
+def _read_text(text: str, name: str, file: str, reading: Reading) -> Run:
+    if name.endswith(tables.SUFFIXES):
+        return tables.read(text, file, reading)
+    named_json = name.endswith((".json", *records.SUFFIXES))
+    if reading.pattern and not named_json:
+        return console.read(text, file, reading)
+    if named_json or _STARTS_AS_JSON.match(text):
+        try:
+            return _read_json(text, name, file, reading)
+        except DamageError:
+            # A console log may well start with a dump of its settings.
+            if named_json or all(line.startswith("{") for line in text.split("\n") if line):
+                raise
+    if tables.looks_like_table(text) and not re.search(r"loss['\"]?\s?[:=]", text, re.IGNORECASE):
+        return tables.read(text, file, reading)
+    return console.read(text, file, reading)
+
+
+def _read_json(text: str, name: str, file: str, reading: Reading) -> Run:
+    first, _, rest = text.strip().partition("\n")
+    by_lines = name.endswith(records.SUFFIXES) or (first.rstrip().endswith("}") and rest.lstrip().startswith("{"))
+    if by_lines and not first.startswith("["):
+        return records.read_lines(text, file, reading)
+    return read_document(records.load_json(text, file), file, reading)
+
+
+def read_document(document: Any, file: str, reading: Reading) -> Run:
+    if isinstance(document, list):
+        return records.read_list(document, file, "json", reading)
+    if not isinstance(document, dict):
+        raise UnsupportedError("the JSON holds no series", file=file)
+    if "log_history" in document:
+        return records.read_trainer_state(document, file, reading)
+    if golden.recognises(document):
+        return golden.read(document, file)
+    if document.get("format") == "samerun-baseline":
+        raise UnsupportedError("this is a baseline, not a run", file=file, fix="The order is: samerun gate FILE RUN.")
+    if isinstance(document.get("series"), dict):
+        run = memory.read(document["series"], file, "json")
+        if isinstance(seconds := document.get("e2e_seconds"), int | float) and 0 < seconds < 1e12:
+            run.seconds, run.timer = float(seconds), "given"
+        return run
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    if len(nested := [value for value in lists.values() if isinstance(value[0], dict)]) == 1:
+        return records.read_list(nested[0], file, "json", reading)
+    if not lists and "step" in document:
+        return records.read_list([document], file, "json", reading)
+    return memory.read({key: value for key, value in lists.items() if not isinstance(value[0], str)}, file, "json")
