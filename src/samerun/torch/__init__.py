@@ -5,20 +5,31 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from samerun.torch.fingerprints import fingerprint
+    from samerun.torch.loads import load, load_safetensors
+    from samerun.torch.reader import VerifyingReader
     from samerun.torch.replicas import check_replicas
     from samerun.torch.rng import get_rng_state, set_rng_state
+    from samerun.torch.writer import SealingWriter
 
 __all__ = [
+    "SealingWriter",
+    "VerifyingReader",
     "check_replicas",
     "fingerprint",
     "get_rng_state",
+    "load",
+    "load_safetensors",
     "set_rng_state",
 ]
 
 _HOMES = {
+    "SealingWriter": "writer",
+    "VerifyingReader": "reader",
     "check_replicas": "replicas",
     "fingerprint": "fingerprints",
     "get_rng_state": "rng",
+    "load": "loads",
+    "load_safetensors": "loads",
     "set_rng_state": "rng",
 }
 

@@ -1,0 +1,152 @@
+"""`samerun seal`: record the digests of a checkpoint's bytes."""
+
+import os
+import shlex
+import time
+from concurrent.futures import Executor
+
+from samerun import storage
+from samerun.core import words
+from samerun.core.cluster import executor_for
+from samerun.core.errors import NotFoundError, ReadError, SamerunError, UsageError
+from samerun.core.report import Finding, Report, blocked_by, check
+from samerun.integrity.audit import Audit
+from samerun.integrity.damage import findings_of
+from samerun.integrity.layout import Layout, read_layout
+from samerun.integrity.sealing import record_files
+from samerun.integrity.tally import Tally
+from samerun.seals import SEAL_SUFFIX, is_ours
+from samerun.seals.digests import DEFAULT_ALGORITHM, hasher_type
+from samerun.seals.find import inner_seals, own_seal
+from samerun.seals.manifest import MAGIC, ONLY_FILE, encode
+from samerun.storage import Location, Store
+
+QUIET_SECONDS = 0.3
+"""How long no file must have changed before we believe that its writer is done."""
+
+
+@check
+def seal(
+    path: Location,
+    *,
+    algorithm: str = DEFAULT_ALGORITHM,
+    output: Location | None = None,
+    force: bool = False,
+    executor: Executor | None = None,
+    dask: str | None = None,
+) -> Report:
+    """Write the seal of a file or folder. One that is visibly damaged, or no longer matches its seal, is refused."""
+    hasher_type(algorithm)
+    started, store = time.time(), storage.open_store(path)
+    if not (names := _names(store)):
+        raise UsageError("there are no files to seal", file=store.location)
+    target = own_seal(path, single=store.single) if output is None else output
+    earlier = output if output is not None and _holds_a_seal(output, path) else None
+    with executor_for(dask, executor) as workers:
+        if not force and (settled := _against_earlier_seals(path, earlier, target, algorithm, workers)) is not None:
+            return settled
+        layout, tally = read_layout(path, store), Tally(store)
+        if layout.refusal and "outside the checkpoint" in layout.refusal.reason:
+            raise layout.refusal
+        records = {} if layout.flaws else record_files(names, layout, algorithm, tally, workers)
+    _assert_settled(path, store, started)
+    tally.add_flaws(layout.flaws)
+    if tally.damage or tally.unreadable:
+        why = "it is damaged or unfinished" if tally.damage else "some of it could not be read"
+        return _refusal(tally, list(findings_of(tally.damage, layout.files)), why)
+    data, root = encode({ONLY_FILE: records[names[0]]} if store.single else records, algorithm, exhaustive=True)
+    _write(target, data, elsewhere=output is not None)
+    report = _sealed(store, "sealed", storage.display(target), root)
+    _add_notes(report, layout, store, force)
+    return report
+
+
+def _against_earlier_seals(
+    path: Location, earlier: Location | None, target: Location, algorithm: str, executor: Executor | None
+) -> Report | None:
+    """None if a new seal is to be written."""
+    audit = Audit(path, seal=earlier)
+    audit.check_seals(executor=executor)
+    audit.store.assert_unchanged()
+    if audit.tally.damage:
+        fix = f"If the change was meant: samerun seal --force {shlex.quote(audit.store.location)}"
+        first, *rest = audit.findings()
+        return _refusal(audit.tally, [Finding(**{**vars(first), "fix": fix}), *rest], "it no longer matches its seal")
+    if audit.tally.unreadable:
+        return _refusal(audit.tally, [], "some of it could not be read")
+    old = audit.seals.main
+    if old and old.exhaustive and (old.location, old.algorithm) == (storage.display(target), algorithm):
+        return _sealed(audit.store, "already sealed, and intact", old.location, old.root)
+    return None
+
+
+def _holds_a_seal(output: Location, path: Location) -> bool:
+    """Raises UsageError where writing a seal would destroy a file, or would change the checkpoint."""
+    name, own_suffix = storage.name_of(output), is_ours(storage.name_of(output))
+    if not own_suffix and f"{_resolved(output)}/".startswith(f"{_resolved(path)}/"):
+        raise UsageError(f"a seal inside the checkpoint needs a name that ends in {SEAL_SUFFIX}", file=name)
+    try:
+        there = storage.open_store(output)
+    except NotFoundError:
+        return False
+    if not there.single or not (own_suffix or there.read(name, 0, min(there.size(name), len(MAGIC))) == MAGIC):
+        raise UsageError("is not a seal, so it is not replaced", file=there.location, fix="Choose another name.")
+    return True
+
+
+def _resolved(location: Location) -> str:
+    return storage.display(location).rstrip("/") if storage.is_url(location) else os.path.realpath(location)
+
+
+def _assert_settled(path: Location, store: Store, started: float) -> None:
+    if (changed := store.last_change()) is not None:
+        # A file server's clock may be ahead of ours.
+        time.sleep(max(min(changed, started) + QUIET_SECONDS - time.time(), 0))
+    store.assert_unchanged()
+    now = storage.open_store(path)
+    if {name: now.size(name) for name in _names(now)} != {name: store.size(name) for name in _names(store)}:
+        raise ReadError("files are still being written", file=store.location, fix="Try again when the save is done.")
+
+
+def _names(store: Store) -> list[str]:
+    return [name for name in store.files() if not is_ours(name)]
+
+
+def _write(target: Location, data: bytes, *, elsewhere: bool) -> None:
+    try:
+        storage.write(target, data)
+    except SamerunError as error:
+        if not elsewhere:
+            error.fix = error.fix or "Keep the seal elsewhere with --output FILE, and give verify --seal FILE."
+        raise
+
+
+def _sealed(store: Store, outcome: str, location: str, root: str) -> Report:
+    sizes = [store.size(name) for name in _names(store)]
+    return Report(
+        check="seal",
+        summary=f"{store.location}: {outcome}",
+        covered=[f"{words.size(sum(sizes))} in {words.count(len(sizes), 'file')}"],
+        details={
+            "path": store.location,
+            "seal": location,
+            "root": root,
+            "algorithm": root.partition(":")[0],
+            "files": len(sizes),
+            "bytes": sum(sizes),
+        },
+    )
+
+
+def _add_notes(report: Report, layout: Layout, store: Store, force: bool) -> None:
+    if layout.refusal is None:
+        report.covered.append(f"the structure of {words.count(layout.tensors, 'tensor')} ({layout.format})")
+    else:
+        report.not_covered.append(f"whether the save finished ({layout.refusal.reason})")
+    if force and not store.single and (inner := list(inner_seals(store))):
+        report.not_covered.append(f"the seals of its parts, which stay as they are: {words.some(inner)}")
+
+
+def _refusal(tally: Tally, findings: list[Finding], why: str) -> Report:
+    findings = [*findings, *map(blocked_by, tally.unreadable.values())]
+    return Report(check="seal", summary=f"{tally.store.location}: not sealed, since {why}", findings=findings)

@@ -1,0 +1,164 @@
+"""An audit as a report: what was found, what vouches for the rest, and what nothing does."""
+
+import shlex
+from collections import Counter
+from typing import Any
+
+from samerun.core import words
+from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked, blocked_by
+from samerun.integrity.audit import Audit
+
+_LARGEST_NOTES_BYTES = 1 << 20
+
+
+def pin_findings(audit: Audit, pinned: str) -> list[Finding]:
+    seal = audit.seals.main
+    if seal is None or pinned in (seal.root, seal.root.partition(":")[2]):
+        return []
+    message = f"the seal's root digest is {seal.root}, not {pinned}: this is not the checkpoint that was pinned"
+    return [Finding(cause="corrupt", message=message, file=seal.location)]
+
+
+def unsealed_findings(audit: Audit) -> list[Finding]:
+    if audit.seals.files and not audit.unsealed:
+        return []
+    what = f"no seal lists {words.some(audit.unsealed)}" if audit.seals.files else "there is no seal"
+    return [Finding(cause="missing", message=what, fix=_how_to_seal(audit))]
+
+
+def report_of(audit: Audit, errors: list[Finding], *, quick: bool) -> Report:
+    tally, layout, seal = audit.tally, audit.layout, audit.seals.main
+    report = Report(
+        check="verify",
+        summary="",
+        findings=[*errors, *(blocked_by(error) for error in tally.unreadable.values())],
+        covered=_covered(audit, quick),
+        not_covered=_not_covered(audit, quick),
+        details={
+            "path": audit.store.location,
+            "format": layout.format if layout else None,
+            "tensors": layout.tensors if layout else None,
+            "seal": seal.location if seal else None,
+            "root": seal.root if seal else None,
+            "bytes": tally.by_seal.total() + tally.by_crc.total(),
+            "files": _files(audit, errors),
+        },
+    )
+    if not report.findings:
+        report.findings += _doubts(audit, quick)
+    report.findings += _warnings(audit)
+    report.summary = f"{audit.store.location}: {_outcome(audit, report, quick)}"
+    return report
+
+
+def is_merely_unchecked(report: Report) -> bool:
+    """Whether all was read and nothing was wrong, but some bytes have neither a seal nor a checksum."""
+    causes = {finding.cause for finding in report.findings}
+    return report.verdict == "inconclusive" and causes & BLOCKING_CAUSES == {"unchecked"}
+
+
+def _doubts(audit: Audit, quick: bool) -> list[Finding]:
+    """Why a checkpoint in which nothing was found may still not pass."""
+    layout, unsealed = audit.layout, audit.unsealed
+    if not audit.names and not audit.seals.files:
+        return [blocked("there are no files")]
+    if layout is None or not unsealed:
+        return []
+    if layout.refusal is not None and not (layout.is_foreign and audit.seals.files):
+        cause = "unchecked" if layout.is_foreign else layout.refusal.cause
+        return [blocked(str(layout.refusal), cause=cause, fix=layout.refusal.fix or _how_to_seal(audit))]
+    if audit.unvouched:
+        message = f"neither a seal nor a checksum vouches for {words.count(len(audit.unvouched), 'tensor')}"
+        fix = f"{_how_to_seal(audit)} To check structure alone, use --quick."
+        return [Finding(severity="warning", cause="unchecked", message=message, keys=audit.unvouched, fix=fix)]
+    if quick:
+        return [] if layout.tensors or audit.seals.files else [blocked("there are no tensors")]
+    checked = audit.tally.by_crc + audit.tally.by_seal
+    bare = _may_hold_tensors(audit) if audit.selection is None else [name for name in unsealed if name not in checked]
+    if not checked or (bare and (audit.selection is None or audit.ranges)):
+        what = words.some(bare or unsealed)
+        return [blocked(f"neither a seal nor a checksum vouches for {what}", fix=_how_to_seal(audit))]
+    return []
+
+
+def _may_hold_tensors(audit: Audit) -> list[str]:
+    """Files of no format that we know, and too large to be a checkpoint's notes."""
+    sizes, layout = audit.store.files(), audit.layout
+    unknown = set(layout.unread if layout and not layout.is_foreign else sizes)
+    large = max(_LARGEST_NOTES_BYTES, sum(sizes.values()) // 20)
+    return [name for name in audit.unsealed if name in unknown and sizes[name] > large]
+
+
+def _warnings(audit: Audit) -> list[Finding]:
+    warnings = [
+        Finding(severity="warning", cause="missing", message=f"{name} is gone, and its seal is left", file=name)
+        for name in audit.seals.orphans
+    ]
+    for flaw in audit.elsewhere:
+        message = f"outside what was asked for, {flaw.file or 'the checkpoint'}: {flaw.reason}"
+        warnings.append(Finding(severity="warning", cause=flaw.cause, message=message, file=flaw.file))
+    return warnings
+
+
+def _covered(audit: Audit, quick: bool) -> list[str]:
+    covered = []
+    algorithms = " and ".join(sorted({file.seal.algorithm for file in audit.seals.files.values()}))
+    for counts, against in ((audit.tally.by_seal, f"the seal ({algorithms})"), (audit.tally.by_crc, "their own CRCs")):
+        if counts:
+            covered.append(f"{words.size(counts.total())} in {words.count(len(counts), 'file')} against {against}")
+    if audit.seals.files and audit.selection is None:
+        covered.append(f"the names and sizes of {words.count(len(audit.seals.files), 'sealed file')}")
+    if audit.layout and audit.layout.format:
+        covered.append(f"the structure of {words.count(audit.layout.tensors, 'tensor')} ({audit.layout.format})")
+    return covered
+
+
+def _not_covered(audit: Audit, quick: bool) -> list[str]:
+    if quick:
+        return ["the tensors' bytes (--quick)"]
+    notes = [] if audit.selection is None else ["the bytes that were not asked for"]
+    if unchecked := [name for name in audit.unsealed if name not in audit.tally.by_crc]:
+        notes.append(f"the bytes of {words.some(unchecked)} (no seal or checksum)")
+    if audit.tally.by_crc:
+        notes.append("the headers and padding between checksummed entries")
+    return notes
+
+
+def _outcome(audit: Audit, report: Report, quick: bool) -> str:
+    if report.verdict == "fail":
+        errors = [finding for finding in report.findings if finding.severity == "error"]
+        causes = Counter(finding.cause for finding in errors)
+        keys = {key for finding in errors for key in finding.keys}
+        hit = f"; {words.count(len(keys), 'tensor or value', 'tensors or values')} hit" if keys else ""
+        return ", ".join(f"{number:,} {cause}" for cause, number in causes.items()) + hit
+    if report.verdict == "inconclusive":
+        sound = audit.layout and audit.layout.format and report.findings[0].cause == "unchecked"
+        return "the structure is sound, but the bytes cannot be checked" if sound else "could not be checked"
+    if quick:
+        return "the structure is sound"
+    return "intact" if audit.selection is None else "the bytes asked for are intact"
+
+
+def _files(audit: Audit, errors: list[Finding]) -> list[dict[str, Any]]:
+    tally, sizes, contents = audit.tally, audit.store.files(), audit.contents()
+    damaged = {finding.file for finding in errors}
+    files = []
+    for name in sorted({*audit.names, *contents}):
+        by = "seal" if name in tally.by_seal else "crc" if name in tally.by_crc else None
+        status = "intact" if by else "unchecked"
+        status = "damaged" if name in damaged else "unreadable" if name in tally.unreadable else status
+        files.append(
+            {
+                "name": name,
+                "size": contents[name].size if name in contents else sizes[name],
+                "actual_size": sizes.get(name),
+                "status": status,
+                "checked": tally.by_seal[name] + tally.by_crc[name],
+                "by": by,
+            }
+        )
+    return files
+
+
+def _how_to_seal(audit: Audit) -> str:
+    return f"Seal a copy that you trust: samerun seal {shlex.quote(audit.store.location)}"

@@ -1,0 +1,207 @@
+"""A format's own checksums, as jobs for a scan. Large entries are cut into blocks, whose CRCs are then combined."""
+
+import heapq
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+from zlib_ng import zlib_ng
+
+from samerun.core.checkpoint import Guard
+from samerun.core.dtypes import DType
+from samerun.core.errors import DamageError, SamerunError
+from samerun.core.pieces import Piece
+from samerun.core.source import Range
+from samerun.core.work import run_units
+from samerun.formats.guards import Checked, check_guard, entry_guards, stored_crc
+from samerun.integrity.damage import Damage, from_error
+from samerun.integrity.layout import Layout
+from samerun.integrity.scan import Block, Job, Reading, Task, cut, scan
+from samerun.integrity.selection import Selection
+from samerun.integrity.tally import Tally
+from samerun.integrity.zeros import longer, longest_zeros
+from samerun.seals.labels import Span, Spans
+from samerun.storage import Store
+
+_SMALL_BYTES = 2 << 20
+_ZIP_ENDS_BYTES = 4 << 10
+_MOST_READ_AGAIN_BYTES = 256 << 20
+
+
+@dataclass
+class _Sum:
+    """A stored zip entry, and the CRC-32 of as much of it as has been read."""
+
+    name: str
+    start: int
+    end: int
+    expected: int
+    crc: int = 0
+    done: int = 0
+
+
+class Checksums:
+    def __init__(
+        self, layout: Layout, names: list[str], selection: Selection | None, tally: Tally, executor: Executor | None
+    ) -> None:
+        """Of the files in `names`, the checksums that cover any selected byte."""
+        self._layout, self._selection, self._tally, self._executor = layout, selection, tally, executor
+        self._store = tally.store
+        self._names = [name for name in names if name in layout.files]
+        self._whole: dict[str, list[Guard]] = {name: [] for name in self._names}
+        self._sums: dict[str, list[_Sum]] = {name: [] for name in self._names}
+        self._vouched: dict[str, list[Span]] = {name: [] for name in self._names}
+        self._read_again = 0
+        self._sort_guards()
+
+    def check(self) -> None:
+        """Read just what the checksums cover."""
+        jobs = (job for name in self._names for job in self.jobs(name, self._blocks_of_sums(name), open_pieces=True))
+        total = sum(guard.length for guards in self._whole.values() for guard in guards)
+        total += sum(one.end - one.start for sums in self._sums.values() for one in sums)
+        for job, result in scan(self._store, jobs, total=total, executor=self._executor):
+            self.note(job, result)
+
+    def jobs(self, name: str, blocks: Iterable[Block], *, open_pieces: bool = False) -> Iterable[Job]:
+        """A file's `blocks`, which cover at least its large entries, together with the work on its checksums."""
+        if name not in self._sums:
+            return blocks
+        tasks = [Task(name, g.offset, g.offset + g.length, check_guard, (g,)) for g in self._whole[name]]
+        if open_pieces:
+            tasks += self._openings(name)
+        tasks.sort(key=_start)
+        return heapq.merge(tasks, map(self._with_crc_spans, blocks) if self._sums[name] else blocks, key=_start)
+
+    def note(self, job: Job, result: Any) -> None:
+        """Take the result of each of `jobs`, in order."""
+        if isinstance(result, DamageError):
+            self._add(from_error(result, self._store), unless_known=True)
+        elif isinstance(result, SamerunError):
+            self._tally.note(result, job.file)
+        elif isinstance(result, Checked):
+            for error in result.damage:
+                self._add(from_error(error, self._store))
+            if result.vouched:
+                self._vouched[job.file].append((job.start, job.end))
+                self._tally.by_crc[job.file] += job.end - job.start
+        elif isinstance(result, Reading) and isinstance(job, Block):
+            for span, crc in zip(job.crc_spans, result.crcs, strict=True):
+                self._extend(job.file, span, crc)
+
+    def unvouched(self) -> list[str]:
+        """After the scan: the keys of tensors with selected bytes that no checksum covered."""
+        keys: dict[str, None] = {}
+        for name in self._names:
+            vouched, file = Spans(self._vouched[name]), self._layout.files[name]
+            for tensor, piece in zip(file.tensors, file.pieces, strict=True):
+                span = piece.offset, piece.offset + piece.length
+                if all(piece.shape) and self._wanted(name, span) and not vouched.holds(span):
+                    keys[tensor.key] = None
+        return list(keys)
+
+    def _sort_guards(self) -> None:
+        large = []
+        for name in self._names:
+            for guard in dict.fromkeys(self._layout.files[name].guards):
+                span = guard.offset, guard.offset + guard.length
+                if self._wanted(name, span) and self._is_there(name, span):
+                    (large if guard.length > _SMALL_BYTES else self._whole[name]).append(guard)
+        large.sort(key=lambda guard: guard[1:4])
+        units = ((self._store, guard) for guard in large)
+        threads = 4 * self._store.readers  # each only waits for a few small reads
+        for (_, guard), sums in run_units(_sums_in, units, threads=threads, executor=self._executor):
+            before = self._sums[guard.file]
+            if sums is None or (before and sums and before[-1].end > sums[0].start):
+                self._whole[guard.file].append(guard)
+            elif sums:
+                before += sums
+                self._vouched[guard.file].append((guard.offset, guard.offset + guard.length))
+
+    def _wanted(self, name: str, span: Span) -> bool:
+        return self._selection is None or self._selection[name].touches((span[0], max(span[1], span[0] + 1)))
+
+    def _is_there(self, name: str, span: Span) -> bool:
+        """What is lost is among the layout's flaws."""
+        return span[1] <= self._store.files().get(name, -1)
+
+    def _openings(self, name: str) -> Iterator[Task]:
+        """Decoding a piece shows whether it is what the index says."""
+        file = self._layout.files[name]
+        spans: dict[Span, Task] = {}
+        for tensor, piece in zip(file.tensors, file.pieces, strict=True):
+            span = piece.offset, piece.offset + piece.length
+            if piece.encoding is not None and self._wanted(name, span) and self._is_there(name, span):
+                # Of a large item only the ends are read, so nothing is fetched ahead for it.
+                end = span[1] if piece.length <= _SMALL_BYTES else span[0]
+                spans[span] = Task(name, span[0], end, _open_piece, (piece, tensor.dtype))
+        return iter(spans.values())
+
+    def _blocks_of_sums(self, name: str) -> Iterator[Block]:
+        spans = Spans((one.start, one.end) for one in self._sums[name])
+        return (Block(name, *block) for span in spans for block in cut(span))
+
+    def _with_crc_spans(self, block: Block) -> Block:
+        sums, spans = self._sums[block.file], []
+        index = bisect_right(sums, block.start, key=_end)
+        while index < len(sums) and sums[index].start < block.end:
+            spans.append((max(sums[index].start, block.start), min(sums[index].end, block.end)))
+            index += 1
+        return block._replace(crc_spans=tuple(spans))
+
+    def _extend(self, name: str, span: Span, crc: int) -> None:
+        one = self._sums[name][bisect_right(self._sums[name], span[0], key=_end)]
+        length = span[1] - span[0]
+        one.crc, one.done = zlib_ng.crc32_combine(one.crc, crc, length), one.done + length
+        self._tally.by_crc[name] += length
+        if one.done == one.end - one.start and one.crc != one.expected:
+            reason = f"the zip entry {one.name} does not match its CRC-32"
+            self._add(Damage("corrupt", name, reason, (one.start, one.end)))
+
+    def _add(self, damage: Damage, *, unless_known: bool = False) -> None:
+        last = self._tally.damage[-1] if self._tally.damage else None
+        if damage.file is None or damage.span is None:
+            self._tally.damage.append(damage)
+        elif not (
+            unless_known and last and last.file == damage.file and Spans([damage.span]).touches(last.span or (0, 0))
+        ):
+            self._tally.damage.append(damage._replace(zeros=self._zeros(damage.file, damage.span)))
+
+    def _zeros(self, name: str, span: Span) -> Span | None:
+        """Only a hint, so it is not worth reading a ruined checkpoint twice."""
+        zeros = None
+        if self._is_there(name, span) and self._read_again + span[1] - span[0] <= _MOST_READ_AGAIN_BYTES:
+            self._read_again += span[1] - span[0]
+            for start, end in cut(span):
+                zeros = longer(zeros, longest_zeros(self._store.read(name, start, end - start), start))
+        return zeros
+
+
+def _sums_in(unit: tuple[Store, Guard]) -> list[_Sum] | None:
+    """The CRCs within a guard, or None if it must be checked whole, which also reports whatever went wrong here."""
+    store, guard = unit
+    found = [stored_crc(guard)]
+    if guard.kind == "zip":
+        ends = (guard.offset, guard.offset + guard.length - _ZIP_ENDS_BYTES)
+        store = store.preload(Range(guard.file, offset, _ZIP_ENDS_BYTES) for offset in ends)
+        try:
+            found = [stored_crc(entry) for entry in entry_guards(store, guard) or ()]
+        except SamerunError:
+            return None
+    if None in found:
+        return None
+    return [_Sum(one.name, one.offset, one.offset + one.length, one.crc) for one in found if one and one.length]
+
+
+def _open_piece(store: Store, piece: Piece, dtype: DType) -> None:
+    assert piece.encoding is not None
+    piece.encoding.open(store, piece, dtype)
+
+
+def _start(job: Job) -> int:
+    return job.start
+
+
+def _end(one: _Sum) -> int:
+    return one.end

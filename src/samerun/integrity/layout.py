@@ -1,0 +1,125 @@
+"""What a checkpoint's own headers say of each file: which bytes hold what, and what is wrong already."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from samerun.core import words
+from samerun.core.boxes import Box
+from samerun.core.checkpoint import Checkpoint, Guard, Tensor
+from samerun.core.errors import DamageError, SamerunError, UnsupportedError, UsageError
+from samerun.core.pieces import Piece
+from samerun.core.source import Range
+from samerun.formats import open_checkpoint
+from samerun.formats.base.files import ForeignError
+from samerun.integrity.damage import Damage, from_error
+from samerun.integrity.lone import describe_lone_file
+from samerun.integrity.selection import Selection
+from samerun.seals import is_ours
+from samerun.seals.labels import Label, Role, Spans
+from samerun.storage import Location, Store
+
+
+@dataclass
+class FileLayout:
+    size: int
+    """As the file should be: more than it has when it is cut short."""
+    role: Role
+    tensors: list[Tensor] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
+    """Each belongs to the tensor at the same position."""
+    guards: list[Guard] = field(default_factory=list)
+
+    def labels(self) -> list[Label]:
+        return [_label(tensor, piece) for tensor, piece in zip(self.tensors, self.pieces, strict=True)]
+
+
+@dataclass
+class Layout:
+    format: str | None = None
+    tensors: int = 0
+    files: dict[str, FileLayout] = field(default_factory=dict)
+    flaws: list[Damage] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    refusal: SamerunError | None = None
+    """Why the headers tell nothing, though they show no damage."""
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether this is no kind of checkpoint that we know, rather than one that we cannot read."""
+        return isinstance(self.refusal, ForeignError)
+
+    def bears_on(self, flaw: Damage, selection: Selection, same_files_only: bool) -> bool:
+        """Damage hides the keys that it destroys. So it lies elsewhere only if we see what it hit."""
+        wanted = selection.get(flaw.file or "")
+        if wanted is None and same_files_only:
+            return flaw.file is None and not flaw.keys
+        if flaw.span is None or flaw.file not in self.files or (wanted and wanted.touches(flaw.span)):
+            return True
+        file = self.files[flaw.file]
+        return not Spans((part.offset, part.offset + part.length) for part in file.pieces).touches(flaw.span)
+
+
+def read_layout(location: Location, store: Store, ranges: Sequence[Range] = ()) -> Layout:
+    """Raises ReadError when a read fails. `ranges`, if given, are all that will be asked about."""
+    try:
+        try:
+            return _layout_of(open_checkpoint(store), store)
+        except ForeignError:
+            if store.single and (described := describe_lone_file(location, store, ranges)):
+                return _layout_of(described, store)
+            raise
+    except DamageError as error:
+        return Layout(flaws=[from_error(error, store)])
+    except (UnsupportedError, UsageError) as error:
+        return Layout(refusal=error)
+
+
+def _layout_of(checkpoint: Checkpoint, store: Store) -> Layout:
+    others = {*checkpoint.unread, *(value.file for value in checkpoint.values)}
+    files = {
+        name: FileLayout(size, "other" if name in others else "index")
+        for name, size in store.files().items()
+        if not is_ours(name)
+    }
+
+    def reaching(part: Piece | Guard) -> FileLayout:
+        file = files.get(part.file) or files.setdefault(part.file, FileLayout(0, "data"))
+        file.size = max(file.size, part.offset + part.length)
+        return file
+
+    for tensor in checkpoint.tensors:
+        for piece in tensor.pieces:
+            file = reaching(piece)
+            file.role = "data"
+            file.tensors.append(tensor)
+            file.pieces.append(piece)
+    for guard in checkpoint.guards:
+        reaching(guard).guards.append(guard)
+    flaws = [_with_lost_span(from_error(flaw, store), files, store) for flaw in checkpoint.flaws]
+    if checkpoint.source is store:
+        flaws += _gaps(checkpoint.tensors)
+    return Layout(checkpoint.format, len(checkpoint.tensors), files, flaws, list(checkpoint.unread))
+
+
+def _with_lost_span(flaw: Damage, files: dict[str, FileLayout], store: Store) -> Damage:
+    if flaw.span is None and flaw.cause in ("missing", "truncated") and flaw.file in files:
+        size, needed = store.files().get(flaw.file, 0), files[flaw.file].size
+        return flaw._replace(span=(size, needed)) if size < needed else flaw
+    return flaw
+
+
+def _gaps(tensors: list[Tensor]) -> Iterator[Damage]:
+    if gaps := [(tensor.key, boxes[0]) for tensor in tensors if (boxes := tensor.gaps())]:
+        reason = f"no piece holds {words.some([f'{key}{box}' for key, box in gaps])}"
+        yield Damage("incomplete", None, reason, keys=tuple(key for key, _ in gaps))
+
+
+def _label(tensor: Tensor, piece: Piece) -> Label:
+    start, shape, block = piece.start, piece.shape, tensor.dtype.block
+    dense = piece.encoding is None and piece.length == math.prod(shape) * tensor.dtype.itemsize
+    if piece.strides is not None:
+        dense = dense and piece.is_contiguous(Box(start, shape))
+    if block > 1:  # Within a block, bytes are not in the order of their elements.
+        start, shape, dense = (*start[:-1], start[-1] * block), (*shape[:-1], shape[-1] * block), False
+    return Label(piece.offset, piece.length, tensor.key, start, shape, dense)

@@ -1,0 +1,93 @@
+"""Single files that are no checkpoint by themselves. A loader asks about a DCP folder's files one at a time."""
+
+import dataclasses
+import re
+import struct
+from collections.abc import Iterator, Sequence
+
+from samerun.core.checkpoint import Checkpoint, Guard
+from samerun.core.errors import DamageError, NotFoundError
+from samerun.core.source import Range
+from samerun.formats import open_checkpoint
+from samerun.formats.base.files import File
+from samerun.formats.dcp.metadata import read_metadata
+from samerun.formats.registry import module_for, unrecognised
+from samerun.storage import Location, Store, join, open_store, parent
+
+_ONE_FORMAT_SUFFIXES = (".pt", ".pth", ".safetensors", ".npy", ".npz", ".gguf")
+_ZIP_END = b"PK\x05\x06"
+_END_BYTES, _END64_BYTES = 22, 98
+_DATA_PER_METADATA_BYTE = 1000
+
+
+def describe_lone_file(location: Location, store: Store, ranges: Sequence[Range]) -> Checkpoint | None:
+    """None for a foreign file. Raises DamageError for one that should be of a known format."""
+    [name] = store.files()
+    file = File.whole(store, name)
+    if re.fullmatch(r"(__\d+)?\.metadata", name):
+        read_metadata(file, file.size * _DATA_PER_METADATA_BYTE)
+        return Checkpoint(location=store.location, format="dcp", source=store)
+    if name.endswith(".distcp"):
+        return _data_file(location, file, ranges)
+    if module_for(file.head()) is None and (name.endswith(_ONE_FORMAT_SUFFIXES) or _is_headless_zip(file)):
+        raise unrecognised(file, f"a {name[name.rfind('.') :]} file")
+    return None
+
+
+def _data_file(location: Location, file: File, ranges: Sequence[Range]) -> Checkpoint | None:
+    described = Checkpoint(location=file.store.location, format="dcp", source=file.store)
+    # A loader asks for whole items, which are found without parsing metadata that may list a million.
+    found = [list(_items(file, span.offset, span.offset + span.length)) for span in ranges]
+    if ranges and all(items and items[-1].offset == span.offset for items, span in zip(found, ranges, strict=True)):
+        described.guards = list(dict.fromkeys(item for items in found for item in items))
+        return described
+    if in_folder := _as_its_folder_says(location, file):
+        return in_folder
+    if module_for(file.head()) not in (None, "zipped"):
+        return None
+    described.guards = list(_items(file, 0, file.size))
+    lost = described.guards[-1].offset if described.guards else file.size
+    if lost > min((span.offset for span in ranges), default=0):
+        kind = "corrupt" if described.guards else "truncated"
+        described.flaws.append(file.damaged(f"no item ends at byte {lost:,}", 0, lost, kind=kind))  # type: ignore[arg-type]
+    return described
+
+
+def _as_its_folder_says(location: Location, file: File) -> Checkpoint | None:
+    try:
+        open_store(join(parent(location), ".metadata"))
+        folder = open_checkpoint(parent(location))
+    except (NotFoundError, DamageError):
+        return None
+    guards = [guard for guard in folder.guards if guard.file == file.name]
+    if not guards:
+        return None
+    parts = (dataclasses.replace(t, pieces=[p for p in t.pieces if p.file == file.name]) for t in folder.tensors)
+    flaws = [flaw for flaw in folder.flaws if flaw.file == folder.source.describe(file.name)]
+    for flaw in flaws:
+        flaw.file = file.store.location
+    tensors = [tensor for tensor in parts if tensor.pieces]
+    return dataclasses.replace(folder, tensors=tensors, values=[], flaws=flaws, unread={}, guards=guards)
+
+
+def _items(file: File, start: int, end: int) -> Iterator[Guard]:
+    """The zips that lie back to back before `end`, last first, for as long as there are any."""
+    while start < end <= file.size and (length := _zip_length(file, end)):
+        end -= length
+        yield Guard("zip", file.name, end, length)
+
+
+def _zip_length(file: File, end: int) -> int | None:
+    """A zip's last record says how far into the zip its directory lies."""
+    tail = file.read(max(end - _END64_BYTES, 0), min(end, _END64_BYTES))
+    if not tail[-_END_BYTES:].startswith(_ZIP_END) or len(tail) < _END64_BYTES:
+        return None
+    if tail.startswith(b"PK\x06\x06"):
+        length: int = sum(struct.unpack_from("<QQ", tail, 40)) + _END64_BYTES
+    else:
+        length = sum(struct.unpack_from("<II", tail, len(tail) - 10)) + _END_BYTES
+    return length if length <= end else None
+
+
+def _is_headless_zip(file: File) -> bool:
+    return _zip_length(file, file.size) == file.size

@@ -1,0 +1,120 @@
+"""Files against their seals."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+
+from samerun.core.errors import DamageError, SamerunError
+from samerun.integrity.damage import Damage, wrong_size
+from samerun.integrity.scan import Block, scan
+from samerun.integrity.selection import Selection
+from samerun.integrity.tally import Tally
+from samerun.integrity.zeros import longer
+from samerun.seals import is_ours
+from samerun.seals.find import Scope, find_seal, inner_seals, open_inner
+from samerun.seals.labels import Spans, byte_range
+from samerun.seals.manifest import Seal, SealedFile
+from samerun.storage import Location
+
+
+@dataclass
+class Seals:
+    """All the seals that speak for a store's files."""
+
+    main: Seal | None = None
+    """The one for the whole of it."""
+    files: dict[str, SealedFile] = field(default_factory=dict)
+    closed: set[str] = field(default_factory=set)
+    """Files whose names start with one of these, and that are not listed, are out of place."""
+    orphans: list[str] = field(default_factory=list)
+    """Files that are gone and left their own seals behind, as pruning old checkpoints does."""
+
+    def add(self, scope: Scope, *, whole: bool) -> None:
+        if whole:
+            scope.seal.check_whole()
+        for name, file in scope.files.items():
+            self.files.setdefault(name, file)
+        if scope.closed is not None:
+            self.closed.add(scope.closed)
+
+    def forbids(self, name: str) -> bool:
+        folders = ["", *(name[: i + 1] for i, char in enumerate(name) if char == "/")]
+        return name not in self.files and not self.closed.isdisjoint(folders)
+
+
+def gather_seals(location: Location, tally: Tally, *, given: Location | None, whole: bool, inner: bool) -> Seals:
+    """A seal that is damaged is noted, and speaks for nothing. With `whole`, every page of each is checked now."""
+    store, seals = tally.store, Seals()
+    try:
+        if scope := find_seal(location, single=store.single, given=given):
+            seals.add(scope, whole=whole)
+            seals.main = scope.seal
+    except DamageError as error:
+        tally.note(error)
+    if store.single or "" in seals.closed or not inner:
+        return seals
+    for path, target in inner_seals(store).items():
+        if not target.endswith("/") and target not in store.files():
+            seals.orphans.append(target)
+        elif target not in seals.files and not seals.forbids(target):
+            try:
+                seals.add(open_inner(location, path, target), whole=whole)
+            except DamageError as error:
+                tally.note(error)
+    return seals
+
+
+def check_names_and_sizes(seals: Seals, selection: Selection | None, tally: Tally) -> None:
+    """With a selection, only what takes away some of its blocks counts."""
+    sizes = tally.store.files()
+    for name, file in seals.files.items():
+        size = sizes.get(name)
+        if size != file.size and (selection is None or _loses_blocks(file, size, selection.get(name))):
+            tally.damage.append(wrong_size(name, size, file.size))
+    if selection is None:
+        for name, size in sizes.items():
+            if seals.forbids(name) and not is_ours(name):
+                tally.damage.append(Damage("unexpected", name, "the seal does not list this file", (0, size)))
+
+
+def check_blocks(
+    sealed: Mapping[str, SealedFile], selection: Selection | None, tally: Tally, executor: Executor | None
+) -> None:
+    """Damaged blocks that touch each other count as one."""
+    sizes = tally.store.files()
+    wanted = {
+        name: Spans([(0, file.size)]) if selection is None else selection[name]
+        for name, file in sealed.items()
+        if name in sizes and (selection is None or name in selection)
+    }
+    blocks = (block for name, spans in wanted.items() for block in _blocks(name, sealed[name], spans, sizes[name]))
+    runs: list[Damage] = []
+    for block, reading in scan(tally.store, blocks, total=sum(s.nbytes for s in wanted.values()), executor=executor):
+        assert isinstance(block, Block)
+        if isinstance(reading, SamerunError):
+            tally.note(reading, block.file)
+            continue
+        tally.by_seal[block.file] += block.end - block.start
+        if reading.digest != block.expected:
+            span, zeros = (block.start, block.end), reading.zeros
+            if runs and (last := runs[-1]).span and (last.file, last.span[1]) == (block.file, block.start):
+                span, zeros = (last.span[0], block.end), longer(runs.pop().zeros, zeros)
+            runs.append(Damage("corrupt", block.file, f"{byte_range(span)} do not match the seal", span, zeros))
+    tally.damage += runs
+
+
+def _blocks(name: str, file: SealedFile, wanted: Spans, size: int) -> Iterator[Block]:
+    done = 0
+    for start, end in wanted:
+        if (span := (max(start, done), min(end, file.size)))[0] < span[1]:
+            for (first, last), digest in file.blocks(span):
+                if last > size:
+                    return
+                yield Block(name, first, last, file.seal.algorithm, digest)
+                done = last
+
+
+def _loses_blocks(file: SealedFile, size: int | None, wanted: Spans | None) -> bool:
+    if wanted is None or size is None:
+        return wanted is not None
+    return size < file.size and wanted.touches((next(file.blocks((size, size + 1)))[0][0], file.size))

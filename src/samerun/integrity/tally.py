@@ -1,0 +1,30 @@
+"""What a check has found and read so far."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from samerun.core.errors import DamageError, SamerunError
+from samerun.integrity.damage import Damage, from_error
+from samerun.storage import Store
+
+
+@dataclass
+class Tally:
+    store: Store
+    damage: list[Damage] = field(default_factory=list)
+    unreadable: dict[str | None, SamerunError] = field(default_factory=dict)
+    """For each file, the first error that kept some of it from being checked."""
+    by_seal: Counter[str] = field(default_factory=Counter)
+    """For each file, how many of its bytes were compared with a seal."""
+    by_crc: Counter[str] = field(default_factory=Counter)
+
+    def note(self, error: SamerunError, file: str | None = None) -> None:
+        if isinstance(error, DamageError):
+            self.damage.append(from_error(error, self.store))
+        else:
+            self.unreadable.setdefault(file, error)
+
+    def add_flaws(self, flaws: list[Damage]) -> None:
+        """What the headers show comes first, less what a checksum has pinned down already."""
+        pinned = {(one.cause, one.file, one.span) for one in self.damage if one.span}
+        self.damage[:0] = [flaw for flaw in flaws if (flaw.cause, flaw.file, flaw.span) not in pinned]

@@ -1,0 +1,16 @@
+"""With --verbose, what was checked of each file."""
+
+from samerun.core import words
+from samerun.core.report import Report
+from samerun.render.text import table
+
+
+def body(report: Report, verbose: bool) -> list[str]:
+    if not verbose or "files" not in report.details:
+        return []
+    rows = [
+        (file["name"], file["status"], words.size(file["size"]), words.size(file["checked"]), file["by"] or "")
+        for file in report.files
+    ]
+    seal = [*table([("seal", report.seal), ("root", report.root)]), ""] if report.seal else []
+    return seal + table([("file", "status", "size", "checked", "against"), *rows], right=(2, 3))

@@ -1,0 +1,99 @@
+"""Verified loads of one torch.save or safetensors file."""
+
+import io
+import os
+from typing import Any
+
+import torch
+
+from samerun.core.checkpoint import Tensor
+from samerun.core.errors import DamageError, UnsupportedError, UsageError
+from samerun.core.globs import Patterns, as_tuple, matcher
+from samerun.formats.base.files import File
+from samerun.formats.registry import module_for, unrecognised
+from samerun.formats.safetensors import describe_as_stored
+from samerun.integrity.audit import Audit
+from samerun.storage import Location
+from samerun.torch.opening import Stream, VerifiedFile, sealed_as
+
+
+def load(
+    path: Location,
+    map_location: Any = None,
+    *,
+    seal: Location | None = None,
+    require_seal: bool | None = None,
+    **options: Any,
+) -> Any:
+    """`torch.load`, with its options, but damage raises SamerunError.
+
+    A sealed file is checked as it is read. With no seal, or with `mmap=True`, it is checked first and then loaded.
+    """
+    file = VerifiedFile(path, sealed_as(path, seal), require_seal)
+    file.require_sealed_size()
+    if file.sealed is None or options.get("mmap"):
+        _check_first(path, seal, file)
+    stream = Stream(file.store)
+    with file.naming_damage():
+        try:
+            loaded = torch.load(
+                os.fspath(path) if options.get("mmap") else io.BufferedReader(stream), map_location, **options
+            )
+        finally:
+            if stream.error:
+                raise stream.error from None
+    return loaded
+
+
+def load_safetensors(
+    path: Location,
+    device: str | int | torch.device = "cpu",
+    *,
+    only: Patterns = (),
+    seal: Location | None = None,
+    require_seal: bool | None = None,
+) -> dict[str, torch.Tensor]:
+    """`safetensors.torch.load_file`, but damage raises SamerunError. Only the tensors that match `only` are read."""
+    file = VerifiedFile(path, sealed_as(path, seal), require_seal)
+    if not (patterns := as_tuple(only)):
+        file.require_sealed_size()
+    if file.sealed is None:
+        file.warn_unchecked()
+    with file.naming_damage():
+        whole = File.whole(file.store, file.name)
+        # Not `head()`, which would read into the first tensor.
+        if module_for(whole.read(0, min(whole.size, 16))) != "safetensors":
+            raise unrecognised(whole, "a safetensors file")
+        part = describe_as_stored(whole)
+        if part.flaws:
+            raise part.flaws[0]
+        for pattern in patterns:
+            if not any(map(matcher(pattern), (tensor.key for tensor in part.tensors))):
+                raise UsageError(f"no tensor matches {pattern!r}", file=file.store.location)
+        wanted = matcher(patterns or "*")
+        return {tensor.key: _read(file, tensor).to(device) for tensor in part.tensors if wanted(tensor.key)}
+
+
+def _read(file: VerifiedFile, tensor: Tensor) -> torch.Tensor:
+    dtype, [piece] = getattr(torch, tensor.dtype.name, None), tensor.pieces
+    if dtype is None:
+        raise UnsupportedError(
+            f"{tensor.key} is {tensor.dtype.name}, which this PyTorch lacks", file=file.store.location
+        )
+    result = torch.empty(piece.shape, dtype=dtype, device="cpu")
+    if piece.length:
+        file.store.read_into(file.name, piece.offset, result.view(-1).view(torch.uint8).numpy().data)
+    return result
+
+
+def _check_first(path: Location, seal: Location | None, file: VerifiedFile) -> None:
+    audit = Audit(path, seal=seal)
+    audit.run()
+    if findings := audit.findings():
+        first = findings[0]
+        reason = first.message.removeprefix(f"{file.name}: ")
+        raise DamageError(reason, file=file.store.location, offset=first.offset, length=first.length)
+    if error := next(iter(audit.tally.unreadable.values()), None):
+        raise error
+    if audit.unvouched or not (audit.tally.by_seal or audit.tally.by_crc):
+        file.warn_unchecked()
