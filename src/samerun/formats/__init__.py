@@ -29,8 +29,8 @@ _NEVER_ALONE = re.compile(
 def open_checkpoint(checkpoint: Any) -> Checkpoint:
     """Describe a checkpoint's tensors and plain values, without reading any tensor.
 
-    `checkpoint` is the path or URL of a file or folder, or a state in memory: nested dicts and lists of tensors, arrays,
-    plain values and objects with a `state_dict` method. A state in memory is not copied, so later changes to it show.
+    `checkpoint` is the path or URL of a file or folder, or a state in memory: nested dicts and lists of tensors,
+    arrays, plain values and objects with a `state_dict` method. Its tensors are not copied, so later changes show.
 
     Raises SamerunError for what cannot be described at all. Damage that leaves some of it readable is in `flaws`.
     """

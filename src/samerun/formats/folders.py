@@ -15,6 +15,7 @@ _PART_NAME = re.compile(
     r".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp)|(random_states|custom_checkpoint)_\d+\.pkl"
     r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
 )
+_PACKED_NAME = re.compile(r".*\.pkl|.*\.(pt|pth|ckpt|safetensors|tar)\.(gz|bz2|xz|lzma|zst|lz4)|.*\.tgz")
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,11})?(\.(gz|bz2|xz|lzma|zst|lz4))?$")
 
 
@@ -32,7 +33,11 @@ def describe_folder(folder: Folder) -> Part:
     return whole
 
 
-def stem_of(name: str) -> str:
+def is_part_name(name: str) -> bool:
+    return _PART_NAME.fullmatch(name) is not None
+
+
+def _stem(name: str) -> str:
     return _SUFFIX.sub("", name, count=1) or name
 
 
@@ -82,24 +87,26 @@ def _single_files(folder: Folder) -> Iterator[Part]:
             continue
         except DamageError as flaw:
             part = Part("", flaws=[flaw])
-        part.name, part.file = (stem_of(name),), name
+        part.name, part.file = (_stem(name),), name
         yield part
 
 
 def _single_file(file: File, name: str) -> Part:
     if name.startswith("."):
         raise file.foreign("a hidden file")
-    if _PART_NAME.fullmatch(name):
+    if is_part_name(name):
         return describe_part(file, name)
     head, kind = file.head(), text.kind_of(name)
     if registry.module_for(head) is None and kind and (head or kind == "json") and not head.startswith(b"version h"):
         return text.describe(file, name, kind) if head else registry.describe_file(file)
-    if not head:
+    is_packed = _PACKED_NAME.fullmatch(name)
+    if not head and not is_packed:
         raise file.foreign("an empty file")
     try:
         return registry.describe_file(file)
     except DamageError as flaw:
-        if flaw.fix and not kind:
+        # Such first bytes also come about by chance, and an LFS pointer may stand for anything.
+        if not kind and registry.module_for(head) in (None, "flax", "pytorch.plain", "compressed") and not is_packed:
             raise file.foreign(flaw.reason) from None
         raise
 

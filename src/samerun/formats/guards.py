@@ -21,6 +21,13 @@ class Checked(NamedTuple):
     damage: list[DamageError]
 
 
+class Checksum(NamedTuple):
+    name: str
+    offset: int
+    length: int
+    crc: int
+
+
 def check_guard(source: Store, guard: Guard) -> Checked:
     """Raises ReadError when a read fails, which is not damage."""
     kind, _, detail = guard.kind.partition(":")
@@ -31,6 +38,21 @@ def check_guard(source: Store, guard: Guard) -> Checked:
         if error.offset is None:
             error.offset, error.length = guard.offset, guard.length
         return Checked(True, [error])
+
+
+def stored_crc(guard: Guard) -> Checksum | None:
+    """For a caller that reads the bytes anyway: the plain CRC-32 that is all there is to this guard, if so."""
+    if not guard.kind.startswith("entry::"):
+        return None
+    _, _, crc, skip, stored, _, name = guard.kind.split(":", 6)
+    return Checksum(name, guard.offset + int(skip), int(stored), int(crc))
+
+
+def entry_guards(source: Store, guard: Guard) -> list[Guard]:
+    """A large DCP item as one guard for each entry of its zip, so that it can be split. Other guards stay whole."""
+    if guard.kind != "zip":
+        return [guard]
+    return list(Zip(File.whole(source, guard.file).slice(guard.offset, guard.length)).guards())
 
 
 def _entry(file: File, detail: str) -> Checked:
@@ -65,11 +87,24 @@ def _zip(file: File, detail: str) -> Checked:
     return Checked(vouched, damage)
 
 
-def _stream(file: File, detail: str) -> Checked:
-    """A compressed file. Expanding it checks the codec's checksum, where it has one; what is inside may have its own."""
-    from samerun.formats.compressed import check_contents
+def _stream(file: File, codec: str) -> Checked:
+    """A compressed file, and the checksums of what it holds."""
+    from samerun.formats import compressed
 
-    return Checked(*check_contents(file, detail))
+    inner, part = compressed.contents(file, codec)
+    damage = [error for guard in part.guards for error in check_guard(inner.store, guard).damage]
+    for error in damage:
+        error.offset, error.length = file.offset, file.size
+    whole = bool(part.guards) and part.format in ("torch.save", "npz")
+    return Checked(whole or compressed.has_checksum(file, codec), damage)
+
+
+def _ocdbt(file: File, detail: str) -> Checked:
+    """A node of Orbax's B-tree, which holds the chunks of small arrays."""
+    from samerun.formats.orbax.ocdbt import decode
+
+    decode(file, "btreenode")
+    return Checked(True, [])
 
 
 def _chunks(file: File) -> Iterator[memoryview]:
@@ -80,4 +115,4 @@ def _chunks(file: File) -> Iterator[memoryview]:
         yield chunk
 
 
-_CHECKS = {"entry": _entry, "zip": _zip, "stream": _stream}
+_CHECKS = {"entry": _entry, "zip": _zip, "stream": _stream, "ocdbt": _ocdbt}

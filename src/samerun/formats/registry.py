@@ -19,19 +19,19 @@ _LFS_POINTER = b"version https://git-lfs"
 _FILES = [
     (rb"(?s).{4}\0\0\0\0[ \t\r\n]*\{", "safetensors"),
     (rb"(?s)PK\x03\x04", "zipped"),
-    (rb"(?s)(\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8|L119547037146038801333356L)", "pytorch.legacy"),
+    (rb"(?s)\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46|L119547037146038801333356L", "pytorch.legacy"),
     (rb"\x93NUMPY", "numpy"),
     (rb"GGUF", "gguf"),
     (rb"(?s).{257}ustar", "tar"),
     (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ\0|\x5d\0\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed"),
     (rb"\x80[\x02-\x05][\x95\x28\x29\x5d\x63\x7d\x43\x47\x4a\x4b\x4d\x4e\x58\x88\x89\x8a\x8c]", "pytorch.plain"),
     (rb"(?s)([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[\x20-\x7e]", "flax"),
-]  # fmt: skip
-# The name of a file that marks a folder, and the module whose `claim(folder)` takes its files. All are tried, in order.
+]
+# A file or subfolder/ that marks a folder, and the module whose `claim(folder)` takes its files. All are tried.
 _FOLDERS = [
-    (r"_METADATA|_CHECKPOINT_METADATA|manifest\.ocdbt", "orbax"),
+    (r"_METADATA|_CHECKPOINT_METADATA|manifest\.ocdbt|ocdbt\.process_0/", "orbax"),
     (r"latest|.*_(optim|model)_states\.pt", "layouts.deepspeed"),
-    (r"config\.yaml|\.metadata\.json", "layouts.olmo"),
+    (r"\.metadata\.json|rank\d+\.pt|model/|model_and_optim/", "layouts.olmo"),
     (r"common\.pt|metadata\.json", "layouts.megatron"),
     (r"(__\d+)?\.metadata(\.tmp)?|.*\.distcp", "dcp"),
     (r"shard-\d+-model-\d+-of-\d+\.safetensors", "dcp.huggingface"),
@@ -73,7 +73,7 @@ def claimants(folder: Folder) -> Iterator[Callable[[Folder], Iterator[Part]]]:
     """The `claim` of each format that the folder's remaining files suggest."""
     yield from (plugin.claim for plugin in _plugins() if hasattr(plugin, "claim"))
     for pattern, module in _FOLDERS:
-        if any(map(re.compile(pattern).fullmatch, folder.files)):
+        if any(map(re.compile(pattern).fullmatch, [*folder.files, *(name + "/" for name in folder.folders)])):
             yield import_module(f"samerun.formats.{module}").claim
 
 

@@ -12,9 +12,18 @@ from samerun.formats.base.part import Part, natural_number, shape_of, tensor_sha
 
 _NAMES = {
     **{f"{short}{bits}": f"{long}{bits}" for short, long in (("I", "int"), ("U", "uint")) for bits in (8, 16, 32, 64)},
-    "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool", "C64": "complex64",
-    "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu", "F4": "float4_e2m1fn_x2",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "BOOL": "bool",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn_x2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }
 _DTYPES: dict[str, DType] = {short: DTYPES[name] for short, name in _NAMES.items()} | {
     "F6_E2M3": opaque("float6_e2m3", 3, block=4),
@@ -25,7 +34,7 @@ _DTYPES: dict[str, DType] = {short: DTYPES[name] for short, name in _NAMES.items
 def describe(file: File) -> Part:
     part = describe_as_stored(file)
     if part.tensors and all(tensor.key.startswith(("gASV", "gAWV")) for tensor in part.tensors):
-        from samerun.formats.layouts.olmo import decode_names
+        from samerun.formats.layouts.olmo_core import decode_names
 
         return decode_names(part, file)
     return part

@@ -7,12 +7,11 @@ from samerun.formats.base.zips import Zip
 
 def describe(file: File) -> Part:
     zip = Zip(file)
+    zip.locate_all()  # Damage to a name in the directory must not pass for another kind of zip.
     if zip.entries and all(name.endswith(".npy") for name in zip.entries):
         from samerun.formats.numpy import describe_npz
 
         return describe_npz(zip)
-    from samerun.formats.pytorch.archive import Archive
+    from samerun.formats.pytorch.archive import describe_archive
 
-    part = Part("torch.save")
-    Archive(zip).describe(part)
-    return part
+    return describe_archive(zip)

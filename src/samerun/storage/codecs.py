@@ -25,10 +25,10 @@ def codec_of(head: bytes) -> str | None:
     return next((codec for magic, codec in _MAGIC.items() if head.startswith(magic)), None)
 
 
-def expand(source: Source, span: Range, codec: str) -> Iterator[bytes]:
-    """Raises DamageError for a stream that is malformed, cut short or fails its own checksum."""
+def expand(source: Source, span: Range, codec: str, *, step: int = _CHUNK) -> Iterator[bytes]:
+    """Reads `step` bytes at a time. Raises DamageError for a stream that is malformed, cut short or fails its own checksum."""
     file = source.describe(span.file)
-    chunks = _CODECS[codec](_Input(source, span))
+    chunks = _CODECS[codec](_Input(source, span, step))
     try:
         yield from filter(None, chunks)
     except EOFError:
@@ -46,12 +46,12 @@ class _MalformedError(Exception):
 
 
 class _Input:
-    def __init__(self, source: Source, span: Range) -> None:
-        self._source = source
+    def __init__(self, source: Source, span: Range, step: int) -> None:
+        self._source, self.step = source, step
         self._file, self._offset, self.left = span
 
-    def read(self, size: int = _CHUNK) -> bytes:
-        size = min(size, self.left)
+    def read(self, size: int = 0) -> bytes:
+        size = min(size or self.step, self.left)
         data = self._source.read(self._file, self._offset, size)
         self._offset, self.left = self._offset + size, self.left - size
         return data
@@ -69,7 +69,7 @@ def _members(stream: _Input, start: Callable[[], Any], errors: type[Exception]) 
         decoder = start()
         while not decoder.eof:
             try:
-                chunk = decoder.decompress(data, _CHUNK)
+                chunk = decoder.decompress(data, stream.step)
             except errors as error:
                 raise _MalformedError(error) from None
             yield chunk
@@ -113,7 +113,9 @@ def _zstd(stream: _Input) -> Iterator[bytes]:
     def take(size: int) -> memoryview:
         nonlocal pending
         if len(pending) < size:
-            pending = memoryview(bytes(pending) + stream.exactly(max(size - len(pending), min(_CHUNK, stream.left))))
+            pending = memoryview(
+                bytes(pending) + stream.exactly(max(size - len(pending), min(stream.step, stream.left)))
+            )
         taken, pending = pending[:size], pending[size:]
         return taken
 

@@ -14,7 +14,7 @@ from samerun.storage import Store
 
 
 class Wrapping(msgspec.Struct, frozen=True):
-    """How to get bytes out of a range: expand it with a codec, or take `held`, which was parsed from it."""
+    """How to get bytes out of a range: take `held`, which was parsed from it, and expand that or the range itself."""
 
     codec: str = ""
     most: int | None = None
@@ -24,8 +24,12 @@ class Wrapping(msgspec.Struct, frozen=True):
     def open(self, source: Source, span: Range) -> Store:
         from samerun.storage.expanded import Held, expanded
 
-        if not self.codec:
-            return Held(source, span, self.held)
+        if self.held or not self.codec:
+            store = Held(source, span, self.held)
+            store.token += f"#{hash(self.held)}"  # Several are parsed from one range.
+            if not self.codec:
+                return store
+            source, span = store, Range("", 0, len(self.held))
         return expanded(source, span, self.codec, self.most, room=self.room)
 
     def around(self, inner: Piece, span: Range) -> Piece:

@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from samerun.core.errors import DamageError, DamageKind, UnsupportedError
 from samerun.core.source import Range
@@ -14,8 +14,11 @@ from samerun.core.words import natural
 from samerun.formats.base import limits
 from samerun.storage import Store
 
+Name = TypeVar("Name")
+
 HEAD_BYTES = 512
 _PRELOADED_HEAD = 32 << 10
+_PRELOADED_TAIL = 8 << 10
 _BATCH = 256
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error)
 """What Python raises when parsed data is not of the form that the code expects."""
@@ -190,10 +193,16 @@ def explain(error: Exception) -> str:
     return (f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split()))[:200]
 
 
-def with_heads(files: dict[str, File]) -> Iterator[tuple[str, File]]:
-    """Each name and file, with the files' first bytes fetched side by side, a batch at a time."""
+def with_heads(files: dict[Name, File]) -> Iterator[tuple[Name, File]]:
+    """Each name and file, with the files' first and last bytes fetched side by side, a batch at a time."""
     names = list(files)
     for first in range(0, len(names), _BATCH):
         batch = [files[name] for name in names[first : first + _BATCH]]
-        heads = (Range(file.name, file.offset, min(file.size, _PRELOADED_HEAD)) for file in batch)
+        heads = (span for file in batch for span in _ends(file))
         yield from zip(names[first:], preloaded(batch, heads), strict=False)
+
+
+def _ends(file: File) -> Iterator[Range]:
+    yield Range(file.name, file.offset, min(file.size, _PRELOADED_HEAD))
+    if file.size > _PRELOADED_HEAD and not file.name.endswith(".safetensors"):  # A zip's directory is at its end.
+        yield Range(file.name, file.offset + file.size - _PRELOADED_TAIL, _PRELOADED_TAIL)

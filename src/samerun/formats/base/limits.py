@@ -2,6 +2,8 @@
 
 HEADER_BYTES = 100_000_000
 """A safetensors, GGUF or NumPy header, a zip directory, an index, or one plain value."""
+HEADER_FIELDS = 4_000_000
+"""In a GGUF header or a msgpack file."""
 NESTING = 200
 DIMENSIONS = 32
 PICKLE_STEPS = 10_000_000

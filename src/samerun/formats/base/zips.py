@@ -46,6 +46,8 @@ class Zip:
 
     def locate_all(self) -> None:
         """Read every entry's own header now, side by side where storage is remote."""
+        if len(self._starts) == len(self.entries):
+            return
         name, start = self.file.name, self.file.offset
         headers = (Range(name, start + e.header, _LOCAL.size + len(e.name) + 64) for e in self.entries.values())
         [file] = preloaded([self.file], headers)

@@ -21,7 +21,8 @@ _PLAIN = Item()
 _BATCH = 256
 
 
-def describe_dcp(folder: Folder) -> Part:
+def describe_dcp(folder: Folder, mcore_data: dict[str, Any] | None = None) -> Part:
+    """`mcore_data` is filled with what Megatron adds to the metadata."""
     reader = _Reader(folder)
     part = reader.part
     ranks = {int(match[1]): folder.take(match[0]) for match in folder.matching(r"__(\d{1,9})\.metadata")}
@@ -46,6 +47,8 @@ def describe_dcp(folder: Folder) -> Part:
             metadata = read_metadata(file, data_bytes)
             with file.parsing("DCP's metadata"):
                 reader.add(metadata, file)
+                if mcore_data is not None:
+                    mcore_data |= metadata.mcore_data or {}
     reader.finish()
     for match in folder.matching(r".*\.distcp"):
         if folder.files[match[0]].size and not part.flaws:

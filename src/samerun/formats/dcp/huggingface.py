@@ -26,9 +26,9 @@ def claim(folder: Folder) -> Iterator[Part]:
                 whole.shape = tuple(map(max, whole.shape, tensor.shape))
                 whole.pieces += tensor.pieces  # type: ignore[operator]
     ranks = {int(match[1]) for match in matches}
-    if absent := next((rank for rank in range(1, max(ranks)) if rank not in ranks), None):
-        # A rank with nothing to write leaves no file, so this is a flaw only where it leaves a gap.
-        if any(tensor.gaps() for tensor in tensors.values()):
-            part.flaws.append(folder.unfinished(f"there is no shard-{absent:05}-* file"))
+    absent = next((rank for rank in range(1, max(ranks)) if rank not in ranks), None)
+    # A rank with nothing to write leaves no file, so this is a flaw only where it leaves a gap.
+    if absent and any(tensor.gaps() for tensor in tensors.values()):
+        part.flaws.append(folder.unfinished(f"there is no shard-{absent:05}-* file"))
     part.tensors = list(tensors.values())
     yield part

@@ -31,6 +31,7 @@ class Metadata(NamedTuple):
     """For each name, `properties`, `size` and `chunks`; nothing for a byte item."""
     places: dict[tuple[str, Shape | None], Place]
     paths: dict[str, KeyPath]
+    mcore_data: Any
 
 
 def read_metadata(file: File, data_bytes: int) -> Metadata:
@@ -47,7 +48,7 @@ def read_metadata(file: File, data_bytes: int) -> Metadata:
         }
         paths = state.get("planner_data")
         paths = {name: _path(path) for name, path in paths.items()} if isinstance(paths, dict) else {}
-    return Metadata(entries, places, paths)
+    return Metadata(entries, places, paths, state.get("mcore_data"))
 
 
 def chunk_box(chunk: Any) -> tuple[Shape, Shape]:

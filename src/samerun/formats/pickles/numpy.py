@@ -56,6 +56,10 @@ def _array(machine: Machine, shape: Any, dtype: tuple[DType, bool], fortran: boo
 
 def _finish(machine: Machine, node: Deferred) -> Any:
     plain = node.args[:1] == (Global("numpy.ndarray"),) and type(node.state) is tuple and len(node.state) == 5
+    if (
+        plain and node.state[2].args[0] in ("O4", "O8") and len(node.state[1]) < 2
+    ):  # As from `numpy.save(file, a_dict)`.
+        return node.state[4] if node.state[1] else resolved(node.state[4][0])
     if not plain or (dtype := _dtype(node.state[2])) is None:
         return Object(_RECONSTRUCT, node.args[:1], state=node.state)
     _, shape, _, fortran, data = node.state

@@ -1,8 +1,10 @@
 """torch.save's zip container."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from samerun.core.errors import SamerunError
+from samerun.core.checkpoint import Guard
+from samerun.core.errors import DamageError, UnsupportedError
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import Global, Object
 from samerun.formats.base.part import Part
@@ -15,11 +17,30 @@ from samerun.formats.registry import module_for, unrecognised
 _LARGEST_CHECKED_PICKLE = 1 << 20
 
 
+def describe_archive(zip: Zip) -> Part:
+    """If its pickle fails its CRC, it is still described where it can be, so that other damage gets a name."""
+    part, archive = Part("torch.save"), Archive(zip)
+    part.guards += archive.guards()
+    with part.surviving():
+        archive.check_pickle()
+    try:
+        with zip.file.parsing("the pickle"):
+            describe_tree(part, archive.load(), zip.file.name)
+    except (DamageError, UnsupportedError):
+        if part.flaws:
+            raise part.flaws[0] from None
+        raise
+    return part
+
+
 def load_saved(file: File, part: Part) -> Any:
     """The object in a torch.save file of either container, for a layout to interpret. The part gets its guards."""
     module = module_for(file.head())
     if module == "zipped":
-        return Archive(Zip(file)).open(part)
+        archive = Archive(Zip(file))
+        part.guards += archive.guards()
+        archive.check_pickle()
+        return archive.load()
     if module == "pytorch.legacy":
         from samerun.formats.pytorch.legacy import load
 
@@ -30,40 +51,23 @@ def load_saved(file: File, part: Part) -> Any:
 class Archive:
     def __init__(self, zip: Zip) -> None:
         self.zip = zip
-        self.prefix = next(iter(zip.entries), "").partition("/")[0] + "/"
-        if self.prefix + "data.pkl" not in zip.entries:
-            if any(name.endswith((".data/serialization_id", "/data.pkl", "/version")) for name in zip.entries):
-                # Repacked with other entries first, or damaged.
-                names = [name for name in zip.entries if name.count("/") == 1 and name.endswith("/data.pkl")]
-                if len(names) != 1:
-                    raise zip.file.unsupported("a PyTorch archive with no data.pkl, which torch.load does not read")
-                self.prefix = names[0].removesuffix("data.pkl")
-            else:
-                raise zip.file.foreign("a zip that holds no checkpoint")
+        pickles = [name for name in zip.entries if name.endswith("/data.pkl") and name.count("/") == 1]
+        if len(pickles) != 1:
+            raise zip.file.foreign("a zip that holds no checkpoint")
+        self.prefix = pickles[0].removesuffix("data.pkl")
         if self.prefix + "constants.pkl" in zip.entries:
             raise zip.file.foreign("a TorchScript archive, which holds code", "Save the module's state_dict() instead.")
         order = self.prefix + "byteorder"
         self.swap = order in zip.entries and zip.entries[order].size == len("big")
 
-    def describe(self, part: Part, path: tuple[Any, ...] = ()) -> None:
-        root = self.open(part)
-        with self.zip.file.parsing("the pickle"):
-            describe_tree(part, root, self.zip.file.name, path)
-
-    def open(self, part: Part) -> Any:
-        """The saved object. The part gets the file's guards, and a flaw if the pickle fails its CRC."""
+    def guards(self) -> Iterator[Guard]:
         self.zip.locate_all()
-        part.guards += self.zip.guards()
-        flaws = len(part.flaws)
-        with part.surviving():
-            if self.zip.entries[self.prefix + "data.pkl"].size <= _LARGEST_CHECKED_PICKLE:
-                self.zip.read(self.prefix + "data.pkl")
-        try:
-            return self.load()
-        except SamerunError:
-            if len(part.flaws) > flaws:
-                raise part.flaws.pop() from None
-            raise
+        return self.zip.guards()
+
+    def check_pickle(self) -> None:
+        """A flipped bit there would change keys and shapes without a word. A large one is left to its guard."""
+        if self.zip.entries[self.prefix + "data.pkl"].size <= _LARGEST_CHECKED_PICKLE:
+            self.zip.read(self.prefix + "data.pkl")
 
     def load(self) -> Any:
         pickle = self.zip.blob(self.prefix + "data.pkl")

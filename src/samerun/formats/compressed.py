@@ -1,0 +1,42 @@
+"""A checkpoint file or tar archive compressed as a whole, as Composer writes them."""
+
+from samerun.core.checkpoint import Guard
+from samerun.core.errors import DamageError
+from samerun.formats.base.blobs import Blob, Wrapping
+from samerun.formats.base.files import HEAD_BYTES, File
+from samerun.formats.base.part import Part
+from samerun.formats.registry import describe_file, module_for
+from samerun.storage.codecs import codec_of, expand
+from samerun.storage.expanded import Derived
+
+
+def describe(file: File) -> Part:
+    codec, head = codec_of(file.head()) or "", b""
+    if isinstance(file.store, Derived):
+        raise file.foreign("compressed data inside compressed data")
+    for chunk in expand(file.store, file.span, codec):
+        if len(head := head + chunk) >= HEAD_BYTES:
+            break
+    if module_for(head) in (None, "compressed"):
+        raise file.foreign(f"a {codec} file that holds no checkpoint")
+    blob = Blob(file, Wrapping(codec))
+    try:
+        part = blob.adopt(describe_file(blob.open()))
+    except DamageError as error:
+        error.offset, error.length = file.offset, file.size
+        raise
+    part.format += f" ({codec})"
+    part.guards = [Guard(f"stream:{codec}", *file.span)]
+    return part
+
+
+def contents(file: File, codec: str) -> tuple[File, Part]:
+    """Expanding the file checks the codec's checksum, if it has one."""
+    inner = Blob(file, Wrapping(codec)).open()
+    return inner, describe_file(inner)
+
+
+def has_checksum(file: File, codec: str) -> bool:
+    head = file.read(0, 8)
+    flagged = {"xz": head[7] & 15, "zstd": head[4] & 4, "lz4": head[4] & 20, "lzma": 0}
+    return bool(flagged.get(codec, True))

@@ -1,0 +1,49 @@
+"""Megatron-core's `torch_dist`: a DCP folder, with everything unsharded in `common.pt`."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from samerun.core.checkpoint import Tensor
+from samerun.formats.base.files import Folder
+from samerun.formats.base.flat import cut, moved
+from samerun.formats.base.part import Part, tensor_shape
+from samerun.formats.dcp.folder import describe_dcp
+from samerun.formats.folders import describe_part
+
+
+def claim(folder: Folder) -> Iterator[Part]:
+    marker = folder.files.get("metadata.json")
+    sharded = folder.matching(r".*\.distcp|\.metadata") or folder.name.startswith("iter_")
+    if not (marker and b'"sharded_backend"' in marker.head()) and not ("common.pt" in folder.files and sharded):
+        return
+    part = Part("megatron torch_dist")
+    with part.surviving():
+        if marker is None:
+            raise folder.unfinished("metadata.json, which Megatron writes last, is missing")
+        if (backend := folder.take("metadata.json").json()["sharded_backend"]) != "torch_dist":
+            raise folder.unsupported(f"a Megatron checkpoint with the {backend} backend; only torch_dist is read")
+    extras: dict[str, Any] = {}
+    part.include(describe_dcp(folder, extras))
+    for tensor in part.tensors:
+        if shape := extras.get(tensor.key, {}).get("nd_reformulated_orig_global_shape"):
+            _unflatten(tensor, tensor_shape(shape))
+    with part.surviving():
+        part.include(describe_part(folder.take("common.pt"), "common.pt"))
+    yield part
+
+
+def _unflatten(tensor: Tensor, shape: tuple[int, ...]) -> None:
+    """Up to 0.12, the distributed optimizer stored a tensor as a grid of its shards, each flattened on a last axis."""
+    *grid, length = tensor.shape
+    local = tuple(size // count for size, count in zip(shape, grid, strict=True))
+    if math.prod(local) != length or any(size % count for size, count in zip(shape, grid, strict=True)):
+        raise ValueError(f"the flattened shards of {tensor.key} do not fit its shape")
+    pieces = []
+    for chunk in tensor.pieces:
+        if math.prod(chunk.shape[:-1]) != 1:
+            raise ValueError(f"a chunk of {tensor.key} spans several shards")
+        for piece in cut(chunk, tensor.dtype, 0, chunk.shape[-1], local, chunk.start[-1]):
+            start = tuple(at + cell * size for at, cell, size in zip(piece.start, chunk.start, local, strict=False))
+            pieces.append(moved(piece, start, shape))
+    tensor.shape, tensor.pieces = shape, pieces

@@ -1,0 +1,93 @@
+"""How each ZeRO stage cuts parameters into the ranks' flat buffers, undone."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from samerun.core.boxes import Shape
+from samerun.formats.base.flat import Run
+from samerun.formats.base.nodes import Array
+from samerun.formats.base.part import natural_number, tensor_shape
+
+Parameter = tuple[str, Array, int, dict[str, Array]]
+"""A name, the fp32 weights, the index of the flat group that holds them, and the optimizer's tensors of that shape."""
+
+
+def flat_state(state: dict[Any, Any]) -> dict[str, Array]:
+    """The tensors in one flat group's optimizer state that are not scalars."""
+    return {name: value for name, value in state.items() if isinstance(value, Array) and value.shape}
+
+
+def stage2(
+    groups: Sequence[dict[str, Any]], masters: list[list[Array]], states: list[dict[int, Any]], paddings: Any
+) -> Iterator[Parameter]:
+    """Stages 1 and 2 join a group's parameters, and split the result evenly. `masters` and `states` are by rank."""
+    if any(len(flats) != len(groups) for flats in masters):
+        raise ValueError("its flat groups are not its parameter groups")
+    for index, shapes in enumerate(groups):
+        sizes = [math.prod(flats[index].shape) for flats in masters]
+        weights = Run([flats[index] for flats in masters])
+        moments = {name: [state[index][name] for state in states] for name in flat_state(states[0].get(index, {}))}
+        for name, arrays in moments.items():
+            _check_split(name, [math.prod(array.shape) for array in arrays], sizes)
+        runs = {name: Run(arrays) for name, arrays in moments.items()}
+        position = 0
+        gaps = paddings[index] if paddings else [0] * len(shapes)
+        for (name, size), gap in zip(shapes.items(), gaps, strict=True):
+            shape = tensor_shape(size)
+            found = {key: _whole(run, position, shape) for key, run in runs.items()}
+            yield name, _whole(weights, position, shape), index, found
+            position += math.prod(shape) + natural_number(gap)
+        if abs(weights.size - position) >= 2 * len(masters):
+            raise ValueError(f"group {index} has {weights.size:,} elements, and its parameters {position:,}")
+
+
+def stage3(
+    groups: Sequence[dict[str, Any]], masters: list[list[Array]], states: list[dict[int, Any]]
+) -> Iterator[Parameter]:
+    """Stage 3 splits each parameter on its own, and each rank joins its shares into sub-groups."""
+    weights = [Run(flats) for flats in masters]
+    starts = [0]
+    for flat in masters[0]:
+        starts.append(starts[-1] + math.prod(flat.shape))
+    runs: dict[int, dict[str, list[Run]]] = {}
+    for index, state in states[0].items():
+        runs[index] = {name: [Run([each[index][name]]) for each in states] for name in flat_state(state)}
+        for name, by_rank in runs[index].items():
+            _check_split(name, [run.size for run in by_rank], [starts[index + 1] - starts[index]] * len(masters))
+    position = 0
+    for name, size in (entry for shapes in groups for entry in shapes.items()):
+        shape, index = tensor_shape(size), weights[0].index_at(position)
+        found = {
+            key: gathered(by_rank, position - starts[index], shape) for key, by_rank in runs.get(index, {}).items()
+        }
+        yield name, gathered(weights, position, shape), index, found
+        position += -(-math.prod(shape) // len(masters))
+    if any(run.size != position for run in weights):
+        raise ValueError(f"a rank holds {weights[0].size:,} elements, and its parameters need {position:,}")
+
+
+def gathered(runs: list[Run], position: int, shape: Shape) -> Array:
+    """Each rank holds an equal share from `position` on; the last shares are padded."""
+    size = math.prod(shape)
+    share = -(-size // len(runs))
+    pieces = [
+        piece
+        for rank, run in enumerate(runs)
+        for piece in run.pieces(position, min(share, size - rank * share), shape, rank * share)
+    ]
+    if any(run.dtype != runs[0].dtype for run in runs):
+        raise ValueError("the ranks disagree on a dtype")
+    return Array(runs[0].dtype, shape, pieces)
+
+
+def _whole(run: Run, position: int, shape: Shape) -> Array:
+    return Array(run.dtype, shape, list(run.pieces(position, math.prod(shape), shape)))
+
+
+def _check_split(name: str, sizes: list[int], master_sizes: list[int]) -> None:
+    """The moments may keep the padding that was cut off the weights."""
+    share, total = sizes[0], sum(master_sizes)
+    unpadded = [min(max(total - rank * share, 0), share) for rank in range(len(sizes))]
+    if sizes != master_sizes and (set(sizes) != {share} or unpadded != master_sizes):
+        raise ValueError(f"the optimizer's {name} is not split as the weights are")

@@ -1,0 +1,86 @@
+"""A tar archive is a folder whose files lie in one file."""
+
+import io
+import posixpath
+import tarfile
+from typing import Any
+
+from samerun.formats.base.files import File, Folder
+from samerun.formats.base.part import Part
+from samerun.formats.folders import describe_folder, is_part_name
+from samerun.formats.registry import module_for
+from samerun.seals import is_ours
+
+_MOST_MEMBERS = 200_000
+
+
+def describe(file: File) -> Part:
+    if file.offset:
+        raise file.foreign("a tar archive inside another")
+    members = _members(file)
+    if not any(is_part_name(name) or module_for(member.head()) for name, member in members.items()):
+        raise file.foreign("a tar archive that holds no checkpoint")
+    location = file.store.describe(file.name)
+    folder = Folder.of(location, "", members.items())
+    while not folder.files and len(folder.folders) == 1:
+        [folder] = folder.folders.values()
+    part = describe_folder(folder)
+    part.format += " (tar)"
+    part.unread = {f"{posixpath.basename(location)}/{name}": reason for name, reason in part.unread.items()}
+    return part
+
+
+def _members(file: File) -> dict[str, File]:
+    members: dict[str, File] = {}
+    links: dict[str, str] = {}
+    try:
+        with tarfile.open(fileobj=_Stream(file), mode="r:") as archive:  # type: ignore[call-overload]
+            for count, member in enumerate(archive):
+                if count > _MOST_MEMBERS:
+                    raise file.unsupported(f"a tar archive is past the limit of {_MOST_MEMBERS:,} members")
+                if member.isdir() or is_ours(member.name):
+                    continue
+                name = _inside(file, member.name)
+                if member.issym() or member.islnk():
+                    base = posixpath.dirname(name) if member.issym() else ""
+                    links[name] = _inside(file, posixpath.join(base, member.linkname))
+                elif member.isfile() and not member.issparse():
+                    members[name] = file.slice(member.offset_data, member.size)
+                else:
+                    raise file.unsupported(f"the tar member {name} is not an ordinary file")
+            end = archive.offset
+    except tarfile.TarError as error:
+        if "unexpected end" in str(error) or "truncated" in str(error):
+            raise file.cut_short(file.size + 1) from None
+        raise file.damaged(f"the tar archive is malformed ({error})") from None
+    # tarfile takes a damaged header, or a cut between two members, for the archive's end.
+    if any(file.read(end, 2 * tarfile.BLOCKSIZE)):
+        raise file.damaged("a tar header is damaged", end, tarfile.BLOCKSIZE)
+    return members | {name: members[target] for name, target in links.items() if target in members}
+
+
+def _inside(file: File, name: str) -> str:
+    path = posixpath.normpath(name)
+    if path.startswith("/") or ".." in path.split("/"):
+        raise file.unsupported(f"names a path outside the checkpoint: {name}")
+    return path
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: Any = 0) -> int:
+        self._position = offset
+        return offset
+
+    def read(self, size: int | None = -1) -> bytes:
+        size = min(size or 0, self._file.size - self._position)
+        if size > 1 << 20:
+            raise self._file.unsupported("a tar header is past the limit of 1 MiB")
+        data = self._file.read(self._position, size) if size > 0 else b""
+        self._position += len(data)
+        return data
