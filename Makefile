@@ -23,6 +23,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	set -e; for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name; done
 
 $(VENV)/pyvenv.cfg:
@@ -30,8 +31,10 @@ $(VENV)/pyvenv.cfg:
 
 $(VENV)/.demo: $(SOURCES) | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install -q --disable-pip-version-check -e . torch==2.13.0
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 $(VENV)/.dev: $(SOURCES) | $(VENV)/pyvenv.cfg
 	$(BIN)/pip install -q --disable-pip-version-check -e '.[dev]' torch==2.13.0
+	$(BIN)/python -m compileall -q src
 	touch $@ $(VENV)/.demo

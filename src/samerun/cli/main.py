@@ -1,8 +1,11 @@
 """The `samerun` command. Subcommands load on use, so that `--help` is instant."""
 
+import atexit
 import functools
+import gc
 import importlib
 import io
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -27,6 +30,9 @@ COMMANDS = {
     "baseline": "Record good runs, to gate later ones against.",
     "gate": "Does this run learn and go as fast as the good ones?",
 }
+
+# The others hand their environment to the user's job.
+_START_NO_PROCESS = ("show", "diff", "seal", "verify", "latest", "metrics", "baseline", "gate")
 
 
 class _LazyGroup(click.Group):
@@ -111,7 +117,18 @@ def cli() -> None:
     """
 
 
+def _start_quickly() -> None:
+    """Start-up is a third of the time of a 2 GB diff."""
+    # NumPy's BLAS would start a spinning thread on every core, and we never call it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # What is made here lives to the end, so searching it for cycles, also on the way out, is time lost.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    if sys.argv[1:2] and sys.argv[1] in _START_NO_PROCESS:
+        _start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # No key may be too odd to print, and a path that is not UTF-8 goes out as the bytes that it came as.
         sys.stdout.reconfigure(errors="surrogateescape" if sys.stdout.encoding == "utf-8" else "backslashreplace")

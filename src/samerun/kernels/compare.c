@@ -4,9 +4,9 @@
 
 enum { FLOAT32, BFLOAT16, FLOAT16 };
 
-/* Sums run in float, in LANES separate lanes, and move to double after each BLOCK. A lane takes 64 terms,
-   which bounds its relative error by 4e-6. */
-enum { LANES = 16, BLOCK = 1024 };
+/* Sums run in float, in LANES separate lanes, and move to double after each BLOCK. A lane takes 128 terms,
+   which bounds its relative error by 8e-6. With more lanes, the sums would not fit in AVX2's registers. */
+enum { LANES = 8, BLOCK = 1024 };
 
 typedef struct {
     const char *a, *b;
@@ -23,6 +23,11 @@ typedef struct {
     double max_abs, excess, l1, dd, aa, bb, ab;
     uint32_t bit_balance;
 } Totals;
+
+typedef struct {
+    float top[LANES], excess[LANES], l1[LANES], dd[LANES], aa[LANES], bb[LANES], ab[LANES];
+    uint32_t equal[LANES], balance[LANES];
+} Lanes;
 
 INLINE float from_bits(uint32_t bits) {
     float value;
@@ -68,6 +73,11 @@ INLINE int block_length(const Pair *pair, Py_ssize_t start) {
     return pair->count - start < BLOCK ? (int)(pair->count - start) : BLOCK;
 }
 
+INLINE void widen_both(float *a, float *b, const Pair *pair, Py_ssize_t start) {
+    widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
+    widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+}
+
 INLINE int beyond(double a, double b, const Limits *limits) {
     return fabs(a - b) > limits->atol + limits->rtol * fabs(b);
 }
@@ -79,70 +89,99 @@ INLINE int is_mismatch(float a, float b, const Pair *pair, const Limits *limits)
 }
 
 INLINE float lane_sum(float *lanes) {
-    for (int i = 0; i < 8; i++) lanes[i] += lanes[i + 8];
     for (int i = 0; i < 4; i++) lanes[i] += lanes[i + 4];
     return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
 }
 
 INLINE float lane_max(float *lanes) {
-    for (int i = 0; i < 8; i++) lanes[i] = larger(lanes[i], lanes[i + 8]);
     for (int i = 0; i < 4; i++) lanes[i] = larger(lanes[i], lanes[i + 4]);
     return larger(larger(lanes[0], lanes[2]), larger(lanes[1], lanes[3]));
 }
 
 INLINE int holds_in_float(float sum_of_squares) { return sum_of_squares > 1e-28f && sum_of_squares < 1e36f; }
 
-/* Returns 0, and adds nothing, where float cannot hold the squares or a value is not finite. */
-INLINE int add_quickly(const float *a, const float *b, const Limits *limits, Totals *totals) {
-    float top[LANES] = {0}, excess[LANES] = {0}, l1[LANES] = {0};
-    float dd[LANES] = {0}, aa[LANES] = {0}, bb[LANES] = {0}, ab[LANES] = {0};
-    float ulps = (float)limits->ulps;
-    for (int row = 0; row < BLOCK; row += LANES) {
+INLINE void add_term(Lanes *lanes, int i, float x, float y, float ulps) {
+    float d = fabsf(x - y);
+    lanes->top[i] = larger(lanes->top[i], d);
+    lanes->excess[i] = larger(lanes->excess[i], d - ulps * fabsf(x));
+    lanes->l1[i] += d;
+    lanes->dd[i] += d * d;
+    lanes->aa[i] += x * x;
+    lanes->bb[i] += y * y;
+    lanes->ab[i] += x * y;
+    lanes->equal[i] += to_bits(x) == to_bits(y);
+    lanes->balance[i] += to_bits(x) - to_bits(y);
+}
+
+/* A whole block of float32, or of bfloat16, which is read two to a word and never stored wide. */
+INLINE Lanes sum_block(const char *a, const char *b, int kind, float ulps) {
+    Lanes lanes = {0};
+    for (Py_ssize_t row = 0; row < (kind == FLOAT32 ? BLOCK : BLOCK / 2); row += LANES) {
 #pragma GCC unroll 1
-        for (int i = 0; i < LANES; i++) {
-            float x = a[row + i], y = b[row + i], d = fabsf(x - y);
-            top[i] = larger(top[i], d);
-            excess[i] = larger(excess[i], d - ulps * fabsf(x));
-            l1[i] += d;
-            dd[i] += d * d;
-            aa[i] += x * x;
-            bb[i] += y * y;
-            ab[i] += x * y;
+        for (Py_ssize_t i = 0; i < LANES; i++) {
+            uint32_t x, y, mask = kind == FLOAT32 ? 0xffffffff : 0xffff0000;
+            memcpy(&x, a + 4 * (row + i), 4);
+            memcpy(&y, b + 4 * (row + i), 4);
+            add_term(&lanes, i, from_bits(x & mask), from_bits(y & mask), ulps);
+            if (kind == BFLOAT16) add_term(&lanes, i, from_bits(x << 16), from_bits(y << 16), ulps);
         }
     }
-    float max_abs = lane_max(top), sum_dd = lane_sum(dd), sum_aa = lane_sum(aa), sum_bb = lane_sum(bb);
+    return lanes;
+}
+
+/* Returns 0, and adds nothing, where float cannot hold the squares or a value is not finite. */
+INLINE int add_quickly(Lanes *lanes, Totals *totals) {
+    float max_abs = lane_max(lanes->top), sum_dd = lane_sum(lanes->dd);
+    float sum_aa = lane_sum(lanes->aa), sum_bb = lane_sum(lanes->bb);
     if (!holds_in_float(sum_aa) || !holds_in_float(sum_bb) || !(max_abs == 0 || holds_in_float(sum_dd))) return 0;
-    double most_excess = lane_max(excess);
+    double most_excess = lane_max(lanes->excess);
     if (max_abs > totals->max_abs) totals->max_abs = max_abs;
     if (most_excess > totals->excess) totals->excess = most_excess;
-    totals->l1 += lane_sum(l1);
+    totals->l1 += lane_sum(lanes->l1);
     totals->dd += sum_dd;
     totals->aa += sum_aa;
     totals->bb += sum_bb;
-    totals->ab += lane_sum(ab);
+    totals->ab += lane_sum(lanes->ab);
     return 1;
 }
 
-/* Returns the number of mismatches. */
-INLINE int add_carefully(const float *a, const float *b, const Pair *pair, const Limits *limits, Totals *totals) {
+INLINE double larger_double(double x, double y) { return x > y ? x : y; }
+
+/* The same sums in double, over the positions where both sides are finite. Returns whether all are. */
+INLINE int add_carefully(const float *a, const float *b, double ulps, Totals *totals) {
+    double top[LANES] = {0}, excess[LANES] = {0}, l1[LANES] = {0};
+    double dd[LANES] = {0}, aa[LANES] = {0}, bb[LANES] = {0}, ab[LANES] = {0};
+    int finites[LANES] = {0}, finite_count = 0;
+    for (Py_ssize_t row = 0; row < BLOCK; row += LANES) {
+#pragma GCC unroll 1
+        for (Py_ssize_t i = 0; i < LANES; i++) {
+            int finite = (fabsf(a[row + i]) < INFINITY) & (fabsf(b[row + i]) < INFINITY);
+            double x = from_bits(to_bits(a[row + i]) & -(uint32_t)finite);
+            double y = from_bits(to_bits(b[row + i]) & -(uint32_t)finite), d = fabs(x - y);
+            finites[i] += finite;
+            top[i] = larger_double(top[i], d);
+            excess[i] = larger_double(excess[i], d - ulps * fabs(x));
+            l1[i] += d, dd[i] += d * d, aa[i] += x * x, bb[i] += y * y, ab[i] += x * y;
+        }
+    }
+    for (int i = 0; i < LANES; i++) {
+        finite_count += finites[i];
+        totals->max_abs = larger_double(totals->max_abs, top[i]);
+        totals->excess = larger_double(totals->excess, excess[i]);
+        totals->l1 += l1[i], totals->dd += dd[i], totals->aa += aa[i], totals->bb += bb[i], totals->ab += ab[i];
+    }
+    return finite_count == BLOCK;
+}
+
+/* For a block with NaN or infinities. Returns the number of mismatches. */
+INLINE int count_nonfinite(const float *a, const float *b, const Pair *pair, const Limits *limits, Totals *totals) {
     int mismatched = 0;
     for (int i = 0; i < BLOCK; i++) {
-        double x = a[i], y = b[i], d = fabs(x - y), excess = d - limits->ulps * fabs(x);
-        int mismatch = is_mismatch(a[i], b[i], pair, limits);
-        mismatched += mismatch;
-        if (isfinite(d)) {
-            if (d > totals->max_abs) totals->max_abs = d;
-            if (excess > totals->excess) totals->excess = excess;
-            totals->l1 += d;
-            totals->dd += d * d;
-            totals->aa += x * x;
-            totals->bb += y * y;
-            totals->ab += x * y;
-        } else if (mismatch) {
-            totals->nonfinite_a += !isfinite(x);
-            totals->nonfinite_b += !isfinite(y);
-            totals->nans += isnan(x) || isnan(y);
-        }
+        if (!is_mismatch(a[i], b[i], pair, limits)) continue;
+        mismatched++;
+        totals->nonfinite_a += !isfinite(a[i]);
+        totals->nonfinite_b += !isfinite(b[i]);
+        totals->nans += isnan(a[i]) || isnan(b[i]);
     }
     return mismatched;
 }
@@ -150,18 +189,24 @@ INLINE int add_carefully(const float *a, const float *b, const Pair *pair, const
 CLONES static Totals differences(const Pair *pair, const Limits *limits) {
     _Alignas(64) float a[BLOCK], b[BLOCK];
     Totals totals = {.first = -1};
+    int tolerant = limits->rtol > 0 || limits->atol > 0;
     for (Py_ssize_t start = 0; start < pair->count; start += BLOCK) {
-        widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
-        widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
-        int mismatched = 0;
-        uint32_t balance = 0;
-        for (int i = 0; i < BLOCK; i++) {
-            mismatched += to_bits(a[i]) != to_bits(b[i]);
-            balance += to_bits(a[i]) - to_bits(b[i]);
+        int mismatched = BLOCK;
+        int in_place = pair->kind_a == pair->kind_b && pair->kind_a != FLOAT16 && block_length(pair, start) == BLOCK;
+        if (!in_place) widen_both(a, b, pair, start);
+        Lanes lanes;
+        if (in_place && pair->kind_a == BFLOAT16) {
+            lanes = sum_block(pair->a + 2 * start, pair->b + 2 * start, BFLOAT16, (float)limits->ulps);
+        } else {
+            const char *x = in_place ? pair->a + 4 * start : (char *)a, *y = in_place ? pair->b + 4 * start : (char *)b;
+            lanes = sum_block(x, y, FLOAT32, (float)limits->ulps);
         }
-        if (!add_quickly(a, b, limits, &totals)) {
-            mismatched = add_carefully(a, b, pair, limits, &totals);
-        } else if (limits->rtol > 0 || limits->atol > 0) {
+        for (int i = 0; i < LANES; i++) mismatched -= (int)lanes.equal[i], totals.bit_balance += lanes.balance[i];
+        int added = add_quickly(&lanes, &totals);
+        if (in_place && (!added || (mismatched && (tolerant || totals.first < 0)))) widen_both(a, b, pair, start);
+        if (!added && !add_carefully(a, b, limits->ulps, &totals)) {
+            mismatched = count_nonfinite(a, b, pair, limits, &totals);
+        } else if (tolerant && mismatched) {
             mismatched = 0;
             for (int i = 0; i < BLOCK; i++) mismatched += beyond(a[i], b[i], limits);
         }
@@ -169,7 +214,6 @@ CLONES static Totals differences(const Pair *pair, const Limits *limits) {
             if (is_mismatch(a[i], b[i], pair, limits)) totals.first = start + i;
         }
         totals.mismatched += mismatched;
-        totals.bit_balance += balance;
     }
     return totals;
 }
@@ -179,8 +223,7 @@ CLONES static Totals differences(const Pair *pair, const Limits *limits) {
 CLONES static void factors(const Pair *pair, float relative, float absolute, float *low, float *high) {
     _Alignas(64) float a[BLOCK], b[BLOCK];
     for (Py_ssize_t start = 0; start < pair->count && *low <= *high; start += BLOCK) {
-        widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
-        widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+        widen_both(a, b, pair, start);
         float lows[LANES], negated_highs[LANES];
         for (int i = 0; i < LANES; i++) lows[i] = *low, negated_highs[i] = -*high;
         for (int row = 0; row < BLOCK; row += LANES) {
@@ -202,8 +245,7 @@ CLONES static int is_rounded(const Pair *pair, double epsilon, float smallest, f
     _Alignas(64) float a[BLOCK], b[BLOCK];
     int wrong = 0;
     for (Py_ssize_t start = 0; start < pair->count && !wrong; start += BLOCK) {
-        widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
-        widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+        widen_both(a, b, pair, start);
         for (int i = 0; i < BLOCK; i++) {
             float x = fabsf(a[i]), y = a[i] < 0 ? -b[i] : b[i];
             double large = larger(from_bits(to_bits(x) & 0x7f800000), smallest) * (epsilon * 0x1p52);
