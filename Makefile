@@ -5,7 +5,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/samerun/kernels/*.[ch])
 BENCH ?= diff seal probe roundtrip fingerprint gate events remote scale
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint sanitize bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/resume/demo.py
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+sanitize: $(VENV)/.dev
+	fuzz/sanitize.sh
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src

@@ -13,6 +13,10 @@ _FIGURES = ("max_abs", "rel_l2", "cosine", "norm")
 
 
 def body(report: Report, verbose: bool) -> list[str]:
+    if "comparisons" in report.details:
+        from samerun.render.terminal import repeat
+
+        return repeat.body(report, verbose)
     if "equal" not in report.details:
         return []
     # Findings come first on the screen.
