@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import warnings
 from pathlib import Path
 
 from benchmarks.bucket import Bucket
@@ -15,8 +14,9 @@ DELAY = 0.05
 def write_checkpoints(root):
     """A transformer's weights, 0.5 GB, in each format; and once more as after a step of training."""
     import torch
-    import torch.distributed.checkpoint as dcp
     from safetensors.torch import save_file
+
+    from tests.sharding import evenly, save_sharded
 
     torch.manual_seed(0)
     shapes = dict.fromkeys("qkvo", (WIDTH, WIDTH)) | {"up": (4 * WIDTH, WIDTH), "down": (WIDTH, 4 * WIDTH)}
@@ -26,9 +26,9 @@ def write_checkpoints(root):
     (root / "a").mkdir()
     save_file(state, root / "a/model.safetensors")
     torch.save(state, root / "a/model.pt")
-    with warnings.catch_warnings(action="ignore"):
-        dcp.save(state, storage_writer=dcp.FileSystemWriter(root / "a/dcp", thread_count=8), no_dist=True)
+    save_sharded(state, root / "a/dcp", evenly(0, 8))
     shutil.copytree(root / "a", root / "b", copy_function=os.link)
+    save_sharded(state, root / "columns", evenly(1, 16))
     trained = {key: tensor + (torch.rand(tensor.shape[-1]) / 20).bfloat16() for key, tensor in state.items()}
     save_file(trained, root / "trained.safetensors")
 
@@ -63,6 +63,7 @@ def main():
                 with_and_without_delay(bucket, f"verify by CRCs, {label}", "verify", f"a/{name}")
             measure([*SAMERUN, "seal", Path(folder, "a", name)], repeats=1)
             with_and_without_delay(bucket, f"verify by seal, {label}", "verify", f"a/{name}")
+        with_and_without_delay(bucket, "diff, DCP by 8 rows against 16 columns", "diff", "a/dcp", "columns")
         pair = "a/model.safetensors", "trained.safetensors"
         with_and_without_delay(bucket, "diff, every tensor differs", "diff", *pair, status=1)
 

@@ -17,7 +17,7 @@ from samerun.storage.locations import display, join
 
 T = TypeVar("T")
 
-CONNECTIONS = 32
+CONNECTIONS = 64
 SILENCE_SECONDS = 60
 PAUSES = (0.1, 0.3, 0.8, 2.0, 4.0)
 """The longest wait before each further attempt, in seconds."""

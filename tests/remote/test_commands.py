@@ -1,0 +1,137 @@
+"""Each command at a URL: the same answer as on disk, few bytes fetched, and no verdict from a faulty server."""
+
+import json
+import random
+import shutil
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
+
+import samerun
+from tests.remote import servers
+from tests.remote.servers import upload
+from tests.support import causes, cli
+
+FORMATS = ["model.safetensors", "model.pt", "dcp"]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """12 MB in each format, and `other.safetensors`, where one tensor is doubled."""
+    folder, generator = tmp_path_factory.mktemp("saved"), torch.Generator().manual_seed(0)
+    state = {f"layers.{i}.weight": torch.randn(500, 500, generator=generator) for i in range(12)}
+    save_file(state, folder / "model.safetensors")
+    torch.save(state, folder / "model.pt")
+    with pytest.warns(UserWarning):
+        dcp.save(state, storage_writer=dcp.FileSystemWriter(folder / "dcp", thread_count=3), no_dist=True)
+    save_file(state | {"layers.7.weight": 2 * state["layers.7.weight"]}, folder / "other.safetensors")
+    return folder
+
+
+def fetched(server):
+    """As a share of one checkpoint, since the last call."""
+    total = sum(server.sent)
+    server.reset()
+    return total / 12e6
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_show_fetches_headers_and_diff_fetches_each_byte_once(server, prefix, saved, name):
+    url = upload(server, saved / name, prefix)
+    assert samerun.show(url).tensors == samerun.show(saved / name).tensors
+    assert fetched(server) < 0.01
+    assert samerun.diff(url, saved / "model.safetensors")
+    assert 1 <= fetched(server) < 1.05
+    remote, local = (samerun.diff(a, saved / "other.safetensors") for a in (url, saved / name))
+    assert causes(remote) == ["scaled"]
+    assert remote.tensors == local.tensors
+    assert fetched(server) < 1.15
+
+
+@pytest.mark.parametrize("server", ["s3", pytest.param("seaweed", marks=pytest.mark.slow)], indirect=True)
+@pytest.mark.parametrize(("name", "file"), [("model.safetensors", ""), ("dcp", "/__0_1.distcp")])
+def test_seal_verify_and_latest_in_a_bucket(server, prefix, saved, name, file):
+    old, new = (upload(server, saved / name, f"{prefix}/step-{step}") for step in (9, 10))
+    assert samerun.seal(old)
+    assert samerun.seal(new)
+    fetched(server)
+    assert samerun.verify(new, require_seal=True)
+    assert 1 <= fetched(server) < 1.15
+    assert samerun.latest(f"{server.url}/{prefix}").step == 10
+
+    data = bytearray((saved / f"{name}{file}").read_bytes())
+    data[1_500_000] ^= 1
+    server.put(f"{prefix}/step-10/{name}{file}", bytes(data))
+    (finding,) = samerun.verify(new).findings
+    assert (finding.cause, len(finding.keys)) == ("corrupt", 1)
+    assert finding.offset <= 1_500_000 < finding.offset + finding.length
+    assert samerun.latest(f"{server.url}/{prefix}").step == 9
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "dcp"])
+def test_a_seal_made_on_disk_is_found_on_a_web_server(web, prefix, saved, name):
+    shutil.copytree(saved, web.root / prefix)
+    assert samerun.seal(web.root / prefix / name)
+    assert samerun.verify(f"{web.url}/{prefix}/{name}", require_seal=True)
+
+
+@pytest.mark.parametrize("fault", [servers.status(503), servers.short_body, servers.ignored_range])
+def test_a_fault_at_any_request_is_inconclusive_and_never_damage(web, prefix, saved, fault):
+    url = upload(web, saved / "model.pt", prefix)
+    for check in (lambda: samerun.diff(url, saved / "model.pt"), lambda: samerun.verify(url)):
+        web.fault = servers.failing(1, servers.status(500))
+        assert check()
+        needed = len(web.sent) - 1
+        for good in sorted({0, 1, needed // 2, needed - 1}):
+            web.reset()
+            left = iter(range(good))
+            web.fault = lambda request, forward, left=left: (
+                fault(request, forward) if next(left, None) is None else forward()
+            )
+            report = check()
+            assert (report.verdict, set(causes(report))) == ("inconclusive", {"unreadable"})
+        web.reset()
+
+
+def test_an_object_that_is_replaced_during_a_diff(server, prefix, saved):
+    url = upload(server, saved / "model.safetensors", prefix)
+
+    def replace(request, forward):
+        response = forward()
+        server.put(f"{prefix}/model.safetensors", (saved / "other.safetensors").read_bytes())
+        return response
+
+    server.fault = servers.failing(1, replace)
+    report = samerun.diff(url, saved / "model.safetensors")
+    assert report.verdict == "inconclusive"
+    assert "changed while it was being read" in report.summary
+
+
+def test_logs_and_a_baseline_in_a_bucket(s3, prefix):
+    for seed, factor in enumerate([1, 1, 1, 1, 1, 1.3]):
+        noise = random.Random(seed)
+        rows = [{"step": step, "loss": factor * (2 + 50 / (step + 10)) + noise.gauss(0, 0.01)} for step in range(100)]
+        s3.put(f"{prefix}/{seed}.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
+    logs, baseline = [f"{s3.url}/{prefix}/{seed}.jsonl" for seed in range(6)], f"{s3.url}/{prefix}/baseline.json"
+    assert len(samerun.metrics(logs[0]).series["loss"]) == 100
+    assert samerun.baseline(*logs[:4], output=baseline)
+    assert [samerun.gate(baseline, log).verdict for log in logs[4:]] == ["pass", "fail"]
+
+
+def test_credentials_in_a_url_reach_no_report(web, prefix, saved):
+    upload(web, saved / "model.pt", prefix)
+    folder = web.url.replace("//", f"//me:{servers.SECRET}@") + f"/{prefix}"
+    for url in (f"{folder}{name}?token={servers.SECRET}" for name in ("/model.pt", "/absent.pt", "/")):
+        reports = [samerun.diff(url, saved / "other.safetensors")]
+        reports += [check(url) for check in (samerun.show, samerun.verify, samerun.seal, samerun.latest)]
+        reports += [samerun.metrics(url), samerun.gate(url, url), samerun.baseline(url, url, output=url)]
+        assert [report for report in reports if servers.SECRET in json.dumps(report.to_dict())] == []
+
+
+def test_the_command_line_reads_a_bucket_and_writes_a_report_there(s3, prefix, saved):
+    url = upload(s3, saved / "model.pt", prefix)
+    done = cli("diff", url, saved / "other.safetensors", "--html", f"{s3.url}/{prefix}/report.html")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert b"layers.7.weight" in s3.client.get_object(Bucket="bucket", Key=f"{prefix}/report.html")["Body"].read()
