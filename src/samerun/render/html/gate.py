@@ -18,7 +18,7 @@ def _panel(curve: dict[str, Any]) -> dict[str, Any]:
     shares = {name: list(map(_percent, values, curve["center"])) for name, values in lines.items()}
     charts = [
         (Plot(curve["steps"], [value for values in drawn.values() for value in values], unit), drawn, title)
-        for drawn, unit, title in ((lines, "", curve["series"]), (shares, "%", "Distance from the baseline's mean"))
+        for drawn, unit, title in ((lines, "", "As logged"), (shares, "%", "Distance from the baseline's mean"))
     ]
     return {"curve": curve, "charts": charts}
 
