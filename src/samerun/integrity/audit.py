@@ -59,7 +59,7 @@ class Audit:
         # What `seal` wrote was sound then, so while its bytes hold, its headers have nothing to add.
         settled = "" in self.seals.closed or (self.store.single and self.seals.main is not None)
         if ranges and not only:
-            settled = all(span.file in self.seals.files for span in ranges)
+            settled = all(span.file in self.seals.files or self.seals.forbids(span.file) for span in ranges)
         if (quick or not settled) and self.names:
             from samerun.integrity.layout import read_layout
 

@@ -104,9 +104,11 @@ class Checksums:
     def _sort_guards(self) -> None:
         large = []
         for name in self._names:
-            for guard in dict.fromkeys(self._layout.files[name].guards):
+            file = self._layout.files[name]
+            tensors = file.tensor_spans() if self._selection else Spans()
+            for guard in dict.fromkeys(file.guards):
                 span = guard.offset, guard.offset + guard.length
-                if self._wanted(name, span) and self._is_there(name, span):
+                if self._wanted(name, _payload(guard, tensors)) and self._is_there(name, span):
                     (large if guard.length > _SMALL_BYTES else self._whole[name]).append(guard)
         large.sort(key=lambda guard: guard[1:4])
         units = ((self._store, guard) for guard in large)
@@ -178,6 +180,14 @@ class Checksums:
         return zeros
 
 
+def _payload(guard: Guard, tensors: Spans) -> Span:
+    """A zip entry's guard takes in its header, which a check of other tensors selects too."""
+    if stored := stored_crc(guard):
+        return stored.offset, stored.offset + stored.length
+    whole = guard.offset, guard.offset + guard.length
+    return tensors.hull_within(whole) or whole
+
+
 def _sums_in(unit: tuple[Store, Guard]) -> list[_Sum] | None:
     """The CRCs within a guard, or None if it must be checked whole, which also reports whatever went wrong here."""
     store, guard = unit
@@ -186,7 +196,7 @@ def _sums_in(unit: tuple[Store, Guard]) -> list[_Sum] | None:
         ends = (guard.offset, guard.offset + guard.length - _ZIP_ENDS_BYTES)
         store = store.preload(Range(guard.file, offset, _ZIP_ENDS_BYTES) for offset in ends)
         try:
-            found = [stored_crc(entry) for entry in entry_guards(store, guard) or ()]
+            found = [stored_crc(entry) for entry in entry_guards(store, guard)]
         except SamerunError:
             return None
     if None in found:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from samerun.core import words
 from samerun.core.boxes import Box
-from samerun.core.checkpoint import Checkpoint, Guard, Tensor
+from samerun.core.checkpoint import Checkpoint, Guard, Tensor, join_key
 from samerun.core.errors import DamageError, SamerunError, UnsupportedError, UsageError
 from samerun.core.pieces import Piece
 from samerun.core.source import Range
@@ -31,7 +31,15 @@ class FileLayout:
     guards: list[Guard] = field(default_factory=list)
 
     def labels(self) -> list[Label]:
-        return [_label(tensor, piece) for tensor, piece in zip(self.tensors, self.pieces, strict=True)]
+        labels = [_label(tensor, piece) for tensor, piece in zip(self.tensors, self.pieces, strict=True)]
+        return labels + [
+            Label(guard.offset, guard.length, join_key(key))
+            for guard in self.guards
+            if (key := getattr(guard, "key", ()))
+        ]
+
+    def tensor_spans(self) -> Spans:
+        return Spans((piece.offset, piece.offset + piece.length) for piece in self.pieces)
 
 
 @dataclass
@@ -56,8 +64,7 @@ class Layout:
             return flaw.file is None and not flaw.keys
         if flaw.span is None or flaw.file not in self.files or (wanted and wanted.touches(flaw.span)):
             return True
-        file = self.files[flaw.file]
-        return not Spans((part.offset, part.offset + part.length) for part in file.pieces).touches(flaw.span)
+        return not Spans(label.span for label in self.files[flaw.file].labels()).touches(flaw.span)
 
 
 def read_layout(location: Location, store: Store, ranges: Sequence[Range] = ()) -> Layout:

@@ -1,7 +1,7 @@
 """What lies where in a file. A seal keeps this, so that damage is named even when the file's own header is lost."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -73,6 +73,11 @@ class Spans:
     def touches(self, span: Span) -> bool:
         index = bisect_right(self._ends, span[0])
         return index < len(self._ends) and self._starts[index] < span[1]
+
+    def hull_within(self, span: Span) -> Span | None:
+        """From the first position that is in `span` to the last."""
+        first, last = bisect_right(self._ends, span[0]), bisect_left(self._starts, span[1]) - 1
+        return (max(self._starts[first], span[0]), min(self._ends[last], span[1])) if first <= last else None
 
     def gaps(self, size: int) -> Iterator[Span]:
         """The rest of a file of this size."""

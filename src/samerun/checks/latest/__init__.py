@@ -7,7 +7,9 @@ from samerun.checks.latest.names import Candidate, newest_first
 from samerun.checks.verify import verify
 from samerun.checks.verify.report import is_merely_unchecked
 from samerun.core import words
+from samerun.core.errors import ReadError
 from samerun.core.report import Finding, Report, blocked, check
+from samerun.seals import is_ours
 from samerun.storage import Location
 
 _LARGEST_NOTES_BYTES = 1 << 20
@@ -44,7 +46,10 @@ def latest(dir: Location, *, quick: bool = False, require_seal: bool = False) ->
         for path, report in reports.items():
             if not report and not is_merely_unchecked(report):
                 return _undecided(dir, path, report.findings[0] if report.findings else blocked(report.summary), passed)
-        return _found(candidate, reports, passed)
+        found = _found(candidate, reports, passed)
+        if not _has_a_seal(reports[found.path]) and candidate.names[0] in folders:
+            found.findings += _lacking(dir, candidate, candidates[candidates.index(candidate) + 1 :], folders)
+        return found
     if all(one.foreign_bytes is not None for one in passed):
         summary = f"{storage.display(dir)}: it holds no checkpoint with a step number in its name"
         return _report(summary, passed, [blocked(summary)])
@@ -80,6 +85,25 @@ def _found(candidate: Candidate, reports: dict[str, Report], passed: list[_Passe
     report.covered = [note for one in reports.values() for note in one.covered]
     report.not_covered = [*dict.fromkeys(note for one in reports.values() for note in one.not_covered), "older ones"]
     return report
+
+
+def _lacking(dir: Location, newest: Candidate, older: list[Candidate], folders: list[str]) -> list[Finding]:
+    """A save of several files that has no marker can stop between two of them, and show no sign but this."""
+    before = next((one.names[0] for one in older if one.family == newest.family and one.names[0] in folders), None)
+    if before is None:
+        return []
+    try:
+        has, had = (_names_in(storage.join(dir, name)) for name in (newest.names[0], before))
+    except ReadError:
+        return []
+    message = (
+        f"{newest.names[0]} lacks {words.some(sorted(had - has))}, which {before} has: its save may not have finished"
+    )
+    return [Finding(severity="warning", cause="unsealed", message=message)] if has < had else []
+
+
+def _names_in(folder: str) -> set[str]:
+    return {name for names in storage.subfolders_and_files(folder) for name in names if not is_ours(name)}
 
 
 def _undecided(dir: Location, path: str, why: Finding, passed: list[_Passed]) -> Report:

@@ -1,0 +1,142 @@
+import os
+import shutil
+
+import pytest
+import torch
+
+import samerun
+from samerun.checks.latest.names import newest_first
+from tests.faults import NO_PERMISSION, failing_io
+from tests.seal import samples
+from tests.seal.samples import MIB, find, flip, state
+from tests.support import causes, cli, cli_json
+
+
+def run_folder(folder, write=samples.dcp_one, steps=(9, 10, 100)):
+    (run := folder / "run").mkdir()
+    paths = {}
+    for step in steps:
+        saved = write(folder, state())
+        paths[step] = saved.rename(run / f"step-{step}{saved.suffix}")
+    return run, paths
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "checkpoint-1000 checkpoint-999 checkpoint-90",
+        "10 9 0",
+        "global_step10 global_step9",
+        "iter_0001000 iter_0000900",
+        "step100-unsharded step99",
+        "epoch=2-step=30-v1.ckpt epoch=2-step=30.ckpt epoch=1-step=20.ckpt",
+        "step=20-val_loss=0.11.ckpt step=10-val_loss=0.95.ckpt",
+        "ckpt-epoch=10-val_loss=0.1.ckpt ckpt-epoch=09-val_loss=0.9.ckpt",
+        "ep1-ba200-rank0.pt ep0-ba30-rank0.pt",
+        "epoch2_batch5.pt epoch1_batch900.pt",
+        "llama-7b-step20-seed999 llama-7b-step3-seed999",
+        "model_200_fp16.pt model_30_fp16.pt",
+        "gpt2_100.h5 gpt2_20.h5",
+        "step10k step9500",
+        "checkpoint_2_1000.pt checkpoint_2_900.pt checkpoint_1_500.pt",
+    ],
+)
+def test_names_are_ordered_by_step(names):
+    clutter = [
+        "last.ckpt",
+        "slurm-99999.out",
+        "events.out.tfevents.1700000000.n1.7",
+        "model-09999-of-09999.safetensors",
+    ]
+    assert [one.names[0] for one in newest_first(sorted([*names.split(), *clutter]))] == names.split()
+
+
+@pytest.mark.parametrize("write", samples.WRITERS)
+def test_damaged_ones_are_passed_over(tmp_path, write):
+    run, paths = run_folder(tmp_path, write)
+    for path in paths.values():
+        samerun.seal(path)
+    report = samerun.latest(run)
+    assert (report.verdict, report.path, report.step, report.findings) == ("pass", str(paths[100]), 100, [])
+    flip(*find(paths[100], state()["model.a"][0]))
+    report = samerun.latest(run)
+    assert (report.verdict, report.path, report.passed_over) == (
+        "pass",
+        str(paths[10]),
+        [{"path": str(paths[100]), "step": 100}],
+    )
+    assert "model.a" in report.findings[0].message
+    assert samerun.latest(run, quick=True).step == 100
+    for step in (9, 10):
+        os.truncate(*find(paths[step], state()["model.a"][0]))
+    report = samerun.latest(run)
+    assert (report.verdict, report.path) == ("fail", None)
+
+
+def test_no_checksums_is_a_warning_unless_a_seal_is_required(tmp_path):
+    run, paths = run_folder(tmp_path, samples.safetensors)
+    samerun.seal(paths[9])
+    report = samerun.latest(run)
+    assert report and (report.step, causes(report)) == (100, ["unsealed"])
+    assert samerun.latest(run, require_seal=True).step == 9
+
+
+def test_unfinished_saves_and_other_things_are_passed_over(tmp_path):
+    run, paths = run_folder(tmp_path)
+    shutil.copytree(paths[100], run / "step-200.tmp")
+    (paths[100] / ".metadata").unlink()
+    for name in ("step-300", "step-400", "eval-500", "step-600"):
+        (run / name).mkdir()
+    (run / "step-400" / "config.json").write_text("{}")
+    (run / "eval-500" / "samples").write_bytes(b"?" * 2 * MIB)
+    torch.save({"epoch": 3}, run / "step-600" / "scheduler.pt")
+    (run / "step-700.pt").touch()
+    report = samerun.latest(run)
+    assert report.step == 10
+    assert [one["step"] for one in report.passed_over] == [700, 600, 500, 400, 300, 200, 100]
+
+
+def test_one_that_lacks_files_that_the_one_before_has_gets_a_warning(tmp_path):
+    for step, names in ((1, ["model", "optim"]), (2, ["model"])):
+        (tmp_path / f"step-{step}").mkdir()
+        for name in names:
+            torch.save(state(), tmp_path / f"step-{step}" / f"{name}.pt")
+    report = samerun.latest(tmp_path)
+    assert report and report.step == 2 and "optim.pt" in report.findings[0].message
+
+
+def test_every_rank_s_file_must_be_whole(tmp_path):
+    for name in ("ba1-rank0.pt", "ba1-rank1.pt", "ba2-rank0.pt", "ba2-rank1.pt"):
+        torch.save(state(), tmp_path / name)
+    assert samerun.latest(tmp_path).path == str(tmp_path / "ba2-rank0.pt")
+    os.truncate(tmp_path / "ba2-rank1.pt", 100)
+    assert samerun.latest(tmp_path).path == str(tmp_path / "ba1-rank0.pt")
+
+
+def test_a_newer_one_that_cannot_be_read_is_not_passed_over(tmp_path):
+    run, paths = run_folder(tmp_path)
+    with failing_io(paths[100], 1, fault=NO_PERMISSION, for_good=True):
+        report = samerun.latest(run)
+    assert (report.verdict, report.path) == ("inconclusive", None)
+    (paths[100] / ".samerun-seal").write_bytes(b"samerun-seal 2 from the future")
+    assert samerun.latest(run).verdict == "inconclusive"
+    shutil.rmtree(paths[100])
+    paths[100].mkdir()
+    (paths[100] / "weights.xyz").write_bytes(b"?" * 2 * MIB)
+    assert samerun.latest(run).verdict == "inconclusive"
+
+
+def test_no_checkpoints(tmp_path):
+    (tmp_path / "version_0").mkdir()
+    assert samerun.latest(tmp_path).verdict == samerun.latest(tmp_path / "absent").verdict == "inconclusive"
+
+
+def test_the_command_prints_the_path_alone(tmp_path):
+    run, paths = run_folder(tmp_path, samples.torch_zip)
+    os.truncate(paths[100], 200)
+    done = cli("latest", run)
+    assert (done.returncode, done.stdout) == (0, f"{paths[10]}\n")
+    assert "step-100.pt" in done.stderr and "cut short" in done.stderr
+    assert cli_json("latest", run)[1]["path"] == str(paths[10])
+    done = cli("latest", run, "--require-seal")
+    assert (done.returncode, done.stdout) == (1, "")
