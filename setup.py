@@ -13,7 +13,15 @@ setup(
             extra_compile_args=["-O3", "-fno-trapping-math"],
             py_limited_api=True,
             optional=True,
-        )
+        ),
+        # A plain shared library, which the probe loads with ctypes from whichever Python the job uses.
+        Extension(
+            "samerun.probe._digest",
+            ["src/samerun/probe/digest.c"],
+            extra_compile_args=["-O3"],
+            py_limited_api=True,
+            optional=True,
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

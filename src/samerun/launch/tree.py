@@ -6,7 +6,7 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import psutil
@@ -52,15 +52,14 @@ class Tree:
         _kill(self._tag, self.root.pid)
         self.root.wait()
 
-    @contextlib.contextmanager
-    def frozen(self) -> Iterator[list[psutil.Process]]:
-        """Hold every process still for the length of the block."""
+    def freeze(self) -> list[psutil.Process]:
+        """Hold every process still."""
         members = self.processes()
         _each(members, "suspend")
-        try:
-            yield members
-        finally:
-            _each(members, "resume")
+        return members
+
+    def thaw(self) -> None:
+        _each(self.processes(), "resume")
 
     def _dismiss_guard(self) -> None:
         self._guard.kill()

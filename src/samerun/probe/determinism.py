@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
-_XLA_FLAG = "--xla_gpu_exclude_nondeterministic_ops"
+_XLA_FLAG = "--xla_gpu_deterministic_ops"
 
 # Each variable's deterministic values (the first is ours), and what happens with any other.
 _SWITCHES = {
@@ -32,7 +32,7 @@ def environment(seed: int, current: Mapping[str, str]) -> dict[str, str]:
     wanted["PYTHONHASHSEED"] = str(seed)
     added = {name: value for name, value in wanted.items() if not current.get(name)}
     flags = current.get("XLA_FLAGS", "")
-    if _XLA_FLAG not in flags and "--xla_gpu_deterministic_ops" not in flags:
+    if "deterministic_ops" not in flags:
         added["XLA_FLAGS"] = f"{flags} {_XLA_FLAG}=true".strip()
     return added
 

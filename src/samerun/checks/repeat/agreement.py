@@ -1,0 +1,64 @@
+"""The report on two traces that both began at the start."""
+
+from samerun.compare.traces import straight, timeline
+from samerun.compare.traces.trace import Trace, step_numbers
+from samerun.core import words
+from samerun.core.globs import Patterns, matcher
+from samerun.core.report import Finding, Report, blocked
+
+
+def agreement(
+    check: str,
+    a: Trace,
+    b: Trace,
+    names: tuple[str, str],
+    *,
+    exact: bool = True,
+    ignore: Patterns = (),
+    whole: bool = True,
+) -> Report:
+    """Unless the runs are `whole`, one may have been stopped later than the other."""
+    for name, trace in zip(names, (a, b), strict=True):
+        if not trace.ranks:
+            message = f"no optimizer step was seen in {name}, so there is nothing to compare"
+            return Report(check=check, summary=message, findings=[blocked(message), *straight.probe_failures(trace)])
+    runs, outcome = straight.compare_straight(a, b, names, matcher(ignore))
+    findings = outcome.errors or straight.rounding(outcome, exact=exact)
+    if a.ranks.keys() != b.ranks.keys():
+        message = f"{names[0]} has {words.count(len(a.ranks), 'rank')}, and {names[1]} has {len(b.ranks)}."
+        findings = [Finding(cause="unknown", message=message[0].upper() + message[1:]), *findings]
+    elif whole and not outcome.errors:
+        findings += _lengths(a, b, names)
+    comparison = timeline.summarise(runs, outcome)
+    steps = words.count(comparison["last_step"] or 0, "step")
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if errors:
+        summary = f"the runs part at step {min(finding.step or 1 for finding in errors)}"
+    else:
+        summary = f"the runs agree {'to rounding' if findings else 'bit for bit'} over {steps}"
+    keys = dict.fromkeys([*a.environment, *b.environment])
+    changed = [{"key": key, "a": a.environment.get(key), "b": b.environment.get(key)} for key in keys]
+    report = Report(
+        check=check,
+        summary=summary,
+        findings=findings + straight.probe_failures(a, b),
+        covered=[f"{steps} on {words.count(len(a.ranks), 'rank')}: {', '.join(comparison['timeline'])}"]
+        * bool(outcome.compared),
+        not_covered=[*straight.unseen(a), "evaluation, and the files that the runs write"],
+        details={
+            "steps": runs.steps[-1],
+            "ranks": len(a.ranks),
+            "environment": [setting for setting in changed if setting["a"] != setting["b"]],
+        },
+    )
+    report.details["comparisons"] = [{"title": summary, "verdict": report.verdict, **comparison}]
+    return report
+
+
+def _lengths(a: Trace, b: Trace, names: tuple[str, str]) -> list[Finding]:
+    for rank in a.ranks:
+        if len(a.ranks[rank]) != len(b.ranks[rank]):
+            x, y = (step_numbers(trace.ranks[rank])[-1] for trace in (a, b))
+            message = f"The runs agree as far as both go, but {names[0]} ends after step {x}, and {names[1]} after {y}."
+            return [Finding(cause="unknown", message=message, step=min(x, y) + 1)]
+    return []

@@ -1,0 +1,97 @@
+"""Finding a run's checkpoints among all that it wrote."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from samerun.compare.traces.trace import Trace
+from samerun.probe.folder import Stamp, is_log, is_temporary, listing
+
+_SIDE_PRODUCT = re.compile(r"best|final|eval|sample|export|pred|cache", re.IGNORECASE)
+
+
+@dataclass
+class Save:
+    """What was written between one update and the next."""
+
+    update: int
+    main: str
+    """Its file of the family that stands for a checkpoint."""
+    files: dict[str, int] = field(default_factory=dict)
+    """Each file's size."""
+    pending: int = 0
+    """Backward passes made towards the next update."""
+
+
+def family(name: str) -> str:
+    """What the same file of every checkpoint has in common."""
+    return re.sub(r"\d+(\.\d+)?", "#", name)
+
+
+@dataclass
+class Layout:
+    """Which files are checkpoints. By default, those of the largest kind that is written again and again."""
+
+    glob: str | None
+    main: str | None = None
+
+    def admits(self, name: str) -> bool:
+        return self._matched(name) is not None if self.glob else not is_log(name) and not is_temporary(name)
+
+    def learn(self, versions: Iterable[tuple[str, int, bool]]) -> None:
+        """From each version's name and size, and whether it was written in mid-run."""
+        families: dict[str, list[tuple[int, bool]]] = {}
+        for name, size, mid_run in versions:
+            if self.admits(name) and not is_temporary(name):
+                families.setdefault(family(name), []).append((size, mid_run))
+
+        def merit(kind: str) -> tuple[bool, bool, bool, int, int]:
+            sizes, mid_run = zip(*families[kind], strict=True)
+            # To the nearest few percent, so that of two copies of the state the more frequent wins.
+            return any(mid_run), not _SIDE_PRODUCT.search(kind), len(sizes) > 1, int(max(sizes) ** 0.1 * 40), len(sizes)
+
+        self.main = max(sorted(families), key=merit, default=None)
+
+    def path(self, save: Save) -> str:
+        """What `{checkpoint}` stands for: the file, or the folder that was written with it."""
+        if self.glob:
+            return self._matched(save.main) or save.main
+        folders = [str(parent) for parent in reversed(PurePosixPath(save.main).parents)][1:]
+        numbered = [folder for folder in folders if re.search(r"\d", PurePosixPath(folder).name)]
+        company = [name for name in save.files if folders and name.startswith(folders[-1] + "/")]
+        alone = re.search(r"\d", PurePosixPath(save.main).name) and not save.main.endswith(".distcp")
+        if len(company) > 1 and not (alone and len(set(map(family, company))) > 1 and not numbered):
+            return numbered[-1] if numbered and not folders[-1].endswith(numbered[-1]) else folders[-1]
+        return numbered[-1] if numbered and not alone else save.main
+
+    def _matched(self, name: str) -> str | None:
+        pattern = (self.glob or "").removeprefix("{out}/").rstrip("/")
+        paths = [*map(str, reversed(PurePosixPath(name).parents)), name][1:]
+        return next((p for p in paths if fnmatch.fnmatchcase(p, pattern) or PurePosixPath(p).match(pattern)), None)
+
+
+def find_saves(trace: Trace, out: str, layout: Layout, *, before: Iterable[tuple[str, Stamp]] = ()) -> list[Save]:
+    """In order. `before` are the files that the run found there."""
+    last = len(trace.updates)
+    seen: dict[tuple[str, Stamp], tuple[int, int]] = {}
+    # The rank that writes a file is never the last to see it.
+    for record in sorted(trace.files, key=lambda record: (record.update, record.backwards)):
+        for version in record.changed.items():
+            seen.setdefault(version, (record.update, record.backwards))
+    for version in listing(out).items():
+        seen.setdefault(version, (last, 0))
+    for version in before:
+        seen.pop(version, None)
+    if layout.main is None:
+        layout.learn((name, stamp[0], 0 < update < last) for (name, stamp), (update, _) in seen.items())
+    saves: dict[int, Save] = {}
+    for (name, stamp), (update, backwards) in sorted(seen.items(), key=lambda item: (item[1][0], item[0][1][1])):
+        if layout.admits(name):
+            save = saves.setdefault(update, Save(update, ""))
+            save.files[name] = stamp[0]
+            if family(name) == layout.main:
+                # A rank that waits for the writer may see the file only later in the step.
+                save.main, save.pending = name, min(backwards, save.pending) if save.main else backwards
+    return [save for save in saves.values() if save.main]

@@ -1,0 +1,124 @@
+"""The straight run, which all else is held against."""
+
+import bisect
+import functools
+import time
+from dataclasses import dataclass
+
+from samerun.checks.resume.outputs import Entry, Outputs, compare_outputs
+from samerun.checks.resume.report import Trial
+from samerun.checks.resume.request import Request
+from samerun.checks.resume.saves import Layout, Save, find_saves
+from samerun.checks.resume.watching import Watcher
+from samerun.compare.traces.trace import Trace, read_trace, step_numbers
+from samerun.compare.traces.walk import ORDER
+from samerun.core import words
+from samerun.core.report import Finding
+from samerun.launch.job import Job
+from samerun.launch.workspace import Workspace
+from samerun.probe.folder import Stamp
+from samerun.probe.plan import Plan
+
+
+@dataclass
+class Straight:
+    request: Request
+    space: Workspace
+    out: str
+    trace: Trace
+    layout: Layout
+    saves: list[Save]
+    whole: bool
+    """Whether it ran to its own end."""
+    versions: list[tuple[str, Stamp]]
+    """The files that were seen from outside, in order."""
+
+    @functools.cached_property
+    def steps(self) -> list[int]:
+        return [0, *step_numbers(self.trace.updates)]
+
+    def step(self, update: int) -> int:
+        return self.steps[min(update, len(self.steps) - 1)]
+
+    def last_update_of(self, step: int) -> int:
+        return bisect.bisect(self.steps, step) - 1
+
+    def horizon(self) -> int:
+        """Kills come before this update. With --steps it does not depend on how far the run happened to get."""
+        if self.request.steps is None or (last := _last_kill(self.request, self.saves, self.steps)) is None:
+            return len(self.trace.updates)
+        return self.last_update_of(last + 3)
+
+    @functools.cached_property
+    def unrepeatable(self) -> set[tuple[str, str]]:
+        """What differs in the last checkpoints of two straight runs too. Asking costs a run."""
+        again = self.space.complete("straight-2", "a second straight run", self.request.command)
+        found = compare_outputs(self.out, again.out, self.request.ignored, self.layout)
+        self.space.discard(again.out)
+        return {entry.name for entry in found.different}
+
+    def judge_last_checkpoint(self, trial: Trial, out: str, saved_after: int, *, drifted: bool) -> None:
+        """This finds state that the job saves, but that neither the probe sees nor any step depends on."""
+        if saved_after != self.saves[-1].update and not self.trace.background:
+            trial.unseen.append("the last checkpoints: the restart saves at other steps")
+            return
+        found = compare_outputs(self.out, out, self.request.ignored, self.layout)
+        lost = [entry for entry in found.different if not entry.shows_in_steps]
+        if lost and not trial.errors and not drifted:
+            lost = [entry for entry in lost if entry.name not in self.unrepeatable]
+            trial.findings += lost_state(lost)
+        if found.compared:
+            state = f"differ in {words.count(len(lost), 'key')}" if lost else "hold the same state"
+            trial.fields["last_checkpoint"] = state + (
+                ", as the drift explains" if lost and drifted and not trial.errors else ""
+            )
+        if skipped := found.unreadable + found.missing:
+            trial.unseen.append(f"{words.some(skipped)}: unreadable, or written by one run only")
+
+
+def lost_state(entries: list[Entry]) -> list[Finding]:
+    findings = []
+    for cause in sorted({entry.cause for entry in entries}, key=ORDER.index):
+        own = [entry for entry in entries if entry.cause == cause]
+        message = f"The restart's last checkpoint differs from the straight run's: {Outputs.describe(own)}."
+        fix = "Load this from the checkpoint too. If it may differ, leave it out with --ignore."
+        findings.append(Finding(cause=cause, message=message, keys=[e.key for e in own], file=own[0].file, fix=fix))
+    return findings
+
+
+def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | None:
+    """With --steps, the last step at which a kill may come: one of the first few checkpoints, unless it is given."""
+    if request.after and request.kills == 1:
+        return max(request.after)
+    saved = [steps[save.update] for save in saves if 0 < save.update < len(steps) - 1]
+    saved = [step for step in saved if step >= max(request.after, default=0)]
+    wanted = request.kills + (0 if request.after else 2)
+    return saved[wanted - 1] if len(saved) >= wanted else None
+
+
+def _has_enough(job: Job, request: Request) -> bool:
+    trace = read_trace(job.trace)
+    steps = [0, *step_numbers(trace.updates)]
+    last = _last_kill(request, find_saves(trace, job.out, Layout(request.glob)), steps)
+    return last is not None and steps[-1] > last + (request.steps or 0) + 4
+
+
+def run_straight(request: Request, space: Workspace) -> Straight:
+    with space.start("straight", "the straight run", request.command, Plan()) as job:
+        watcher, due = Watcher(job.out), time.monotonic()
+
+        def enough() -> bool:
+            nonlocal due
+            watcher.look()
+            if request.steps is None or (now := time.monotonic()) < due:
+                return False
+            answer = _has_enough(job, request)
+            due = now + 0.1 + 10 * (time.monotonic() - now)
+            return answer
+
+        whole = not job.wait(enough)
+    watcher.look(now=True)
+    job.require_success()
+    trace, layout = read_trace(job.trace), Layout(request.glob)
+    saves = find_saves(trace, job.out, layout) if trace.ranks else []
+    return Straight(request, space, job.out, trace, layout, saves, whole, watcher.versions)

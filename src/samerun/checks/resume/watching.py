@@ -1,0 +1,24 @@
+"""Following a folder from outside."""
+
+import time
+
+from samerun.probe.folder import Stamp, changes, listing
+
+
+class Watcher:
+    """Versions that come and go between two looks are missed."""
+
+    def __init__(self, out: str) -> None:
+        self._out, self._due = out, 0.0
+        self._seen = listing(out)
+        self.versions: list[tuple[str, Stamp]] = []
+
+    def look(self, *, now: bool = False) -> bool:
+        """Whether anything changed. A large folder is looked at less often, unless `now`."""
+        if (started := time.monotonic()) < self._due and not now:
+            return False
+        before, self._seen = self._seen, listing(self._out)
+        self._due = started + 20 * (time.monotonic() - started)
+        changed = sorted(changes(before, self._seen).items(), key=lambda version: version[1][1])
+        self.versions += changed
+        return bool(changed)

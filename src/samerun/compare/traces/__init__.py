@@ -1,0 +1,1 @@
+"""Two traces in, findings out: where two runs part, and every independent cause."""

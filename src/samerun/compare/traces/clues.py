@@ -1,0 +1,63 @@
+"""Where the tensors that a restart holds came from."""
+
+import math
+from collections.abc import Callable
+
+from samerun.compare.traces import marks
+from samerun.compare.traces.records import Marks, Update
+from samerun.compare.traces.runs import Pair
+
+
+def explain(pair: Pair, get: Callable[[Update], Marks], a: Marks, b: Marks) -> str:
+    """`a` and `b` hold only the tensors that differ."""
+    if not b:
+        return "the restart has none of them, like a new optimizer" if a else ""
+    if not a:
+        return "the killed run had none of them, so loading made a step of its own"
+    if a.keys() != b.keys():
+        return f"the restart lacks {len(a.keys() - b.keys())} of them"
+    name = next(iter(a))
+    if (types := (marks.parse(a[name]).dtype, marks.parse(b[name]).dtype))[0] != types[1]:
+        return f"the type is {pair.versus(*types)}"
+    if dtype := marks.cast_through(a, b):
+        return f"they were rounded to {dtype} and back"
+    if all(marks.scalar(mark) is not None for mark in a.values()):
+        return size(pair, a, b)
+    return _origin(pair, get, b) or size(pair, a, b)
+
+
+def size(pair: Pair, a: Marks, b: Marks) -> str:
+    if not (names := marks.differing(a, b)):
+        return "one run lacks them"
+    x, y = marks.scalar(a[names[0]]), marks.scalar(b[names[0]])
+    if x is not None and y is not None:
+        return f"`{names[0]}` is {pair.versus(x, y)}"
+    gap = marks.distance(a, b)
+    if gap == 0:
+        return "in few elements, or by very little"
+    return f"by about {gap:.2g} of their size" if math.isfinite(gap) else "beyond any rounding"
+
+
+def _origin(pair: Pair, get: Callable[[Update], Marks], b: Marks) -> str | None:
+    def found_in(update: Update) -> bool:
+        return marks.all_same(marks.only(get(update), b), b)
+
+    if found_in(pair.timeline[0]):
+        return "they hold their initial values"
+    for rank, updates in pair.runs.a.items():
+        if rank != pair.rank and pair.index < len(updates) and found_in(updates[pair.index]):
+            return f"they hold rank {rank}'s values"
+    for index in sorted(range(1, len(pair.timeline)), key=lambda other: abs(other - pair.index)):
+        if found_in(pair.timeline[index]):
+            when = "stale" if index < pair.index else "too new"
+            return f"they are {when}: these are the values after step {pair.runs.steps[index - 1]}"
+    if marks.is_zero(b):
+        return "they are zero"
+    for elsewhere, text in ((get(pair.a), "they hold each other's values"), (pair.b.weights, _COPIED)):
+        others = {marks.digest(mark) for name, mark in elsewhere.items() if not marks.same(b.get(name), mark)}
+        if all(marks.parse(mark).digest in others for mark in b.values()):
+            return text
+    return None
+
+
+_COPIED = "they are a fresh copy of the trained weights"

@@ -1,0 +1,124 @@
+"""The records of a trace, as docs/traces.md describes them. Unknown fields are ignored."""
+
+from typing import Any
+
+from msgspec import Struct
+
+Marks = dict[str, str]
+Streams = dict[str, str]
+
+
+class Record(Struct, tag_field="kind", tag=str.lower, kw_only=True):
+    pass
+
+
+class Call(Struct):
+    module: str
+    rng: Streams
+    buffers: Marks
+    evaluating: list[str]
+    inputs: Marks
+    outputs: Marks
+
+
+class Batch(Struct):
+    content: list[str]
+    opened: int
+    epoch: int | None
+    shuffled_by_torch: bool
+
+
+class Event(Struct):
+    event: str
+    stream: str
+    state: str | None = None
+    site: str | None = None
+
+
+class Loaded(Struct):
+    indices: list[int] | None
+    content: list[str]
+    drew: Streams
+
+
+class Update(Record):
+    """A field is missing only where the probe failed, which an `Error` then says."""
+
+    number: int
+    optimizer: str = ""
+    weights: Marks = {}
+    copies: Marks = {}
+    ties: dict[str, str] = {}
+    buffers: Marks = {}
+    evaluating: list[str] = []
+    state: Marks = {}
+    settings: dict[str, Any] = {}
+    scaler: Marks = {}
+    calls: list[Call] = []
+    batch: Batch | None = None
+    fetches: list[Loaded] = []
+    losses: list[str] = []
+    backwards: int = 0
+    carried: Marks | None = None
+    gradients: Marks = {}
+    after: Marks = {}
+    state_after: Marks = {}
+    rng: Streams = {}
+    events: list[Event] = []
+    epoch: int | None = None
+    numbers: dict[str, Any] = {}
+    precision: str = "full"
+
+
+class Process(Record):
+    rank: int
+    environment: dict[str, Any]
+
+
+class Fetch(Record):
+    indices: list[int] | None
+    content: list[str]
+    drew: Streams
+
+
+class Files(Record):
+    update: int
+    backwards: int
+    changed: dict[str, tuple[int, int, int]]
+
+
+class Read(Record):
+    file: str
+
+
+class Write(Record):
+    op: str
+    rank: int
+    file: str | None
+    to: str | None
+    update: int
+    background: bool
+
+
+class Entropy(Record):
+    text: str
+
+
+class Error(Record):
+    text: str
+
+
+class Op(Record):
+    name: str
+    outputs: list[str]
+    site: str | None = None
+    node: str | None = None
+
+
+class Draw(Record):
+    stream: str
+    state: str
+    site: str
+
+
+AnyRecord = Update | Process | Fetch | Files | Read | Write | Entropy | Error | Op | Draw

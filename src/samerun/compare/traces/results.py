@@ -1,0 +1,129 @@
+"""A step's loss, gradients and update, once all that went into it is known to be the same."""
+
+import re
+from collections.abc import Iterator
+
+from samerun.compare.traces import batches, marks
+from samerun.compare.traces.runs import NOISE_FLOOR, Pair
+from samerun.core import words
+from samerun.core.report import Finding
+
+_UNSEEN = "Look for a plain variable or attribute that the loss depends on, and save it too."
+_BOOKKEEPING = re.compile(r"start|resum|time|elapsed|loss|^t\d?$|^_?[ijkn]?$|pid|port|^args\.", re.IGNORECASE)
+_UPDATE_TOLERANCE = 0.01
+_JUMP = 100
+
+
+def forward(pair: Pair) -> Iterator[Finding]:
+    limit = max([pair.runs.tolerance, *(2 * marks.coarsest(x.outputs) for x, _ in pair.calls if not pair.runs.repeats)])
+    modules = [[call.module for call in update.calls] for update in (pair.a, pair.b)]
+    if pair.forward_distance <= limit and (modules[0] == modules[1] or pair.forward_same or pair.is_first):
+        return
+    for x, y in pair.calls[:1]:
+        if lost := [
+            n for n in batches.carried_inputs(pair.timeline, pair.index, x.inputs) if x.inputs[n] != y.inputs.get(n)
+        ]:
+            message = (
+                f"At step {pair.step}, the input `{lost[0]}` of {x.module} differs: it comes from the step before."
+            )
+            yield pair.finding("unknown", message, fix="Save the state that one step hands to the next.")
+            return
+    call = next((x for x, y in pair.calls if marks.distance(x.outputs, y.outputs) > limit), None)
+    what = f"the output of {call.module} differs" if call else "the loss differs"
+    yield _unknown(pair, f"{what}{_loss(pair)}")
+
+
+def gradients(pair: Pair) -> Iterator[Finding]:
+    a, b, runs = pair.a, pair.b, pair.runs
+    if names := sorted(a.gradients.keys() ^ b.gradients.keys()):
+        one_sided = marks.only(a.gradients | b.gradients, names)
+        if not marks.is_zero(one_sided) or (not pair.results_same and marks.differing(a.after, b.after)):
+            sides = ["a gradient" if names[0] in side.gradients else "none" for side in (a, b)]
+            message = f"At step {pair.step}, `{names[0]}` has {pair.versus(*sides)}."
+            fix = "Freeze and unfreeze by the restored step: requires_grad is in no state_dict."
+            yield pair.finding("gradients", message, keys=names, fix=fix)
+            return
+    if pair.gradient_distance <= max(runs.tolerance, 4 * marks.coarsest(a.gradients)):
+        return
+    names = marks.differing(a.gradients, b.gradients)
+    size = f"the gradients differ by about {pair.gradient_distance:.2g} of their size"
+    if a.backwards != b.backwards:
+        message = f"Step {pair.step} makes {pair.versus(words.count(a.backwards, 'backward pass', 'backward passes'), b.backwards)}: {size}."
+        fix = "Save only right after an update, and restore the count of accumulated batches."
+        yield pair.finding("gradients", message, keys=names, fix=fix)
+    elif a.carried is not None and b.carried is not None and _nonzero(a.carried) != _nonzero(b.carried):
+        sides = ["gradients left over" if _nonzero(side) else "none" for side in (a.carried, b.carried)]
+        message = f"Step {pair.step} begins with {pair.versus(*sides)}, so {size}."
+        fix = "Zero the gradients before each step's first backward pass, or save and load each weight's .grad."
+        yield pair.finding("gradients", message, keys=names, fix=fix)
+    elif runs.restart:
+        yield _unknown(pair, f"the loss is the same, but {size}", names)
+    else:
+        yield pair.finding("gradients", f"At step {pair.step}, the loss is the same, but {size}.", keys=names)
+
+
+def accumulation(pair: Pair) -> Iterator[Finding]:
+    """For a checkpoint that was saved between a backward pass and its update."""
+    if pair.gradient_distance > pair.runs.tolerance and not _nonzero(pair.b.carried or {}):
+        passes = words.count(pair.runs.pending, "backward pass", "backward passes")
+        message = f"The checkpoint was saved {passes} into step {pair.step}, and the restart lacks those gradients."
+        yield pair.finding(
+            "gradients", message, fix="Save only right after an update, or save each weight's .grad too."
+        )
+
+
+def update(pair: Pair) -> Iterator[Finding]:
+    a, b = pair.a, pair.b
+    if not (names := marks.differing(a.after, b.after)):
+        return
+    gap = marks.change_distance(a.weights, a.after, b.after)
+    if marks.all_same(a.gradients, b.gradients):
+        wrong = pair.runs.repeats or marks.distance(a.after, b.after) > pair.runs.tolerance
+    else:
+        wrong = False
+    if wrong or gap > max(_UPDATE_TOLERANCE, 10 * pair.runs.tolerance):
+        message = f"At step {pair.step}, the gradients and the optimizer's visible state agree, but its update differs."
+        fix = "The optimizer keeps something outside its state and param_groups, such as a counter. Save that too."
+        yield pair.finding("optimizer", message, keys=names, fix=fix)
+
+
+def averages(before: Pair, pair: Pair) -> Iterator[Finding]:
+    """Under noise: whether the weights that no optimizer holds moved alike from where both runs had them."""
+    start = {name: mark for name, mark in (before.a.weights | before.a.copies).items() if name not in pair.runs.held}
+    start = {n: m for n, m in start.items() if marks.same(m, (before.b.weights | before.b.copies).get(n))}
+    a, b = marks.only(pair.a.weights | pair.a.copies, start), pair.b.weights | pair.b.copies
+    if marks.change_distance(start, a, b) > max(_UPDATE_TOLERANCE, 10 * pair.runs.tolerance):
+        message = f"After step {before.step}, the copy of the weights moves differently, although the weights agree."
+        fix = "Its rate depends on a counter or setting that the checkpoint lacks. Save it too."
+        yield pair.finding("weights", message, keys=marks.differing(a, b), fix=fix)
+
+
+def jump(pair: Pair, drift: float) -> Iterator[Finding]:
+    """Rounding grows by degrees. A loss that leaps away has another cause."""
+    if pair.loss_distance > max(30 * NOISE_FLOOR.get(pair.a.precision, 0), _JUMP * drift):
+        message = f"At step {pair.step}, the loss leaps away{_loss(pair)}. Until then the runs were within {drift:.2g}"
+        yield pair.finding("unknown", f"{message} of each other, so rounding does not explain it.", fix=_UNSEEN)
+
+
+def _nonzero(found: dict[str, str]) -> bool:
+    return any(marks.parse(mark).norm != 0 for mark in found.values())
+
+
+def _loss(pair: Pair) -> str:
+    a, b = pair.losses
+    values = [marks.scalar(side[name]) for name in marks.differing(a, b)[-1:] for side in (a, b)]
+    return f" (the loss is {pair.versus(*values)})" if values and None not in values else ""
+
+
+def _unknown(pair: Pair, what: str, keys: list[str] | None = None) -> Finding:
+    message = f"At step {pair.step}, all the state that was seen is the same, yet {what}."
+    opening = pair.runs.pair(pair.rank, pair.runs.offset) or pair
+    a, b = opening.a.numbers, opening.b.numbers
+    if names := [name for name in a if name in b and a[name] != b[name] and not _BOOKKEEPING.search(name)]:
+        shown = [f"`{name}` ({_short(b[name])}, not {_short(a[name])})" for name in names]
+        message += f" Variables that differ at step {opening.step}: {words.some(shown, 4)}."
+    return pair.finding("unknown", message, keys=keys or (), fix=_UNSEEN)
+
+
+def _short(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

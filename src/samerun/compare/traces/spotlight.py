@@ -1,0 +1,57 @@
+"""Reading the second pass of `repeat`: the first op that gives other values, and the generator behind it."""
+
+from typing import NamedTuple
+
+from samerun.compare.traces import marks, randomness
+from samerun.compare.traces.records import Draw, Op
+from samerun.compare.traces.trace import Trace
+
+_RANDOM = ("rand", "uniform", "normal", "bernoulli", "dropout", "multinomial", "exponential", "poisson")
+
+
+class Culprit(NamedTuple):
+    sentence: str
+    site: str | None
+    random: bool
+
+
+def find_culprit(a: Trace, b: Trace, rank: int) -> Culprit | None:
+    first, second = a.spotlight.get(rank, []), b.spotlight.get(rank, [])
+    ops = [[(place, r) for place, r in enumerate(records) if isinstance(r, Op)] for records in (first, second)]
+    for (place, x), (_, y) in zip(*ops, strict=False):
+        if x.name != y.name:
+            return _drawn(first, second, place) or Culprit(f"The runs take different paths at {x.site}.", x.site, False)
+        if not marks.all_same(marks.numbered(x.outputs), marks.numbered(y.outputs)):
+            return _culprit(x, _drawn(first, second, place), a.entropy)
+    return None
+
+
+def _culprit(op: Op, drawn: Culprit | None, entropy: list[str]) -> Culprit:
+    name = op.name.removesuffix(".default")
+    if any(word in name for word in _RANDOM):
+        return drawn or Culprit(f"{name} at {op.site} draws from a generator with no fixed seed.", op.site, True)
+    if "lift_fresh" not in name and "scalar_tensor" not in name:
+        where = f"in {op.node}, the backward pass of {op.site}" if op.node else f"at {op.site}"
+        sentence = f"The first op to give other values from the same tensors is {name} {where}."
+        if not (drawn and drawn.site == op.site) and op.site not in entropy:
+            return Culprit(sentence, op.site, False)
+    if drawn:
+        return drawn
+    if entropy:
+        site = op.site if op.site in entropy else entropy[0]
+        return Culprit(f"The generator made at {site} has no seed.", site, True)
+    return Culprit(f"Other values come into torch at {op.site}.", op.site, False)
+
+
+def _drawn(first: list[Op | Draw], second: list[Op | Draw], place: int) -> Culprit | None:
+    """The last stream that was left in another state up to this op's line, at the first line that touched it."""
+    theirs = {(r.stream, r.site, r.state) for r in second if isinstance(r, Draw)}
+    site = first[place].site
+    # A line's draws are noted when it ends, after its ops.
+    end = next((i for i in range(place, len(first)) if first[i].site != site), len(first))
+    odd = [r for r in first[:end] if isinstance(r, Draw) and (r.stream, r.site, r.state) not in theirs]
+    if not odd:
+        return None
+    origin = next(draw for draw in odd if draw.stream == odd[-1].stream)
+    label = randomness.label(origin.stream)
+    return Culprit(f"The first use of {label}, at {origin.site}, has no fixed seed behind it.", origin.site, True)

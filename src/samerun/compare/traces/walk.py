@@ -1,0 +1,189 @@
+"""Going through two runs step by step, and telling causes from their consequences.
+
+While the runs are *exact*, any state that differs is a cause. Once they have parted, by a fault or by rounding, only
+what does not depend on arithmetic can still be judged: batches, random states and hyperparameters.
+"""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from samerun.compare.traces import batches, marks, randomness, results, settings, state
+from samerun.compare.traces.runs import Pair, Runs
+from samerun.core.report import Finding
+
+ORDER = (
+    "checkpoint", "weights", "buffers", "optimizer", "hyperparameters", "scaler", "mode", "rng", "data", "gradients",
+    "rounding", "unknown",
+)  # fmt: skip
+# These act only in the update, so they cannot explain a step's loss or gradients.
+_AFTER_BACKWARD = {"optimizer", "hyperparameters"}
+_OTHER_BATCH = 0.3
+
+
+@dataclass
+class Outcome:
+    errors: list[Finding] = field(default_factory=list)
+    rounding: Pair | None = None
+    """The first update whose results differ by rounding alone."""
+    drift: float = 0.0
+    """The furthest that outputs and gradients came apart by rounding."""
+    harmless: list[str] = field(default_factory=list)
+    muted: set[str] = field(default_factory=set)
+    compared: range = range(0)
+
+
+def compare(runs: Runs) -> Outcome:
+    return _Walk(runs).run()
+
+
+class _Walk:
+    def __init__(self, runs: Runs) -> None:
+        self._runs, self._outcome, self._state = runs, Outcome(), state.StateCheck()
+        self._drifting = False
+        self._closed: set[str] = set()
+        """Causes that can no longer be told from consequences."""
+        self._closing: set[str] = set()
+        self._innocent: set[tuple[int, str]] = set()
+
+    def run(self) -> Outcome:
+        runs, outcome = self._runs, self._outcome
+        for index in itertools.count(runs.offset):
+            if not (pairs := runs.pairs(index)):
+                break
+            found = self._causes(pairs)
+            # With several ranks, one's fault changes every other's gradients, so results wait for all the causes.
+            if not outcome.errors and {finding.cause for finding in found} <= _AFTER_BACKWARD:
+                found += self._results(pairs, update=not found)
+            known = self._closed | {finding.cause for finding in outcome.errors if not pairs[0].is_first}
+            outcome.errors += _merged(finding for finding in found if finding.cause not in known)
+            self._close(found)
+        outcome.compared = range(runs.offset, index)
+        outcome.harmless, outcome.muted = list(dict.fromkeys(self._state.harmless)), self._state.muted
+        if not outcome.errors:
+            streams = sorted({randomness.label(stream) for _, stream in self._innocent})
+            outcome.harmless += [f"{stream} differed, but its draws had no effect" for stream in streams]
+        return outcome
+
+    def _causes(self, pairs: list[Pair]) -> list[Finding]:
+        runs, found = self._runs, []
+        if runs.handover and pairs[0].index >= runs.handover[0]:
+            self._drifting, self._outcome.drift = True, max(self._outcome.drift, runs.handover[1])
+        exact = not self._drifting and not self._outcome.errors
+        for pair in pairs:
+            own = []
+            if exact or pair.index == runs.offset:
+                own = self._blame_stream(pair, list(self._state.findings(pair)), drawn_before=not pair.is_first)
+            elif pair.is_first:
+                own = list(state.optimizer(pair))
+            own += settings.hyperparameters(pair, exact=exact or pair.is_first)
+            if runs.pending and pair.index == runs.offset and not own and (lost := list(results.accumulation(pair))):
+                own += lost
+                if pair.b.backwards + runs.pending != pair.a.backwards:  # its batches are out of phase for good
+                    self._closed |= {"data", "rng", "mode"}
+            sound = exact and not {"weights", "buffers"} & {finding.cause for finding in own}
+            inputs = self._inputs(pair, exact=sound)
+            if exact or pair.is_first or not self._outcome.errors:
+                own += settings.mode(pair)
+            own += inputs
+            if exact and not {finding.cause for finding in own} & {"rng", "data", "mode"} and (sound or pair.a.calls):
+                own += self._state.tensors(pair, state.OTHER_BUFFERS)
+            found += own
+        return found
+
+    def _inputs(self, pair: Pair, *, exact: bool) -> list[Finding]:
+        """Causes `data` and `rng`, the more upstream first."""
+        if {"data", "rng"} <= self._closed:
+            return []
+        tolerance = self._runs.tolerance
+        if not exact:
+            drifted = max(tolerance, 100 * self._outcome.drift)
+            tolerance = min(drifted, _OTHER_BATCH) if self._drifting and not self._outcome.errors else _OTHER_BATCH
+        differing = None if "data" in self._closed else batches.mismatch(pair, tolerance, exact=exact)
+        batch = batches.Batches(pair, differing) if differing else None
+        found = [batch.finding()] if batch else []
+        for stream in randomness.differing_streams(pair):
+            if not randomness.drawn_within(pair, stream) or (pair.rank, stream) in self._innocent:
+                continue
+            if batch and found[0].cause == "data" and (batch.explains(stream) or randomness.restored(pair, stream)):
+                continue  # it would be in step, were the data
+            if not self._has_effect(pair):
+                self._innocent.add((pair.rank, stream))
+            elif not any(list(finding.keys) == [stream.removeprefix("var ")] for finding in found):
+                found.insert(0, randomness.finding(pair, stream, "the step draws other numbers"))
+        if batch and not batch.same_samples:
+            self._closing = {"data", "rng"}
+        return found
+
+    def _has_effect(self, pair: Pair) -> bool:
+        if self._runs.repeats and not self._drifting:
+            return not pair.results_same
+        limit = max(self._runs.tolerance, min(10 * self._outcome.drift, 0.01))
+        return max(pair.forward_distance, pair.gradient_distance) > limit
+
+    def _close(self, found: list[Finding]) -> None:
+        self._closed |= self._closing
+        if any(finding.cause == "mode" for finding in found):
+            self._closed.add("rng")
+
+    def _results(self, pairs: list[Pair], *, update: bool) -> list[Finding]:
+        outcome = self._outcome
+        if self._drifting:
+            found = [f for pair in pairs for f in self._blame_stream(pair, list(results.jump(pair, outcome.drift)))]
+            before = self._runs.pair(pairs[0].rank, pairs[0].index - 1)
+            if before and outcome.rounding and before.index == outcome.rounding.index and self._is_own(pairs[0]):
+                found += results.averages(before, pairs[0])
+        else:
+            found = self._first_departure(pairs, update=update)
+        if not found and update:
+            parted = [pair for pair in pairs if not pair.results_same or _weights_differ(pair)]
+            outcome.drift = max([outcome.drift, *(max(p.forward_distance, p.gradient_distance) for p in parted)])
+            if parted and not outcome.rounding:
+                outcome.rounding, self._drifting = parted[0], True
+        return found
+
+    def _is_own(self, pair: Pair) -> bool:
+        return not self._runs.handover or pair.index < self._runs.handover[0]
+
+    def _first_departure(self, pairs: list[Pair], *, update: bool) -> list[Finding]:
+        for check in (results.forward, results.gradients, results.update)[: 2 + update]:
+            found = []
+            for pair in pairs:
+                if own := list(check(pair)):
+                    modes = list(settings.other_modes(pair)) if check is results.forward else []
+                    found += modes or self._blame_stream(pair, own)
+            if found:
+                return found
+        return []
+
+    def _blame_stream(self, pair: Pair, found: list[Finding], *, drawn_before: bool = True) -> list[Finding]:
+        """A difference that nothing else explains is put down to a stream that differs and was just drawn from."""
+        if (
+            not drawn_before
+            or not pair.index
+            or not {finding.cause for finding in found} & {"weights", "unknown", "optimizer"}
+        ):
+            return found
+        for stream in randomness.differing_streams(pair):
+            busy = randomness.drawn_within(pair, stream) or randomness.drawn_before(pair.timeline, pair.index, stream)
+            if busy and (not pair.is_first or randomness.drawn_every_step(pair, stream)):
+                return [randomness.finding(pair, stream, "the step's results differ")]
+        return found
+
+
+def _weights_differ(pair: Pair) -> bool:
+    return any(name in pair.runs.held for name in marks.differing(pair.a.weights, pair.b.weights))
+
+
+def _merged(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for all the ranks that have the same to say, in order of cause."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.cause, finding.message), []).append(finding)
+    merged = []
+    for first, *others in groups.values():
+        if others:
+            ranks = [finding.rank for finding in (first, *others)]
+            first = replace(first, details={**first.details, "ranks": list(dict.fromkeys(ranks))})
+        merged.append(first)
+    return sorted(merged, key=lambda finding: ORDER.index(finding.cause))

@@ -1,0 +1,52 @@
+"""What the launcher asks of the probe. It travels in an environment variable, and so reaches every rank."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+TRACE_VERSION = 1
+MANIFEST = "samerun-trace.json"
+# Markers in the trace folder, each followed by a pid. One counts only once it is not empty.
+PARKED = "parked-"
+SIGNALLED = "signalled-"
+_VARIABLE = "SAMERUN_PROBE"
+
+
+class Tear(NamedTuple):
+    """A place inside a save. Its writes count from 1; write 0 is the moment after the update."""
+
+    update: int
+    rank: int
+    write: int
+    size: int | None = None
+    """Stop when a file reaches this size. Without it, stop before the write."""
+
+
+class Plan(NamedTuple):
+    """An *update* is one attempted `optimizer.step()`. Each process counts its own, from 1."""
+
+    trace: str | None = None
+    out: str | None = None
+    seed: int | None = None
+    warn_only: bool = False
+    fill_memory: bool = True
+    park: int | None = None
+    """Stop after this update, and wait to be killed."""
+    terminate: int | None = None
+    """Receive SIGTERM after this update."""
+    tear: Tear | None = None
+    closely: int | None = None
+    """From this update on, record all that a restart's first updates record."""
+    spotlight: int | None = None
+    """Trace every op and every line of the user's code that leads up to this update."""
+
+    def environment(self, current: Mapping[str, str]) -> dict[str, str]:
+        boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+        path = os.pathsep.join(filter(None, [boot, current.get("PYTHONPATH")]))
+        return {"PYTHONPATH": path, _VARIABLE: json.dumps(self)}
+
+
+def current_plan() -> Plan:
+    plan = Plan(*json.loads(os.environ[_VARIABLE]))
+    return plan._replace(tear=Tear(*plan.tear)) if plan.tear else plan

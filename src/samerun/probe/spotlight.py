@@ -1,0 +1,78 @@
+"""The second pass of `repeat`: during one update, which line changes which generator, and what each op computes."""
+
+import sys
+from collections import Counter
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import streams
+from .journal import Journal
+from .marks import leaves, marks_of, settle, unobserved
+from .sites import is_users, place, stack, user_site
+from .variables import Survey, user_variables
+
+_MOST_VISITS = 3
+_MOST_OPS = 200_000
+
+
+class Spotlight(TorchDispatchMode):
+    """It is never switched off: the process is parked and killed after this update."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self._journal = journal
+        self._ops = 0
+        self._forward_sites: dict[int, str | None] = {}
+        self._visits: Counter[str] = Counter()
+        self._running: tuple[str, dict[str, str]] | None = None
+
+    def switch_on(self) -> None:
+        self.__enter__()
+        sys.settrace(self._on_line)
+        for frame in stack():
+            if is_users(frame.f_code.co_filename):
+                frame.f_trace = self._on_line
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        name = str(op)
+        # Fresh memory and views of it hold anything. `lift_fresh` is how values come in from Python and NumPy.
+        telling = "lift_fresh" in name or not (op.is_view or "empty" in name or "c10d" in name or "resize" in name)
+        if telling and self._ops < _MOST_OPS:
+            self._ops += 1
+            with self._journal.guard(), unobserved():
+                outputs = list(marks_of(leaves(result), norm=True).values())
+                settle()
+                self._journal.write("op", name=name, outputs=outputs, **self._origin())
+        return result
+
+    def _origin(self) -> dict[str, Any]:
+        if (node := torch._C._current_autograd_node()) is not None:
+            return {"node": node.name(), "site": self._forward_sites.get(node._sequence_nr()) or user_site()}
+        site = user_site()
+        self._forward_sites.setdefault(torch.autograd._get_sequence_nr() - 1, site)
+        return {"site": site}
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if not is_users(frame.f_code.co_filename):
+            return None
+        site = place(frame)
+        # Looking is slow, so the later rounds of a loop go unseen.
+        wanted = event == "line" and self._visits[site] < _MOST_VISITS
+        if wanted or self._running:
+            with self._journal.guard(), unobserved():
+                states = streams.snapshot(Survey(user_variables()).generators)
+                self._note_draws(states)
+                self._visits[site] += wanted
+                self._running = (site, states) if wanted else None
+        return self._on_line
+
+    def _note_draws(self, states: dict[str, str]) -> None:
+        site, before = self._running or ("", states)
+        for stream, state in states.items():
+            # A global generator that merely appears was imported; a private one was made on this line.
+            if before.get(stream, None if stream.startswith("var ") else state) != state:
+                self._journal.write("draw", stream=stream, state=state, site=site)

@@ -1,0 +1,59 @@
+"""The probe's entry point. It runs in every Python process of the job, so it imports little until torch appears."""
+
+import os
+import random
+from collections.abc import Callable
+from typing import Any
+
+from .files import Files
+from .journal import Journal
+from .patching import after_import, wrap
+from .plan import Plan, current_plan
+from .sites import direct_site
+
+
+def start() -> None:
+    plan = current_plan()
+    if plan.seed is not None:
+        _be_deterministic(plan, plan.seed)
+    if plan.trace:
+        _record(plan, Journal(plan.trace))
+
+
+def _be_deterministic(plan: Plan, seed: int) -> None:
+    from .determinism import switch_torch
+
+    def prepare(torch: Any) -> None:
+        switch_torch(torch, warn_only=plan.warn_only, fill_memory=plan.fill_memory)
+        torch.manual_seed(seed)
+
+    random.seed(seed)
+    os.register_at_fork(after_in_child=lambda: random.seed(seed))  # Python would reseed a forked rank at random
+    after_import("numpy.random", lambda module: module.seed(seed))
+    after_import("torch", prepare)
+
+
+def _record(plan: Plan, journal: Journal) -> None:
+    files = Files(plan.out, plan.tear, journal) if plan.out else None
+
+    def attach(torch: Any) -> None:
+        with journal.guard():
+            from .hooks import install
+            from .recorder import Recorder
+
+            install(Recorder(plan, journal, files))
+
+    def entropy(original: Callable[..., Any], *args: Any) -> Any:
+        if site := direct_site():
+            journal.once("entropy", site)
+        return original(*args)
+
+    def seed(original: Callable[..., Any], generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if a is None and (site := direct_site()):
+            journal.once("entropy", site)
+        return original(generator, a, *args, **kwargs)
+
+    after_import("torch", attach)
+    # NumPy seeds a generator that was given no seed from `random._urandom`.
+    wrap(random, "_urandom", entropy)
+    wrap(random.Random, "seed", seed)

@@ -1,0 +1,123 @@
+"""State that only the user's variables lead to: private generators, copies of the weights, and plain numbers.
+
+`gc` would not do: it cannot see a torch.Generator, and gives no names.
+"""
+
+import itertools
+import random
+import re
+import sys
+import types
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from .sites import is_users, stack
+
+_DEPTH = 4
+_MOST_ITEMS = 16
+_MOST_OBJECTS = 2000
+_MOST_NUMBERS = 200
+_BARREN = (torch.Tensor, type, types.FunctionType, str, bytes, int, float, type(None), torch.optim.Optimizer)
+_MODULES_OWN = frozenset(vars(torch.nn.Module()))
+_EPOCH = re.compile(r"(^|\.)_?(cur_|current_)?(ep|epoch)(_?(idx|index|num|no|id))?$", re.IGNORECASE)
+
+
+def user_variables() -> dict[str, Any]:
+    """The variables of the user's running functions; an inner one hides an outer one of the same name."""
+    variables: dict[str, Any] = {}
+    for frame in stack():
+        if is_users(frame.f_code.co_filename):
+            variables = {**frame.f_globals, **frame.f_locals, **variables}
+    return variables
+
+
+class Survey:
+    """Searches outwards from some variables, and names each find by the shortest path to it."""
+
+    def __init__(self, variables: dict[str, Any]) -> None:
+        self.generators: dict[str, Any] = {}
+        self.collections: dict[str, dict[Any, torch.Tensor]] = {}
+        self.numbers: dict[str, int | float] = {}
+        kinds: tuple[type, ...] = (torch.Generator, random.Random)
+        seen = {id(torch.default_generator), id(vars(random)["_inst"])}
+        if numpy := sys.modules.get("numpy.random"):
+            kinds += (numpy.Generator, numpy.RandomState)
+            seen.add(id(numpy.mtrand._rand))
+        queue = [(name, variables[name], 1) for name in sorted(variables) if not name.startswith("__")]
+        for path, value, depth in itertools.islice(queue, _MOST_OBJECTS):
+            # `isinstance` would ask the object for its class, which a proxy may answer by running code.
+            kind = type(value)
+            if kind in (int, float, bool) and len(self.numbers) < _MOST_NUMBERS:
+                self.numbers[path] = value
+            if id(value) in seen or issubclass(kind, _BARREN):
+                continue
+            seen.add(id(value))
+            if issubclass(kind, kinds) and not issubclass(kind, random.SystemRandom):
+                self.generators[f"var {path}"] = value
+            elif tensors := _all_tensors(value):
+                self.collections[path] = tensors
+            elif depth < _DEPTH:
+                queue += [(f"{path}.{key}", part, depth + 1) for key, part in _parts(value) if _worth(part, depth)]
+
+    @property
+    def epoch(self) -> int | None:
+        return next((n for name, n in self.numbers.items() if type(n) is int and _EPOCH.search(name)), None)
+
+    def copies(self, weights: Iterable[torch.Tensor], live: Iterable[torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The tensors of each dict or list that mirrors the weights, as a hand-written average does."""
+        if not self.collections:
+            return {}
+        shapes = [weight.shape for weight in weights]
+        known, addresses = set(shapes), set(map(_address, live))
+        found = {}
+        for path, tensors in self.collections.items():
+            own = {key: t for key, t in tensors.items() if t.shape in known and _address(t) not in addresses}
+            if 2 * len(own) >= len(shapes):
+                addresses.update(map(_address, own.values()))
+                for place, (key, tensor) in enumerate(own.items()):
+                    found[f"{path}.{key if isinstance(key, str) else place}"] = tensor
+        return found
+
+
+def _address(tensor: Any) -> int:
+    local = getattr(tensor, "_local_tensor", tensor)
+    return int(local.data_ptr()) if local.layout == torch.strided else id(local)
+
+
+def _worth(part: Any, depth: int) -> bool:
+    return type(part) not in _BARREN or (depth < 3 and type(part) in (int, float, bool))
+
+
+def _all_tensors(value: Any) -> dict[Any, torch.Tensor]:
+    if type(value) not in (dict, OrderedDict, list, tuple) or not 0 < len(value) < 10_000:
+        return {}
+    items = value.values() if isinstance(value, dict) else value
+    if not all(issubclass(type(item), torch.Tensor) for item in items):
+        return {}
+    return dict(value) if isinstance(value, dict) else dict(enumerate(value))
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    kind = type(value)
+    if kind is dict:
+        return [(key, part) for key, part in list(itertools.islice(value.items(), 4 * _MOST_ITEMS)) if _plain(key)]
+    if kind in (list, tuple):
+        return [(key, part) for key, part in enumerate(value[:_MOST_ITEMS]) if type(part) not in _BARREN]
+    if kind is types.GeneratorType:
+        return list(value.gi_frame.f_locals.items()) if value.gi_frame else ()
+    try:
+        attributes = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return ()
+    if issubclass(kind, types.ModuleType) and not is_users(attributes.get("__file__") or "<frozen"):
+        return ()
+    if issubclass(kind, torch.nn.Module):
+        attributes = attributes.get("_modules", {}) | {k: v for k, v in attributes.items() if k not in _MODULES_OWN}
+    return [(key, part) for key, part in list(attributes.items()) if not str(key).startswith("__")]
+
+
+def _plain(key: Any) -> bool:
+    return type(key) in (str, int)
