@@ -90,14 +90,16 @@ def _tensors(thing: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
 
 def _local(path: KeyPath, tensor: Any) -> Local:
     try:
-        return local_part(tensor)
+        local = local_part(tensor)
     except ValueError as error:
         raise UsageError(f"{join_key(path)}: {error}") from None
+    # However a tensor with no elements is cut, every rank has all of it.
+    return local if all(local.shape) else Local(local.shape, local.dtype, [])
 
 
 def _parts(path: KeyPath, local: Local) -> list[Part]:
     sums = [(box, _sum_shard(box, shard, local.shape)) for box, shard in local.shards]
-    if not all(local.shape) and (local.mesh_ranks is None or local.mesh_ranks[0] == dist.get_rank()):
+    if not all(local.shape):
         sums = [(Box.whole(local.shape), 0)]
     return [Part(join_key(path), repr(path), local.dtype, local.shape, box, total) for box, total in sums]
 

@@ -65,17 +65,19 @@ class Witness:
         assert self._contents
         checkpoint, digests = self._contents
         leaf, legible = self._record.first(path), not checkpoint.unread and not checkpoint.flaws
-        # The case chooses the first name, and whether an optimizer's state lies under "state".
-        ending = _parts(join_key(path[2 if leaf.owner else 1 :] or path))
         items: list[Tensor | Value] = [*checkpoint.tensors, *checkpoint.values]
-        namesakes = [item for item in items if _parts(item.key)[-len(ending) :] == ending]
+        # The case chooses the first name, and whether an optimizer's state lies under "state".
+        endings = [_parts(join_key(path[skip:])) for skip in range(min(3 if leaf.owner else 2, len(path)))]
+        found = ([item for item in items if _parts(item.key)[-len(ending) :] == ending] for ending in endings)
+        namesakes = next(filter(None, found), [])
         if not leaf.dtype:
             wanted = [copy.value for copy in self._record.copies[path].values()]
             if any(isinstance(item, Tensor) for item in namesakes):
                 return None
             stored = [item.value for item in namesakes or checkpoint.values if isinstance(item, Value)]
-            found = all(value in stored for value in wanted)
-            return (True if namesakes else None) if found else (False if legible else None)
+            if all(value in stored for value in wanted):
+                return True if namesakes else None
+            return False if legible or namesakes else None
         shapes = {leaf.shape} | {
             shard.box.shape for copy in self._record.copies[path].values() for shard in copy.shards
         }
@@ -95,5 +97,6 @@ class Witness:
         return [shards, {digest(self._record.read(path))}] if self._record.first(path).sharded else [shards]
 
 
+@functools.lru_cache(1 << 16)
 def _parts(key: str) -> list[str]:
     return [part for part in key.split(".") if part not in _WRAPPERS]

@@ -31,7 +31,7 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
     ),
     "untied": (
         "changed",
-        "The load replaces parameters that something else holds too, so {} no longer is the model's own.",
+        "The load puts new parameters in the model, and so breaks the tie to {}.",
         "Copy into the parameters. load_state_dict(assign=True) unties weights and leaves the optimizer behind.",
     ),
     "statistic": (

@@ -19,9 +19,9 @@ from samerun.checks.roundtrip.loading import find_differences
 from samerun.checks.roundtrip.saving import judge_save
 from samerun.checks.roundtrip.sides import Loader, Saver
 from samerun.checks.roundtrip.snapshot import Snapshot
-from samerun.checks.roundtrip.stepping import UNDECLARED, attributes_in_doubt, judge_next_step
+from samerun.checks.roundtrip.stepping import attributes_in_doubt, judge_next_step
 from samerun.checks.roundtrip.task import Task
-from samerun.checks.roundtrip.wording import failure_finding
+from samerun.checks.roundtrip.wording import failure_finding, keys_of
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import KeyPath
 from samerun.core.progress import progress
@@ -54,6 +54,7 @@ class Cell:
     save: Layout
     load: Layout
     findings: list[Finding] = field(default_factory=list)
+    of_next_step: list[Finding] = field(default_factory=list)
     tensors: list[dict[str, Any]] = field(default_factory=list)
     personal: list[KeyPath] = field(default_factory=list)
     """Keys that could not be compared, since the layouts differ."""
@@ -80,10 +81,12 @@ class Matrix:
         self._imports = imports_of(task.case)
         self._cells: dict[tuple[Layout, Layout], Cell] = {}
         self._unbuilt: dict[Layout, Finding] = {}
+        self._loads: list[Layout] = []
         self._numbers = itertools.count()
         self._as_file = self._as_str = self._stopped = False
 
     def run(self, saves: list[Layout], loads: list[Layout]) -> list[Cell]:
+        self._loads = loads
         with progress("saving and loading", len(saves) * (len(loads) + 1)) as advance:
             for layout in saves:
                 self.saves[layout] = self._save(layout)
@@ -147,9 +150,21 @@ class Matrix:
             cell.findings += crash
         elif cell.save == cell.load:
             findings = judge_next_step(save.saver, loader, lambda: self._step_of_another_load(save.saver))
-            cell.findings += [save.witness.blame(each) if UNDECLARED in each.details else each for each in findings]
-        elif attributes_in_doubt(save.saver, loader):
-            cell.findings += [each for each in self._cell(cell.save, cell.save).findings if UNDECLARED in each.details]
+            cell.of_next_step = [save.witness.blame(each) if each.cause == "not_loaded" else each for each in findings]
+            cell.findings += cell.of_next_step
+        else:
+            cell.findings += self._settled_in_same_layout(cell, save.saver, loader)
+
+    def _settled_in_same_layout(self, cell: Cell, saver: Saver, loader: Loader) -> list[Finding]:
+        """What this cell cannot judge, a load in the layout of the save can, whether it was asked for or not."""
+        findings = []
+        if attributes_in_doubt(saver, loader):
+            findings += self._cell(cell.save, cell.save).of_next_step
+        if cell.personal and cell.save not in self._loads:
+            keys = set(keys_of(cell.personal))
+            findings += [each for each in self._cell(cell.save, cell.save).findings if keys & set(each.keys)]
+        note = f" A load at {cell.save} shows this."
+        return [dataclasses.replace(each, message=each.message + note) for each in findings if each.severity == "error"]
 
     def _step_of_another_load(self, saver: Saver) -> Snapshot | None:
         loader, failure = self._load(saver, saver.task.layout)

@@ -18,8 +18,6 @@ from samerun.core.report import Finding
 
 _NOISE_ULPS = 32
 _MOST_NOISE = 2.0**-6
-UNDECLARED = "undeclared"
-"""Marks, in a finding's details, that it is about attributes."""
 
 
 def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snapshot | None]) -> list[Finding]:
@@ -44,8 +42,8 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
     lost = [
         path
         for path in unrestored
-        if path in differing and path not in noise
-        if (not is_clock(path) if saver.changed_in_training(path) else apart and _is_tensor(path, ours))
+        if path in differing and path not in noise and _is_cause(path, saver, bool(apart))
+        if not (saver.changed_in_training(path) and is_clock(path))
     ]
     if lost:
         return [_lost(lost, apart, loader)]
@@ -61,7 +59,7 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
         if unrestored:
             message += f" After the load, {named(unrestored)} differed, which no state_dict() declares."
         fix = "Look for state in a global, a closure, an iterator or a gradient that is left over."
-        return [finding("changed", message, [*unrestored, *apart], fix=fix)]
+        return [finding("changed", message, [*apart, *unrestored], fix=fix)]
     if noisy := [path for path in declared if path in noise or path in shaky]:
         message = f"The state was restored exactly, and the next step differs by rounding in {named(noisy)}."
         return [finding("rounding", message, noisy, severity="warning")]
@@ -72,19 +70,27 @@ def attributes_in_doubt(saver: Saver, loader: Loader) -> bool:
     """For a load in another layout: whether an attribute may be lost. Only a load in the same layout can tell."""
     return any(
         not saver.trained.has(path, None, loader.loaded.get(path, 0))
-        and (saver.changed_in_training(path) or _is_tensor(path, saver.trained))
+        and (saver.changed_in_training(path) or loader.changed_in_loading(path) or _is_tensor(path, saver.trained))
         for path in _attributes(saver.trained)
     )
 
 
+def _is_cause(path: KeyPath, saver: Saver, step_differs: bool) -> bool:
+    """Of an attribute that differs both before and after the next step."""
+    if not saver.changed_in_training(path):
+        return step_differs
+    # When the step differs, so does whatever it leaves behind, such as its loss.
+    built = saver.built.get(path, 0)
+    return not step_differs or bool(built and (built.dtype or built.value is not None))
+
+
 def _lost(paths: list[KeyPath], apart: list[KeyPath], loader: Loader) -> Finding:
-    message = f"The load does not bring back {named(paths)}, which no state_dict() declares, and no later step does."
-    if apart:
-        message += f" The next step gives other results in {named(apart)}."
+    effect = f" The next step gives other results in {named(apart)}." if apart else ""
+    if changed := [path for path in paths if loader.changed_in_loading(path)]:
+        return finding("changed", f"The load changes {named(changed)}.{effect}", paths, at_fault="load")
+    message = f"The load does not bring back {named(paths)}, which no state_dict() declares, nor does the next step."
     fix = "Make it a persistent buffer, or add it to state_dict(). If it does not matter, --ignore it."
-    cause = "changed" if all(map(loader.changed_in_loading, paths)) else "not_loaded"
-    told = finding(cause, message, paths, fix=fix)
-    return Finding(**{**vars(told), "details": {**told.details, UNDECLARED: True}})
+    return finding("not_loaded", message + effect, paths, fix=fix)
 
 
 def _attributes(snapshot: Snapshot) -> list[KeyPath]:

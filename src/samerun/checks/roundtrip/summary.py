@@ -7,7 +7,6 @@ from typing import Any
 from samerun.checks.roundtrip.matrix import Cell, Matrix
 from samerun.checks.roundtrip.saving import is_declared
 from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.stepping import UNDECLARED
 from samerun.checks.roundtrip.task import Task
 from samerun.checks.roundtrip.wording import keys_of
 from samerun.core import words
@@ -16,7 +15,7 @@ from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked
 
 
 def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Report:
-    findings, verdicts = _merged(cells), [_verdict(cell) for cell in cells]
+    findings, verdicts = _merged(matrix, cells), [_verdict(cell) for cell in cells]
     if not findings and "pass" not in verdicts:
         findings.append(blocked("The case supports none of these pairs of layouts."))
     savers = [save.saver for save in matrix.saves.values() if save.witness]
@@ -73,22 +72,26 @@ def _summary(verdicts: list[str]) -> str:
     return f"Save and load keep the state in {tried} of layouts." if "pass" in verdicts else "Nothing was checked."
 
 
-def _merged(cells: list[Cell]) -> list[Finding]:
+def _merged(matrix: Matrix, cells: list[Cell]) -> list[Finding]:
     """One finding for the same trouble in several cells. It is worded as in the first."""
-    groups: dict[Hashable, list[tuple[Finding, Cell]]] = {}
+    groups: dict[Hashable, tuple[Finding, list[Cell]]] = {}
     for cell in cells:
         for finding in cell.findings:
+            # The same fault in another layout is worded with other numbers.
             what = frozenset(finding.keys) or finding.message
-            groups.setdefault((finding.cause, finding.severity, what, finding.details.get("at_fault")), []).append(
-                (finding, cell)
-            )
+            kind = finding.cause, finding.severity, what, finding.details.get("at_fault")
+            groups.setdefault(kind, (finding, []))[1].append(cell)
     merged = []
-    for members in groups.values():
-        (finding, first), places = members[0], {(cell.save, cell.load): _where(cell) for _, cell in members}
-        others = f", and in {words.count(len(places) - 1, 'more pair')}" if len(places) > 1 else ""
-        details = {name: value for name, value in finding.details.items() if name != UNDECLARED and value is not None}
-        message = f"{finding.message} (Saved at {first.save} and loaded at {first.load}{others}.)"
-        merged.append(dataclasses.replace(finding, message=message, details={**details, "cells": [*places.values()]}))
+    for finding, members in groups.values():
+        first, pairs = members[0], {(cell.save, cell.load): _where(cell) for cell in members}
+        if finding in matrix.saves[first.save].findings:
+            where = "At " + "; ".join(dict.fromkeys(str(cell.save) for cell in members))
+        else:
+            others = f", and in {words.count(len(pairs) - 1, 'more pair')}" if len(pairs) > 1 else ""
+            where = f"Saved at {first.save} and loaded at {first.load}{others}"
+        details = {name: value for name, value in finding.details.items() if value is not None}
+        details["cells"] = list(pairs.values())
+        merged.append(dataclasses.replace(finding, message=f"{finding.message} ({where}.)", details=details))
     return sorted(merged, key=lambda finding: (finding.severity != "error", finding.cause not in BLOCKING_CAUSES))
 
 

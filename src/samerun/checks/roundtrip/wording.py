@@ -16,6 +16,10 @@ _STAGES = {
     "load": "load()",
     "build": "build()",
 }
+_FIXES = {
+    "hung": "If it is only slow, raise --timeout.",
+    "build": "If the case does not support this layout, raise NotImplementedError in build().",
+}
 
 
 def keys_of(paths: Iterable[KeyPath]) -> list[str]:
@@ -58,6 +62,6 @@ def failure_finding(failure: Failure, after: str) -> Finding:
         severity="error" if under_test else "warning",
         message=f"{subject} {_FAILED[failure.kind]} {failure.reason.rstrip('.')}.",
         rank=failure.ranks[0],
-        fix="If it is only slow, raise --timeout." if failure.kind == "hung" else None,
+        fix=_FIXES.get(failure.kind) or _FIXES.get(failure.stage),
         details={"ranks": failure.ranks, "stage": failure.stage, "log": failure.traceback},
     )

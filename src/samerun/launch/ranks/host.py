@@ -27,6 +27,7 @@ _START_SECONDS = 120
 _GRACE_SECONDS = 0.5
 """How long the other ranks get to end or fail after one has failed."""
 _DUMP_SECONDS = 10
+_MOST_STACKS = 3
 _OUTPUT_BYTES = 1 << 16
 
 
@@ -142,8 +143,14 @@ class _Ranks:
         reason = f"no end after {seconds:g} s"
         if in_collective(stacks[stuck[0]]) and len(stuck) < len(self.ranks):
             reason += ", in a collective that the other ranks never joined"
-        stage, where = self.stages.name(stuck[0]), dumped_at(stacks[stuck[0]])
-        return Failure(kind="hung", ranks=stuck, stage=stage, reason=reason, traceback=where)
+        # Ranks that wait in different collectives each have their own part of the story.
+        places = {tuple(dumped_at(stacks[number])): number for number in reversed(stuck)}
+        where = [
+            line
+            for lines, number in sorted(places.items(), key=lambda place: place[1])[:_MOST_STACKS]
+            for line in (*[f"Rank {number}:"] * (len(places) > 1), *lines)
+        ]
+        return Failure(kind="hung", ranks=stuck, stage=self.stages.name(stuck[0]), reason=reason, traceback=where)
 
     def _kill(self) -> None:
         alive = [pid for number, pid in enumerate(self.pids) if number not in self.deaths]

@@ -76,6 +76,15 @@ class Launcher:
             folder=os.getcwd(),
             path=sys.path,
         )
+        try:
+            return self._run(job)
+        except BaseException:
+            self.close()  # the host may be in the middle of the job; the next one starts another
+            raise
+
+    def _run(self, job: Job) -> Outcome:
+        if self._connection.closed:
+            self._start(())
         if not self._accepts(job):
             # An import started a thread or CUDA, or ended the host. From now on each rank imports for itself.
             self.close()

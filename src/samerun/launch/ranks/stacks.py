@@ -24,6 +24,7 @@ def raised_at(error: BaseException) -> list[str]:
 def dumped_at(dump: str) -> list[str]:
     """A stack that `faulthandler` wrote, as an ordinary traceback."""
     frames = [traceback.FrameSummary(file, int(line), name) for file, line, name in _DUMPED_FRAME.findall(dump)]
+    frames = [frame for frame in frames if frame.name != "exit_with_stack"]
     if not frames:
         return []
     return ["Traceback (most recent call last):", *"".join(_without_ours(reversed(frames)).format()).splitlines()]

@@ -51,7 +51,7 @@ def load(state: Any, path: Path, walk: Walk, place: str) -> None:
         if isinstance(stored, dcp.TensorStorageMetadata):
             related = [tree.parameters.get(step) for step in metadata.planner_data[key][-2:]]
             flat[key] = _room_for(stored, [current.get(key), *related])
-    dcp.load(flat, checkpoint_id=path, planner=dcp.DefaultLoadPlanner(flatten_state_dict=False))
+    dcp.load(flat, checkpoint_id=path)
     nested: dict[Any, Any] = {}
     for key, leaf in flat.items():
         *parents, last = metadata.planner_data[key]
@@ -77,7 +77,7 @@ class _Tree:
         if not self._is_new(thing):
             return _ABSENT
         if isinstance(thing, nn.Module):
-            return get_model_state_dict(thing)
+            return get_model_state_dict(thing) if thing.state_dict() else _ABSENT
         if isinstance(thing, Optimizer) and hasattr(thing, "param_groups"):
             return self._by_name(thing)
         if kinds.is_stateful(thing):

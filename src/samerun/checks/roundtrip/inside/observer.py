@@ -49,8 +49,9 @@ class Observer:
 
     def fill_with_junk(self, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> None:
         """Overwrite every tensor that is declared as state, with a value that its saved first item is not."""
+        found = self.walk().found
         with torch.inference_mode():
-            for path, (role, thing, *_) in self.walk().found.items():
+            for path, (role, thing, *_) in found.items():
                 if role in ("attribute", "setting") or not is_tensor(thing) or path in spared or not self._wanted(path):
                     continue
                 for _, shard in local_part(thing).shards:

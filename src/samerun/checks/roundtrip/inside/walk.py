@@ -138,7 +138,8 @@ class Walk:
         parameters = [parameter for group in groups for parameter in group["params"]]
         homes = [self._known.get(id(parameter), ((),))[0] for parameter in parameters]
         # With one model, names are as in that model. With more, they begin with the model's own key.
-        skip = int(len({home[0] for home in homes if home}) == 1 and all(len(home) != 1 for home in homes))
+        models = {next((home[:n] for n in range(len(home)) if home[:n] in self._modules), ()) for home in homes if home}
+        skip = len(models.pop()) if len(models) == 1 else 0
         for index, (parameter, home) in enumerate(zip(parameters, homes, strict=True)):
             name = self.names[id(parameter)] = join_key(home[skip:]) or str(index)
             if id(parameter) in self._homes:

@@ -1,0 +1,175 @@
+"""Ranks that raise, die or hang, and cases that are wrong."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import samerun
+from tests.roundtrip.conftest import CASES
+from tests.support import causes, cli_json
+
+TINY = """
+import torch
+def build(mesh):
+    return {"weight": torch.zeros(3)}
+def step(state):
+    state["weight"] += torch.arange(3)
+"""
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    def write(more=""):
+        (tmp_path / "case.py").write_text(TINY + more)
+        return tmp_path / "case.py"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "stage", "text"),
+    [
+        ("save_raises", "raised", "save", 'raise ValueError("a planted error")'),
+        ("load_exits", "died", "load", "os._exit(3)"),
+        ("load_is_killed", "died", "load", "signal 9"),
+    ],
+)
+def test_a_rank_that_fails_is_named_while_its_peer_waits(check, fault, cause, stage, text):
+    layouts = ("dp=2", "dp=1") if stage == "save" else ("dp=1", "dp=2")
+    report = check("planted.py", *layouts, FAULT=fault, WRAP="ddp")
+    (finding,) = report.findings
+    assert (report.verdict, finding.cause, finding.rank, finding.details["stage"]) == ("fail", cause, 1, stage)
+    assert text in "\n".join([finding.message, *finding.details["log"]])
+    assert "samerun/" not in "".join(finding.details["log"]).replace(str(CASES), "")
+
+
+def test_a_hang_names_the_rank_and_its_line_and_ends_the_matrix(check, tiny):
+    case = tiny(
+        "import time, torch.distributed as dist\n"
+        "def save(state, path): pass\n"
+        "def load(state, path):\n"
+        "    time.sleep(3600 * dist.get_rank())\n"
+        "    dist.barrier()\n"
+    )
+    report = check(case, "dp=1", ["dp=2", "dp=3"], timeout=8)
+    assert (report.verdict, causes(report), report.findings[0].details["ranks"]) == ("fail", ["hung"], [1])
+    assert "time.sleep(3600" in report.findings[0].details["log"][-1]
+    assert [cell["verdict"] for cell in report.cells] == ["fail", "not_run"]
+
+
+def test_a_step_that_cannot_run_after_the_load_fails(check):
+    report = check("planted.py", "dp=1", "tp=2", FAULT="next_step_raises")
+    assert (report.verdict, causes(report), report.findings[0].details["stage"]) == ("fail", ["raised"], "next step")
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("import no_such_module", "No module named 'no_such_module'"),
+        ("def broken(:", "SyntaxError"),
+        ("del step", "defines no step(state)"),
+        ("def build(mesh): return torch.nn.Linear(1, 1)", "must return a dict"),
+        ("def build(mesh): return {'count': 0}\ndef step(state): pass", "holds no tensors"),
+        ("def step(state): 1 / 0", "step() raised ZeroDivisionError"),
+        ("def build(mesh): raise NotImplementedError", "supports none"),
+        ("def build(mesh): torch.nn.Module()(1)", "build() raised NotImplementedError"),
+    ],
+)
+def test_a_case_that_cannot_be_checked_is_inconclusive(check, tiny, more, message):
+    report = check(tiny(more), "dp=1", "dp=1")
+    assert report.verdict == "inconclusive" and message in report.findings[0].message, str(report)
+
+
+@pytest.mark.parametrize("path", ["path", "path + '/state.pt'", "f'{path}.pt'", "path / 'state.pt'"])
+def test_the_path_may_be_used_as_a_folder_a_file_or_a_string(check, tiny, path):
+    save = f"def save(state, path): torch.save(state, {path})\n"
+    assert check(tiny(save + f"def load(state, path): state.update(torch.load({path}))"), "dp=1", "dp=1")
+    report = check(tiny(save + "def load(state, path): pass  # changed"), "dp=1", "dp=1")
+    assert (causes(report), report.findings[0].details["at_fault"]) == (["not_loaded"], "load")
+
+
+def test_a_save_in_the_background_is_waited_for(check, tiny):
+    case = tiny(
+        "import torch.distributed.checkpoint as dcp\n"
+        "def save(state, path): return dcp.async_save(state, checkpoint_id=path)\n"
+    )
+    assert check(case, "dp=2", "dp=1").verdict == "pass"
+
+
+def test_a_save_that_writes_nothing_is_to_blame(check, tiny):
+    report = check(tiny("def save(state, path): pass\nload = save"), "dp=1", "dp=1")
+    assert (causes(report), report.findings[0].details["at_fault"]) == (["not_loaded"], "save")
+
+
+def test_the_order_of_a_set_differs_after_the_restart(check, tiny):
+    case = tiny(
+        "def build(mesh): return {name: torch.rand(5) for name in 'abcdefgh'}\n"
+        "def step(state): pass\n"
+        "def save(state, path): torch.save([state[name] for name in set(state)], path)\n"
+        "def load(state, path): state.update(zip(set(state), torch.load(path)))\n"
+    )
+    assert causes(check(case, "dp=1", "dp=1")) == ["swapped"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"save": "dp=0"}, {"load": "pp=2"}, {"save": "dp=2,dp=3"}, {"save": "dp=99,tp=99"}, {"steps": -1}, {"timeout": 0}],
+)
+def test_wrong_arguments_are_refused(tiny, options):
+    assert causes(samerun.roundtrip(tiny(), **options)) == ["usage"]
+
+
+def test_a_missing_case_is_named(tmp_path):
+    status, report = cli_json("roundtrip", tmp_path / "nowhere.py")
+    assert status == 2 and "nowhere.py" in report["summary"]
+
+
+def tagged(tag):
+    def has_tag(process):
+        try:
+            return process.environ().get("TEST_TAG") == tag and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    return [process for process in psutil.process_iter() if has_tag(process)]
+
+
+def test_nothing_is_left_behind(tiny, tmp_path, monkeypatch):
+    case = tiny("import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)\nprint('noise')")
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TEST_TAG", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    descriptors = psutil.Process().num_fds()
+    report = samerun.roundtrip(case, save="dp=1", load="dp=2")
+    assert report.verdict == "pass" and report.cells[0]["load"] == "dp=2"
+    assert psutil.Process().num_fds() <= descriptors
+    assert not tagged(str(tmp_path)) and not list(scratch.iterdir())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["case.py", "scratch"]
+
+
+@pytest.mark.slow
+def test_the_command_prints_one_json_object_and_the_matrix(tiny):
+    case = tiny("print('noise')\ndef save(state, path): pass\nload = save")
+    status, report = cli_json("roundtrip", case, "--save", "dp=1", "--load", "dp=1", "--load", "dp=2,tp=1")
+    assert (status, report["loads"], report["findings"][0]["keys"]) == (1, ["dp=1", "dp=2"], ["weight"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_rank_outlives_the_command(tiny, tmp_path, number):
+    case = tiny(f"import time\ndef save(state, path):\n    open({str(tmp_path / 'in')!r}, 'w')\n    time.sleep(3600)")
+    command = [sys.executable, "-m", "samerun", "roundtrip", case, "--save", "dp=2"]
+    environment = {**os.environ, "TEST_TAG": str(tmp_path), "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment) as process:
+        while not (tmp_path / "in").exists() and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(number)
+    deadline = time.monotonic() + 120
+    while tagged(str(tmp_path)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    assert process.returncode in (130, -signal.SIGKILL) and not tagged(str(tmp_path))

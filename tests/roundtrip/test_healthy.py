@@ -1,0 +1,77 @@
+"""No false alarm, whatever the state is made of."""
+
+import pytest
+
+from tests.support import ROOT, causes
+
+EXAMPLES = ROOT / "examples" / "roundtrip"
+slow = pytest.mark.slow
+
+
+def assert_passes(report, cells):
+    assert report.verdict == "pass", str(report)
+    assert [cell["verdict"] for cell in report.cells].count("pass") == cells
+
+
+@pytest.mark.parametrize(
+    ("shape", "save", "load"),
+    [
+        ("things", "dp=1", "dp=1"),
+        ("things", "dp=2", "dp=1"),
+        ("app_state", "dp=1", "dp=1"),
+        ("unused", "dp=1", "dp=2"),
+        ("adagrad", "dp=1", "dp=1"),
+        ("plain_sgd", "dp=1", "dp=1"),
+        ("zero", "dp=2", "dp=1"),
+        ("compiled", "dp=1", "dp=1"),
+        *(
+            pytest.param(*row, marks=slow)
+            for row in [
+                ("things", "dp=2", "dp=2"),
+                ("things", "dp=1", "tp=2"),
+                ("app_state", "tp=2", "dp=3"),
+                ("adagrad", "dp=3", "tp=2"),
+                ("adafactor", "dp=1", "dp=1"),
+                ("bfloat16", "dp=3", "dp=3"),
+                ("zero", "dp=2", "dp=2"),
+                ("zero", "dp=1", "dp=3"),
+                ("compiled", "dp=2", "dp=2"),
+                ("compiled", "dp=2", "dp=1"),
+                ("inductor", "dp=1", "dp=1"),
+            ]
+        ),
+    ],
+)
+def test_a_healthy_state_passes_under_the_default_save(check, shape, save, load):
+    report = check("shapes.py", save, load, SHAPE=shape)
+    assert_passes(report, 1)
+    assert set(causes(report)) <= {"rounding"}
+
+
+def test_batch_statistics_that_differ_by_rank_are_no_fault(check):
+    report = check("shapes.py", "dp=2", ["dp=1", "dp=2"], SHAPE="batch_norm")
+    assert_passes(report, 2)
+
+
+def test_a_save_before_the_first_step(check):
+    assert_passes(check("shapes.py", "dp=1", "dp=1", steps=0, SHAPE="adam"), 1)
+
+
+def test_get_state_dict_before_the_first_step_is_caught_taking_one(check):
+    report = check("shapes.py", "dp=1", "dp=1", steps=0, SHAPE="app_state")
+    assert report.verdict == "fail" and report.findings[0].details["at_fault"] == "save"
+    assert "app.optimizer.state.up.weight.step" in report.findings[0].keys
+
+
+@pytest.mark.parametrize(
+    ("example", "save", "load"),
+    [("mlp.py", "dp=2", "dp=3"), ("mlp_parallel.py", "dp=3", "dp=2,tp=2"), ("bert.py", "tp=2", "dp=1")],
+)
+def test_an_example_passes(check, example, save, load):
+    assert_passes(check(EXAMPLES / example, save, load), 1)
+
+
+@slow
+@pytest.mark.parametrize(("example", "cells"), [("mlp.py", 9), ("mlp_parallel.py", 25), ("bert.py", 25)])
+def test_an_example_passes_the_default_matrix(check, example, cells):
+    assert_passes(check(EXAMPLES / example), cells)
