@@ -110,9 +110,9 @@ def load(root):
     return series
 
 
-def draws(runs, size):
+def draws(configuration, runs, size):
     """The same for each series of a configuration, so that they add up to whole runs."""
-    random = np.random.default_rng(runs)
+    random = np.random.default_rng(list(configuration.encode()))
     return [np.split(random.permutation(runs), [size]) for _ in range(DRAWS)]
 
 
@@ -122,7 +122,7 @@ def trial(series, make_gate, changes, size):
     for key, (steps, values) in series.items():
         factors = [1 + change(steps / steps[-1]) for change in changes.values()]
         columns = []
-        for good, others in draws(len(values), size):
+        for good, others in draws(key[0], len(values), size):
             fails = make_gate(Band(steps, values[good]))
             columns += [[fails(run * factor) for factor in factors] for run in values[others]]
         failed[key] = np.array(columns).T
@@ -155,7 +155,7 @@ def compare(title, series, gates, changes, size):
 def cross_validate(series, size, folds=5):
     """Choose the constants on four fifths of the configurations, and score them on the fifth."""
     changes = {name: LOSS_CHANGES[name] for name in ("false alarms", "mid +0.5%", "mid +1%")}
-    grid = itertools.product((0.25, 0.5, 1), (0.15, 0.3, 0.6))
+    grid = itertools.product((0.25, 0.5, 1), (0.125, 0.25, 0.5))
     tunings = [TUNING._replace(trust=trust, freedom=freedom) for trust, freedom in grid]
     trials = [trial(series, lambda band, t=tuning: learnt_loss(band, t), changes, size) for tuning in tunings]
     configurations, held_out = sorted({key[0] for key in series}), {}

@@ -105,7 +105,7 @@ def _good_run(run: _Run, gated: Mapping[str, _Gated]) -> GoodRun:
         series={name: _unpack(series) for name, series in run.series.items()},
         seconds=run.seconds,
         timer=run.timer,
-        clock=run.clock and _unpack(run.clock),
+        clock=_unpack(run.clock) if run.clock else None,
         recorded=run.recorded,
         commit=run.commit,
     )
@@ -142,7 +142,7 @@ def to_document(baseline: Baseline) -> dict[str, Any]:
                 commit=run.commit,
                 seconds=run.seconds,
                 timer=run.timer,
-                clock=run.clock and _pack(run.clock),
+                clock=_pack(run.clock) if run.clock else None,
                 series={name: _pack(series) for name, series in run.series.items()},
             )
             for run in baseline.runs

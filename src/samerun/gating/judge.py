@@ -55,7 +55,7 @@ def judge_series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logg
             fixed.exact(sheet, name, band, usable)
         elif rules.tolerant:
             tolerance = fixed.tolerance(sheet, name, usable, rules)
-            _note_guesses(sheet, name, gated, band, usable)
+            _note_guesses(sheet, name, gated, band, paired)
         elif len(good) > 1:
             learnt.loss(sheet, name, usable, rules.false_alarms)
             if not sheet.errors(name) and run.end > band.steps[-1]:

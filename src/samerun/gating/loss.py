@@ -13,6 +13,7 @@ _LARGEST_RESIDUAL = 1e6
 _LEAST_SPIKE = 0.005
 _SPIKE_OVER_GOOD = 2.5
 _POINTS_A_SPIKE = 100
+_SUSPICIOUSLY_LOW = 2
 
 
 class Scale(NamedTuple):
@@ -77,9 +78,9 @@ class LossGate:
         points, spikes = self._without_spikes(raw)
         blocks = model.blocks(points)
         lows = -(model.plain.weights @ blocks) / model.plain.limits
-        low = self._rise(model.plain, int(lows.argmax()), blocks, sign=-1) if lows.max() > 1 else None
+        low = self._rise(model.plain, int(lows.argmax()), blocks, sign=-1) if lows.max() > _SUSPICIOUSLY_LOW else None
         # The sharp tests would take a run that starts too low and ends as usual for one that rises.
-        tests = model.plain if low else model.sharp
+        tests = model.plain if lows.max() > 1 else model.sharp
         # Nor may a block far too low make up for others that are too high.
         blocks = np.maximum(blocks, -np.maximum(5 * model.deviations, tests.limits.max()))
         lowered, peak = _without_peak(blocks)

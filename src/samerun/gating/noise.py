@@ -20,9 +20,9 @@ class Tuning(NamedTuple):
     blocks: int = 14
     trust: float = 0.5
     """The power of a shape's likelihood: real noise fits no shape exactly."""
-    freedom: float = 0.3
+    freedom: float = 0.25
     """The share of the nominal degrees of freedom that is claimed: real noise has heavy tails."""
-    least_limit: float = 5e-4
+    least_limit: float = 8e-4
 
 
 TUNING = Tuning()
@@ -65,7 +65,9 @@ class Model:
         """The rise from half-way on that is found nine times in ten."""
         response = self.sharp.weights @ (self.positions >= 0.5)
         needed = self.sharp.limits + 1.3 * self.sharp.deviations
-        return float((needed[response > 0] / response[response > 0]).min())
+        sharp = (needed[response > 0] / response[response > 0]).min()
+        # The run must also end up above the good runs, wherever it started.
+        return float(max(sharp, 1.6 * self.plain.deviations[len(self.positions)]))
 
 
 def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNING) -> Model:

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import msgspec
 
@@ -44,10 +45,12 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         if self.exact and self.tolerant:
             raise UsageError("--exact rules out --rtol and --atol")
 
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
     def over(self, stored: "Rules") -> "Rules":
-        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
         displaced = {"rtol": None, "atol": None} if self.exact else {"exact": None} if self.tolerant else {}
-        return Rules(**{**msgspec.structs.asdict(stored), **displaced, **given})
+        return Rules(**{**stored.given(), **displaced, **self.given()})
 
     @property
     def tolerant(self) -> bool:

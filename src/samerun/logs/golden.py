@@ -46,8 +46,7 @@ def _jax_toolbox(document: Mapping[str, Any], file: str) -> Run:
     elif "step_time_avg" in document:
         logged["steps_per_second"] = Series(losses.steps, np.full(len(losses.steps), float(document["step_time_avg"])))
     seconds = float(document.get("e2e_time_seconds") or 0)
-    timing = {"seconds": seconds, "timer": "real"} if 0 < seconds < math.inf else {}
-    return build_run(file, JAX_TOOLBOX, logged, **timing)
+    return build_run(file, JAX_TOOLBOX, logged, seconds=seconds if 0 < seconds < 1e12 else None, timer="real")
 
 
 def _megatron(document: Mapping[str, Any], file: str) -> Run:

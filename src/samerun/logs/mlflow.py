@@ -106,7 +106,8 @@ def _query(database: sqlite3.Connection, file: str, reading: Reading) -> Run:
         # MLflow stores an infinity as the largest float.
         value = np.nan if is_nan else float(value) * np.inf if abs(value) > 1.79e308 else float(value)
         points.setdefault(str(key), []).append((float(when), value, float(step)))
-    return _run(file, points, *runs[chosen][1:], notes=[])
+    _, start, end = runs[chosen]
+    return _run(file, points, start, end, [])
 
 
 def _choose(runs: dict[str, Any], reading: Reading, file: str) -> str:

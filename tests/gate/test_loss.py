@@ -1,0 +1,95 @@
+"""The learnt limits on the loss."""
+
+import numpy as np
+import pytest
+
+import samerun
+from tests.gate.support import LATE, STEPS, at, good, outcome, run
+
+CASES = {
+    "healthy": (1, "pass"),
+    "up from mid-run": (1 + 0.005 * LATE, "fail loss"),
+    "up throughout": (1.01, "fail loss"),
+    "drifting": (1 + 0.01 * np.clip((STEPS - 750) / 250, 0, 1), "fail loss"),
+    "up at the very end": (1 + 0.02 * (STEPS > 950), "fail loss"),
+    "slow to learn, and caught up": (1 + 0.2 * (STEPS < 450), "fail loss"),
+    "far higher early than late": (1 + 0.5 * np.exp(-STEPS / 200), "fail loss"),
+    "up for a while": (1 + 0.05 * ((STEPS > 500) & (STEPS < 800)), "fail loss"),
+    "diverged": (np.where(LATE, 1e300, 1), "fail loss"),
+    "up, but zero at the end": ((1 + 0.05 * LATE) * (STEPS < 940), "fail loss"),
+    "spiking all the time": (1 + 0.5 * (STEPS % 50 == 20), "fail loss"),
+    "a spike at the last step": (at(1000, 1.5), "fail loss"),
+    "a lone spike": (at(600, 8), "pass loss?"),
+    "a lone spike near the end": (at(980, 8), "pass loss?"),
+    "a short bump": (at(600, 1.2) * at(610, 1.2), "pass loss?"),
+    "low": (0.9, "pass loss?"),
+    "zero": (0, "pass loss?"),
+    "quicker to learn": (1 - 0.05 * (STEPS < 450), "pass loss?"),
+    "NaN in the warm-up": (at(10, np.nan), "fail nonfinite"),
+    "infinite": (at(700, -np.inf), "fail nonfinite"),
+    "NaN throughout": (np.nan, "fail nonfinite"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("seed", [10, 11])
+def test_verdicts(name, seed):
+    factor, expected = CASES[name]
+    assert outcome(samerun.gate(good(), run(seed, loss=factor))) == expected
+
+
+@pytest.mark.parametrize("step", [10, 270, 500, 830])
+def test_names_the_step_from_which_it_departs(step):
+    report = samerun.gate(good(), run(10, loss=1 + 0.02 * (step <= STEPS)))
+    assert report.findings[0].step == report.curves[0]["departs"] == step
+    assert report.measures[0]["measured"] > report.measures[0]["limit"] and report.measures[0]["verdict"] == "fail"
+
+
+@pytest.mark.parametrize("noise", [{"offset": 0.003, "jitter": 0.0005}, {"offset": 0, "jitter": 0.05}], ids=str)
+def test_false_alarms_are_rare_and_the_stated_regression_is_found(noise):
+    alarms, found = [], []
+    for first in range(0, 400, 10):
+        made = samerun.baseline([run(first + i, **noise) for i in range(5)], loss="loss")
+        rise = 1 + made.sensitivity[0]["smallest"] * LATE
+        alarms += [not samerun.gate(made.baseline, run(first + i, **noise)) for i in range(5, 10)]
+        found.append(not samerun.gate(made.baseline, run(first + 5, loss=rise, **noise)))
+    assert np.mean(alarms) <= 0.02 and np.mean(found) >= 0.8
+
+
+def test_alpha_moves_the_limit():
+    limits = [samerun.gate(good(), run(10), alpha=alpha).measures[0]["limit"] for alpha in (1e-6, None, 0.1)]
+    assert limits[0] > limits[1] > limits[2]
+
+
+def test_zero_variance():
+    same = samerun.baseline([run(0)] * 3).baseline
+    assert outcome(samerun.gate(same, run(0))) == outcome(samerun.gate(same, run(0, loss=1 + 1e-6))) == "pass"
+    assert outcome(samerun.gate(same, run(0, loss=1 + 0.002 * LATE))) == "fail loss"
+
+
+@pytest.mark.parametrize("shape", [lambda x: x - 3, lambda x: -x, lambda x: np.maximum(x - 2.5, 0), lambda x: 0 * x])
+def test_losses_at_or_below_zero(shape):
+    def shaped(seed, added=0.0):
+        return {"loss": np.column_stack([STEPS, shape(run(seed)["loss"][:, 1]) + added * LATE])}
+
+    baseline = samerun.baseline([shaped(seed) for seed in range(5)]).baseline
+    assert outcome(samerun.gate(baseline, shaped(10))) == "pass"
+    assert outcome(samerun.gate(baseline, shaped(10, 0.2))) == "fail loss"
+
+
+@pytest.mark.parametrize("points", [1, 2, 3])
+def test_very_few_points(points):
+    steps = STEPS[-points:]
+    baseline = samerun.baseline([run(seed, steps=steps) for seed in range(5)], loss="loss").baseline
+    assert outcome(samerun.gate(baseline, run(10, steps=steps))) == "pass"
+    assert outcome(samerun.gate(baseline, run(10, 1.05, steps=steps))) == "fail loss"
+
+
+def test_a_long_run_is_stored_small_and_still_judged(tmp_path):
+    steps = np.arange(1, 50_001)
+    assert samerun.baseline([run(seed, steps=steps) for seed in range(3)], output=tmp_path / "b.json")
+    assert (tmp_path / "b.json").stat().st_size < 200_000
+    assert outcome(samerun.gate(tmp_path / "b.json", run(10, steps=steps))) == "pass"
+    assert outcome(samerun.gate(tmp_path / "b.json", run(10, 1 + 0.01 * (steps > 25_000), steps=steps))) == "fail loss"
+    assert samerun.gate(tmp_path / "b.json", run(10, at(777, np.nan, steps), steps=steps)).findings[0].step == 777
+    assert outcome(samerun.gate(tmp_path / "b.json", run(10, steps=steps), rtol=0.1)) == "inconclusive unchecked?"

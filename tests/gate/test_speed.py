@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import samerun
+from tests.gate.support import LATE, STEPS, at, good, outcome, run
+from tests.logs.support import scalar, write_events
+
+CASES = {
+    "healthy": (1, "pass"),
+    "faster": (0.5, "pass"),
+    "in another unit": (0.001, "pass speed?"),
+    "slower": (1.03, "fail speed"),
+    "slower by less than matters": (1.015, "pass"),
+    "slower from mid-run": (1 + 0.1 * LATE, "fail speed"),
+    "stalling": (1 + 0.5 * (STEPS % 100 == 50), "fail speed"),
+    "one stall": (at(600, 30), "pass speed?"),
+    "a slow warm-up": (1 + 9 * (STEPS <= 100), "pass"),
+    "a first step that is not timed": (at(10, np.nan), "pass"),
+    "NaN": (at(600, np.nan), "fail nonfinite"),
+}
+
+
+def as_throughput(series):
+    return {"tokens_per_second": np.column_stack([STEPS, 4096 / series["step_time"][:, 1]])}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_verdicts(name):
+    factor, expected = CASES[name]
+    assert outcome(samerun.gate(good(), run(10, time=factor))) == expected
+    baseline = samerun.baseline([as_throughput(run(seed)) for seed in range(5)]).baseline
+    assert outcome(samerun.gate(baseline, as_throughput(run(10, time=factor)))) == expected
+
+
+def test_no_throughput_is_slow():
+    baseline = samerun.baseline([as_throughput(run(seed)) for seed in range(5)]).baseline
+    assert outcome(samerun.gate(baseline, as_throughput(run(10, time=np.where(LATE, np.inf, 1))))) == "fail speed"
+
+
+def test_min_slowdown():
+    assert outcome(samerun.gate(good(), run(10, time=1.015), min_slowdown=0)) == "fail speed"
+    assert outcome(samerun.gate(good(min_slowdown=0.1), run(10, time=1.08))) == "pass"
+
+
+def test_names_the_step_from_which_it_is_slow():
+    assert samerun.gate(good(), run(10, time=1 + 0.2 * (STEPS >= 730))).findings[0].step == 730
+
+
+def test_unlike_machines_widen_the_limit():
+    made = samerun.baseline([run(seed, time=time) for seed, time in enumerate([0.93, 0.97, 1, 1.04, 1.08])])
+    assert outcome(samerun.gate(made.baseline, run(10, time=1.2))) == "pass"
+    assert outcome(samerun.gate(made.baseline, run(10, time=1.5))) == "fail speed"
+
+
+def test_one_run_allows_five_percent():
+    assert outcome(samerun.gate(good(1), run(0, time=1.04))) == "pass"
+    assert outcome(samerun.gate(good(1), run(0, time=1.06))) == "fail speed"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [(101, "pass"), (50, "pass"), (104, "fail time"), (None, "fail missing"), (-1, "inconclusive usage?")],
+)
+def test_end_to_end_time(seconds, expected):
+    assert outcome(samerun.gate(good(3, e2e_time=(100, 100.2, 99.9)), run(10), e2e_time=seconds)) == expected
+
+
+def test_a_job_of_moments_may_take_a_second_longer():
+    assert outcome(samerun.gate(good(3, e2e_time=(0.1, 0.1, 0.1)), run(10), e2e_time=0.9)) == "pass"
+
+
+def test_a_time_is_not_passed_over_when_the_baseline_has_none():
+    assert outcome(samerun.gate(good(), run(10), e2e_time=5)) == "inconclusive unchecked?"
+
+
+def test_time_at_a_shared_step_keeps_the_start_up(tmp_path):
+    def logged(name, end, pace=1.0):
+        return write_events(tmp_path / name, [scalar("loss", s, 2, 500 + pace * s) for s in range(10, end + 1, 10)])
+
+    baseline = samerun.baseline([logged(f"good-{end}", end) for end in (400, 450, 500)]).baseline
+    assert outcome(samerun.gate(baseline, logged("long", 600))) == "pass"
+    assert outcome(samerun.gate(baseline, logged("slow", 600, pace=1.1))) == "fail time"
