@@ -1,11 +1,15 @@
-"""Checkpoints in an object store: how many bytes are fetched, and what 50 ms on each request costs."""
+"""Work that lies elsewhere: the bytes fetched from an object store, the cost of 50 ms a request, and a dask cluster."""
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 from benchmarks.bucket import Bucket
 from benchmarks.common import SAMERUN, files_under, heading, measure, row, scratch
+from samerun.core.cluster import executor_for
+from samerun.core.reader import UNIT_BYTES
+from samerun.core.work import run_units
 
 LAYERS, WIDTH = 24, 896
 DELAY = 0.05
@@ -49,6 +53,25 @@ def with_and_without_delay(bucket, label, command, *names, status=0):
     row(f"{label}: with 50 ms a request", f"{slow.seconds / quick.seconds:.2f} x ({times})", "2 x or less")
 
 
+def on_a_cluster(root):
+    from distributed import LocalCluster
+
+    heading("Many machines: a dask cluster of two worker processes on this machine")
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        diff = [*SAMERUN, "diff", root / "a/model.safetensors", root / "trained.safetensors"]
+        here, there = (
+            measure(diff + more, repeats=3, status=1) for more in ([], ["--dask", cluster.scheduler_address])
+        )
+        row("diff, every tensor differs", f"{there.seconds:.2f} s against {here.seconds:.2f} s without it")
+        with executor_for(cluster.scheduler_address, None) as executor:
+            started = time.perf_counter()
+            done = list(run_units(abs, range(16_000), threads=1, executor=executor))
+            rate = len(done) / (time.perf_counter() - started)
+        row("empty units through one scheduler", f"{rate:.0f} a second")
+        row("ceiling that follows, projected", f"{rate * UNIT_BYTES / 1e9:.1f} GB/s of each checkpoint")
+
+
 def main():
     with scratch() as folder, Bucket(folder) as bucket:
         write_checkpoints(Path(folder))
@@ -66,6 +89,7 @@ def main():
         with_and_without_delay(bucket, "diff, DCP by 8 rows against 16 columns", "diff", "a/dcp", "columns")
         pair = "a/model.safetensors", "trained.safetensors"
         with_and_without_delay(bucket, "diff, every tensor differs", "diff", *pair, status=1)
+        on_a_cluster(bucket.root)
 
 
 if __name__ == "__main__":

@@ -165,6 +165,14 @@ def test_a_stream_of_small_reads_takes_few_requests_and_each_byte_once(server, s
     assert sum(server.sent) == len(DATA)
 
 
+def test_a_small_file_is_fetched_once(server, prefix):
+    server.put(f"{prefix}/small", DATA[:100_000])
+    store = open_store(f"{server.url}/{prefix}/small")
+    for span in (Range("small", 0, 8), Range("small", 99_000, 1000), Range("small", 50_000, 8)):
+        assert store.preload([span]).read(*span) == DATA[span.offset :][: span.length]
+    assert server.sent == [100_000]
+
+
 def test_a_long_read_is_split(web, prefix):
     web.put(f"{prefix}/log", DATA * 7)
     assert open_store(f"{web.url}/{prefix}/log").read("log", 5) == (DATA * 7)[5:]

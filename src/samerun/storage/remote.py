@@ -18,6 +18,7 @@ from samerun.storage.store import Store
 
 _MOST_PRELOADED_BYTES = 64 << 20
 _LONG_READ_REQUESTS = 8
+_SMALL_FILE_BYTES = 128 << 10
 
 
 @functools.cache
@@ -57,7 +58,7 @@ class RemoteStore(Store):
                 self._read_long(Range(name, offset, len(buffer)), buffer)
                 return
             if not data:
-                span = self._recent.widen(Range(name, offset, len(buffer)), self.size(name))
+                span = self._recent.widen(self._whole_if_small(Range(name, offset, len(buffer))), self.size(name))
                 self._recent.keep(span, fetched := self._fetch(span))
                 data = memoryview(fetched)[offset - span.offset :]
             offset, buffer = _copy(data, offset, buffer)
@@ -67,7 +68,7 @@ class RemoteStore(Store):
         sizes = self.files()
         wanted = [span for span in ranges if 0 <= span.offset < span.offset + span.length <= sizes.get(span.file, 0)]
         requests, room = {}, _MOST_PRELOADED_BYTES
-        for span in plan(wanted):
+        for span in plan(map(self._whole_if_small, wanted)):
             if len(self._recent.held_from(span.file, span.offset)) < span.length <= room:
                 requests[span] = self._start(span)
                 room -= span.length
@@ -88,7 +89,15 @@ class RemoteStore(Store):
     def _fetch(self, span: Range) -> bytes:
         self._touched.add(span.file)
         name = "" if self.single else span.file
-        return self._backend.fetch(name, span.offset, span.length, self._listing.stamps[span.file])
+        data = self._backend.fetch(name, span.offset, span.length, self._listing.stamps[span.file])
+        if self.size(span.file) <= _SMALL_FILE_BYTES:
+            self._recent.keep(span, data)
+        return data
+
+    def _whole_if_small(self, span: Range) -> Range:
+        """Or its start, its end and its middle would each cost a request."""
+        size = self.size(span.file)
+        return Range(span.file, 0, size) if size <= _SMALL_FILE_BYTES else span
 
     def _start(self, span: Range) -> Future[bytes]:
         return _requests(os.getpid()).submit(self._fetch, span)
