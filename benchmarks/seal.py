@@ -1,6 +1,6 @@
 """`seal` and `verify` against only reading, and sealed DCP saves and verified loads against plain ones.
 
-Set MODEL_SIGNING_PATH to a folder made by `pip install --target FOLDER model-signing` to time that too.
+Set MODEL_SIGNING_PATH to a folder made by `pip install --target FOLDER model-signing pyopenssl` to time that too.
 """
 
 import os

@@ -74,6 +74,17 @@ def test_a_failed_crc_is_refused(tmp_path, write, rows):
     assert not seal_of(path).exists()
 
 
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_file_that_is_not_what_its_suffix_says_needs_force(tmp_path, alone):
+    samples.torch_zip(tmp_path, state())
+    (tmp_path / "optimizer.pt").write_bytes(b"bytes of some other kind")
+    path = tmp_path / "optimizer.pt" if alone else tmp_path
+    assert causes(samerun.verify(path)) == causes(samerun.seal(path)) == ["corrupt"]
+    assert samerun.seal(path, force=True) and samerun.verify(path) and samerun.verify(path, quick=True)
+    (tmp_path / "optimizer.pt").write_bytes(bytes(1000))
+    assert samerun.seal(path, force=True).verdict == "fail"
+
+
 def test_a_file_that_is_still_growing_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.import_module("samerun.checks.seal"), "QUIET_SECONDS", 60)
     (tmp_path / "blob").write_bytes(b"first")

@@ -33,7 +33,10 @@ def test_just_the_ranges_are_checked(data_file, caplog):
     assert samerun.validate(file, [specs["model.a"], specs["optim.m"], (0, 10)]) is True
     for asked in (None, [], [specs["model.b"]], [(offset, 1)], [(0, file.stat().st_size)]):
         assert samerun.validate(file, asked) is False
-    assert file.name in caplog.records[-1].message
+    assert not samerun.validate(file, [specs["model.b"]])
+    message = caplog.records[-1].message
+    assert file.name in message and "header" not in message
+    assert ("model.b" in message) == file.with_name(".metadata").exists()
 
 
 def test_a_wiped_item(data_file):

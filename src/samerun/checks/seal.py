@@ -48,9 +48,11 @@ def seal(
         layout, tally = read_layout(path, store), Tally(store)
         if layout.refusal and "outside the checkpoint" in layout.refusal.reason:
             raise layout.refusal
-        records = {} if layout.flaws else record_files(names, layout, algorithm, tally, workers)
+        fix = "If it is in a format of your own, use --force."
+        flaws = layout.flaws + [one._replace(fix=one.fix or fix) for one in layout.misnamed if not force]
+        records = {} if flaws else record_files(names, layout, algorithm, tally, workers)
     _assert_settled(path, store, started)
-    tally.add_flaws(layout.flaws)
+    tally.add_flaws(flaws)
     if tally.damage or tally.unreadable:
         why = "it is damaged or unfinished" if tally.damage else "some of it could not be read"
         return _refusal(tally, list(findings_of(tally.damage, layout.files)), why)

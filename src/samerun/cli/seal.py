@@ -17,7 +17,7 @@ from samerun.seals.digests import ALGORITHMS, DEFAULT_ALGORITHM
     help="xxh3 guards against accidents; the others, with verify --expect, against tampering too.",
 )
 @click.option("-o", "--output", metavar="FILE", help="Keep the seal here instead, as for read-only storage.")
-@click.option("--force", is_flag=True, help="Replace a seal that no longer matches.")
+@click.option("--force", is_flag=True, help="Replace a seal that no longer matches, and allow a misleading suffix.")
 @click.option("--dask", metavar="ADDRESS", help="Read and hash on this dask cluster.")
 @reporting()
 def command(path: str, **options: Any) -> Report:

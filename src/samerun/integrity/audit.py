@@ -9,6 +9,7 @@ from samerun.core.errors import NotFoundError, UsageError
 from samerun.core.report import Finding
 from samerun.core.source import Range
 from samerun.integrity.damage import Contents, Damage, findings_of, wrong_size
+from samerun.integrity.hidden import with_hidden_files
 from samerun.integrity.sealed import check_blocks, check_names_and_sizes, gather_seals
 from samerun.integrity.selection import Selection, ranges_of_keys, select_ranges
 from samerun.integrity.tally import Tally
@@ -29,6 +30,7 @@ class Audit:
         self.store = _open(location, seal)
         self.tally = Tally(self.store)
         self.seals = gather_seals(location, self.tally, given=seal, whole=whole, inner=inner)
+        self.store = self.tally.store = with_hidden_files(self.store, location, self.seals.files)
         self.names = [name for name in self.store.files() if not is_ours(name)]
         if self.store.single and not self.names and not self.seals.files:
             raise UsageError("is a seal, not a checkpoint", file=self.store.location, fix="Give what it seals.")
@@ -69,6 +71,9 @@ class Audit:
         self.check_seals(quick=quick, executor=executor)
         if self.layout is not None:
             self._check_by_format(self.layout, quick=quick, same_files_only=not only, executor=executor)
+            if self.tally.damage and self.store.single and not self.layout.tensors and ranges:
+                # The ranges of a .distcp file were checked without its metadata, which alone can name them.
+                self.layout = read_layout(self._location, self.store)
         self.store.assert_unchanged()
 
     def check_seals(self, *, quick: bool = False, executor: Executor | None = None) -> None:
@@ -89,8 +94,8 @@ class Audit:
         from samerun.integrity.checksums import Checksums
 
         explained = {one.file for one in self.tally.damage if one.file in self.seals.files}
-        flaws = []
-        for flaw in layout.flaws:
+        flaws: list[Damage] = []
+        for flaw in [*layout.flaws, *(one for one in layout.misnamed if one.file not in self.seals.files)]:
             if flaw.file not in explained:
                 matters = self.selection is None or layout.bears_on(flaw, self.selection, same_files_only)
                 (flaws if matters else self.elsewhere).append(flaw)
@@ -125,7 +130,7 @@ class Audit:
         try:
             return ranges_of_keys(patterns, contents)
         except UsageError:
-            if self.tally.damage or (self.layout and self.layout.flaws):
+            if self.tally.damage or (self.layout and self.layout.flaws + self.layout.misnamed):
                 return []  # the tensors may be among what was lost
             if self.layout and self.layout.refusal:
                 raise self.layout.refusal from None

@@ -102,7 +102,7 @@ class Checksums:
         return list(keys)
 
     def _sort_guards(self) -> None:
-        large = []
+        large: list[Guard] = []
         for name in self._names:
             file = self._layout.files[name]
             tensors = file.tensor_spans() if self._selection else Spans()
@@ -135,8 +135,8 @@ class Checksums:
         for tensor, piece in zip(file.tensors, file.pieces, strict=True):
             span = piece.offset, piece.offset + piece.length
             if piece.encoding is not None and self._wanted(name, span) and self._is_there(name, span):
-                # Of a large item only the ends are read, so nothing is fetched ahead for it.
-                end = span[1] if piece.length <= _SMALL_BYTES else span[0]
+                # Of a large zip that is checked in parts only the ends are read, so nothing is fetched ahead for it.
+                end = span[0] if piece.length > _SMALL_BYTES and self._sums[name] else span[1]
                 spans[span] = Task(name, span[0], end, _open_piece, (piece, tensor.dtype))
         return iter(spans.values())
 

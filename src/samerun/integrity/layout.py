@@ -11,13 +11,16 @@ from samerun.core.errors import DamageError, SamerunError, UnsupportedError, Usa
 from samerun.core.pieces import Piece
 from samerun.core.source import Range
 from samerun.formats import open_checkpoint
-from samerun.formats.base.files import ForeignError
+from samerun.formats.base.files import File, ForeignError
+from samerun.formats.registry import describe_named, is_part_name, module_for, unrecognised
 from samerun.integrity.damage import Damage, from_error
 from samerun.integrity.lone import describe_lone_file
 from samerun.integrity.selection import Selection
 from samerun.seals import is_ours
 from samerun.seals.labels import Label, Role, Spans
 from samerun.storage import Location, Store
+
+_ONE_FORMAT_SUFFIXES = (".pt", ".pth", ".safetensors", ".npy", ".npz", ".gguf")
 
 
 @dataclass
@@ -48,6 +51,8 @@ class Layout:
     tensors: int = 0
     files: dict[str, FileLayout] = field(default_factory=dict)
     flaws: list[Damage] = field(default_factory=list)
+    misnamed: list[Damage] = field(default_factory=list)
+    """Files that are not what their suffix says: damaged, unless they are in a format of the user's own."""
     unread: list[str] = field(default_factory=list)
     refusal: SamerunError | None = None
     """Why the headers tell nothing, though they show no damage."""
@@ -69,6 +74,28 @@ class Layout:
 
 def read_layout(location: Location, store: Store, ranges: Sequence[Range] = ()) -> Layout:
     """Raises ReadError when a read fails. `ranges`, if given, are all that will be asked about."""
+    layout = _read(location, store, ranges)
+    if store.single and layout.is_foreign:
+        [name] = store.files()
+        if name.endswith(_ONE_FORMAT_SUFFIXES) and module_for((file := File.whole(store, name)).head()) is None:
+            layout.misnamed = [from_error(unrecognised(file, f"a {name[name.rfind('.') :]} file"), store)]
+    elif not store.single:
+        layout.misnamed = [flaw for flaw in layout.flaws if _is_foreign_but_for_its_name(flaw, store)]
+        layout.flaws = [flaw for flaw in layout.flaws if flaw not in layout.misnamed]
+    return layout
+
+
+def _is_foreign_but_for_its_name(flaw: Damage, store: Store) -> bool:
+    if flaw.file not in store.files() or not flaw.reason.startswith("the file does not start as"):
+        return False
+    try:
+        describe_named(File.whole(store, flaw.file), flaw.file)
+    except (DamageError, UnsupportedError) as error:
+        return isinstance(error, ForeignError) and not flaw.file.endswith(".distcp") and is_part_name(flaw.file)
+    return False
+
+
+def _read(location: Location, store: Store, ranges: Sequence[Range]) -> Layout:
     try:
         try:
             return _layout_of(open_checkpoint(store), store)
@@ -102,11 +129,13 @@ def _layout_of(checkpoint: Checkpoint, store: Store) -> Layout:
             file.tensors.append(tensor)
             file.pieces.append(piece)
     for guard in checkpoint.guards:
-        reaching(guard).guards.append(guard)
+        file = reaching(guard)
+        file.role = "other" if file.role == "index" and guard.kind == "zip" else file.role
+        file.guards.append(guard)
     flaws = [_with_lost_span(from_error(flaw, store), files, store) for flaw in checkpoint.flaws]
     if checkpoint.source is store:
         flaws += _gaps(checkpoint.tensors)
-    return Layout(checkpoint.format, len(checkpoint.tensors), files, flaws, list(checkpoint.unread))
+    return Layout(checkpoint.format, len(checkpoint.tensors), files, flaws, unread=list(checkpoint.unread))
 
 
 def _with_lost_span(flaw: Damage, files: dict[str, FileLayout], store: Store) -> Damage:

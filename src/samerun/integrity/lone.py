@@ -11,27 +11,22 @@ from samerun.core.source import Range
 from samerun.formats import open_checkpoint
 from samerun.formats.base.files import File
 from samerun.formats.dcp.metadata import read_metadata
-from samerun.formats.registry import module_for, unrecognised
+from samerun.formats.registry import module_for
 from samerun.storage import Location, Store, join, open_store, parent
 
-_ONE_FORMAT_SUFFIXES = (".pt", ".pth", ".safetensors", ".npy", ".npz", ".gguf")
 _ZIP_END = b"PK\x05\x06"
 _END_BYTES, _END64_BYTES = 22, 98
 _DATA_PER_METADATA_BYTE = 1000
 
 
 def describe_lone_file(location: Location, store: Store, ranges: Sequence[Range]) -> Checkpoint | None:
-    """None for a foreign file. Raises DamageError for one that should be of a known format."""
+    """None for a file that is no part of DCP. Raises DamageError for metadata that is malformed."""
     [name] = store.files()
     file = File.whole(store, name)
     if re.fullmatch(r"(__\d+)?\.metadata", name):
         read_metadata(file, file.size * _DATA_PER_METADATA_BYTE)
         return Checkpoint(location=store.location, format="dcp", source=store)
-    if name.endswith(".distcp"):
-        return _data_file(location, file, ranges)
-    if module_for(file.head()) is None and (name.endswith(_ONE_FORMAT_SUFFIXES) or _is_headless_zip(file)):
-        raise unrecognised(file, f"a {name[name.rfind('.') :]} file")
-    return None
+    return _data_file(location, file, ranges) if name.endswith(".distcp") else None
 
 
 def _data_file(location: Location, file: File, ranges: Sequence[Range]) -> Checkpoint | None:
@@ -87,7 +82,3 @@ def _zip_length(file: File, end: int) -> int | None:
     else:
         length = sum(struct.unpack_from("<II", tail, len(tail) - 10)) + _END_BYTES
     return length if length <= end else None
-
-
-def _is_headless_zip(file: File) -> bool:
-    return _zip_length(file, file.size) == file.size

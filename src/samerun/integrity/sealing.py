@@ -4,11 +4,14 @@ import itertools
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
+from samerun.core.checkpoint import Guard
+from samerun.core.pieces import Piece
 from samerun.formats.guards import stored_crc
 from samerun.integrity.checksums import Checksums
 from samerun.integrity.layout import FileLayout, Layout
 from samerun.integrity.scan import Block, Job, Reading, cut, scan
 from samerun.integrity.tally import Tally
+from samerun.seals.labels import Spans
 from samerun.seals.manifest import Record, pack_labels, table_row
 
 
@@ -25,7 +28,9 @@ def record_files(
             if not store.size(name):
                 store.read(name)  # a dangling link is listed as an empty file
             spans = (span for part in itertools.pairwise(_breaks(file, store.size(name))) for span in cut(part))
-            yield from checksums.jobs(name, (Block(name, *span, algorithm) for span in spans))
+            blocks = (Block(name, *span, algorithm) for span in spans)
+            # Where there is no checksum, only decoding shows that a compressed chunk was cut short.
+            yield from checksums.jobs(name, blocks, open_pieces=not _all_guarded(file))
 
     for job, result in scan(store, jobs(), total=sum(map(store.size, names)), executor=executor):
         checksums.note(job, result)
@@ -37,10 +42,15 @@ def record_files(
     }
 
 
+def _all_guarded(file: FileLayout) -> bool:
+    guarded = Spans((guard.offset, guard.offset + guard.length) for guard in file.guards)
+    return all(map(guarded.holds, file.tensor_spans()))
+
+
 def _breaks(file: FileLayout, size: int) -> list[int]:
     """Blocks end where tensors and DCP items do."""
-    items = (guard for guard in file.guards if stored_crc(guard) is None)
+    parts: list[Piece | Guard] = [*file.pieces, *(guard for guard in file.guards if stored_crc(guard) is None)]
     breaks = {0, size}
-    for part in itertools.chain(file.pieces, items):
+    for part in parts:
         breaks.update((part.offset, part.offset + part.length))
     return sorted(position for position in breaks if position <= size)

@@ -17,7 +17,7 @@ _WORTH_A_VIEW_BYTES = 256 << 10
 
 def is_zip(item: memoryview) -> bool:
     """Whether either end says so. A planner may save plain values in a form of its own."""
-    return item[:4] == MAGIC or item[-22:-18] == b"PK\x05\x06"
+    return item[:4] == MAGIC or bytes(item[-22:-18]) == b"PK\x05\x06"
 
 
 def check_crcs(item: memoryview) -> bool:
@@ -40,12 +40,12 @@ def tensor_in(item: memoryview) -> Any:
     native = "byteorder" in entries and zip.read(entries["byteorder"]) == sys.byteorder.encode()
     # Sparse, quantized and subclassed tensors name other builders.
     if native and pickle.startswith(b"\x80\x02ctorch._utils\n_rebuild_tensor_v") and "data/1" not in entries:
-        like = torch.load(Stream(zip.file.store), map_location="meta", weights_only=True)
+        like = torch.load(io.BufferedReader(Stream(zip.file.store)), map_location="meta", weights_only=True)
         data = zip.blob(entries["data/0"])
         if data.wrapping is None and data.file.size and not (like.is_conj() or like.is_neg()):
             storage = torch.frombuffer(item[data.file.offset :][: data.file.size], dtype=like.dtype)
             return storage.as_strided(like.shape, like.stride(), like.storage_offset())
-    return torch.load(Stream(zip.file.store), map_location="cpu", weights_only=True)
+    return torch.load(io.BufferedReader(Stream(zip.file.store)), map_location="cpu", weights_only=True)
 
 
 def _zip(item: memoryview) -> Zip:

@@ -69,7 +69,7 @@ def _doubts(audit: Audit, quick: bool) -> list[Finding]:
         return [blocked(str(layout.refusal), cause=cause, fix=layout.refusal.fix or _how_to_seal(audit))]
     if audit.unvouched:
         message = f"neither a seal nor a checksum vouches for {words.count(len(audit.unvouched), 'tensor')}"
-        fix = f"{_how_to_seal(audit)} To check structure alone, use --quick."
+        fix = f"Use --quick to check structure alone. {_how_to_seal(audit)}"
         return [Finding(severity="warning", cause="unchecked", message=message, keys=audit.unvouched, fix=fix)]
     if quick:
         return [] if layout.tensors or audit.seals.files else [blocked("there are no tensors")]
@@ -108,8 +108,9 @@ def _covered(audit: Audit, quick: bool) -> list[str]:
             covered.append(f"{words.size(counts.total())} in {words.count(len(counts), 'file')} against {against}")
     if audit.seals.files and audit.selection is None:
         covered.append(f"the names and sizes of {words.count(len(audit.seals.files), 'sealed file')}")
-    if audit.layout and audit.layout.format:
-        covered.append(f"the structure of {words.count(audit.layout.tensors, 'tensor')} ({audit.layout.format})")
+    if (layout := audit.layout) and layout.format:
+        tensors = f" of {words.count(layout.tensors, 'tensor')}" if layout.tensors else ""
+        covered.append(f"the structure{tensors} ({layout.format})")
     return covered
 
 
@@ -117,7 +118,8 @@ def _not_covered(audit: Audit, quick: bool) -> list[str]:
     if quick:
         return ["the tensors' bytes (--quick)"]
     notes = [] if audit.selection is None else ["the bytes that were not asked for"]
-    if unchecked := [name for name in audit.unsealed if name not in audit.tally.by_crc]:
+    told = {*audit.tally.by_crc, *audit.tally.unreadable, *(damage.file for damage in audit.tally.damage)}
+    if unchecked := [name for name in audit.unsealed if name not in told]:
         notes.append(f"the bytes of {words.some(unchecked)} (no seal or checksum)")
     if audit.tally.by_crc:
         notes.append("the headers and padding between checksummed entries")
@@ -129,7 +131,7 @@ def _outcome(audit: Audit, report: Report, quick: bool) -> str:
         errors = [finding for finding in report.findings if finding.severity == "error"]
         causes = Counter(finding.cause for finding in errors)
         keys = {key for finding in errors for key in finding.keys}
-        hit = f"; {words.count(len(keys), 'tensor or value', 'tensors or values')} hit" if keys else ""
+        hit = f"; it touches {words.count(len(keys), 'key')}" if keys else ""
         return ", ".join(f"{number:,} {cause}" for cause, number in causes.items()) + hit
     if report.verdict == "inconclusive":
         sound = audit.layout and audit.layout.format and report.findings[0].cause == "unchecked"
