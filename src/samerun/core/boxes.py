@@ -74,6 +74,8 @@ def flat_boxes(shape: Shape, first: int, count: int) -> Iterator[Box]:
 
 def slab_shape(shape: Shape, items: int) -> Shape:
     """The largest tile of at most `items` items that is contiguous in a C-order array of this shape."""
+    if 0 < math.prod(shape) <= items:
+        return shape
     tile = []
     for size in reversed(shape):
         tile.append(max(1, min(size, items)))

@@ -84,6 +84,8 @@ class Guard(NamedTuple):
     file: str
     offset: int
     length: int
+    key: KeyPath = ()
+    """The plain value that the range holds, if it holds just one."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

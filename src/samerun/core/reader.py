@@ -17,6 +17,8 @@ UNIT_BYTES = 16 << 20
 _CHUNK_BYTES = 256 << 10  # stays in a core's cache between the read and its use
 _LARGEST_CHUNK_BYTES = 4 << 20
 _CHEAP_SPAN_BYTES = 32 << 10  # reading this much costs about what one more call does
+_END_BYTES = 2 << 10
+_MOST_OPENED = 4096  # a unit of tiny pieces has 250,000
 _MOST_REMEMBERED = 1 << 14
 _MOST_PARTS = 1024
 
@@ -52,7 +54,7 @@ class Reader:
     def __init__(self, source: Source, upcoming: Iterable[Window] = ()) -> None:
         self._source = source
         self._opened: dict[Piece, tuple[Source, Piece]] = {}
-        self._source = source.preload(span for window in upcoming for span in self._ranges(window))
+        self._source = source.preload(self._ranges(upcoming))
 
     def read(self, window: Window, out: Array | None = None) -> Array:
         """The window's items, in its shape. `out` is a flat array to use in place of a new one."""
@@ -120,18 +122,31 @@ class Reader:
                     _unwrapped.clear()
                 _unwrapped[source.token, piece] = plain
                 return source, plain
+            if len(self._opened) >= _MOST_OPENED:
+                self._opened.clear()
             self._opened[piece] = source, plain
         return self._opened[piece]
 
-    def _ranges(self, window: Window) -> Iterator[Range]:
-        for piece in window.pieces:
-            if (part := intersect(piece, window.box)) is None:
-                continue
-            if part.shape == piece.shape and piece.length <= 2 * UNIT_BYTES:
-                yield Range(piece.file, piece.offset, piece.length)
-                continue
-            source, plain = self._open(piece, window.dtype)
-            if source is self._source and (span := plain.span(part, window.dtype.itemsize)).length <= 2 * UNIT_BYTES:
+    def _ranges(self, windows: Iterable[Window]) -> Iterator[Range]:
+        cut = []
+        for window in windows:
+            for piece in window.pieces:
+                if (part := intersect(piece, window.box)) is None:
+                    continue
+                if part.shape == piece.shape and piece.length <= 2 * UNIT_BYTES:
+                    yield Range(piece.file, piece.offset, piece.length)
+                else:
+                    cut.append((piece, part, window.dtype))
+        # An encoding's headers lie at a piece's ends. Fetched one by one, each would cost a round trip.
+        closed = [piece for piece, _, _ in cut if piece.encoding and (self._source.token, piece) not in _unwrapped]
+        self._source = self._source.preload(
+            Range(piece.file, offset, min(piece.length, _END_BYTES))
+            for piece in closed
+            for offset in (piece.offset, piece.offset + max(piece.length - _END_BYTES, 0))
+        )
+        for piece, part, dtype in cut:
+            source, plain = self._open(piece, dtype)
+            if source is self._source and (span := plain.span(part, dtype.itemsize)).length <= 2 * UNIT_BYTES:
                 yield span
 
     def _fill(self, out: Array, piece: Piece, box: Box, dtype: DType) -> None:
@@ -149,10 +164,10 @@ class Reader:
 
 
 def _slab_volumes(box: Box, items: int) -> list[int]:
-    tile = slab_shape(box.shape, items)
-    axis = max((i for i, size in enumerate(box.shape) if tile[i] < size), default=None)
-    if axis is None:
+    if box.volume <= items:
         return [box.volume]
+    tile = slab_shape(box.shape, items)
+    axis = max(i for i, size in enumerate(box.shape) if tile[i] < size)
     whole, rest = divmod(math.prod(box.shape[axis:]), math.prod(tile))
     return ([math.prod(tile)] * whole + [rest] * bool(rest)) * math.prod(box.shape[:axis])
 

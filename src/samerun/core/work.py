@@ -1,16 +1,19 @@
 """Running bounded units of work, on threads or on any executor."""
 
+import functools
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing
+from itertools import islice
 from typing import TypeVar
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
 
 _IN_FLIGHT_ELSEWHERE = 256
+_LARGEST_BATCH = 16
 
 
 def usable_cores() -> int:
@@ -24,17 +27,38 @@ def run_units(
 
     For an `executor` in other processes, `function` must be at a module's top level, and units and results picklable.
     """
-    window = 4 * threads if executor is None else _IN_FLIGHT_ELSEWHERE
+    if executor is None:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from _in_order(pool, function, units, 4 * threads)
+        return
+    batches = _in_order(executor, functools.partial(_each, function), _batches(units), _IN_FLIGHT_ELSEWHERE)
+    with closing(batches):
+        for batch, results in batches:
+            yield from zip(batch, results, strict=True)
+
+
+def _in_order(
+    pool: Executor, function: Callable[[Unit], Result], units: Iterable[Unit], window: int
+) -> Generator[tuple[Unit, Result], None, None]:
     pending: deque[tuple[Unit, Future[Result]]] = deque()
-    with ExitStack() as stack:
-        pool = executor or stack.enter_context(ThreadPoolExecutor(threads))
-        try:
-            for unit in units:
-                pending.append((unit, pool.submit(function, unit)))
-                if len(pending) >= window:
-                    yield pending[0][0], pending.popleft()[1].result()
-            while pending:
+    try:
+        for unit in units:
+            pending.append((unit, pool.submit(function, unit)))
+            if len(pending) >= window:
                 yield pending[0][0], pending.popleft()[1].result()
-        finally:
-            for _, future in pending:
-                future.cancel()
+        while pending:
+            yield pending[0][0], pending.popleft()[1].result()
+    finally:
+        for _, future in pending:
+            future.cancel()
+
+
+def _batches(units: Iterable[Unit]) -> Iterator[list[Unit]]:
+    """A scheduler hands out only some hundreds of tasks a second. They start small, so that little work spreads too."""
+    rest = iter(units)
+    for count, first in enumerate(rest):
+        yield [first, *islice(rest, min(count // 32, _LARGEST_BATCH - 1))]
+
+
+def _each(function: Callable[[Unit], Result], batch: list[Unit]) -> list[Result]:
+    return [function(unit) for unit in batch]
