@@ -15,7 +15,7 @@ from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits
 from samerun.formats.base.files import File, Folder, ForeignError
 from samerun.formats.base.part import Part
-from samerun.formats.registry import describe_file
+from samerun.formats.registry import describe_named
 from samerun.seals import is_ours
 from samerun.storage import Store, name_of, open_store
 
@@ -63,7 +63,7 @@ def _describe_file(store: Store) -> Part:
     if _NEVER_ALONE.fullmatch(name):
         reason = "one file of a sharded checkpoint, which cannot be read alone"
         raise ForeignError(reason, file=store.location, fix="Give the folder that holds it.")
-    return describe_file(File.whole(store, name))
+    return describe_named(File.whole(store, name), name)
 
 
 def _describe_folder(store: Store) -> Part:

@@ -21,7 +21,10 @@ _SIZED = {
     **{code: ("bytes", width) for code, width in zip((0xC4, 0xC5, 0xC6), "BHI", strict=True)},
     **{code: ("extension", width) for code, width in zip((0xC7, 0xC8, 0xC9), "BHI", strict=True)},
     **{code: ("text", width) for code, width in zip((0xD9, 0xDA, 0xDB), "BHI", strict=True)},
-    0xDC: ("list", "H"), 0xDD: ("list", "I"), 0xDE: ("map", "H"), 0xDF: ("map", "I"),
+    0xDC: ("list", "H"),
+    0xDD: ("list", "I"),
+    0xDE: ("map", "H"),
+    0xDF: ("map", "I"),
 }
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3
 

@@ -10,12 +10,6 @@ from samerun.formats.base.files import MALFORMED, File, Folder, ForeignError, ex
 from samerun.formats.base.part import Part
 from samerun.formats.unfinished import signs
 
-# Damage to a file's first bytes hides its format. With one of these names it is still no foreign file.
-_PART_NAME = re.compile(
-    r".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp)|(random_states|custom_checkpoint)_\d+\.pkl"
-    r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
-)
-_PACKED_NAME = re.compile(r".*\.pkl|.*\.(pt|pth|ckpt|safetensors|tar)\.(gz|bz2|xz|lzma|zst|lz4)|.*\.tgz")
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,11})?(\.(gz|bz2|xz|lzma|zst|lz4))?$")
 
 
@@ -30,25 +24,12 @@ def describe_folder(folder: Folder) -> Part:
     whole = Part(" + ".join(formats) or "folder", unread=folder.unread)
     for part in parts:
         whole.include(part, part.name)
+    whole.flaws = list({(str(flaw), flaw.offset): flaw for flaw in whole.flaws}.values())
     return whole
-
-
-def is_part_name(name: str) -> bool:
-    return _PART_NAME.fullmatch(name) is not None
 
 
 def _stem(name: str) -> str:
     return _SUFFIX.sub("", name, count=1) or name
-
-
-def describe_part(file: File, name: str) -> Part:
-    """A file that some index or layout counts on: if it is foreign, it is damaged."""
-    try:
-        return registry.describe_file(file)
-    except ForeignError:
-        if registry.module_for(file.head()) in (None, "flax", "pytorch.plain"):
-            raise registry.unrecognised(file, f"a {name[name.rfind('.') :]} file") from None
-        raise
 
 
 def _parts(folder: Folder) -> list[Part]:
@@ -94,21 +75,14 @@ def _single_files(folder: Folder) -> Iterator[Part]:
 def _single_file(file: File, name: str) -> Part:
     if name.startswith("."):
         raise file.foreign("a hidden file")
-    if is_part_name(name):
-        return describe_part(file, name)
     head, kind = file.head(), text.kind_of(name)
-    if registry.module_for(head) is None and kind and (head or kind == "json") and not head.startswith(b"version h"):
-        return text.describe(file, name, kind) if head else registry.describe_file(file)
-    is_packed = _PACKED_NAME.fullmatch(name)
-    if not head and not is_packed:
-        raise file.foreign("an empty file")
-    try:
-        return registry.describe_file(file)
-    except DamageError as flaw:
-        # Such first bytes also come about by chance, and an LFS pointer may stand for anything.
-        if not kind and registry.module_for(head) in (None, "flax", "pytorch.plain", "compressed") and not is_packed:
-            raise file.foreign(flaw.reason) from None
-        raise
+    if registry.is_part_name(name) or (kind == "json" and registry.is_placeholder(head)):
+        return registry.describe_part(file, name)
+    if registry.is_placeholder(head):
+        raise file.foreign("a Git LFS pointer" if head else "an empty file")
+    if kind and registry.module_for(head) is None:
+        return text.describe(file, name, kind)
+    return registry.describe_named(file, name)
 
 
 def _tell_apart(parts: list[Part]) -> None:

@@ -1,8 +1,9 @@
 """Checking the checksums that a format carries itself."""
 
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from zlib_ng import zlib_ng
 
 from samerun.core.checkpoint import Guard
 from samerun.core.errors import DamageError
@@ -60,7 +61,7 @@ def _entry(file: File, detail: str) -> Checked:
     data = file.slice(int(skip), int(stored))
     found = length = 0
     for chunk in bounded(data.store, data.span, codec, int(size)) if codec else _chunks(data):
-        found, length = zlib.crc32(chunk, found), length + len(chunk)
+        found, length = zlib_ng.crc32(chunk, found), length + len(chunk)
     return Checked(True, [] if (found, length) == (int(crc), int(size)) else [crc_mismatch(name, data)])
 
 
@@ -77,8 +78,8 @@ def _zip(file: File, detail: str) -> Checked:
         zip.locate_all()
         damage = [error for guard in zip.guards() for error in check_guard(inner.store, guard).damage]
         vouched = zip.has_crcs
-    except DamageError as error:
-        damage, vouched = [error], True
+    except DamageError as fault:
+        damage, vouched = [fault], True
     for error in damage:
         if codec or error.offset is None:
             error.offset, error.length, error.kind = file.offset, file.size, "corrupt"

@@ -39,7 +39,7 @@ def describe_state(state: Any) -> tuple[Store, Part]:
             pickler.dump(state)
     except RecursionError:
         raise UnsupportedError("the state is nested too deeply", file=LOCATION) from None
-    except (pickle.PicklingError, TypeError) as error:
+    except (pickle.PicklingError, AttributeError, RuntimeError, TypeError) as error:
         raise UsageError(f"the state could not be saved either: {error}", file=LOCATION) from error
     file = store.add(stream.getbuffer())
     builders = {

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import warnings
 from typing import Any
 
 from samerun.core.dtypes import DType, opaque
@@ -17,17 +18,21 @@ from samerun.storage.expanded import Held
 
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 64 << 10
+_MOST_ARRAYS = 100_000
 _BATCH = 256
 
 
 def describe(file: File) -> Part:
     """Calling `save` again on an open file adds an array; then they are numbered."""
-    part, arrays, start = Part("npy"), [], 0
+    part, start = Part("npy"), 0
+    arrays: list[Any] = []
     while start < file.size:
         rest = file.slice(start, file.size - start)
         if arrays and not rest.head().startswith(_MAGIC):
             part.flaws.append(rest.damaged(f"{rest.size:,} bytes follow the last array", 0, rest.size))
             break
+        if len(arrays) >= _MOST_ARRAYS:
+            raise file.unsupported(f"an .npy file is past the limit of {_MOST_ARRAYS:,} arrays")
         array, length = _array(Blob(rest), rest, rest.size)
         arrays.append(array)
         start += length
@@ -102,7 +107,8 @@ def _header(file: File) -> tuple[dict[str, Any], tuple[DType, bool] | None, int]
     if length > _LONGEST_HEADER:
         raise file.unsupported("an .npy header is past the limit of 64 KiB")
     try:
-        header = ast.literal_eval(file.read(start, length).decode("utf-8" if lead[6] == 3 else "latin1"))
+        with warnings.catch_warnings(action="ignore"):  # A damaged header can hold a bad escape.
+            header = ast.literal_eval(file.read(start, length).decode("utf-8" if lead[6] == 3 else "latin1"))
     except (SyntaxError, MemoryError):
         raise file.damaged("the .npy header is not a Python literal", start, length) from None
     return header, _dtype(header["descr"]), start + length

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from samerun.core.errors import DamageError, UsageError
-from samerun.formats.base.files import File, Folder
+from samerun.formats.base.files import File, Folder, ForeignError
 from samerun.formats.base.part import Part
 
 ENTRY_POINTS = "samerun.formats"
@@ -26,7 +26,17 @@ _FILES = [
     (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ\0|\x5d\0\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed"),
     (rb"\x80[\x02-\x05][\x95\x28\x29\x5d\x63\x7d\x43\x47\x4a\x4b\x4d\x4e\x58\x88\x89\x8a\x8c]", "pytorch.plain"),
     (rb"(?s)([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[\x20-\x7e]", "flax"),
+    (rb'(?s).{8}\{"[\x20-\x7e]{4}', "safetensors"),
 ]
+# These first bytes also start files that are no checkpoints, unless one of the words comes with them.
+_ALSO_FOREIGN = ("zipped", "compressed", "pytorch.plain", "flax")
+_TELLING_WORDS = rb"data\.pkl|\.npy|torch|numpy|(float|int)(8|16|32|64)"
+# Damage to a file's first bytes hides its format. With one of these names it is still no foreign file.
+_PART_NAME = (
+    r".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp)(\.(gz|bz2|xz|lzma|zst|lz4))?"
+    r"|.*rank\d+\.(tgz|tar(\.\w+)?)|(random_states|custom_checkpoint)_\d+\.pkl"
+    r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
+)
 # A file or subfolder/ that marks a folder, and the module whose `claim(folder)` takes its files. All are tried.
 _FOLDERS = [
     (r"_METADATA|_CHECKPOINT_METADATA|manifest\.ocdbt|ocdbt\.process_0/", "orbax"),
@@ -42,7 +52,7 @@ _FOLDERS = [
 def describe_file(file: File) -> Part:
     """Raises ForeignError for a file of no format that we know."""
     head = file.head()
-    if not head or head.startswith(_LFS_POINTER):
+    if is_placeholder(head):
         raise unrecognised(file, "a checkpoint")
     with file.parsing("the file"):
         for plugin in _plugins():
@@ -51,6 +61,41 @@ def describe_file(file: File) -> Part:
         if module := module_for(head):
             return import_module(f"samerun.formats.{module}").describe(file)  # type: ignore[no-any-return]
     raise file.foreign("not a checkpoint of any format that samerun knows")
+
+
+def describe_part(file: File, name: str) -> Part:
+    """A file that an index or a layout counts on: if it is of no format, it is damaged."""
+    try:
+        return describe_file(file)
+    except ForeignError:
+        if module_for(file.head()) in (None, "flax"):
+            raise unrecognised(file, f"a {name[name.rfind('.') :]} file") from None
+        raise
+
+
+def describe_named(file: File, name: str) -> Part:
+    """A file that may be anything. Its name only helps to tell a damaged checkpoint from a foreign file."""
+    head = file.head()
+    try:
+        return describe_file(file)
+    except ForeignError:
+        tail = file.read(max(file.size - 22, 0))
+        if is_part_name(name) and not module_for(head) and (len(head) < 10 or not any(head[:10]) or b"PK\5\6" in tail):
+            raise unrecognised(file, "a checkpoint") from None
+        raise
+    except DamageError as error:
+        if module_for(head) in _ALSO_FOREIGN and not (is_part_name(name) or re.search(_TELLING_WORDS, head)):
+            raise file.foreign(f"not a checkpoint that can be read ({error.reason})") from None
+        raise
+
+
+def is_part_name(name: str) -> bool:
+    return re.fullmatch(_PART_NAME, name) is not None
+
+
+def is_placeholder(head: bytes) -> bool:
+    """Whether a file is empty or a Git LFS pointer."""
+    return not head or head.startswith(_LFS_POINTER)
 
 
 def unrecognised(file: File, expected: str) -> DamageError:

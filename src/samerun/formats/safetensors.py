@@ -1,13 +1,12 @@
 """One safetensors file."""
 
-import json
 import math
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import DTYPES, DType, opaque
 from samerun.core.pieces import Piece
-from samerun.formats.base.files import File
+from samerun.formats.base.files import File, parse_json
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
 
 _NAMES = {
@@ -45,9 +44,9 @@ def describe_as_stored(file: File) -> Part:
     part = Part("safetensors")
     start = 8 + int.from_bytes(file.read(0, 8), "little")
     with file.parsing("the safetensors header"):
-        header = json.loads(file.read(8, start - 8).decode(), object_pairs_hook=_without_repeats)
+        header = parse_json(file.read(8, start - 8).decode(), object_pairs_hook=_without_repeats)
         metadata = header.pop("__metadata__", None) or {}
-        places = json.loads(metadata.get("DCP_SHARDING_INFO", "{}"))
+        places = parse_json(metadata.get("DCP_SHARDING_INFO", "{}"))
         for name, entry in header.items():
             part.tensors.append(_tensor(file, start, name, entry, places.get(name, {}).get("saved_offsets")))
     end = file.offset + start

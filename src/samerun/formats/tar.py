@@ -7,8 +7,8 @@ from typing import Any
 
 from samerun.formats.base.files import File, Folder
 from samerun.formats.base.part import Part
-from samerun.formats.folders import describe_folder, is_part_name
-from samerun.formats.registry import module_for
+from samerun.formats.folders import describe_folder
+from samerun.formats.registry import is_part_name, module_for
 from samerun.seals import is_ours
 
 _MOST_MEMBERS = 200_000
@@ -34,7 +34,7 @@ def _members(file: File) -> dict[str, File]:
     members: dict[str, File] = {}
     links: dict[str, str] = {}
     try:
-        with tarfile.open(fileobj=_Stream(file), mode="r:") as archive:  # type: ignore[call-overload]
+        with tarfile.open(fileobj=_Stream(file), mode="r:") as archive:
             for count, member in enumerate(archive):
                 if count > _MOST_MEMBERS:
                     raise file.unsupported(f"a tar archive is past the limit of {_MOST_MEMBERS:,} members")

@@ -1,17 +1,20 @@
 """The JSON and YAML files that lie beside tensors."""
 
 import json
+import re
 from typing import Any
 
+from samerun.core.errors import DamageError
 from samerun.formats.base import limits
-from samerun.formats.base.files import File
+from samerun.formats.base.files import File, decoded, parse_json
 from samerun.formats.base.nodes import Global, Object, Spelled
 from samerun.formats.base.part import Part
 from samerun.formats.base.tree import describe_tree
 
 # Half a million keys would drown a report, and take longer than the tensors.
 _VOCABULARIES = ("tokenizer.json", "vocab.json")
-_LARGEST_ENTERED = {"json": 16 << 20, "yaml": 1 << 20}
+_LARGEST_ENTERED = {"json": 16 << 20, "yaml": 256 << 10}
+_FROM_A_FRAMEWORK = re.compile(r"(\w+_)?config\.(json|yaml)|trainer_state\.json|metadata")
 
 
 def kind_of(name: str) -> str | None:
@@ -20,36 +23,41 @@ def kind_of(name: str) -> str | None:
 
 
 def describe(file: File, name: str, kind: str) -> Part:
+    """A file that does not parse is damaged if a framework wrote it, or shows it. Else it is one value: its text."""
     if file.size > limits.HEADER_BYTES:
         raise file.foreign(f"a {kind.upper()} file of over 100 MB")
     part = Part(kind)
     with file.parsing(f"the {kind.upper()}"):
         text = decoded(file.read())
+        root: Any = text.replace("\r\n", "\n").strip()
+        if "\0" in text:
+            raise ValueError("it holds zero bytes")
         if name in _VOCABULARIES or len(text) > _LARGEST_ENTERED[kind]:
-            if kind == "json" and not text.rstrip().endswith(("}", "]")):
-                raise ValueError("it ends early")
-            root = text.replace("\r\n", "\n").strip()
+            if kind == "json" and not root.endswith(("}", "]")):
+                raise _cut_short(file)
         else:
-            root = _json(file, text) if kind == "json" else load_yaml(text)
+            try:
+                root = _json(file, text) if kind == "json" else load_yaml(text)
+            except ValueError:
+                if _FROM_A_FRAMEWORK.fullmatch(name):
+                    raise
         describe_tree(part, root, file.name)
     return part
 
 
-def decoded(data: bytes) -> str:
-    """UTF-8, or what a byte order mark says. Bytes of another encoding are kept apart, each as a lone surrogate."""
-    encoding = json.detect_encoding(data)
-    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
-
-
 def _json(file: File, text: str) -> Any:
     try:
-        return json.loads(text)
+        return parse_json(text)
     except json.JSONDecodeError as error:
-        if error.msg == "Extra data" and text[error.pos] in "{[":
+        if error.msg == "Extra data" and text[error.pos] in "{[" and text[error.pos - 1] == "\n":
             raise file.foreign("JSON lines, as in a log") from None
-        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
-            raise file.damaged("the file is cut short: its JSON ends early", kind="truncated") from None
+        if error.pos >= len(text.rstrip()) or not text.rstrip().endswith(("}", "]")):
+            raise _cut_short(file) from None
         raise
+
+
+def _cut_short(file: File) -> DamageError:
+    return file.damaged("the file is cut short: its JSON ends early", kind="truncated")
 
 
 def load_yaml(text: str) -> Any:
@@ -73,7 +81,7 @@ def load_yaml(text: str) -> Any:
     def integer(loader: Any, node: Any) -> Any:
         return loader.construct_yaml_int(node) if len(node.value) < 500 else tagged(loader, node.tag, node)
 
-    Loader.add_multi_constructor("", tagged)  # type: ignore[no-untyped-call]
+    Loader.add_multi_constructor("", tagged)
     Loader.add_constructor("tag:yaml.org,2002:int", integer)
     for name in ("timestamp", "set"):
         Loader.add_constructor(f"tag:yaml.org,2002:{name}", lambda loader, node: tagged(loader, node.tag, node))

@@ -7,7 +7,8 @@ from samerun.core.errors import DamageError
 from samerun.formats.base.files import Folder
 
 _TEMPORARY_NAME = re.compile(r".*\.orbax-checkpoint-tmp(-\d+)?|(step\d+.*|latest.*)-tmp|tmp-checkpoint-\d+")
-_WEIGHTS = r".*(model|adapter).*\.(safetensors|bin|json)"
+_WEIGHTS = r".*model.*\.(safetensors|bin)(\.index\.json)?"
+_TRAINER_STATE = {"optimizer.pt": r".*optimizer.*", "scheduler.pt": r"scheduler.*", "rng_state.pth": r"rng_state.*"}
 
 
 def signs(folder: Folder) -> Iterator[DamageError]:
@@ -25,13 +26,13 @@ def _trainer(folder: Folder) -> Iterator[DamageError]:
             yield folder.unfinished("trainer_state.json, which the Trainer writes last, is missing")
         elif numbered and files.keys() <= {"config.json", "generation_config.json"} and files and not folder.folders:
             yield folder.unfinished("there is a configuration and no weights")
-    elif not folder.folders:  # DeepSpeed and FSDP keep their state in subfolders.
+    elif "training_args.bin" in files and not folder.folders:  # DeepSpeed and FSDP keep their state in subfolders.
         if (numbered or "scheduler.pt" in files) and not folder.matching(_WEIGHTS):
             yield folder.missing("model.safetensors")
-        if "scheduler.pt" in files and not folder.matching(r".*optimizer.*"):
-            yield folder.missing("optimizer.pt")
-        if "optimizer.pt" in files and "training_args.bin" in files and "scheduler.pt" not in files:
-            yield folder.missing("scheduler.pt")
+        if folder.matching(r"(optimizer|scheduler)\.pt"):
+            yield from (
+                folder.missing(name) for name, pattern in _TRAINER_STATE.items() if not folder.matching(pattern)
+            )
 
 
 def _accelerate(folder: Folder) -> Iterator[DamageError]:

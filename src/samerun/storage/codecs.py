@@ -26,7 +26,7 @@ def codec_of(head: bytes) -> str | None:
 
 
 def expand(source: Source, span: Range, codec: str, *, step: int = _CHUNK) -> Iterator[bytes]:
-    """Reads `step` bytes at a time. Raises DamageError for a stream that is malformed, cut short or fails its own checksum."""
+    """Reads `step` bytes at a time. Raises DamageError for a stream that is malformed, cut or fails its checksum."""
     file = source.describe(span.file)
     chunks = _CODECS[codec](_Input(source, span, step))
     try:

@@ -63,7 +63,7 @@ class File(NamedTuple):
 
     def json(self) -> Any:
         with self.parsing("the JSON"):
-            return json.loads(self.read())
+            return parse_json(decoded(self.read()))
 
     def damaged(
         self, reason: str, offset: int | None = None, length: int | None = None, *, kind: DamageKind = "corrupt"
@@ -187,6 +187,18 @@ def preloaded(files: Iterable[File], ranges: Iterable[Range]) -> Iterator[File]:
     for file in files:
         store = store or file.store.preload(ranges)
         yield File(store, file.name, file.offset, file.size)
+
+
+def decoded(data: bytes) -> str:
+    """UTF-8, or what a byte order mark says. Bytes of another encoding are kept apart, each as a lone surrogate."""
+    encoding = json.detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
+
+
+def parse_json(text: str, **options: Any) -> Any:
+    if len(text) > limits.HEADER_FIELDS and sum(map(text.count, "[{,")) > 2 * limits.HEADER_FIELDS:
+        raise UnsupportedError("its JSON is past the limit of 8 million fields")
+    return json.loads(text, **options)
 
 
 def explain(error: Exception) -> str:

@@ -8,8 +8,13 @@ from typing import Any
 
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Guard, KeyPath, Tensor, Value
+from samerun.core.dtypes import dtype_named
 from samerun.core.errors import DamageError, UnsupportedError
+from samerun.core.pieces import whole_piece
 from samerun.formats.base import limits
+from samerun.formats.base.files import File
+
+Shard = tuple[Iterable[int], Iterable[int], File]
 
 
 @dataclass(eq=False)
@@ -36,6 +41,26 @@ class Part:
             yield
         except DamageError as flaw:
             self.flaws.append(flaw)
+
+    def add_tensor(self, path: KeyPath, dtype: str, shape: Iterable[int], shards: Iterable[Shard]) -> None:
+        """Each shard is its start, its shape, and the bytes that hold it: little-endian, in C order."""
+        from samerun.formats.base.flat import moved
+
+        tensor = Tensor(tuple(path), dtype_named(dtype), tensor_shape(shape), [])
+        pieces = []
+        for start, size, data in shards:
+            piece = whole_piece(tensor_shape(size), tensor.dtype.itemsize, data.name, data.offset)
+            if piece.length != data.size:
+                raise data.damaged(f"a shard of {tensor.key} has {data.size:,} bytes and should have {piece.length:,}")
+            pieces.append(moved(piece, shape_of(start), tensor.shape))
+        tensor.pieces = pieces
+        self.tensors.append(tensor)
+
+    def add_values(self, path: KeyPath, state: Any, file: File) -> None:
+        """Nested dicts and lists of plain values, which were parsed from `file`."""
+        from samerun.formats.base.tree import describe_tree
+
+        describe_tree(self, state, file.name, tuple(path))
 
     def include(self, other: "Part", prefix: KeyPath = ()) -> None:
         """Move all of another part into this one."""

@@ -46,7 +46,7 @@ class _Walk:
         elif id(node) in self._entered:
             self._leaf(path, Spelled(f"<the object {len(path) - self._entered[id(node)]} levels up>"))
         elif isinstance(node, dict):
-            attributes = attributes_of(node.state) if kind is Attributed else {}
+            attributes = attributes_of(node.state) if isinstance(node, Attributed) else {}
             self._mapping(node, node, attributes, path, weight)
         elif kind in (list, tuple):
             self._sequence(node, path, weight)

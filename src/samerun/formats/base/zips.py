@@ -3,6 +3,7 @@
 Python's zipfile would do, but for the cost: a DCP checkpoint can hold a million zips.
 """
 
+import itertools
 import struct
 import zlib
 from collections.abc import Iterator
@@ -19,7 +20,9 @@ _END = struct.Struct("<4s6xHIIH")
 _END64 = struct.Struct("<4s28xQQQ")
 _CENTRAL = struct.Struct("<4s4xHH4xIIIHHH8xI")
 _LOCAL = struct.Struct("<4s4xH16xHH")
-_CODECS = {8: "deflate", 12: "bzip2", 93: "zstd"}
+_CODECS = {8: "deflate"}
+_HIGHEST_DEFLATE_RATIO = 1040
+_MOST_ENTRIES = 500_000
 _TOO_LARGE = 0xFFFFFFFF
 
 
@@ -83,13 +86,15 @@ class Zip:
             raise file.damaged(f"the zip entry {entry.name} lies outside the zip", self._directory, 1)
         header = file.read(entry.header, _LOCAL.size + len(name))
         magic, method, name_length, extra_length = _LOCAL.unpack_from(header)
-        start = entry.header + len(header) + extra_length
+        start: int = entry.header + len(header) + extra_length
         agrees = (magic, method, name_length, header[_LOCAL.size :]) == (MAGIC, entry.method, len(name), name)
         if not agrees or start + entry.stored > self._directory or (not method and entry.stored != entry.size):
             reason = f"the header of the zip entry {entry.name} disagrees with the zip's directory"
             raise file.damaged(reason, entry.header, len(header))
         if method and method not in _CODECS:
             raise file.foreign(f"a zip compressed with method {method}")
+        if entry.size > _HIGHEST_DEFLATE_RATIO * (entry.stored + 1):
+            raise file.damaged(f"the zip entry {entry.name} claims an impossible size", entry.header, len(header))
         self._starts[entry.name] = start
         return start
 
@@ -119,7 +124,9 @@ def _read_directory(file: File) -> tuple[int, list[Entry]]:
         # Also what a cut file looks like when a tensor holds a zip, and a .distcp file, which is many zips in a row.
         raise file.damaged("the zip's directory is not where its last record says", base + end, len(tail) - end)
     data = tail[offset - base : end] if offset >= base else file.read(offset, size)
-    entries = list(_entries(data))
+    entries = list(itertools.islice(_entries(data), _MOST_ENTRIES + 1))
+    if len(entries) > _MOST_ENTRIES:
+        raise file.unsupported(f"a zip is past the limit of {_MOST_ENTRIES:,} entries")
     if count not in (len(entries), 0xFFFF):
         raise ValueError(f"it has {len(entries):,} entries and claims {count:,}")
     return offset, entries

@@ -1,6 +1,7 @@
 """A DCP folder, at any world size and layout."""
 
-from typing import Any
+import itertools
+from typing import Any, cast
 
 from samerun.core.checkpoint import Guard, KeyPath, Tensor, join_key
 from samerun.core.dtypes import dtype_named
@@ -8,7 +9,7 @@ from samerun.core.errors import DamageError
 from samerun.core.pieces import Piece
 from samerun.formats.base import limits, zips
 from samerun.formats.base.blobs import Blob, Wrapping
-from samerun.formats.base.files import File, Folder, preloaded
+from samerun.formats.base.files import File, Folder, preloaded, with_heads
 from samerun.formats.base.nodes import attributes_of
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.base.tree import describe_tree
@@ -25,24 +26,9 @@ def describe_dcp(folder: Folder, mcore_data: dict[str, Any] | None = None) -> Pa
     """`mcore_data` is filled with what Megatron adds to the metadata."""
     reader = _Reader(folder)
     part = reader.part
-    ranks = {int(match[1]): folder.take(match[0]) for match in folder.matching(r"__(\d{1,9})\.metadata")}
-    for match in folder.matching(r"(__\d+)?\.metadata\.tmp"):
-        folder.take(match[0])
-        part.flaws.append(folder.unfinished(f"{match[0]} was never renamed"))
-    if ".metadata" in folder.files:
-        files = [folder.take(".metadata")]
-    else:
-        files = list(ranks.values())
-        writers = {int(match[1]) for match in folder.matching(r"__(\d{1,6})_\d+\.distcp")} | ranks.keys()
-        if not files and not part.flaws:
-            part.flaws.append(folder.unfinished(".metadata, which DCP writes last, is missing"))
-        elif (
-            files
-            and (absent := next((rank for rank in range(max(writers) + 1) if rank not in ranks), None)) is not None
-        ):
-            part.flaws.append(folder.unfinished(f"__{absent}.metadata is missing"))
+    files = _metadata_files(part, folder)
     data_bytes = sum(file.size for file in folder.files.values())
-    for file in files:
+    for _, file in with_heads(dict(enumerate(files))):
         with part.surviving():
             metadata = read_metadata(file, data_bytes)
             with file.parsing("DCP's metadata"):
@@ -58,6 +44,23 @@ def describe_dcp(folder: Folder, mcore_data: dict[str, Any] | None = None) -> Pa
     return part
 
 
+def _metadata_files(part: Part, folder: Folder) -> list[File]:
+    """`.metadata`, or with `use_collectives=False` one file for each rank."""
+    ranks = {int(match[1]): folder.take(match[0]) for match in folder.matching(r"__(\d{1,9})\.metadata")}
+    for match in folder.matching(r"(__\d+)?\.metadata\.tmp"):
+        folder.take(match[0])
+        part.flaws.append(folder.unfinished(f"{match[0]} was never renamed"))
+    if ".metadata" in folder.files:
+        return [folder.take(".metadata")]
+    writers = {int(match[1]) for match in folder.matching(r"__(\d{1,9})_\d+\.distcp")} | ranks.keys()
+    absent = next(rank for rank in itertools.count() if rank not in ranks)
+    if not ranks and not part.flaws:
+        part.flaws.append(folder.unfinished(".metadata, which DCP writes last, is missing"))
+    elif ranks and absent <= max(writers):
+        part.flaws.append(folder.unfinished(f"__{absent}.metadata is missing"))
+    return list(ranks.values())
+
+
 class _Reader:
     def __init__(self, folder: Folder) -> None:
         self.part = Part("dcp")
@@ -68,6 +71,11 @@ class _Reader:
         self._ends: dict[str, int] = {}
 
     def add(self, metadata: Metadata, file: File) -> None:
+        if (
+            sum(len(entry.get("chunks", ())) for entry in metadata.entries.values())
+            > 2 * len(metadata.places) + 100_000
+        ):
+            raise ValueError("it lists far more chunks than items")
         for name, entry in metadata.entries.items():
             path = metadata.paths.get(name, ())
             path = path if path and join_key(path) == name else (name,)
@@ -99,7 +107,7 @@ class _Reader:
         tensor = self._tensors[name]
         if (tensor.dtype, tensor.shape) != (dtype, shape):
             raise self._folder.unsupported(f"the ranks saved {name} with different shapes or dtypes")
-        pieces, compressed = list(tensor.pieces), Item(True, tensor.nbytes)
+        pieces, compressed = cast(list[Piece], tensor.pieces), Item(True, tensor.nbytes)
         for start, size in dict.fromkeys(map(chunk_box, entry["chunks"])):
             place = metadata.places.get((name, start))
             if 0 in size:
@@ -117,7 +125,6 @@ class _Reader:
                 Piece(start, size, file, offset, place.length, None, compressed if place.compressed else _PLAIN)
             )
             self.part.guards.append(Guard(kind, file, offset, place.length))
-        tensor.pieces = pieces
 
     def _file(self, place: Place) -> tuple[str, int]:
         """The name in the store of the item's file, and where that file starts."""

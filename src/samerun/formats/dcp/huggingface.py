@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from samerun.core.checkpoint import Tensor
 from samerun.formats.base.files import Folder, with_heads
 from samerun.formats.base.part import Part
-from samerun.formats.folders import describe_part
+from samerun.formats.registry import describe_part
 
 _SHARD = r"shard-(\d{1,6})-model-\d+-of-\d+\.safetensors"
 

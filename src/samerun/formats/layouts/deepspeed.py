@@ -22,7 +22,7 @@ _MODEL_LAYOUT = ("module", "buffer_names", "param_shapes", "frozen_param_shapes"
 _OPTIM_LAYOUT = (
     *("base_optimizer_state", "optimizer_state_dict", "single_partition_of_fp32_groups", "fp32_flat_groups"),
     *("group_paddings", "param_alignment_paddings", "partition_count", "param_slice_mappings", "zero_stage"),
-    *("ds_version", "ds_zero_partition_groups", "universal_checkpoint_info"),
+    *("ds_version", "universal_checkpoint_info"),
 )
 _LARGEST_RANK_LOCAL = 1 << 20
 
@@ -58,7 +58,7 @@ def _tag(folder: Folder) -> Iterator[Part]:
             raise folder.unsupported(f"a DeepSpeed {kind} checkpoint, whose ZeRO shards cannot be put together")
     for number in slices:
         part = Part("deepspeed zero", ("deepspeed",))
-        _add_slice(part, folder, number)
+        _add_slice(part, folder, number, len(slices))
         if len(slices) > 1:  # Each holds its own slices of the layers, and no file says along which axis.
             part.name = (f"mp_rank_{number}",)
         yield part
@@ -71,7 +71,7 @@ def _needs_optimizer_files(file: File) -> bool:
     )
 
 
-def _add_slice(part: Part, folder: Folder, number: str) -> None:
+def _add_slice(part: Part, folder: Folder, number: str, slices: int) -> None:
     lead = next((match[0].partition("zero_pp")[0] for match in folder.matching(_OPTIM.format(number))), "")
     optim_files = take_ranks(folder, _OPTIM.format(number))
     model_files = take_ranks(folder, rf"zero_pp_rank_(\d{{1,9}})_mp_rank_{number}_model_states\.pt")
@@ -90,10 +90,10 @@ def _add_slice(part: Part, folder: Folder, number: str) -> None:
     if sharded:
         require_ranks(part, folder, model_files, world, f"zero_pp_rank_{{}}_mp_rank_{number}_model_states.pt")
     if len(optims) == world == max(optim_files) + 1 and [m[0] for m in models] == list(range(world if sharded else 1)):
-        if models[0][2].get("mp_world_size", 1) > 1 and number == "00":
-            last = f"{models[0][2]['mp_world_size'] - 1:02}"
-            if not folder.matching(rf".*mp_rank_{last}_.*"):
-                part.flaws.append(folder.missing(f"mp_rank_{last}_model_states.pt"))
+        if any("ds_zero_partition_groups" in optim["optimizer_state_dict"] for _, _, optim in optims):
+            raise folder.unsupported("a DeepSpeed AutoEP checkpoint, whose experts cannot be put together")
+        if natural_number(models[0][2].get("mp_world_size", 1)) > slices:
+            part.flaws.append(folder.unfinished(f"only {slices} of its model-parallel ranks have files"))
         _add_weights(part, models, optims, sharded)
         _add_rest(part, models, sharded)
 

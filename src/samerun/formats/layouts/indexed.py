@@ -1,6 +1,5 @@
 """Shards with a Hugging Face style index: transformers, diffusers, accelerate, ColossalAI. Also split GGUF files."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,21 +8,24 @@ from samerun.core import words
 from samerun.core.checkpoint import KeyPath, Tensor
 from samerun.formats.base.files import File, Folder, with_heads
 from samerun.formats.base.part import Part
-from samerun.formats.folders import describe_part
-from samerun.formats.registry import unrecognised
-from samerun.formats.text import decoded
+from samerun.formats.registry import describe_part, is_placeholder, unrecognised
 
 _INDEX = r"(.+)\.(safetensors|bin|msgpack|pt)\.index(\.\w+)?\.json"
-_SHARD = r"(.+)-(\d{5,6})(?:-of-(\d{5,6}))?\.(safetensors|bin|msgpack|gguf)"
+_SHARD = r"(.+?)-(\d{5,6})(?:-of-(\d{5,6}))?\.(safetensors|bin|msgpack|gguf)"
+_WEIGHTS = r"(pytorch_|flax_)?model\b.*\.(safetensors|bin|msgpack)"
 _COLOSSAL_STEMS = ("model", "pytorch_model", "pytorch_optim")
 
 
 def claim(folder: Folder) -> Iterator[Part]:
     indexed = set()
+    weights = {match[2] for match in folder.matching(_WEIGHTS)}
     for match in folder.matching(_INDEX):
         name, stem = match[0], match[1] + (match[3] or "")
         part = Part("", (stem,), file=f"{stem}.{match[2]}")
         with part.surviving():
+            if _is_for_other_weights(match, weights):
+                folder.skip(name, f"none of its shards is here; the weights are in {min(weights)} files")
+                continue
             _add_index(part, folder, folder.take(name))
             indexed.add((stem, match[2]))
         yield part
@@ -41,11 +43,16 @@ def claim(folder: Folder) -> Iterator[Part]:
         folder.skip("sharded", "the pieces that the indexed files were consolidated from")
 
 
+def _is_for_other_weights(index: re.Match[str], weights: set[str]) -> bool:
+    """A download of `*.json` and `*.safetensors` from a model with both kinds brings the other kind's index along."""
+    return bool(weights) and index[2] not in weights and re.fullmatch(_WEIGHTS, f"{index[1]}.{index[2]}") is not None
+
+
 def _add_index(part: Part, folder: Folder, file: File) -> None:
-    if not file.size or file.head().startswith(b"version h"):
+    if is_placeholder(file.head()):
         raise unrecognised(file, "an index")
     with file.parsing("the index"):
-        index = json.loads(decoded(file.read()))
+        index = file.json()
         expected: dict[str, list[str]] = {}
         for key, name in index["weight_map"].items():
             expected.setdefault(name + "", []).append(key)

@@ -9,7 +9,7 @@ from samerun.formats.base.files import Folder
 from samerun.formats.base.flat import cut, moved
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.dcp.folder import describe_dcp
-from samerun.formats.folders import describe_part
+from samerun.formats.registry import describe_part
 
 
 def claim(folder: Folder) -> Iterator[Part]:

@@ -8,7 +8,7 @@ from typing import Any
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import dtype_named
 from samerun.formats import text
-from samerun.formats.base.files import Folder
+from samerun.formats.base.files import Folder, decoded
 from samerun.formats.base.flat import Run, moved
 from samerun.formats.base.nodes import Array, Object, attributes_of
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
@@ -67,12 +67,12 @@ def _mentions(folder: Folder, word: bytes) -> bool:
 def _add_train(part: Part, folder: Folder) -> None:
     files, world = take_ranks(folder, _RANK), 0
     for rank, file, state in load_ranks(part, files):
-        world = world or (state.get("world_size") if isinstance(state, dict) else 0)
+        world = world or natural_number(state.get("world_size", 0) if isinstance(state, dict) else 0)
         found = Part("")
         describe_tree(found, state, file.name, (f"rank{rank}",))
         part.include(found)
     if world:
-        require_ranks(part, folder, files, natural_number(world), "rank{}.pt")
+        require_ranks(part, folder, files, world, "rank{}.pt")
 
 
 def _add_legacy(part: Part, folder: Folder) -> None:
@@ -113,7 +113,7 @@ def _add_local(part: Part, folder: Folder, model: Folder) -> None:
     with part.surviving():
         file = folder.take("metadata.yaml")
         with file.parsing("the YAML"):
-            world = natural_number(text.load_yaml(text.decoded(file.read()))["world_size"])
+            world = natural_number(text.load_yaml(decoded(file.read()))["world_size"])
     require_ranks(part, model, files, world, "rank{}.pt")
     slices: dict[int, dict[str, tuple[tuple[int, ...], int, int]]] = {}
     for rank, _, state in load_ranks(part, files):
@@ -152,7 +152,7 @@ def _flat_slices(state: Any) -> Iterator[tuple[str, tuple[int, ...], Run, int, i
 
 
 def _named_optimizer(optimizer: Any, slices: dict[str, tuple[tuple[int, ...], int, int]]) -> Any:
-    names = {}
+    names: dict[int, str] = {}
     for group in optimizer["param_groups"]:
         names |= dict(zip(group["params"], map(_clean, group["param_names"]), strict=True))
     groups = [group | {"params": [names[number] for number in group["params"]]} for group in optimizer["param_groups"]]

@@ -11,9 +11,9 @@ from samerun.formats.base.flat import Run, moved
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import Part, shape_of, tensor_shape
 from samerun.formats.base.tree import describe_tree
-from samerun.formats.folders import describe_part
 from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.tensors import BUILDERS
+from samerun.formats.registry import describe_part
 from samerun.storage.memory import MemoryStore
 
 

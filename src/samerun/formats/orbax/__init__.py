@@ -16,36 +16,45 @@ from samerun.formats.pickles.numpy import scalar_value
 
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": [], "NamedTuple": []}
 _BOOKKEEPING = r"_sharding|commit_success\.txt|orbax\.checkpoint"
+_TREE_HANDLERS = (".PyTreeCheckpointHandler", ".StandardCheckpointHandler")
 _SEQUENCE = 1
 
 
 def claim(folder: Folder) -> Iterator[Part]:
     part = Part("orbax")
-    items: Any = None
-    if "_CHECKPOINT_METADATA" in folder.files:
-        with part.surviving():
-            step = folder.take("_CHECKPOINT_METADATA").json()
-            items = step.get("item_handlers")
-            if not step.get("commit_timestamp_nsecs"):
-                part.flaws.append(folder.unfinished("_CHECKPOINT_METADATA has no commit time"))
+    handlers: Any = None
+    with part.surviving():
+        handlers = _step_handlers(part, folder)
+    if _is_tree(folder) or (isinstance(handlers, str) and handlers.endswith(_TREE_HANDLERS)):
+        _add_tree(part, folder, ())
+    items = handlers if isinstance(handlers, dict) else {}
+    part.flaws += [folder.missing(name) for name in items if name not in folder.folders]
+    for name, item in folder.folders.items():
+        _drop_bookkeeping(item)
+        handler = str(items.get(name))
+        if _is_tree(item) or handler.endswith(_TREE_HANDLERS):
+            _add_tree(part, item, (name,))
+        elif handler.endswith(".JsonCheckpointHandler") and len(item.files) <= 1:
+            with part.surviving():
+                file = item.take(next(iter(item.files), "metadata"))
+                part.include(text.describe(file, "metadata", "json"), (name,))
+    _drop_bookkeeping(folder)
+    yield part
+
+
+def _step_handlers(part: Part, folder: Folder) -> Any:
+    """What wrote the folder, or each of its items."""
+    if "_CHECKPOINT_METADATA" not in folder.files:
+        return None
+    file = folder.take("_CHECKPOINT_METADATA")
+    step = file.json()
+    with file.parsing("Orbax's metadata"):
+        if not step.get("commit_timestamp_nsecs"):
+            part.flaws.append(folder.unfinished("_CHECKPOINT_METADATA has no commit time"))
     # On Google Cloud Storage a folder cannot be renamed, so this file is what ends a save.
     if folder.location.startswith(("gs://", "gcs://")) and "commit_success.txt" not in folder.files:
         part.flaws.append(folder.unfinished("commit_success.txt is missing"))
-    if _is_tree(folder) or (isinstance(items, str) and ("PyTree" in items or "Standard" in items)):
-        _add_tree(part, folder, ())
-    for name in items if isinstance(items, dict) else ():
-        if name not in folder.folders:
-            part.flaws.append(folder.missing(name))
-    for name, item in folder.folders.items():
-        handler = str(items.get(name)) if isinstance(items, dict) else ""
-        if _is_tree(item) or handler.endswith(("PyTreeCheckpointHandler", "StandardCheckpointHandler")):
-            _add_tree(part, item, (name,))
-        elif handler.endswith("JsonCheckpointHandler") and (item.find("metadata") or not item.matching(r".*\.json")):
-            with part.surviving():
-                part.include(text.describe(item.take("metadata"), "metadata", "json"), (name,))
-        _drop_bookkeeping(item)
-    _drop_bookkeeping(folder)
-    yield part
+    return step.get("item_handlers")
 
 
 def _is_tree(folder: Folder) -> bool:
@@ -70,13 +79,15 @@ def _add_tree(part: Part, folder: Folder, prefix: KeyPath) -> None:
 
 
 def _add_leaves(part: Part, folder: Folder, files: dict[str, File], metadata: Any, prefix: KeyPath) -> None:
-    if metadata.get("use_ocdbt", "manifest.ocdbt" in files):
+    in_files = not metadata.get("use_ocdbt", "manifest.ocdbt" in files)
+    if not in_files:
         from samerun.formats.orbax.ocdbt import read_tree
 
         blobs = read_tree(part, folder, files)
     else:
         blobs = {name: Blob(file) for name, file in files.items()}
-    arrays = Arrays(part, folder, blobs, every_chunk=bool(metadata.get("store_array_data_equal_to_fill_value")))
+    every_chunk = bool(metadata.get("store_array_data_equal_to_fill_value"))
+    arrays = Arrays(part, folder, blobs, in_files=in_files, every_chunk=every_chunk)
     strings = files["_strings.json"].json() if "_strings.json" in files else {}
     for leaf in metadata["tree_metadata"].values():
         keys, kind = leaf["key_metadata"], leaf["value_metadata"]["value_type"]

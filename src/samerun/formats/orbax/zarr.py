@@ -21,6 +21,7 @@ from samerun.formats.base.part import Part, tensor_shape
 
 _ABSENT = (1 << 64) - 1
 _MOST_ABSENT_CHUNKS = 100_000
+_MOST_PADDING = 1 << 24
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "bz2": "bzip2"}
 
 
@@ -40,9 +41,12 @@ class _Layout(NamedTuple):
 
 
 class Arrays:
-    def __init__(self, part: Part, folder: Folder, blobs: dict[str, Blob], *, every_chunk: bool) -> None:
+    def __init__(
+        self, part: Part, folder: Folder, blobs: dict[str, Blob], *, in_files: bool, every_chunk: bool
+    ) -> None:
         """`every_chunk` says that the writer also stored the chunks that equal the fill value."""
         self._part, self._folder, self._blobs, self._every_chunk = part, folder, blobs, every_chunk
+        self._in_files = in_files
         self._absent = 0
         self.used: set[str] = set()
 
@@ -56,6 +60,8 @@ class Arrays:
             layout = (_version2 if key.endswith(".zarray") else _version3)(header.open().json())
             if 0 in layout.shard + layout.chunk and all(layout.shape):
                 raise ValueError("its chunks are empty")
+            if math.prod(layout.chunk) > math.prod(layout.shape) + _MOST_PADDING:
+                raise UnsupportedError(f"the chunks of {name} are far larger than the array")
             return Tensor(path, layout.dtype, layout.shape, list(self._pieces(name, layout, header.file)))
 
     def _pieces(self, name: str, layout: _Layout, header: File) -> Iterator[Piece]:
@@ -74,9 +80,10 @@ class Arrays:
                 yield _piece(layout, box, chunk)
             else:
                 absent.append((box, f"{name}{box}"))
+                self._count_absent(name)
         if absent and (self._every_chunk or layout.fill is None):
             more = f", and {len(absent) - 1:,} more of {name}" * (len(absent) > 1)
-            file = self._folder.describe(absent[0][1]) if header.name.endswith(("y", "json")) else self._folder.location
+            file = self._folder.describe(absent[0][1]) if self._in_files else self._folder.location
             self._part.flaws.append(
                 DamageError(f"the chunk {absent[0][1]} is missing{more}", kind="missing", file=file)
             )
@@ -135,8 +142,9 @@ def _piece(layout: _Layout, box: Box, blob: Blob) -> Piece:
         held = blob.wrapping.held if blob.wrapping else b""
         blob = Blob(blob.file, Wrapping(layout.codec, size, math.prod(layout.shape) * itemsize, held))
     elif blob.size != size:
-        kind = "truncated" if (blob.size or 0) < size else "corrupt"
-        raise blob.file.damaged(f"a chunk has {blob.size:,} bytes and should have {size:,}", kind=kind)  # type: ignore[arg-type]
+        if blob.wrapping is None and blob.file.size < size:
+            raise blob.file.cut_short(size)
+        raise blob.file.damaged(f"a chunk has {blob.size:,} bytes and should have {size:,}")
     piece = blob.piece(box.shape, itemsize, 0, (fortran_strides if layout.fortran else c_strides)(layout.chunk))
     return moved(transformed(piece, ("byteswap",) * layout.swap), box.start, layout.shape)
 
@@ -168,11 +176,9 @@ def _version3(header: Any) -> _Layout:
     keys = header["chunk_key_encoding"]
     default = keys["name"] == "default"
     separator = keys.get("configuration", {}).get("separator", "/" if default else ".")
-    return _Layout(
-        *(named_dtype(header["data_type"]), tensor_shape(header["shape"]), shard, chunk),
-        *(_codec(names[1] if names[1:] else None), swap, header["fill_value"], ("c",) * default, separator),
-        indexed=indexed,
-    )
+    dtype, codec = named_dtype(header["data_type"]), _codec(names[1] if names[1:] else None)
+    layout = _Layout(dtype, tensor_shape(header["shape"]), shard, chunk, codec, swap, header["fill_value"])
+    return layout._replace(key_start=("c",) * default, separator=separator, indexed=indexed)
 
 
 def _codec(name: str | None) -> str:

@@ -56,7 +56,7 @@ class Machine:
     """The pickle, if `file` holds it compressed. No piece can point into it then, so its arrays are held in memory."""
     end: int = 0
     """Where the last pickle ended, and the next starts."""
-    _copied: int = 0
+    _spent: int = 0
 
     def load(self) -> Any:
         with self.file.parsing("the pickle"):
@@ -66,15 +66,14 @@ class Machine:
         if type(args) is not tuple:
             raise TypeError("a call's arguments are not a tuple")
         if type(function) is Global and (builder := self.builders.get(function.name)):
-            if len(args) > 100:
-                self.copied(len(args))
+            self.spend(4 + len(args) // 16)
             return builder(self, *args)
         return Object(function, args, called)
 
-    def copied(self, items: int) -> None:
-        """A builder says how much it copies, since a few steps can hand it the same large object again and again."""
-        self._copied += items
-        if self._copied > self.steps // 2:
+    def spend(self, items: int) -> None:
+        """Count work as so many objects: a few steps can ask for the same large copy again and again."""
+        self._spent += items
+        if self._spent > self.steps // 2:
             raise self.file.unsupported(f"the pickle is past the limit of {self.steps // 2:,} objects")
 
     def _run(self) -> Any:
@@ -130,7 +129,7 @@ class Machine:
                 push({})
             elif code == 0x75:  # SETITEMS
                 items = _since(stack, marks.pop())
-                _set_items(stack[-1], items)
+                self._set_items(stack[-1], items)
             elif code == 0x62:  # BUILD
                 state = pop()
                 self._build(stack[-1], state)
@@ -157,7 +156,7 @@ class Machine:
                 else:
                     long = file.slice(base + start, size)
                     if self.expanded or kind in ("int", "either"):
-                        self.copied(size // 64)
+                        self.spend(size // 64)
                         push(_sized(long.read(), kind))
                     else:
                         push(Lazy(Blob(long), kind == "text"))
@@ -181,6 +180,7 @@ class Machine:
     def _rare(self, code: int, stack: list[Any], marks: list[int]) -> None:
         match chr(code):
             case "Q":  # BINPERSID
+                self.spend(4)
                 stack[-1] = self.persistent(stack[-1])
             case "]":
                 stack.append([])
@@ -189,11 +189,12 @@ class Machine:
                 _append(stack[-1], items)
             case "s":  # SETITEM
                 items = _since(stack, len(stack) - 2)
-                _set_items(stack[-1], items)
+                self._set_items(stack[-1], items)
             case "\x87":  # TUPLE3
                 stack[-3:] = [(stack[-3], stack[-2], stack[-1])]
             case "\x93":  # STACK_GLOBAL
                 stack[-2:] = [Global.named(stack[-2], stack[-1])]
+                self.spend(2 + len(stack[-1].name) // 32)
             case "\x92":  # NEWOBJ_EX
                 if type(stack[-2]) is not tuple:
                     raise TypeError("a call's arguments are not a tuple")
@@ -207,7 +208,7 @@ class Machine:
             case "d":
                 items = _since(stack, marks.pop())
                 stack.append({})
-                _set_items(stack[-1], items)
+                self._set_items(stack[-1], items)
             case "o":  # OBJ
                 cls, *args = _since(stack, marks.pop())
                 stack.append(self.call(cls, tuple(args)))
@@ -226,6 +227,7 @@ class Machine:
 
     def _textual(self, code: str, lines: list[bytes], stack: list[Any], marks: list[int], memo: dict[int, Any]) -> None:
         line = lines[0]
+        self.spend(2 + len(line) // 32)
         match code:
             case "c":
                 stack.append(Global.named(line.decode(), lines[1].decode()))
@@ -247,10 +249,21 @@ class Machine:
             case "P":
                 stack.append(self.persistent(line.decode()))
 
+    def _set_items(self, target: Any, items: list[Any]) -> None:
+        if type(target) is Object:
+            target.entries = target.entries or {}
+            target = target.entries
+        keys = items[::2]
+        if not _SIMPLE_KEYS.issuperset(map(type, keys)):
+            self.spend(8 * sum(type(key) is tuple for key in keys))
+            keys = [safe_key(key) for key in keys]
+        target.update(zip(keys, items[1::2], strict=True))
+
     def _build(self, target: Any, state: Any) -> None:
         if type(target) not in (Object, Attributed, Deferred):
             raise TypeError("it sets the state of something that has none")
         if self.records and type(target) is Object and (record := self.records.get(target.name)):
+            self.spend(2)
             state = record(state)
         target.state = state if target.state is None else [target.state, state]
 
@@ -273,25 +286,15 @@ def _append(target: Any, items: list[Any]) -> None:
     target.extend(items)
 
 
-def _set_items(target: Any, items: list[Any]) -> None:
-    if type(target) is Object:
-        target.entries = target.entries or {}
-        target = target.entries
-    keys = items[::2]
-    if not _SIMPLE_KEYS.issuperset(map(type, keys)):
-        keys = [safe_key(key) for key in keys]
-    target.update(zip(keys, items[1::2], strict=True))
-
-
 def safe_key(key: Any) -> Any:
     """Hashing a crafted tuple overflows the C stack or takes for ever, and crafted long integers all collide."""
     if type(key) is int:
         return key if -(1 << 64) <= key <= 1 << 64 else Spelled(key)
     if type(key) is tuple:
-        inside = list(key)
+        inside = list(key[:65])
         for item in inside:
-            inside += item if type(item) is tuple else ()
-            if len(inside) > 500 or (type(item) is int and abs(item) > 1 << 64):
+            inside += item[:65] if type(item) is tuple else ()
+            if len(inside) > 64 or (type(item) is int and abs(item) > 1 << 64):
                 return Object(Global("builtins.tuple"), key, called=True)
     return key
 

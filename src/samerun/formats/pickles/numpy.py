@@ -43,6 +43,7 @@ def _dtype(node: Any) -> tuple[DType, bool] | None:
 
 
 def _array(machine: Machine, shape: Any, dtype: tuple[DType, bool], fortran: bool, data: Any) -> Any:
+    machine.spend(6)
     if type(data) is str:
         data = data.encode("ascii")  # From Python 2.
     if type(data) not in (Lazy, bytes):

@@ -10,17 +10,17 @@ from samerun.formats.pickles.machine import Machine, safe_key
 
 
 def _ordered_dict(machine: Machine, pairs: Any = ()) -> Attributed:
-    machine.copied(len(pairs))
+    machine.spend(8 * len(pairs))
     return Attributed((safe_key(key), value) for key, value in pairs)
 
 
 def _set(machine: Machine, items: Any = ()) -> Object:
-    machine.copied(len(items))
+    machine.spend(len(items))
     return Object(Global("builtins.set"), items=list(items))
 
 
 def _counter(machine: Machine, counts: Any = None) -> Attributed:
-    machine.copied(len(counts or ()))
+    machine.spend(len(counts or ()))
     return Attributed((counts or {}).items())
 
 
@@ -31,12 +31,13 @@ def _bytes(machine: Machine, text: Any = b"", encoding: Any = "latin1") -> Any:
         return Lazy(Blob(text.blob.file, Wrapping("latin1", text.blob.file.size)))
     if type(text) in (bytes, Lazy):
         return text
-    machine.copied(len(text) // 8)
+    machine.spend(len(text) // 8)
     return text.encode("latin1")
 
 
 def _getattr(machine: Machine, owner: Any, name: Any) -> Any:
     if type(owner) is Global and type(name) is str and len(owner.name) < limits.NESTING:
+        machine.spend(len(name) // 32)
         return Global(f"{owner.name}.{name}")
     return Object(Global("builtins.getattr"), (owner, name), called=True)
 
@@ -56,7 +57,7 @@ def _path(machine: Machine, *steps: Any) -> Any:
         return Object(Global("pathlib.Path"), steps, called=True)
     from pathlib import PurePosixPath
 
-    machine.copied(sum(map(len, steps)))
+    machine.spend(sum(map(len, steps)))
     return Spelled(f"Path({str(PurePosixPath(*steps))!r})")
 
 

@@ -71,7 +71,7 @@ class Archive:
 
     def load(self) -> Any:
         pickle = self.zip.blob(self.prefix + "data.pkl")
-        return Machine(pickle.file, BUILDERS, self._storage, expanded=pickle.wrapping and pickle.open()).load()
+        return Machine(pickle.file, BUILDERS, self._storage, expanded=pickle.open() if pickle.wrapping else None).load()
 
     def _storage(self, identifier: Any) -> Any:
         if identifier[0] != "storage":

@@ -3,12 +3,15 @@
 from typing import Any
 
 from samerun.core.dtypes import DType
+from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob
 from samerun.formats.base.files import File, preloaded
 from samerun.formats.base.part import Part, natural_number
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.tensors import BUILDERS, storage_dtype, storage_in
+
+_STEPS_OF_A_STORAGE = 200
 
 
 def describe(file: File) -> Part:
@@ -18,7 +21,10 @@ def describe(file: File) -> Part:
 
 
 def load(file: File, *, nested: bool = False) -> Any:
-    """The saved object. Where the storages lie is known only after its pickle, so that is run twice."""
+    """The saved object. Where the storages lie is known only after its pickle, so that is run twice.
+
+    A `nested` file lies inside a pickle, and holds one storage.
+    """
     sizes: dict[str, tuple[DType, int]] = {}
     blobs: dict[str, Blob] = {}
 
@@ -36,7 +42,7 @@ def load(file: File, *, nested: bool = False) -> Any:
             blob = Blob(blob.file.slice(natural_number(first) * dtype.itemsize, natural_number(count) * dtype.itemsize))
         return storage_in(blob, dtype, count)
 
-    machine = Machine(file, {}, measure)
+    machine = Machine(file, {}, measure, steps=_STEPS_OF_A_STORAGE if nested else limits.PICKLE_STEPS)
     for _ in ("magic number", "protocol version", "system"):
         machine.load()
     start = machine.end

@@ -62,7 +62,7 @@ def storage_in(blob: Blob, dtype: DType, count: int, *, swap: bool = False) -> S
 def read_small(machine: Machine, array: nodes.Array) -> Array:
     """The numbers of a tensor that describes another: scales, or sizes."""
     tensor = Tensor((), array.dtype, array.shape, array.pieces)
-    machine.copied(tensor.nbytes // 32)
+    machine.spend(30 + tensor.nbytes // 64)
     if tensor.nbytes > limits.HEADER_BYTES:
         raise UnsupportedError("a tensor's scales are past the limit of 100 MB")
     return numbers(array.dtype, Reader(machine.file.store).read(tensor.window()))
@@ -82,10 +82,12 @@ def _view(storage: Storage, offset: Any, shape: Any, strides: Any, dtype: DType,
 
 
 def _tensor_v2(machine: Machine, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> nodes.Array:
+    machine.spend(6)
     return _view(storage, offset, shape, strides, storage.dtype, *rest[2:])
 
 
 def _tensor_v3(machine: Machine, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> nodes.Array:
+    machine.spend(6)
     return _view(storage, offset, shape, strides, dtype_named(rest[2].name.removeprefix("torch.")), *rest[3:])
 
 
@@ -105,7 +107,7 @@ def _quantized(machine: Machine, storage: Any, offset: Any, shape: Any, strides:
 
 
 def _with_attributes(machine: Machine, tensor: Any, attributes: dict[Any, Any]) -> Any:
-    machine.copied(len(attributes))
+    machine.spend(len(attributes))
     if not attributes:
         return tensor
     if type(tensor) is nodes.Array:
@@ -138,6 +140,7 @@ def _wrapper(machine: Machine, cls: Any, dtype: Any, shape: Any, *rest: Any) -> 
 def _sparse(machine: Machine, layout: Any, data: Any) -> Any:
     from samerun.formats.pytorch.sparse import sparse_array
 
+    machine.spend(10)
     return sparse_array(layout.name, data)
 
 
@@ -145,6 +148,7 @@ def _from_bytes(machine: Machine, data: Any) -> Any:
     """Under plain `pickle.dump`, each storage is a legacy torch.save file of its own."""
     from samerun.formats.pytorch.legacy import load
 
+    machine.spend(100)
     if type(data) is Lazy and data.blob.wrapping is None:
         return load(data.blob.file, nested=True)
     outer = data.blob if type(data) is Lazy else Blob.holding(data, machine.file)
@@ -153,7 +157,7 @@ def _from_bytes(machine: Machine, data: Any) -> Any:
 
 
 def _size(machine: Machine, sizes: Any = ()) -> Any:
-    machine.copied(len(sizes) // 64)
+    machine.spend(len(sizes) // 8)
     return tuple(sizes)
 
 
@@ -166,7 +170,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     **numpy.BUILDERS,
     "torch.Size": _size,
     "torch.torch_version.TorchVersion": lambda machine, version: version,
-    "torch.serialization._get_layout": lambda machine, name: Global(name + ""),
+    "torch.serialization._get_layout": lambda machine, name: Global(name[:100] + ""),
     "torch.storage._load_from_bytes": _from_bytes,
     "torch._tensor._rebuild_from_type": _subclass,
     "torch._tensor._rebuild_from_type_v2": _subclass,
