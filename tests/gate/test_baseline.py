@@ -10,6 +10,7 @@ import samerun
 from tests.faults import FULL_DISK, IO_ERROR, NO_PERMISSION, each_failure, interrupt, snapshot
 from tests.gate.support import STEPS, at, good, outcome, run, write_csv
 from tests.logs.support import scalar, write_events
+from tests.render.schema import validate
 from tests.support import ROOT, cli, cli_json
 
 VERSION_1 = ROOT / "tests" / "data" / "baselines" / "version-1.json"
@@ -207,3 +208,12 @@ def test_a_log_that_changes_while_it_is_read_is_not_recorded_in_part(tmp_path):
 
     for report in each_failure(record, tmp_path, fault=shrink, before=lambda: write_runs(tmp_path, 1)):
         assert not report or report.baseline["runs"][0]["series"]["loss"]["values"] == [1]
+
+
+def test_reports_fit_the_schema(tmp_path):
+    write_runs(tmp_path / "good" / "1G", 3)
+    made = samerun.baseline(tmp_path / "good", output=f"{tmp_path}/b/")
+    write_csv(tmp_path / "new" / "1G.csv", run(10, at(500, np.nan), time=2))
+    reports = [made, samerun.baseline(run(0)), samerun.gate(tmp_path / "b", tmp_path / "new"), samerun.metrics(run(0))]
+    for report in [*reports, samerun.gate(good(), {"loss": run(10)["loss"][:50]}, rtol=0.01)]:
+        validate(report.to_dict())

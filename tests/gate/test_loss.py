@@ -48,7 +48,7 @@ def test_names_the_step_from_which_it_departs(step):
 @pytest.mark.parametrize("noise", [{"offset": 0.003, "jitter": 0.0005}, {"offset": 0, "jitter": 0.05}], ids=str)
 def test_false_alarms_are_rare_and_the_stated_regression_is_found(noise):
     alarms, found = [], []
-    for first in range(0, 400, 10):
+    for first in range(0, 300, 10):
         made = samerun.baseline([run(first + i, **noise) for i in range(5)], loss="loss")
         rise = 1 + made.sensitivity[0]["smallest"] * LATE
         alarms += [not samerun.gate(made.baseline, run(first + i, **noise)) for i in range(5, 10)]

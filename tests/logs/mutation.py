@@ -17,8 +17,13 @@ _GOLDEN = {
     "iteration_timing_avg": 0.5,
 }
 _JAX_TOOLBOX = {
-    "start_step": 10, "end_step": 20, "step_interval": 10, "loss_values": [5.0, 4.0],
-    "step_times": [2, 2], "step_time_avg": 2, "e2e_time_seconds": 9,
+    "start_step": 10,
+    "end_step": 20,
+    "step_interval": 10,
+    "loss_values": [5.0, 4.0],
+    "step_times": [2, 2],
+    "step_time_avg": 2,
+    "e2e_time_seconds": 9,
 }
 _RUN = {"step": [10, 20, 30, 40, 45], "loss": [5, 4, 3, 2, 1.5], "dt": [9, 1, 1, 1, 1], "tps": [1, 80, 80, 80, 80]}
 

@@ -3,6 +3,7 @@ import pytest
 from tests.logs.support import read, refusal, series_of
 
 LINES = {
+    "Starting step loop now\ntest.py step 10 loss 2.5": {"loss": 2.5},
     "INFO step 10/120 | loss: 2.5 | lr: 1e-3": {"loss": 2.5, "lr": 0.001},
     "2026-01-02 12:30:45,123 host 10.0.0.1:8080 step=10 loss=2.5, acc=.5": {"loss": 2.5, "acc": 0.5},
     "STEP: 10  LOSS: 2,5": {"loss": 2.5},

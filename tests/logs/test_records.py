@@ -40,6 +40,10 @@ def test_refuses_with_the_cause(tmp_path, text):
     assert REFUSED[text] in refusal(read(tmp_path, "a.jsonl", text))
 
 
+def test_a_null_may_be_a_nan(tmp_path):
+    assert "null for NaN (loss)" in str(read(tmp_path, "a.jsonl", LINES + '{"step": 3, "loss": null, "val": null}'))
+
+
 def test_nested_keys_and_phases(tmp_path):
     text = '{"iter": 1, "mode": "train", "m": {"loss": 1}}\n{"iter": 1, "mode": "val", "m": {"loss": 2}}\n'
     assert series_of(read(tmp_path, "a.jsonl", text)) == {"train/m/loss": [[1, 1]], "val/m/loss": [[1, 2]]}

@@ -1,6 +1,7 @@
 import pytest
 
 import samerun
+from samerun.logs.folders import split
 from tests.logs.support import read, refusal, series_of
 
 CLEAN = "step,loss\n500,2.5\n1000,1234.25\n1500,nan\n"
@@ -86,6 +87,25 @@ def test_the_step_column_is_named_or_rows_are_counted(tmp_path):
     assert series_of(read(tmp_path, "m.csv", "t,loss\n5,2\n", step="T")) == {"loss": [[5, 2]]}
     report = read(tmp_path, "m.csv", "t,loss\n5,2\n")
     assert series_of(report)["loss"] == [[1, 2]] and "rows are counted" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("names", "runs"),
+    [
+        (["a.csv", "b.csv"], ["a.csv", "b.csv"]),
+        (["metrics.csv", "predictions.csv"], [""]),
+        (["job.out", "job.err"], [""]),
+        (["rank0.log", "rank1.log"], [""]),
+        (["logs/version_0/metrics.csv", "logs/version_1/metrics.csv"], ["logs/version_0", "logs/version_1"]),
+        (["a/trainer_state.json", "b/trainer_state.json", "c/runs/events.out.tfevents.1"], ["a", "b", "c"]),
+        (["a/trainer_state.json", "b/runs/events.out.tfevents.1"], ["a", "b"]),
+        (["trainer_state.json", "checkpoint-1/trainer_state.json", "runs/x/events.out.tfevents.1"], [""]),
+        (["checkpoint-1/trainer_state.json", "runs/x/events.out.tfevents.1"], [""]),
+        (["tb/events.out.tfevents.1", "csv/metrics.csv", "wandb/run-1/a.wandb"], [""]),
+    ],
+)
+def test_which_files_are_runs_apart(names, runs):
+    assert split(names) == runs
 
 
 def test_a_table_by_any_name(tmp_path):

@@ -29,11 +29,13 @@ def loss(sheet: Sheet, name: str, paired: Paired, alpha: float) -> None:
     sheet.measure(name, f"rise over {_span(rise, paired)}", rise.measured, rise.limit, text, found.departs is None)
     if found.departs is not None:
         step = int(steps[found.departs])
+        level, net = percent(rise.level, ""), percent(rise.measured, "")
+        height = f"{level} too high" + ("" if net == level else f" ({net} net of the run's own offset)")
         sheet.fail(
             "loss",
             name,
-            f"{name} departs from the baseline at step {step:,}: over {_span(rise, paired)} it is "
-            f"{percent(rise.measured, '')} too high, where run-to-run noise allows {percent(rise.limit, '')}.",
+            f"{name} departs from the baseline at step {step:,}: over {_span(rise, paired)} it is {height}, "
+            f"where run-to-run noise allows {percent(rise.limit, '')}.",
             step,
         )
         return

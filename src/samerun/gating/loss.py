@@ -13,7 +13,8 @@ _LARGEST_RESIDUAL = 1e6
 _LEAST_SPIKE = 0.005
 _SPIKE_OVER_GOOD = 2.5
 _POINTS_A_SPIKE = 100
-_SUSPICIOUSLY_LOW = 2
+# In limits of the plain tests.
+_PLAINLY_HIGH, _SUSPICIOUSLY_LOW = 1.5, 2
 
 
 class Scale(NamedTuple):
@@ -39,6 +40,8 @@ class Rise(NamedTuple):
 
     measured: float
     limit: float
+    level: float
+    """The plain mean there, which the estimate differs from by the run's own offset."""
     first: int
     last: int
 
@@ -79,23 +82,23 @@ class LossGate:
         blocks = model.blocks(points)
         lows = -(model.plain.weights @ blocks) / model.plain.limits
         low = self._rise(model.plain, int(lows.argmax()), blocks, sign=-1) if lows.max() > _SUSPICIOUSLY_LOW else None
-        # The sharp tests would take a run that starts too low and ends as usual for one that rises.
-        tests = model.plain if lows.max() > 1 else model.sharp
-        # Nor may a block far too low make up for others that are too high.
-        blocks = np.maximum(blocks, -np.maximum(5 * model.deviations, tests.limits.max()))
+        # A block far too low may not make up for others that are too high.
+        blocks = np.maximum(blocks, -np.maximum(5 * model.deviations, model.plain.limits.max()))
         lowered, peak = _without_peak(blocks)
-        as_logged = _pressure(tests, blocks)
-        pressure = np.minimum(as_logged, _pressure(tests, lowered))
-        worst = int(pressure.argmax())
-        if not pressure[worst] <= 1:
-            return Examined(self._rise(tests, worst, blocks), self._departure(tests, points, blocks), low, spikes)
+        # The sharp tests hold only near the good runs. They would take a run that starts too low and ends as usual
+        # for one that rises, and explain part of a large rise away.
+        strays = lows.max() > 1 or _pressure(model.plain, lowered).max() > _PLAINLY_HIGH
+        tests = model.plain if strays else model.sharp
+        as_logged, forgiven = _pressure(tests, blocks), _pressure(tests, lowered)
+        pressure = np.minimum(as_logged, forgiven)
+        if not pressure.max() <= 1:
+            rise = self._rise(tests, int(pressure.argmax()), blocks)
+            return Examined(rise, self._departure(tests, points, blocks), low, spikes)
         if as_logged.max() > 1:
             start = int(model.starts[peak])
             spikes = sorted({*spikes, start + int(raw[start : start + model.counts[peak]].argmax())})
-            blocks = lowered
-        pressure = _pressure(tests, blocks)
         shown = int(pressure.argmax()) if pressure.max() > 0.5 else len(blocks)
-        return Examined(self._rise(tests, shown, blocks), None, low, spikes)
+        return Examined(self._rise(tests, shown, lowered if as_logged[shown] > 1 else blocks), None, low, spikes)
 
     def _without_spikes(self, residuals: Floats) -> tuple[Floats, list[int]]:
         """Good runs spike. A few single points are forgiven; the last is not, as it may not be single."""
@@ -109,12 +112,11 @@ class LossGate:
 
     def _rise(self, tests: Tests, test: int, blocks: Floats, sign: int = 1) -> Rise:
         inside, model = np.flatnonzero(tests.windows[test]), self.model
-        estimate = tests.weights[test] @ blocks
-        if sign > 0 and (level := model.plain.weights[test] @ blocks) <= 0:
-            estimate = min(estimate, level)
+        estimate, level = tests.weights[test] @ blocks, model.plain.weights[test] @ blocks
         return Rise(
-            self.scale.fraction(estimate),
+            self.scale.fraction(estimate if level > 0 else level),
             self.scale.fraction(sign * tests.limits[test]),
+            self.scale.fraction(level),
             int(model.starts[inside[0]]),
             int(model.starts[inside[-1]] + model.counts[inside[-1]] - 1),
         )

@@ -37,7 +37,7 @@ _PAIR = re.compile(
 )
 # Between bars, as Megatron-LM prints them, a name runs from the bar to the colon.
 _FIELD_START = re.compile(r"\|\s{0,16}((?:[^\W\d][\w/()-]{0,40} ){1,8})$")
-_LINE_PHASE = re.compile(r"(?<![\w/-])(val|valid|validation|eval|evaluation|test)(?![\w/=-])", re.IGNORECASE)
+_LINE_PHASE = re.compile(r"(?<![\w/-])(val|valid|validation|eval|evaluation|test)(?![\w/=-]|\.\w)", re.IGNORECASE)
 _REAL = re.compile(r"^[ \t]*real[ \t]+(?:(\d{1,9})h)?(?:(\d{1,9})m)?[ \t]?(\d{1,9}(?:[.,]\d+)?)s?[ \t]*$", re.I | re.M)
 _ELAPSED = re.compile(r"system (?:(\d{1,9}):)?(\d{1,9}):(\d{1,9}(?:[.,]\d+)?)elapsed")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}

@@ -14,8 +14,9 @@ from samerun.storage import Store
 
 _TRAINER_STATE = "trainer_state.json"
 # Best first. A folder is read in the best format that it has.
-_KINDS = ("trainer", "events", "checkpoint", "mlflow", "database", "wandb", "table", "json", "console")
+_KINDS = ("trainer", "events", "checkpoint", "mlflow", "database", "wandb", "metrics", "table", "json", "console")
 _PHASE = re.compile(r"(?:train|training|val|valid|validation|eval|evaluation|test|std(?:out|err))(?:_[a-z_]+)?")
+_PART = re.compile(r"(?:checkpoint|rank|worker)_?\d+")
 _NOT_LOGS = re.compile(r"(?:licen[cs]e|readme|notice|requirements|vocab|merges|debug)[^/]*$", re.IGNORECASE)
 _JSON_LOG = re.compile(r"(?:metrics|history|log|golden_values|run)[^/]*\.json$")
 _TAIL_BYTES = 1 << 16
@@ -37,7 +38,7 @@ def _kind(name: str, mlflow_homes: Collection[str]) -> str | None:
     if re.fullmatch(r"ml(?:flow|runs).*\.(?:db|sqlite3?)", base):
         return "database"
     if base.endswith(tables.SUFFIXES + records.SUFFIXES):
-        return "table"
+        return "metrics" if base.partition(".")[0] in ("metrics", "progress") else "table"
     if _JSON_LOG.match(base):
         return "json"
     return "console" if base.endswith(console.SUFFIXES) and not _NOT_LOGS.match(base) else None
@@ -123,16 +124,16 @@ def split(names: Collection[str]) -> list[str]:
     if kind == "mlflow":
         return [home.rstrip("/") for home in mlflow.run_folders(names)]
     logs = [name for name in logs if "latest-run/" not in name] or logs
+    # A run that was killed may have only a lesser kind of log, and leaving it out would go unnoticed.
+    if kind == "trainer":
+        logs = logs + kinds.get("events", []) + kinds.get("checkpoint", [])
     shared = posixpath.commonpath([posixpath.dirname(name) for name in logs])
     inside = [name.removeprefix(shared).lstrip("/") for name in logs]
     if kind in ("events", "trainer") and any("/" not in name for name in inside):
         return [""]
-    # A sibling that has only a lesser kind of log is still a run: leaving it out would go unnoticed.
-    if kind in ("trainer", "checkpoint", "events"):
-        others = [name for kind in ("events", "checkpoint") for name in kinds.get(kind, [])]
-        inside += [name.removeprefix(shared).lstrip("/") for name in others if name.startswith(shared)]
     children = list(dict.fromkeys(name.partition("/")[0] for name in inside))
-    is_part = [_PHASE.fullmatch(plain_name(posixpath.splitext(child)[0])) for child in children]
-    if len(children) == 1 or any(is_part) or any(re.fullmatch(r"checkpoint-\d+", child) for child in children):
+    children = [child for child in children if re.sub(r"\.err$", ".out", child) not in set(children) - {child}]
+    stems = [plain_name(posixpath.splitext(child)[0]) for child in children]
+    if len(children) == 1 or any(_PHASE.fullmatch(stem) or _PART.fullmatch(stem) for stem in stems):
         return [""]
     return [posixpath.join(shared, child) for child in sorted(children, key=words.natural)]

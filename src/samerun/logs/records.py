@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -22,6 +23,7 @@ _PHASE_KEYS = ("split", "phase", "mode", "stage")
 
 Record = tuple[int, Mapping[str, Any]]
 """A line or position, for messages, and the object there."""
+_Row = tuple[int, dict[str, Any]]
 
 
 def load_json(text: str, file: str, line: int = 1) -> Any:
@@ -80,6 +82,7 @@ def read_trainer_state(state: Mapping[str, Any], file: str, reading: Reading) ->
 
 def from_records(records: Iterable[Record], file: str, format: str, reading: Reading, notes: list[str]) -> Run:
     rows = [(line, dict(_leaves(_by_name(record), "", 0))) for line, record in records]
+    rows = _without_nulls(rows, notes)
     step = step_name(dict.fromkeys(name for _, row in rows for name in row), reading.step, file)
     if step and plain_name(step).startswith("epoch") and any(_is_fraction(row.get(step)) for _, row in rows):
         step = None
@@ -112,13 +115,24 @@ def from_records(records: Iterable[Record], file: str, format: str, reading: Rea
     return build_run(file, format, {name: (steps[at], values) for name, (at, values) in columns.items()}, notes)
 
 
+def _without_nulls(rows: list[_Row], notes: list[str]) -> list[_Row]:
+    """A null is no value. But some writers put it for NaN, which a series with few of them suggests."""
+    nulls = Counter(name for _, row in rows for name, value in row.items() if value is None)
+    if not nulls:
+        return rows
+    numeric = Counter(name for _, row in rows for name, value in row.items() if isinstance(value, float))
+    if rare := [name for name, count in nulls.items() if count <= numeric[name]]:
+        notes.append(f"nulls were left out, though some writers put null for NaN ({words.some(rare)})")
+    return [(line, {name: value for name, value in row.items() if value is not None}) for line, row in rows]
+
+
 def _is_fraction(value: Any) -> bool:
     return isinstance(value, float) and not value.is_integer()
 
 
-def _with_step(rows: list[tuple[int, dict[str, Any]]], step: str, notes: list[str]) -> list[tuple[int, dict[str, Any]]]:
+def _with_step(rows: list[_Row], step: str, notes: list[str]) -> list[_Row]:
     """What precedes the first step is set-up. Later, a record without a step belongs to the last one."""
-    kept: list[tuple[int, dict[str, Any]]] = []
+    kept: list[_Row] = []
     guessed = []
     for line, row in rows:
         if step in row:
@@ -142,7 +156,7 @@ def _leaves(record: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tupl
     for key, value in record.items():
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
-        if isinstance(value, int | float | str):
+        if value is None or isinstance(value, int | float | str):
             if not isinstance(value, bool) and value != "":
                 yield prefix + str(key).strip(), value
         elif isinstance(value, Mapping) and depth < _DEEPEST:

@@ -20,6 +20,7 @@ SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 
 _DELIMITERS = ("\t", ";", ",", "|", " ")
 _HEADER_WITHIN = 100
+_HEAD = 1 << 17
 _NO_VALUE = {"", "-", "--", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "nil", "\\n", "?"}
 _NAME_COLUMNS = ("tag", "metric", "metric_name", "key", "name", "variable")
 _PHASE_COLUMNS = ("split", "phase", "mode", "stage")
@@ -40,7 +41,16 @@ class _Column(NamedTuple):
 def looks_like_table(text: str) -> bool:
     """For a file whose name does not say: a header that names the step, then numbers."""
     found = _find_header(text, "")
-    return found is not None and step_name(found[1].cells, None, "") is not None
+    if found is None or step_name(found[1].cells, None, "") is None:
+        return False
+    delimiter, header = found
+    below = next(row for row in _rows(text[:_HEAD], delimiter, "") if row.line > header.line)
+    filled = [cell for cell in below.cells if cell]
+    return len(below.cells) == len(header.cells) and 2 * _count_numbers(filled) > len(filled)
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(numbers.is_number(numbers.tidy(cell)) for cell in cells)
 
 
 def read(text: str, file: str, reading: Reading) -> Run:
@@ -93,10 +103,10 @@ def _find_header(text: str, file: str) -> tuple[str, _Row] | None:
     best, best_score = None, (False, False, 0)
     for delimiter in _DELIMITERS:
         try:
-            rows = list(islice(_rows(text[: 1 << 17], delimiter, file), _HEADER_WITHIN))
+            rows = list(islice(_rows(text[:_HEAD], delimiter, file), _HEADER_WITHIN))
         except DamageError:
             continue
-        counts = [sum(numbers.is_number(numbers.tidy(cell)) for cell in row.cells) for row in rows]
+        counts = [_count_numbers(row.cells) for row in rows]
         for i, row in enumerate(rows):
             cells = [row.cells[0].lstrip("# "), *row.cells[1:]]
             if counts[i] == 0 and any(counts[i + 1 : i + 3]) and not (delimiter == " " and _has_pairs(cells)):
@@ -151,7 +161,7 @@ def _with_step(rows: list[_Row], position: int, file: str, notes: list[str]) -> 
         raise UnsupportedError("the step column holds no numbers", file=file, fix="Name another with --step.")
     left_out = []
     for i in sorted(set(range(len(rows))) - set(stepped)):
-        if any(numbers.is_number(numbers.tidy(cell)) for cell in rows[i].cells):
+        if _count_numbers(rows[i].cells):
             if stepped[0] < i < stepped[-1]:
                 cell = rows[i].cells[position]
                 raise DamageError(f"line {rows[i].line} has values, but {cell!r} for a step", file=file)
