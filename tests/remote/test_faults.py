@@ -3,6 +3,7 @@
 import random
 import socket
 import threading
+import time
 
 import pytest
 from werkzeug import Request, Response
@@ -55,6 +56,17 @@ def test_an_outage_is_waited_for_once_and_its_end_is_noticed(server, store):
     assert len(server.requests) == len(base.PAUSES) + 3
     server.fault = None
     assert store.read(*SPAN) == EXPECTED
+
+
+def test_a_server_that_falls_silent_is_asked_again(web, prefix, monkeypatch):
+    web.put(f"{prefix}/data.bin", DATA)
+    store, finished = open_store(f"{web.url}/{prefix}/data.bin"), threading.Event()
+    monkeypatch.setattr("samerun.storage.backends.web.SILENCE_SECONDS", 0.5)
+    web.fault = servers.failing(1, lambda request, forward: (finished.wait(), forward())[1])
+    assert store.read(*SPAN) == EXPECTED
+    finished.set()
+    while len(web.sent) < 2:  # or the late answer would be counted in the next test
+        time.sleep(0.01)
 
 
 def test_a_refusal_is_not_retried(server, store):

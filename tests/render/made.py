@@ -2,12 +2,16 @@
 
 import json
 import random
+import sys
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
 
 import samerun
+from samerun import Finding, Report
 
+HERE = Path(__file__).parent
 COMPONENTS = {
     "attn.qkv.weight": (96, 32),
     "attn.out.weight": (32, 32),
@@ -86,6 +90,34 @@ def baseline(folder, name="lr"):
 def gate(folder, name="lr"):
     assert baseline(folder, name)
     return samerun.gate(folder / "baseline.json", _log(folder, 5, name, worse_from=180))
+
+
+def resume(folder):
+    return samerun.resume([sys.executable, str(HERE / "job.py"), "{out}"], after=[4])
+
+
+def repeat(folder):
+    return samerun.repeat([sys.executable, str(HERE / "job.py"), "{out}"])
+
+
+def roundtrip(folder):
+    return samerun.roundtrip(HERE / "case.py", save=["dp=1", "dp=2"], load=["dp=1", "dp=2", "tp=2"])
+
+
+def stored(check, name=None):
+    """What `resume` or `roundtrip` above once gave, since they take many seconds. `name` replaces a few strings."""
+    text = (HERE / "stored" / f"{check}.json").read_text()
+    for old in ("dp=2", "model.bias", "step-04.pt", "hyperparameters") if name else ():
+        text = text.replace(old, json.dumps(name)[1:-1])
+    data = json.loads(text)
+    del data["version"], data["verdict"]
+    findings = [Finding(**_split(finding, Finding)) for finding in data.pop("findings")]
+    return Report(findings=findings, **_split(data, Report))
+
+
+def _split(data, record):
+    own = {name: data.pop(name) for name in record.__dataclass_fields__ if name in data}
+    return {**own, "details": data}
 
 
 QUICK = [show, diff, seal, verify, latest, metrics, baseline, gate]

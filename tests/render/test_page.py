@@ -81,3 +81,18 @@ def test_light_and_dark_and_narrow_with_markup_in_a_key(visit, tmp_path):
 def test_pictures_are_drawn(visit, tmp_path, make, mark):
     box = visit(make(tmp_path)).locator(mark).first.bounding_box()
     assert min(box["width"], box["height"]) >= 2
+
+
+def test_the_timeline_turns_red_where_the_restart_departs(visit):
+    page = visit(made.stored("resume"))
+    optimizer, weights = (
+        page.locator(".timeline rect.bad", has_text=name).bounding_box()["x"] for name in ("optimizer", "weights")
+    )
+    step_5 = page.locator(".timeline svg").get_by_text("5", exact=True).bounding_box()["x"]
+    assert optimizer < step_5 < weights
+    assert page.locator(".timeline path.bad").bounding_box()["x"] == pytest.approx(optimizer, abs=4)
+
+
+def test_the_matrix_has_saves_as_rows(visit):
+    rows = visit(made.stored("roundtrip")).locator(".matrix tr").all()[1:]
+    assert [row.locator(".verdict").all_inner_texts() for row in rows] == [["pass", "fail", "skipped"]] * 2

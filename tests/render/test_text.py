@@ -82,3 +82,10 @@ def test_markdown_fits_in_a_comment_and_says_what_it_left_out():
     assert len(text) < 65_536
     assert re.search(r"and 9\d\d more findings", text)
     assert "**Not covered:**" in text
+
+
+@pytest.mark.parametrize("check", ["resume", "roundtrip"])
+def test_names_in_a_timeline_and_a_matrix(check):
+    report = made.stored(check, MARKUP)
+    assert_inert(report)
+    assert "<x-tag" in Tags(html.render(report)).text

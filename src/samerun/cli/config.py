@@ -98,7 +98,8 @@ def _settings(table: Any, ctx: click.Context) -> dict[str, Any]:
         command = group.get_command(ctx, name)
         return _options(command) if command else {}
 
-    own, shared = {}, {}
+    own: dict[str, Any] = {}
+    shared = {}
     for name, value in table.items():
         if isinstance(value, dict):
             if name not in names:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import json
 import os
 import shutil
@@ -15,7 +16,7 @@ import click
 from samerun.cli import config, files
 from samerun.core import progress
 from samerun.core.errors import SamerunError, UsageError
-from samerun.core.report import EXIT_CODES, Report, blocked, blocked_by, inconclusive
+from samerun.core.report import EXIT_CODES, Report, blocked, inconclusive
 from samerun.render import terminal
 from samerun.render.progress import progress_bar
 from samerun.render.text import printable
@@ -89,8 +90,8 @@ def crashed(name: str, error: Exception) -> Report:
 def refuse(name: str, error: Exception, *, as_json: bool) -> int:
     """Report wrong usage, or anything else that left a command without a report."""
     if isinstance(error, click.ClickException) and not as_json:
-        error.message = "\n".join(map(printable, error.message.split("\n")))
-        error.show()
+        error.show(text := io.StringIO())  # it may quote a file's name, from a glob
+        click.echo("\n".join(map(printable, text.getvalue().split("\n"))), err=True, nl=False)
         return EXIT_CODES["inconclusive"]
     if isinstance(error, click.ClickException):
         error = UsageError(error.format_message())
@@ -109,9 +110,9 @@ def _write_files(report: Report, paths: dict[str, str], verbose: bool) -> Report
     for kind, path in paths.items():
         try:
             files.write(report, kind, path, verbose)
-        except SamerunError as error:
+        except Exception as error:
             # The others are written again, so that no file says "pass" beside an exit status of 2.
-            report = dataclasses.replace(report, findings=[*report.findings, blocked_by(error)])
+            report = dataclasses.replace(report, findings=report.findings + crashed(report.check, error).findings)
             return _write_files(report, {other: paths[other] for other in paths if other != kind}, verbose)
     return report
 

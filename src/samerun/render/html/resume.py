@@ -23,7 +23,8 @@ def _timeline(comparison: dict[str, Any]) -> dict[str, Any] | None:
         )
         if (step := comparison.get(field)) is not None
     ]
-    edges = [edge for spans in comparison["timeline"].values() for low, high, _ in spans for edge in (low, high + 1)]
+    stretches = [stretch for row in comparison["timeline"].values() for stretch in row]
+    edges: list[int] = [edge for low, high, _ in stretches for edge in (low, high + 1)]
     if not edges:
         return None
     edges += [edge for position, _, _ in events for edge in (max(position - 1, 0), position)]
