@@ -56,6 +56,21 @@ def test_false_alarms_are_rare_and_the_stated_regression_is_found(noise):
     assert np.mean(alarms) <= 0.02 and np.mean(found) >= 0.8
 
 
+def test_a_large_rise_is_reported_whole():
+    noise = {"offset": 0.02, "jitter": 0.001}
+    baseline = samerun.baseline([run(seed, **noise) for seed in range(5)]).baseline
+    assert samerun.gate(baseline, run(10, 1.3 + STEPS / 5000, **noise)).measures[0]["measured"] > 0.3
+
+
+def test_a_rise_that_stays_below_the_good_runs_passes():
+    noise = {"offset": 0.02, "jitter": 0.0005}
+    baseline = samerun.baseline([run(seed, **noise) for seed in range(5)]).baseline
+    center = np.mean([run(seed, **noise)["loss"] for seed in range(5)], axis=0)
+    for start, expected in {0.97: "pass", 1.0: "fail loss"}.items():
+        risen = {**run(10), "loss": np.column_stack([STEPS, center[:, 1] * (start + 0.01 * LATE)])}
+        assert outcome(samerun.gate(baseline, risen)) == expected
+
+
 def test_alpha_moves_the_limit():
     limits = [samerun.gate(good(), run(10), alpha=alpha).measures[0]["limit"] for alpha in (1e-6, None, 0.1)]
     assert limits[0] > limits[1] > limits[2]

@@ -65,6 +65,12 @@ def test_end_to_end_time(seconds, expected):
     assert outcome(samerun.gate(good(3, e2e_time=(100, 100.2, 99.9)), run(10), e2e_time=seconds)) == expected
 
 
+@pytest.mark.parametrize(("seconds", "expected"), [(120, "pass"), (126, "fail time")])
+def test_a_run_that_goes_on_is_timed_to_the_baseline_s_end(seconds, expected):
+    longer = run(10, steps=np.arange(10, 1201, 10))
+    assert outcome(samerun.gate(good(3, e2e_time=(100, 100.2, 99.9)), longer, e2e_time=seconds)) == expected
+
+
 def test_a_job_of_moments_may_take_a_second_longer():
     assert outcome(samerun.gate(good(3, e2e_time=(0.1, 0.1, 0.1)), run(10), e2e_time=0.9)) == "pass"
 

@@ -138,7 +138,7 @@ def _gate_configuration(
 ) -> None:
     source = folder.locate(name)
     if source is None:
-        sheet.measure("", "has a run", False, True, ("no", "yes"), False)
+        sheet.measure("", "has a run", 0, 1, ("no", "yes"), False)
         sheet.fail("missing", None, f"{display(folder.location)} has no run of this configuration.")
     else:
         document = baseline_file.load(baselines, file)

@@ -17,7 +17,7 @@ def judge(sheet: Sheet, baseline: Baseline, run: Run) -> None:
         for name, gated in baseline.gated.items():
             series = run.find(name)
             if series is None:
-                sheet.measure(name, "is logged", False, True, ("no", "yes"), False)
+                sheet.measure(name, "is logged", 0, 1, ("no", "yes"), False)
                 sheet.fail("missing", name, f"The run has no series {name!r}; it has {list_names(run.series)}.")
             else:
                 ends.append(series.end)
@@ -97,7 +97,7 @@ def _time(sheet: Sheet, baseline: Baseline, run: Run, end: int | None) -> None:
     if not all(good.seconds for good in baseline.runs):
         sheet.block(f"The baseline has no {TIME} to compare with.", "Record it with: samerun baseline --e2e-time")
     elif not run.seconds:
-        sheet.measure(TIME, "is logged", False, True, ("no", "yes"), False)
+        sheet.measure(TIME, "is logged", 0, 1, ("no", "yes"), False)
         fix = "Give it with --e2e-time, or keep the output of the shell's `time` in the run's log."
         sheet.fail("missing", TIME, f"The run has no {TIME}.", fix=fix)
     elif end is not None:

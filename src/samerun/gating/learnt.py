@@ -97,9 +97,11 @@ def speed(sheet: Sheet, name: str, kind: Kind, paired: Paired, warm: int, rules:
 
 
 def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float], int | None]:
-    """The good runs' times; if they differ in length, at a step that all reach, which is also returned."""
+    """The good runs' times; if lengths differ, at a step that all reach, which is also returned."""
     longest = [max((run.series[name] for name in baseline.gated), key=lambda s: s.end) for run in baseline.runs]
-    if not lengths_differ(longest):
+    # A fixed rule takes the times as they are.
+    goes_on = end is not None and not baseline.rules.time_ratio and end > 1.01 * max(s.end for s in longest)
+    if not (goes_on or lengths_differ(longest)):
         return [run.seconds or 0 for run in baseline.runs], None
     step = min(series.end for series in longest)
     step = step if end is None else min(step, end)
