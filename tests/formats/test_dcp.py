@@ -206,3 +206,17 @@ def test_megatrons_flattened_optimizer_shards_become_the_whole_tensor(tmp_path):
     torch.save({"iteration": 3}, tmp_path / "common.pt")
     (tmp_path / "metadata.json").write_text('{"sharded_backend": "torch_dist"}')
     assert description(tmp_path) == description({"w": WHOLE, "iteration": 3})
+
+
+@pytest.mark.parametrize("place", [b"FloatStorage", b"PK\x05\x06", b"archive/data/0PK"])
+def test_an_item_like_one_read_before_is_still_checked(tmp_path, place):
+    assert description(save_chunks(tmp_path, GRID))
+    file = tmp_path / "__2_0.distcp"
+    file.write_bytes(file.read_bytes().replace(place, b"Q" + place[1:]))
+    refusal(tmp_path, "the item at byte 0 is damaged")
+
+
+def test_a_guard_names_the_value_that_it_holds(tmp_path):
+    save_dcp({"w": WHOLE, "meta": {"step": 3}}, tmp_path / "a")
+    save_dcp({"w": WHOLE}, tmp_path / "b")
+    assert [guard.key for guard in open_checkpoint(tmp_path).guards if guard.key] == [("a", "meta", "step")]

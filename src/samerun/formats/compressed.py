@@ -5,18 +5,24 @@ from samerun.core.errors import DamageError
 from samerun.formats.base.blobs import Blob, Wrapping
 from samerun.formats.base.files import HEAD_BYTES, File
 from samerun.formats.base.part import Part
-from samerun.formats.registry import describe_file, module_for
+from samerun.formats.registry import describe_file, is_part_name, module_for
 from samerun.storage.codecs import codec_of, expand
 from samerun.storage.expanded import Derived
+
+_FIRST_READ = 32 << 10
 
 
 def describe(file: File) -> Part:
     codec, head = codec_of(file.head()) or "", b""
     if isinstance(file.store, Derived):
         raise file.foreign("compressed data inside compressed data")
-    for chunk in expand(file.store, file.span, codec):
-        if len(head := head + chunk) >= HEAD_BYTES:
-            break
+    try:
+        for chunk in expand(file.store, file.span, codec, step=_FIRST_READ):
+            if len(head := head + chunk) >= HEAD_BYTES:
+                break
+    except DamageError:
+        if is_part_name(file.name):
+            raise
     if module_for(head) in (None, "compressed"):
         raise file.foreign(f"a {codec} file that holds no checkpoint")
     blob = Blob(file, Wrapping(codec))

@@ -58,11 +58,14 @@ def entry_guards(source: Store, guard: Guard) -> list[Guard]:
 
 def _entry(file: File, detail: str) -> Checked:
     codec, crc, skip, stored, size, name = detail.split(":", 5)
-    data = file.slice(int(skip), int(stored))
+    return Checked(True, _mismatch(file.slice(int(skip), int(stored)), codec, int(crc), int(size), name))
+
+
+def _mismatch(data: File, codec: str, crc: int, size: int, name: str) -> list[DamageError]:
     found = length = 0
-    for chunk in bounded(data.store, data.span, codec, int(size)) if codec else _chunks(data):
+    for chunk in bounded(data.store, data.span, codec, size) if codec else _chunks(data):
         found, length = zlib_ng.crc32(chunk, found), length + len(chunk)
-    return Checked(True, [] if (found, length) == (int(crc), int(size)) else [crc_mismatch(name, data)])
+    return [] if (found, length) == (crc, size) else [crc_mismatch(name, data)]
 
 
 def _zip(file: File, detail: str) -> Checked:
@@ -76,7 +79,12 @@ def _zip(file: File, detail: str) -> Checked:
             inner = File.whole(Held(file.store, file.span, file.read()), "")
         zip = Zip(inner)
         zip.locate_all()
-        damage = [error for guard in zip.guards() for error in check_guard(inner.store, guard).damage]
+        damage = []
+        for entry in zip.entries.values() if zip.has_crcs else ():
+            blob = zip.blob(entry.name)
+            damage += _mismatch(
+                blob.file, blob.wrapping.codec if blob.wrapping else "", entry.crc, entry.size, entry.name
+            )
         vouched = zip.has_crcs
     except DamageError as fault:
         damage, vouched = [fault], True

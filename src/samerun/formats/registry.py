@@ -29,12 +29,12 @@ _FILES = [
     (rb'(?s).{8}\{"[\x20-\x7e]{4}', "safetensors"),
 ]
 # These first bytes also start files that are no checkpoints, unless one of the words comes with them.
-_ALSO_FOREIGN = ("zipped", "compressed", "pytorch.plain", "flax")
+_ALSO_FOREIGN = ("zipped", "pytorch.plain", "flax")
 _TELLING_WORDS = rb"data\.pkl|\.npy|torch|numpy|(float|int)(8|16|32|64)"
 # Damage to a file's first bytes hides its format. With one of these names it is still no foreign file.
 _PART_NAME = (
     r".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp)(\.(gz|bz2|xz|lzma|zst|lz4))?"
-    r"|.*rank\d+\.(tgz|tar(\.\w+)?)|(random_states|custom_checkpoint)_\d+\.pkl"
+    r"|.*\.(tgz|tar(\.(gz|bz2|xz|lzma|zst|lz4))?)|(random_states|custom_checkpoint)_\d+\.pkl"
     r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
 )
 # A file or subfolder/ that marks a folder, and the module whose `claim(folder)` takes its files. All are tried.

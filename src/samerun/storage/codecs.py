@@ -1,9 +1,10 @@
 """Compressed bytes, expanded a bounded chunk at a time."""
 
 import codecs
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from zlib_ng import zlib_ng
 
 from samerun.core.errors import DamageError, UnsupportedError, missing_extra
 from samerun.core.source import Range, Source
@@ -149,8 +150,8 @@ def _latin1(stream: _Input) -> Iterator[bytes]:
 
 
 _CODECS: dict[str, Callable[[_Input], Iterator[bytes]]] = {
-    "gzip": lambda stream: _members(stream, lambda: zlib.decompressobj(31), zlib.error),
-    "deflate": lambda stream: _members(stream, lambda: zlib.decompressobj(-15), zlib.error),
+    "gzip": lambda stream: _members(stream, lambda: zlib_ng.decompressobj(31), zlib_ng.error),
+    "deflate": lambda stream: _members(stream, lambda: zlib_ng.decompressobj(-15), zlib_ng.error),
     "bzip2": _bzip2,
     "xz": _lzma,
     "lzma": _lzma,

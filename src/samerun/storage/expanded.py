@@ -40,6 +40,11 @@ class Held(Derived):
         super().__init__(source, span, len(data))
         self._data = data
 
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
+        if length is None or offset < 0 or not 0 <= length <= len(self._data) - offset:
+            return super().read(name, offset, length)
+        return self._data[offset : offset + length]
+
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         self.require(name, offset, len(buffer))
         buffer[:] = memoryview(self._data)[offset : offset + len(buffer)]

@@ -70,7 +70,7 @@ class Part:
         self.tensors += other.tensors
         self.values += [Value(prefix + path, value, file) for path, value, file in other.values]
         self.flaws += other.flaws
-        self.guards += other.guards
+        self.guards += [guard._replace(key=prefix + guard.key) if guard.key else guard for guard in other.guards]
         self.unread |= other.unread
 
 

@@ -33,16 +33,18 @@ class Entry(NamedTuple):
     stored: int
     size: int
     header: int
+    crc_position: int
+    """Within the directory."""
 
 
 class Zip:
     def __init__(self, file: File) -> None:
         self.file = file
         with file.parsing("the zip directory"):
-            self._directory, entries = _read_directory(file)
+            self.directory, entries = _read_directory(file)
         self.entries = {entry.name: entry for entry in entries}
         if len(self.entries) != len(entries):
-            raise file.damaged("the zip has two entries of one name", self._directory, file.size - self._directory)
+            raise file.damaged("the zip has two entries of one name", self.directory, file.size - self.directory)
         self.has_crcs = any(entry.crc for entry in entries)
         """After `set_crc32_options(False)`, torch writes every CRC as 0."""
         self._starts: dict[str, int] = {}
@@ -71,7 +73,7 @@ class Zip:
     def guards(self) -> Iterator[Guard]:
         """One for each entry, from its header up to the next."""
         entries = sorted(self.entries.values(), key=lambda entry: entry.header) if self.has_crcs else []
-        for entry, end in zip(entries, [*(entry.header for entry in entries[1:]), self._directory], strict=False):
+        for entry, end in zip(entries, [*(entry.header for entry in entries[1:]), self.directory], strict=False):
             skip = self._locate(entry, self.file) - entry.header
             if entry.header + skip + entry.stored > end:
                 raise self.file.damaged(f"the zip entry {entry.name} overlaps the next", entry.header, skip)
@@ -82,13 +84,13 @@ class Zip:
         if entry.name in self._starts:
             return self._starts[entry.name]
         name = entry.name.encode("utf-8", "surrogateescape")
-        if entry.header + _LOCAL.size + len(name) > self._directory:
-            raise file.damaged(f"the zip entry {entry.name} lies outside the zip", self._directory, 1)
+        if entry.header + _LOCAL.size + len(name) > self.directory:
+            raise file.damaged(f"the zip entry {entry.name} lies outside the zip", self.directory, 1)
         header = file.read(entry.header, _LOCAL.size + len(name))
         magic, method, name_length, extra_length = _LOCAL.unpack_from(header)
         start: int = entry.header + len(header) + extra_length
         agrees = (magic, method, name_length, header[_LOCAL.size :]) == (MAGIC, entry.method, len(name), name)
-        if not agrees or start + entry.stored > self._directory or (not method and entry.stored != entry.size):
+        if not agrees or start + entry.stored > self.directory or (not method and entry.stored != entry.size):
             reason = f"the header of the zip entry {entry.name} disagrees with the zip's directory"
             raise file.damaged(reason, entry.header, len(header))
         if method and method not in _CODECS:
@@ -142,7 +144,7 @@ def _entries(data: bytes) -> Iterator[Entry]:
         name = data[extra - names : extra].decode("utf-8", "surrogateescape")
         if _TOO_LARGE in (size, stored, header):
             size, stored, header = _widened(data[extra : extra + extras], [size, stored, header])
-        yield Entry(name, method, crc, stored, size, header)
+        yield Entry(name, method, crc, stored, size, header, position + 16)
         position = extra + extras + comments
 
 

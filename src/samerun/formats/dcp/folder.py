@@ -183,5 +183,5 @@ def _object(file: File, name: str, path: KeyPath, compressed: bool, whole: Part)
     blob.adopt(part)
     part.guards = []
     if inner.head().startswith(zips.MAGIC):
-        whole.guards.append(Guard(f"zip:zstd:{inner.size}" if compressed else "zip", *file.span))
+        whole.guards.append(Guard(f"zip:zstd:{inner.size}" if compressed else "zip", *file.span, path))
     return part

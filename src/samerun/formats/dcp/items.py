@@ -1,29 +1,25 @@
 """An item of a .distcp file is a torch.save zip of its own, perhaps inside a zstd frame."""
 
-import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
 from samerun.core.boxes import Shape
 from samerun.core.dtypes import DType
-from samerun.core.errors import DamageError, SamerunError
+from samerun.core.errors import DamageError
 from samerun.core.pieces import Piece
 from samerun.core.source import Range, Source
-from samerun.formats.base import nodes
-from samerun.formats.base.blobs import Blob
 from samerun.formats.base.files import File
+from samerun.formats.base.nodes import Array
 from samerun.formats.base.zips import Zip
-from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.archive import Archive
-from samerun.formats.pytorch.tensors import BUILDERS, storage_dtype, storage_in
 from samerun.storage import Store
 from samerun.storage.expanded import Held, expanded
-from samerun.storage.memory import MemoryStore
 
 _ONE_READ = 32 << 10
-_LARGEST_PICKLE = 1 << 10
+_LONGEST_END = 8 << 10
+_MOST_TEMPLATES = 1024
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -37,21 +33,24 @@ class Item(msgspec.Struct, frozen=True):
         span = Range(piece.file, piece.offset, piece.length)
         source.require(*span)
         if self.compressed:
-            store = expanded(source, span, "zstd", largest_item(piece.shape, dtype), room=self.room)
+            file = File.whole(expanded(source, span, "zstd", largest_item(piece.shape, dtype), room=self.room), "")
         elif piece.length <= _ONE_READ:
-            store = Held(source, span, source.read(*span))
+            file = File(Held(source, span, source.read(*span)), "", 0, piece.length)
         else:
-            store = source
-        file = File(source, *span) if store is source else File.whole(store, "")
+            file = File(source, *span)
+        template = _templates.get((file.size, dtype, piece.shape))
+        if template and template.fits(file):
+            offset = file.offset + len(template.head)
+            return file.store, msgspec.structs.replace(template.piece, start=piece.start, file=file.name, offset=offset)
         try:
             with file.parsing("a chunk"):
-                inner = _chunk(file, piece, dtype)
+                inner = msgspec.structs.replace(_parse(file, piece.shape, dtype), start=piece.start)
         except DamageError as error:
-            where = f"the item at byte {piece.offset:,} is damaged: {error.reason}"
+            reason = f"the item at byte {piece.offset:,} is damaged: {error.reason}"
             raise DamageError(
-                where, file=source.describe(piece.file), offset=piece.offset, length=piece.length
+                reason, file=source.describe(piece.file), offset=span.offset, length=span.length
             ) from None
-        return inner.encoding.open(store, inner, dtype) if inner.encoding else (store, inner)
+        return inner.encoding.open(file.store, inner, dtype) if inner.encoding else (file.store, inner)
 
 
 def largest_item(shape: Shape, dtype: DType) -> int:
@@ -59,38 +58,45 @@ def largest_item(shape: Shape, dtype: DType) -> int:
     return math.prod(shape) * dtype.itemsize + (64 << 10)
 
 
-def _chunk(file: File, piece: Piece, dtype: DType) -> Piece:
-    archive = Archive(Zip(file))
-    zip, pickle, data = archive.zip, archive.prefix + "data.pkl", archive.prefix + "data/0"
-    found: Any = None
-    if data in zip.entries and not zip.entries[data].method and zip.entries[pickle].size <= _LARGEST_PICKLE:
-        found = _plain_chunk(zip.read(pickle), zip.entries[data].size, archive.swap)
-    offset = zip.blob(data).file.offset if found else 0
-    found = found or archive.load()
-    if not isinstance(found, nodes.Array) or (found.dtype, found.shape) != (dtype, piece.shape):
-        held = f"{found.dtype.name}{list(found.shape)}" if isinstance(found, nodes.Array) else "no tensor"
-        raise file.damaged(f"it holds {held}, and the metadata says {dtype.name}{list(piece.shape)}")
-    [inner] = found.pieces
-    return msgspec.structs.replace(inner, start=piece.start, file=file.name, offset=inner.offset + offset)
+class _Template(NamedTuple):
+    """Chunks of one shape differ only in their data, an id and the CRCs of those. Parsing each costs ten times this."""
+
+    piece: Piece
+    head: bytes
+    """All that comes before the data."""
+    directory: int
+    length: int
+    mask: int
+    """The directory's bits, but for the CRCs of the entries other than the pickle."""
+
+    def fits(self, file: File) -> bool:
+        if file.store.read(file.name, file.offset, len(self.head)) != self.head:
+            return False
+        directory = file.store.read(file.name, file.offset + file.size - self.length, self.length)
+        return int.from_bytes(directory) & self.mask == self.directory
 
 
-class _OtherError(Exception):
-    pass
+_templates: dict[tuple[int, DType, Shape], _Template] = {}
 
 
-@functools.lru_cache(maxsize=4096)
-def _plain_chunk(pickle: bytes, size: int, swap: bool) -> nodes.Array | None:
-    """Chunks of one shape have the same pickle, so it is run once: for a storage at offset 0."""
-    store = MemoryStore("a chunk", {"": pickle})
-
-    def storage(identifier: Any) -> Any:
-        if identifier[2] != "0":
-            raise _OtherError
-        return storage_in(Blob(File(store, "storage", 0, size)), storage_dtype(identifier[1]), identifier[4], swap=swap)
-
-    try:
-        found = Machine(File.whole(store, ""), BUILDERS, storage).load()
-    except (_OtherError, SamerunError):
-        return None
-    plain = type(found) is nodes.Array and found.pieces[0].encoding is None and found.pieces[0].file == "storage"
-    return found if plain else None
+def _parse(file: File, shape: Shape, dtype: DType) -> Piece:
+    zip = Zip(file)
+    archive = Archive(zip)
+    archive.check_pickle()
+    found = archive.load()
+    if not isinstance(found, Array) or (found.dtype, found.shape) != (dtype, shape):
+        held = f"{found.dtype.name}{list(found.shape)}" if isinstance(found, Array) else "no tensor"
+        raise file.damaged(f"it holds {held}, and the metadata says {dtype.name}{list(shape)}")
+    [piece] = found.pieces
+    start, length = piece.offset - file.offset, file.size - zip.directory
+    pickle = zip.blob(archive.prefix + "data.pkl").file
+    if piece.encoding is None and pickle.offset + pickle.size <= piece.offset and max(start, length) <= _LONGEST_END:
+        mask = bytearray(b"\xff" * length)
+        for entry in zip.entries.values():
+            if entry.name != archive.prefix + "data.pkl":
+                mask[entry.crc_position : entry.crc_position + 4] = bytes(4)
+        if len(_templates) >= _MOST_TEMPLATES:
+            _templates.clear()
+        bits, directory = int.from_bytes(mask), int.from_bytes(file.read(zip.directory))
+        _templates[file.size, dtype, shape] = _Template(piece, file.read(0, start), directory & bits, length, bits)
+    return piece

@@ -7,8 +7,8 @@ from samerun.core.checkpoint import KeyPath, Tensor
 from samerun.core.errors import DamageError
 from samerun.core.reader import Reader
 from samerun.formats import text
-from samerun.formats.base.blobs import Blob
-from samerun.formats.base.files import File, Folder
+from samerun.formats.base.blobs import Blob, Wrapping
+from samerun.formats.base.files import File, Folder, with_heads
 from samerun.formats.base.part import Part
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.orbax.zarr import Arrays
@@ -85,7 +85,9 @@ def _add_leaves(part: Part, folder: Folder, files: dict[str, File], metadata: An
 
         blobs = read_tree(part, folder, files)
     else:
+        headers = {name: file for name, file in files.items() if name.endswith(("/.zarray", "/zarr.json"))}
         blobs = {name: Blob(file) for name, file in files.items()}
+        blobs |= {name: Blob(file, Wrapping(held=file.read())) for name, file in with_heads(headers)}
     every_chunk = bool(metadata.get("store_array_data_equal_to_fill_value"))
     arrays = Arrays(part, folder, blobs, in_files=in_files, every_chunk=every_chunk)
     strings = files["_strings.json"].json() if "_strings.json" in files else {}

@@ -68,6 +68,7 @@ class Machine:
         if type(function) is Global and (builder := self.builders.get(function.name)):
             self.spend(4 + len(args) // 16)
             return builder(self, *args)
+        self.spend(1)
         return Object(function, args, called)
 
     def spend(self, items: int) -> None:
@@ -183,6 +184,7 @@ class Machine:
                 self.spend(4)
                 stack[-1] = self.persistent(stack[-1])
             case "]":
+                self.spend(1)
                 stack.append([])
             case "a" | "e" | "\x90":  # APPEND, APPENDS, ADDITEMS
                 items = _since(stack, len(stack) - 1 if code == ord("a") else marks.pop())
@@ -200,8 +202,10 @@ class Machine:
                     raise TypeError("a call's arguments are not a tuple")
                 stack[-3:] = [Object(stack[-3], stack[-2], kwargs=stack[-1])]
             case "\x8f":  # EMPTY_SET
+                self.spend(2)
                 stack.append(Object(_SET))
             case "\x91":  # FROZENSET
+                self.spend(2)
                 stack.append(Object(_SET, items=_since(stack, marks.pop())))
             case "l":
                 stack.append(_since(stack, marks.pop()))
