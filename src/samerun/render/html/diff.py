@@ -19,7 +19,7 @@ _FAINTEST = 130  # of 255: one wrong element in a cell of a million must still s
 
 
 def view(report: dict[str, Any]) -> dict[str, Any]:
-    tensors = report.get("tensors", [])
+    tensors = sorted(report.get("tensors", ()), key=_distance, reverse=True)
     levels = dict.fromkeys(report.get("equal", ()), 0)
     notes = dict.fromkeys(levels, "equal")
     for finding in report["findings"]:
@@ -47,8 +47,12 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
 def _level(tensor: dict[str, Any]) -> int:
     if tensor["cause"] in ("shape", "dtype", "nonfinite"):
         return _ODD
-    distance = finite(tensor.get("rel_l2"))
-    return 1 + bisect_right(_DISTANCES, math.inf if distance is None else distance)
+    return 1 + bisect_right(_DISTANCES, _distance(tensor))
+
+
+def _distance(tensor: dict[str, Any]) -> float:
+    distance = finite(tensor["rel_l2"])
+    return math.inf if distance is None else distance
 
 
 def _map(tensor: dict[str, Any]) -> dict[str, Any]:
