@@ -89,3 +89,9 @@ def test_names_in_a_timeline_and_a_matrix(check):
     report = made.stored(check, MARKUP)
     assert_inert(report)
     assert "<x-tag" in Tags(html.render(report)).text
+
+
+@pytest.mark.parametrize(("message", "listed"), [("In a.1 and bias.", False), ("In a.10 and head.bias.", True)])
+def test_keys_are_listed_unless_the_message_names_them(message, listed):
+    report = Report(check="diff", summary="s", findings=[Finding(cause="c", message=message, keys=["a.1", "bias"])])
+    assert ("in: a.1, bias" in terminal.render(report)) == listed

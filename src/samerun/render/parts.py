@@ -1,6 +1,7 @@
 """What every kind of output says of a report, so that they all say the same."""
 
 import json
+import re
 
 from samerun.core import words
 from samerun.core.report import Finding, Report
@@ -30,8 +31,8 @@ def ranks_of(finding: Finding) -> str:
 
 
 def keys_of(finding: Finding) -> list[str]:
-    """Its keys as patterns, unless the message names the only one."""
-    if len(finding.keys) == 1 and finding.keys[0] in finding.message:
+    """Its keys as patterns, unless the message names them all."""
+    if len(finding.keys) <= 3 and all(_names(finding.message, key) for key in finding.keys):
         return []
     return list(words.fold(finding.keys))
 
@@ -43,3 +44,8 @@ def coverage(report: Report) -> dict[str, list[str]]:
         settings = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in config["settings"].items())
         lines["settings"] = [f"{', '.join(settings)}, from {config['file']}"]
     return {label: items for label, items in lines.items() if items}
+
+
+def _names(message: str, key: str) -> bool:
+    """`bias` is not named by `head.bias`, nor `layers.1` by `layers.10`."""
+    return key in message and re.search(rf"(?<![\w.]){re.escape(key)}(?!\.?\w)", message) is not None
