@@ -27,7 +27,9 @@ class Warm:
     def __call__(self, check, script, *arguments, **options):
         """The report as JSON has it. `script` gets `{out}` as its first argument."""
         command = [sys.executable, str(script), "{out}", *map(str, arguments)]
-        print(json.dumps([check, command, {"timeout": 300, **options}], default=str), file=self._server.stdin, flush=True)
+        print(
+            json.dumps([check, command, {"timeout": 300, **options}], default=str), file=self._server.stdin, flush=True
+        )
         answer = json.loads(self._server.stdout.readline())
         assert "crash" not in answer, answer["crash"]
         assert not answer.pop("leaks"), "a process or a descriptor was left"
@@ -71,7 +73,9 @@ def _become(command, env, log):
     sys.path.insert(0, os.path.dirname(command[1]))
     status = 0
     try:
-        runpy.run_path(os.path.join(env["PYTHONPATH"].split(os.pathsep)[0], "sitecustomize.py"), run_name="sitecustomize")
+        runpy.run_path(
+            os.path.join(env["PYTHONPATH"].split(os.pathsep)[0], "sitecustomize.py"), run_name="sitecustomize"
+        )
         runpy.run_path(command[1], run_name="__main__")
     except SystemExit as ending:
         status = ending.code or 0

@@ -104,6 +104,7 @@ class Recorder:
         buffers = dict(entry for root in models.roots for entry in buffers_of(root))
         state = optimizers.state(optimizer, held)
         survey = self._surveyed()
+        self.half |= any(weight.element_size() < 4 for weight in held.values())
         live = (*weights.values(), *gradients.values(), *buffers.values(), *state.values())
         self._record |= {
             "optimizer": f"{type(optimizer).__name__}({next(iter(held), '')})",

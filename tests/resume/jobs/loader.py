@@ -54,9 +54,8 @@ def newest():
 
 
 def main():
-    seed(0)
-    if on("unseeded"):
-        torch.seed()
+    if not on("no-seeds"):
+        seed(0)
     data, model = Examples(), Net(dropout=0 if on("no-dropout") else 0.2)
     sampler = None if on("global-shuffle") else DistributedSampler(data, 1, 0)
     generator = None if on("global-shuffle") or on("loader-draws") else torch.Generator()

@@ -18,11 +18,14 @@ class Model(Net):
         self.extra, self.twin = torch.nn.Linear(6, 2), torch.nn.Linear(6, 2)
         self.twin.weight = self.extra.weight
         self.register_buffer("gain", torch.ones(2), persistent=not on("lose-gain"))
-        self.register_buffer("scratch", torch.zeros(2), persistent=False)
+        self.register_buffer("scratch", torch.zeros(6), persistent=False)
 
     def forward(self, inputs):
         self.gain *= 0.99
-        self.scratch.copy_(inputs[0, :2])
+        remembered = self.scratch.clone() if on("read-scratch") else 0
+        if on("scratch"):
+            self.scratch.copy_(inputs[0])
+        inputs = inputs + remembered
         return super().forward(inputs) * self.gain.clone() + self.extra(inputs) + self.twin(inputs.square())
 
 
@@ -114,8 +117,8 @@ while micro < STEPS * MICRO:
         if plateau:
             plateau.step(loss.item())
         averaged, penalty, clip = averaged + 1, penalty + (0.00002 if on("tiny-penalty") else 0.05), clip * 0.7
-        for name, weight in model.named_parameters():
-            average[name].lerp_(weight.detach(), max(0.05, 1 / (averaged + 1)))
+        for name, mean in average.items():
+            mean.lerp_(model.get_parameter(name).detach(), max(0.05, 1 / (averaged + 1)))
     if micro % (EVERY * MICRO) == (1 if on("save-mid-step") else 0) and micro > 1:
         state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}
         state |= {"plateau": plateau and plateau.state_dict(), "count": getattr(optimizer, "count", 0)}

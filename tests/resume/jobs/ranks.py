@@ -18,7 +18,7 @@ SHARDED = on("fsdp") or on("dcp")
 
 def build():
     seed(0)
-    model = Net(norm=not on("fsdp"))
+    model = Net(norm=not SHARDED)
     if on("fsdp"):
         from torch.distributed.fsdp import fully_shard
 
@@ -40,7 +40,9 @@ def write(model, optimizer, step):
 def read(model, optimizer):
     if folders := sorted(OUT.glob("step-*"), key=lambda path: int(path.name[5:])):
         weights, moments = get_state_dict(model, optimizer)
-        dcp.load({"model": weights} | ({} if on("lose-optimizer") else {"optimizer": moments}), checkpoint_id=folders[-1])
+        dcp.load(
+            {"model": weights} | ({} if on("lose-optimizer") else {"optimizer": moments}), checkpoint_id=folders[-1]
+        )
         set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=moments)
         state = load(folders[-1] / f"rank{dist.get_rank()}.pt")
     elif (OUT / "last.pt").exists():

@@ -1,6 +1,7 @@
 """The run that is killed and restarted, as one sequence of updates, and where a restart joins it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,49 +13,57 @@ from samerun.compare.traces.trace import Ranks, Trace
 
 @dataclass
 class Lineage:
-    """What the killed processes computed. `drift` is how far rounding had taken them from the straight run."""
+    """What the killed processes computed and wrote."""
 
     ranks: Ranks
     fetches: list[Loaded]
-    saves: list[Save]
+    written: list[Save]
     background: bool
     drift: float | None = None
+    """How far rounding had taken them from the straight run."""
 
     def __len__(self) -> int:
         return min(map(len, self.ranks.values()))
 
-    def join(self, restart: Trace, offset: int, saves: list[Save]) -> None:
+    @property
+    def saves(self) -> list[Save]:
+        return [save for save in self.written if save.main]
+
+    def written_since(self, update: int) -> set[str]:
+        return {name for save in self.written if save.update >= update for name in save.files}
+
+    def join(self, restart: Trace, offset: int, written: list[Save]) -> None:
         """Go on with a restart that was killed in its turn."""
         for rank, updates in self.ranks.items():
             updates[offset:] = [_renumbered(update, offset) for update in restart.ranks[rank]]
         self.fetches += restart.fetches
-        self.saves += [Save(save.update + offset, save.main, save.files, save.pending) for save in saves]
+        self.written += [Save(save.update + offset, save.main, save.files, save.pending) for save in written]
 
     def reference(self, straight: Trace) -> Ranks:
         """Its own updates as far as they go, then the straight run's."""
         return {rank: own + self._next(own, straight.ranks[rank][len(own) :]) for rank, own in self.ranks.items()}
 
     def _next(self, own: list[Update], rest: list[Update]) -> list[Update]:
-        """A process that stopped in or after a save left only the state after its last update."""
-        if not rest:
-            return []
-        last = next((update for update in reversed(own) if update.optimizer == rest[0].optimizer), None)
-        state = last.state_after if last and last.state_after else rest[0].state
-        if self.drift is None:
-            return [replace(rest[0], state=state), *rest[1:]]
-        # The straight run's tensors have drifted from ours, so only what our own updates left can be compared.
-        untouched = len(own) > 1 and not marks.differing(own[-2].after, own[-1].weights)
-        calls = [replace(call, buffers=marks.only(own[-1].buffers, call.buffers)) for call in rest[0].calls[:1]]
-        first = replace(
-            rest[0],
-            weights=own[-1].after if untouched else {},
-            state=last.state_after if last else {},
-            calls=calls + [replace(call, buffers={}) for call in rest[0].calls[1:]],
-            copies={},
-            buffers={},
-            settings={name: value for name, value in rest[0].settings.items() if name != "plateau.best"},
-        )
-        return [first, *rest[1:]]
+        """A process that stopped in or after a save left only the state after each optimizer's last update."""
+        latest = {update.optimizer: update for update in own}
+        following = list(rest)
+        for place, update in enumerate(rest[: len(latest)]):
+            if last := latest.pop(update.optimizer, None):
+                following[place] = replace(update, state=last.state_after or update.state)
+                if self.drift is not None:
+                    following[place] = _as_left(following[place], own, last)
+        return following
+
+
+def _as_left(drifted: Update, own: list[Update], last: Update) -> Update:
+    """The straight run's tensors have drifted from ours, so only what our own updates left can be compared."""
+    untouched = len(own) > 1 and not marks.differing(own[-2].after, own[-1].weights)
+    calls = [replace(call, buffers={}) for call in drifted.calls]
+    if calls:
+        calls[0].buffers = marks.only(own[-1].buffers, drifted.calls[0].buffers)
+    settings = {name: value for name, value in drifted.settings.items() if not name.startswith("plateau.")}
+    weights, state = last.after if untouched else {}, last.state_after
+    return replace(drifted, weights=weights, state=state, calls=calls, copies={}, buffers={}, settings=settings)
 
 
 def _renumbered(update: Update, offset: int) -> Update:
@@ -62,60 +71,68 @@ def _renumbered(update: Update, offset: int) -> Update:
     return replace(update, number=update.number + offset, batch=batch)
 
 
-@dataclass
-class Joint:
+class Joint(NamedTuple):
     """Where a restart goes on from: after update `offset`."""
 
     offset: int
     evidence: str
-    scratch: bool = False
+    read: bool = False
+    """Whether it read a file that was last written there."""
+
+
+class _Match(NamedTuple):
+    weights: bool
+    state: bool
+    inputs: bool
+    settings: bool
+    stream: bool
 
 
 def locate(
     lineage: Lineage, reference: list[Update], restart: Trace, layout: Layout, *, ended: bool, torn: bool
 ) -> Joint:
-    """By the file that it read, if that tells; else by the state that it holds. `ended` says that it ran to its end."""
+    """By the file that it read, unless its state says otherwise. `ended` says that it ran to its own end."""
     first, saves = restart.updates[0], lineage.saves
-    newest = saves[-1].update if saves else 0
     remaining = len(restart.updates) if ended else None
 
     def votes(offset: int) -> float:
-        weights, state, inputs, settings, streams = _matches(reference[offset], first)
-        return weights + state + inputs + (settings + streams) / 2 + 1.1 * (remaining == len(reference) - offset)
+        match = _match(reference[offset], first)
+        return sum(match[:3]) + (match.settings + match.stream) / 2 + 1.1 * (remaining == len(reference) - offset)
 
     def whole(offset: int) -> bool:
-        return all(_matches(reference[offset], first)[:3])
+        return all(_match(reference[offset], first)[:3])
 
-    if newest and all(_matches(reference[0], first)[:4]) and (remaining or len(reference)) >= len(reference):
-        return Joint(0, "it begins as the first run did", scratch=True)
-    read = [save for save in saves if any(name in save.files for name in restart.reads)]
-    named = [save for save in read if any(n in save.files and family(n) == layout.main for n in restart.reads)]
+    if all(_match(reference[0], first)[:4]) and (remaining or len(reference)) >= len(reference):
+        return Joint(0, "it begins as the first run did")
+    named = [s for s in saves if any(name in s.files and family(name) == layout.main for name in restart.reads)]
     expected = (named or saves or [Save(0, "")])[-1].update
-    candidates = range(1 if newest else 0, min(len(lineage), len(reference) - 1) + 1)
+    candidates = list(range(1 if expected else 0, min(len(lineage), len(reference) - 1) + 1))
     if not lineage.background:
         # A save's place is known, so another counts only if all the state is from there, or if this one may be torn.
-        fallback = [save.update for save in saves[-2:]] if torn else []
-        candidates = [offset for offset in candidates if offset in (expected, *fallback) or whole(offset)]  # type: ignore[assignment]
+        likely = {expected, *(save.update for save in saves[-2:] if torn)}
+        candidates = [offset for offset in candidates if offset in likely or whole(offset)]
     offset = max(candidates, key=lambda other: (votes(other), other == expected, other), default=expected)
-    files = [name for save in read if save.update == offset for name in restart.reads if name in save.files]
-    if files or (lineage.background and read):
-        return Joint(offset, f"it read {(files or restart.reads)[0]}")
-    return Joint(offset, "its state is from there" if whole(offset) else "that is the newest checkpoint")
+    last_written = {name: save.update for save in lineage.written for name in save.files}
+    if files := [name for name in restart.reads if last_written.get(name) == offset]:
+        return Joint(offset, f"it read {files[0]}", read=True)
+    return Joint(offset, "its state is from there" if whole(offset) else "that is the likeliest checkpoint")
 
 
-def _matches(a: Update, b: Update) -> tuple[bool, bool, bool, bool, bool]:
-    """Of the trained weights, the optimizer's state, the batch, the hyperparameters and torch's generator."""
+def _match(a: Update, b: Update) -> _Match:
     if a.calls and b.calls:
-        inputs = marks.all_same(a.calls[-1].inputs, b.calls[-1].inputs) or marks.all_same(
-            a.calls[0].inputs, b.calls[0].inputs
+        inputs = any(
+            marks.all_same(a.calls[end].inputs, b.calls[end].inputs) and a.calls[end].inputs for end in (0, -1)
         )
+        inputs = inputs or not any(call.inputs for call in a.calls)
     else:
         inputs = not (a.batch and b.batch) or a.batch.content == b.batch.content
     trained = marks.only(a.weights, a.after)
-    return (
-        bool(trained) and not marks.differing(trained, b.weights),
-        a.state.keys() <= b.state.keys() and bool(a.state) == bool(b.state) and not marks.differing(a.state, b.state),
-        inputs,
-        all(b.settings.get(name, value) == value for name, value in a.settings.items()),
-        randomness.at_start(a).get("torch") == randomness.at_start(b).get("torch"),
+    return _Match(
+        weights=bool(trained) and not marks.differing(trained, b.weights),
+        state=a.state.keys() <= b.state.keys()
+        and bool(a.state) == bool(b.state)
+        and not marks.differing(a.state, b.state),
+        inputs=inputs,
+        settings=all(b.settings.get(name, value) == value for name, value in a.settings.items()),
+        stream=randomness.at_start(a).get("torch") == randomness.at_start(b).get("torch"),
     )

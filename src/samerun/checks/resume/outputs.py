@@ -23,6 +23,7 @@ _CLOCKS = _WORD.format(
 )
 # Of a job whose steps were compared: what it merely reports, and what shows in those steps if it matters.
 _REPORTED = _WORD.format("loss|losses|metric|acc|accuracy|loop|callback|loader|dataloader|sampler") + r"|(^|\.)_"
+_BY_RESULTS = "best|patience|bad|wait|stop|improv|skip|overflow|scale|cooldown|correct|clip"
 _RANDOM = _WORD.format("rng|random|generator|gen|prng|seed")
 _CAUSES = (
     ("hyperparameters", "sched|(?<![a-z])lr(?![a-z])|param_groups"),
@@ -41,6 +42,7 @@ class Entry(NamedTuple):
     key: str
     tensor: bool
     text: str
+    whole_number: bool = False
 
     @property
     def name(self) -> tuple[str, str]:
@@ -50,6 +52,11 @@ class Entry(NamedTuple):
     def cause(self) -> str:
         named = (cause for cause, pattern in _CAUSES if re.search(pattern, f"{self.file}/{self.key}", re.IGNORECASE))
         return next(named, "weights" if self.tensor else "unknown")
+
+    @property
+    def is_count(self) -> bool:
+        """Whether rounding cannot have changed it."""
+        return self.whole_number and not re.search(_BY_RESULTS, self.key, re.IGNORECASE)
 
     @property
     def shows_in_steps(self) -> bool:
@@ -101,7 +108,13 @@ def _add(found: Outputs, file: str, a: Checkpoint, b: Checkpoint, ignored: Calla
     entries = [Entry(file, key, True, "only one run has it") for key in sorted(alone, key=words.natural)]
     entries += [Entry(file, t["key"], _is_large(t), t["explanation"]) for t in comparison.tensors]
     entries += [
-        Entry(file, value["key"], False, f"{value['b']!r}, not {value['a']!r}")
+        Entry(
+            file,
+            value["key"],
+            False,
+            f"{words.brief(value['b'])}, not {words.brief(value['a'])}",
+            type(value["a"]) is int,
+        )
         for value in comparison.values
         if not (isinstance(value["a"], str | bytes) and isinstance(value["b"], str | bytes))
     ]

@@ -48,7 +48,8 @@ def build(trials: list[Trial], not_covered: list[str], details: dict[str, Any]) 
         told = {finding.cause for finding in findings}
         findings += [finding for finding in trial.findings if finding.cause not in told]
     if ranked[0].verdict == "fail":
-        findings = sorted(findings, key=lambda finding: finding.severity != "error")
+        findings = [finding for finding in findings if (finding.cause, finding.severity) != ("rounding", "warning")]
+        findings.sort(key=lambda finding: finding.severity != "error")
     comparisons = [
         {
             "title": t.title,
@@ -75,8 +76,10 @@ def _summary(ranked: list[Trial], findings: list[Finding]) -> str:
     worst = ranked[0]
     if worst.verdict == "fail":
         first = worst.errors[0]
-        if first.cause == "checkpoint" or first.step is None:
-            return f"{worst.title}; the restart {'does not go on from it' if first.cause == 'checkpoint' else 'ends in another state'}"
+        if first.cause == "checkpoint":
+            return f"{worst.title}; the restart does not carry on as it should"
+        if first.step is None:
+            return f"{worst.title}; the restart ends in another state"
         return f"{worst.title}; the restart departs at step {min(error.step or first.step for error in worst.errors)}"
     if worst.verdict == "inconclusive":
         return worst.title

@@ -10,6 +10,7 @@ from samerun.compare.traces.trace import Trace
 from samerun.probe.folder import Stamp, is_log, is_temporary, listing
 
 _SIDE_PRODUCT = re.compile(r"best|final|eval|sample|export|pred|cache", re.IGNORECASE)
+_SHARD = re.compile(r"rank|shard|distcp|-of-|process|states?_\d|^[0-9a-f]{16,}$", re.IGNORECASE)
 
 
 @dataclass
@@ -18,7 +19,7 @@ class Save:
 
     update: int
     main: str
-    """Its file of the family that stands for a checkpoint."""
+    """Its file of the family that stands for a checkpoint. Without one it is no checkpoint."""
     files: dict[str, int] = field(default_factory=dict)
     """Each file's size."""
     pending: int = 0
@@ -58,13 +59,19 @@ class Layout:
         """What `{checkpoint}` stands for: the file, or the folder that was written with it."""
         if self.glob:
             return self._matched(save.main) or save.main
-        folders = [str(parent) for parent in reversed(PurePosixPath(save.main).parents)][1:]
-        numbered = [folder for folder in folders if re.search(r"\d", PurePosixPath(folder).name)]
-        company = [name for name in save.files if folders and name.startswith(folders[-1] + "/")]
-        alone = re.search(r"\d", PurePosixPath(save.main).name) and not save.main.endswith(".distcp")
-        if len(company) > 1 and not (alone and len(set(map(family, company))) > 1 and not numbered):
-            return numbered[-1] if numbered and not folders[-1].endswith(numbered[-1]) else folders[-1]
-        return numbered[-1] if numbered and not alone else save.main
+        main = PurePosixPath(save.main)
+        if numbered := [folder for folder in reversed(main.parents) if re.search(r"\d", folder.name)]:
+            # Files with numbers of their own, in a folder such as `version_0`, are checkpoints each.
+            if _SHARD.search(main.name) or not re.search(r"\d", main.name):
+                return str(numbered[-1] if len(numbered) == 1 or not _SHARD.search(numbered[-1].name) else numbered[0])
+            return save.main
+        company = [
+            name for name in save.files if PurePosixPath(name).parent == main.parent and not _SIDE_PRODUCT.search(name)
+        ]
+        is_folder = (
+            len(company) > 1 and main.parent.name and (_SHARD.search(main.name) or not re.search(r"\d", main.name))
+        )
+        return str(main.parent) if is_folder else save.main
 
     def _matched(self, name: str) -> str | None:
         pattern = (self.glob or "").removeprefix("{out}/").rstrip("/")
@@ -72,8 +79,14 @@ class Layout:
         return next((p for p in paths if fnmatch.fnmatchcase(p, pattern) or PurePosixPath(p).match(pattern)), None)
 
 
-def find_saves(trace: Trace, out: str, layout: Layout, *, before: Iterable[tuple[str, Stamp]] = ()) -> list[Save]:
-    """In order. `before` are the files that the run found there."""
+def find_saves(trace: Trace, out: str, layout: Layout) -> list[Save]:
+    return [save for save in find_written(trace, out, layout) if save.main]
+
+
+def find_written(
+    trace: Trace, out: str, layout: Layout, *, before: Iterable[tuple[str, Stamp]] = (), signalled: int | None = None
+) -> list[Save]:
+    """In order. `before` are the files that the run found there, and `signalled` the update that SIGTERM followed."""
     last = len(trace.updates)
     seen: dict[tuple[str, Stamp], tuple[int, int]] = {}
     # The rank that writes a file is never the last to see it.
@@ -94,4 +107,8 @@ def find_saves(trace: Trace, out: str, layout: Layout, *, before: Iterable[tuple
             if family(name) == layout.main:
                 # A rank that waits for the writer may see the file only later in the step.
                 save.main, save.pending = name, min(backwards, save.pending) if save.main else backwards
-    return [save for save in saves.values() if save.main]
+    for save in saves.values():
+        urgent = [name for name in save.files if not _SIDE_PRODUCT.search(name)]
+        if signalled and save.update >= signalled and urgent and not save.main:  # it may have a name of its own
+            save.main = max(urgent, key=save.files.__getitem__)
+    return list(saves.values())

@@ -59,14 +59,14 @@ class Straight:
 
     def judge_last_checkpoint(self, trial: Trial, out: str, saved_after: int, *, drifted: bool) -> None:
         """This finds state that the job saves, but that neither the probe sees nor any step depends on."""
-        if saved_after != self.saves[-1].update and not self.trace.background:
+        if self.saves and saved_after != self.saves[-1].update and not self.trace.background:
             trial.unseen.append("the last checkpoints: the restart saves at other steps")
             return
         found = compare_outputs(self.out, out, self.request.ignored, self.layout)
         lost = [entry for entry in found.different if not entry.shows_in_steps]
-        if lost and not trial.errors and not drifted:
+        if judged := [entry for entry in lost if not trial.errors and (entry.is_count or not drifted)]:
             lost = [entry for entry in lost if entry.name not in self.unrepeatable]
-            trial.findings += lost_state(lost)
+            trial.findings += lost_state([entry for entry in judged if entry in lost])
         if found.compared:
             state = f"differ in {words.count(len(lost), 'key')}" if lost else "hold the same state"
             trial.fields["last_checkpoint"] = state + (

@@ -11,19 +11,18 @@ from samerun.compare.traces.runs import Pair
 def explain(pair: Pair, get: Callable[[Update], Marks], a: Marks, b: Marks) -> str:
     """`a` and `b` hold only the tensors that differ."""
     if not b:
-        return "the restart has none of them, like a new optimizer" if a else ""
+        return "the restart has no such state, like a new optimizer"
     if not a:
-        return "the killed run had none of them, so loading made a step of its own"
+        return "the killed run had no such state, so loading made a step of its own"
     if a.keys() != b.keys():
         return f"the restart lacks {len(a.keys() - b.keys())} of them"
     name = next(iter(a))
     if (types := (marks.parse(a[name]).dtype, marks.parse(b[name]).dtype))[0] != types[1]:
         return f"the type is {pair.versus(*types)}"
     if dtype := marks.cast_through(a, b):
-        return f"they were rounded to {dtype} and back"
-    if all(marks.scalar(mark) is not None for mark in a.values()):
-        return size(pair, a, b)
-    return _origin(pair, get, b) or size(pair, a, b)
+        return f"the values were rounded to {dtype} and back"
+    large = {name: mark for name, mark in a.items() if marks.scalar(mark) is None}
+    return (_origin(pair, get, b) or size(pair, large, b)) if large else size(pair, a, b)
 
 
 def size(pair: Pair, a: Marks, b: Marks) -> str:
@@ -43,21 +42,21 @@ def _origin(pair: Pair, get: Callable[[Update], Marks], b: Marks) -> str | None:
         return marks.all_same(marks.only(get(update), b), b)
 
     if found_in(pair.timeline[0]):
-        return "they hold their initial values"
+        return "the values are the initial ones"
     for rank, updates in pair.runs.a.items():
         if rank != pair.rank and pair.index < len(updates) and found_in(updates[pair.index]):
-            return f"they hold rank {rank}'s values"
+            return f"the values are rank {rank}'s"
     for index in sorted(range(1, len(pair.timeline)), key=lambda other: abs(other - pair.index)):
         if found_in(pair.timeline[index]):
             when = "stale" if index < pair.index else "too new"
-            return f"they are {when}: these are the values after step {pair.runs.steps[index - 1]}"
-    if marks.is_zero(b):
-        return "they are zero"
-    for elsewhere, text in ((get(pair.a), "they hold each other's values"), (pair.b.weights, _COPIED)):
+            return f"the values are {when}, from after step {pair.runs.steps[index - 1]}"
+    if marks.is_zero({name: mark for name, mark in b.items() if marks.scalar(mark) is None}):
+        return "the values are zero"
+    for elsewhere, text in ((get(pair.a), "the values belong to other tensors"), (pair.b.weights, _COPIED)):
         others = {marks.digest(mark) for name, mark in elsewhere.items() if not marks.same(b.get(name), mark)}
         if all(marks.parse(mark).digest in others for mark in b.values()):
             return text
     return None
 
 
-_COPIED = "they are a fresh copy of the trained weights"
+_COPIED = "the values are a fresh copy of the trained weights"

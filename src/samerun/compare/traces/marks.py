@@ -85,7 +85,7 @@ def coarsest(marks: Marks) -> float:
 
 
 def change_distance(before: Marks, a: Marks, b: Marks) -> float:
-    """How differently two runs moved from `before`. A median: Adam turns noise in a few tiny gradients into whole steps."""
+    """How differently two runs moved from `before`. A median, as Adam makes whole steps of noise in tiny gradients."""
     gaps = []
     for name in before.keys() & a.keys() & b.keys():
         start, x, y = parse(before[name]), parse(a[name]), parse(b[name])

@@ -35,7 +35,7 @@ def forward(pair: Pair) -> Iterator[Finding]:
 
 def gradients(pair: Pair) -> Iterator[Finding]:
     a, b, runs = pair.a, pair.b, pair.runs
-    if names := sorted(a.gradients.keys() ^ b.gradients.keys()):
+    if list(a.after) == list(b.after) and (names := sorted(a.gradients.keys() ^ b.gradients.keys())):
         one_sided = marks.only(a.gradients | b.gradients, names)
         if not marks.is_zero(one_sided) or (not pair.results_same and marks.differing(a.after, b.after)):
             sides = ["a gradient" if names[0] in side.gradients else "none" for side in (a, b)]
@@ -48,7 +48,7 @@ def gradients(pair: Pair) -> Iterator[Finding]:
     names = marks.differing(a.gradients, b.gradients)
     size = f"the gradients differ by about {pair.gradient_distance:.2g} of their size"
     if a.backwards != b.backwards:
-        message = f"Step {pair.step} makes {pair.versus(words.count(a.backwards, 'backward pass', 'backward passes'), b.backwards)}: {size}."
+        message = f"In step {pair.step}, the count of backward passes is {pair.versus(a.backwards, b.backwards)}."
         fix = "Save only right after an update, and restore the count of accumulated batches."
         yield pair.finding("gradients", message, keys=names, fix=fix)
     elif a.carried is not None and b.carried is not None and _nonzero(a.carried) != _nonzero(b.carried):
@@ -57,7 +57,7 @@ def gradients(pair: Pair) -> Iterator[Finding]:
         fix = "Zero the gradients before each step's first backward pass, or save and load each weight's .grad."
         yield pair.finding("gradients", message, keys=names, fix=fix)
     elif runs.restart:
-        yield _unknown(pair, f"the loss is the same, but {size}", names)
+        yield _unknown(pair, f"{size}, from the same loss", names)
     else:
         yield pair.finding("gradients", f"At step {pair.step}, the loss is the same, but {size}.", keys=names)
 

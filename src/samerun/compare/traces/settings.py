@@ -50,15 +50,15 @@ def hyperparameters(pair: Pair, *, exact: bool) -> Iterator[Finding]:
         yield pair.finding("hyperparameters", message, keys=names, fix=_SCHEDULER_FIX)
 
 
-def mode(pair: Pair) -> Iterator[Finding]:
-    """A mode that changes no result is harmless: most modules have none, and scripts leave them either way."""
-    if not pair.forward_differs and not marks.differing(pair.a.buffers, pair.b.buffers):
-        return
+def mode(pair: Pair, idle: set[str]) -> Iterator[Finding]:
+    """Most modules do the same in either mode, and scripts leave them either way. `idle` gathers those."""
     sides = [(x.evaluating, y.evaluating) for x, y in pair.calls if x.module == y.module]
     for a, b in sides or [(pair.a.evaluating, pair.b.evaluating)]:
-        if names := [name for name in dict.fromkeys(a + b) if (name in a) != (name in b)]:
-            yield _mode_finding(pair, names, names[0] in a)
-            return
+        if names := [name for name in dict.fromkeys(a + b) if (name in a) != (name in b) and name not in idle]:
+            if pair.forward_differs or marks.distance(pair.a.buffers, pair.b.buffers) > pair.runs.tolerance:
+                yield _mode_finding(pair, names, names[0] in a)
+                return
+            idle.update(names)
 
 
 def other_modes(pair: Pair) -> Iterator[Finding]:
@@ -98,9 +98,12 @@ def _clue(pair: Pair, name: str) -> str:
             if start == here - resumed:
                 return ": the schedule began again"
             if len(set(map(str, got))) > 1:
-                return f": the schedule is {words.count(abs(start - here), 'step')} {'ahead' if start > here else 'behind'}"
+                shift = words.count(abs(start - here), "step")
+                return f": the schedule is {shift} {'ahead' if start > here else 'behind'}"
     numbers = [(x, y) for x, y in zip(curve[here:], got, strict=False) if isinstance(x, float) and isinstance(y, float)]
     ratios = [y / x for x, y in numbers if x]
-    if len(ratios) > 1 and math.isclose(min(ratios), max(ratios), rel_tol=1e-6):
+    if len(ratios) > 1 and len(set(map(str, got))) > 1 and math.isclose(min(ratios), max(ratios), rel_tol=1e-6):
         return f": it stays {ratios[0]:.4g} times the right value"
-    return ": that is its first value" if _equal(curve[0], got[0]) else ""
+    if _equal(curve[0], got[0]):
+        return ": that is its first value"
+    return ": it was right at the restart, but the place in the schedule was not" if here > resumed else ""

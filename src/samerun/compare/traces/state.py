@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from samerun.compare.traces import clues, marks
+from samerun.compare.traces import clues, harmless, marks
 from samerun.compare.traces.inventory import NEVER_SAVED, NOT_LOADED, SAVED_WRONG
 from samerun.compare.traces.records import Marks, Update
 from samerun.compare.traces.runs import Pair
@@ -17,8 +17,6 @@ _FATES = {
 }
 _WHEN_SAVED_WRONG = "Save the live tensors, in their own type, after the update. Copy them first for a background save."
 _WHEN_NOT_LOADED = "Load it from the checkpoint, and let nothing rebuild, cast or step it before training goes on."
-_ABRUPT = 0.01
-_NO_EFFECT = 1e-3
 
 
 class Kind(NamedTuple):
@@ -40,19 +38,21 @@ def other_buffers(update: Update) -> Marks:
 
 
 _SAVE_BUFFERS = "Save and load the whole state_dict(), and register the buffer with persistent=True."
-WEIGHTS = Kind("weights", "weight tensor", lambda u: u.weights, "Save and load the state_dict() of every model.")
-COPIES = Kind("weights", "weight copy", lambda u: u.copies, "Save and load this copy of the weights too.")
-BUFFERS = Kind("buffers", "buffer", entry_buffers, _SAVE_BUFFERS)
-OTHER_BUFFERS = Kind("buffers", "buffer", other_buffers, _SAVE_BUFFERS)
-STATE = Kind("optimizer", "optimizer tensor", lambda u: u.state, "Save optimizer.state_dict(), and load it.")
+WEIGHTS = Kind("weights", "weights", lambda u: u.weights, "Save and load the state_dict() of every model.")
+COPIES = Kind("weights", "copies of weights", lambda u: u.copies, "Save and load this copy of the weights too.")
+BUFFERS = Kind("buffers", "buffers", entry_buffers, _SAVE_BUFFERS)
+OTHER_BUFFERS = Kind("buffers", "buffers", other_buffers, _SAVE_BUFFERS)
+STATE = Kind("optimizer", "tensors of the optimizer", lambda u: u.state, "Save optimizer.state_dict(), and load it.")
 
 
 class StateCheck:
     """Remembers which differences proved harmless, so that later steps do not blame them."""
 
     def __init__(self) -> None:
-        self.muted: set[str] = set()
-        self.harmless: list[str] = []
+        self.muted: dict[str, str] = {}
+        """Each name with the reason."""
+        self.suspects: dict[int, Finding] = {}
+        """By rank: scratch tensors that differed. They are blamed if the results differ, and nothing else does."""
 
     def findings(self, pair: Pair) -> Iterator[Finding]:
         yield from _ties(pair)
@@ -66,10 +66,12 @@ class StateCheck:
         names = [name for name in marks.differing(a, b) if name not in self.muted and not pair.runs.ignored(name)]
         held = [name for name in names if name in pair.runs.held]
         loose = [name for name in names if name not in pair.runs.held]
-        if loose and pair.runs.restart and (reason := _why_harmless(pair, kind, loose)):
-            self.muted.update(loose)
-            self.harmless.append(f"{words.some(list(words.fold(loose)))} differed, but {reason}")
-            loose = []
+        if pair.runs.restart:
+            reasons = {name: why for name in loose if (why := harmless.reason(pair, kind.get, name, kind is COPIES))}
+            if suspects := [name for name, why in reasons.items() if why in harmless.UNLESS_IT_MATTERS]:
+                self.suspects.setdefault(pair.rank, _finding(pair, kind, suspects))
+            self.muted |= reasons
+            loose = [name for name in loose if name not in reasons]
         for group in (held, loose):
             exact = kind in (WEIGHTS, BUFFERS) and pair.is_first
             if group and (exact or _beyond_rounding(pair, kind, group)):
@@ -83,47 +85,9 @@ def _beyond_rounding(pair: Pair, kind: Kind, names: list[str]) -> bool:
     return marks.distance(a, b) > max(pair.runs.tolerance, 2 * marks.coarsest(a))
 
 
-def _why_harmless(pair: Pair, kind: Kind, names: list[str]) -> str | None:
-    """For tensors that no optimizer holds."""
-
-    def gap(at: Pair) -> float:
-        return marks.distance(marks.only(kind.get(at.a), names), kind.get(at.b))
-
-    later = list(pair.later())
-    previous = gap(pair)
-    for before, after in zip([pair, *later], later, strict=False):
-        if _has_effect(before):
-            return None
-        if not set(names) <= kind.get(after.a).keys() & kind.get(after.b).keys():
-            continue
-        if previous > 1e-4 and gap(after) <= _ABRUPT * previous:
-            return "were overwritten before they had any effect"
-        previous = gap(after)
-    own = marks.only(kind.get(pair.a), names)
-    if kind is COPIES and not any(marks.differing(own, at.a.copies) for at in later[:1] + later[-1:]):
-        return "never change and have no effect"
-    if pair.rank and not any(
-        name in pair.a.weights or name in entry_buffers(pair.a) for name in _of_trained(pair, names)
-    ):
-        lowest = kind.get(pair.runs.first[pair.index])
-        if not marks.differing(marks.only(kind.get(pair.b), names), lowest) or not lowest.keys() & own.keys():
-            return "only rank 0's are saved or used"
-    return None
-
-
-def _of_trained(pair: Pair, names: list[str]) -> list[str]:
-    trained = {name.partition(".")[0] for name in pair.runs.held}
-    return [name for name in names if name.partition(".")[0] in trained]
-
-
-def _has_effect(pair: Pair) -> bool:
-    return pair.loss_distance > (pair.runs.tolerance if pair.is_first else max(pair.runs.tolerance, _NO_EFFECT))
-
-
 def _finding(pair: Pair, kind: Kind, names: list[str]) -> Finding:
     a, b = marks.only(kind.get(pair.a), names), marks.only(kind.get(pair.b), names)
-    subject = words.count(len(names), kind.noun, kind.noun.replace("copy", "copie") + "s")
-    subject += " differs" if len(names) == 1 else " differ"
+    subject = f"`{names[0]}` differs" if len(names) == 1 else f"{len(names):,} {kind.noun} differ"
     if not pair.is_first:
         before = "from the start" if pair.index == 0 else "although all before it was the same"
         message = f"{subject} at step {pair.step}, {before}: {clues.size(pair, a, b)}."

@@ -1,6 +1,7 @@
 """Comparing two runs that both began at the start, and saying how two runs differ by rounding."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from samerun.compare.traces import marks, randomness, walk
 from samerun.compare.traces.runs import NOISE_FLOOR, Runs
@@ -31,10 +32,11 @@ def wild_streams(runs: Runs, outcome: walk.Outcome) -> frozenset[str]:
     return frozenset(stream for pair in pairs for stream in randomness.differing_streams(pair))
 
 
-def rounding(outcome: walk.Outcome, *, exact: bool) -> list[Finding]:
-    """Under `exact` it is an error."""
+def rounding(outcome: walk.Outcome, *, exact: bool, before: bool = False) -> list[Finding]:
+    """Under `exact` it is an error. `before` says that the runs had drifted apart before these steps."""
+    severity: Literal["error", "warning"] = "error" if exact else "warning"
     if not (pair := outcome.rounding):
-        return []
+        return [Finding(cause="rounding", severity=severity, message="Two runs differ by rounding.")] * before
     gradients = marks.differing(pair.a.gradients, pair.b.gradients)
     if not pair.forward_same:
         what, gap = "the outputs differ", pair.forward_distance
@@ -48,9 +50,8 @@ def rounding(outcome: walk.Outcome, *, exact: bool) -> list[Finding]:
     fix = "Try --deterministic. `samerun repeat` names the op that does not repeat."
     if pair.is_first and pair.runs.repeats and pair.forward_same and len(pair.runs.a) > 2:
         message, fix = f"{message} {_BUCKETS}", "For equal bits, give DDP find_unused_parameters=True."
-    shown_fix = fix if exact and pair.runs.restart else None
-    severity = "error" if exact else "warning"
-    return [Finding(cause="rounding", severity=severity, message=message, step=pair.step, fix=shown_fix)]  # type: ignore[arg-type]
+    shown = fix if exact and pair.runs.restart else None
+    return [Finding(cause="rounding", severity=severity, message=message, step=pair.step, fix=shown)]
 
 
 def probe_failures(*traces: Trace) -> list[Finding]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from samerun.compare.traces import batches, marks, randomness, results, settings, state
 from samerun.compare.traces.runs import Pair, Runs
+from samerun.core import words
 from samerun.core.report import Finding
 
 ORDER = (
@@ -45,6 +46,8 @@ class _Walk:
         """Causes that can no longer be told from consequences."""
         self._closing: set[str] = set()
         self._innocent: set[tuple[int, str]] = set()
+        """Each rank's streams that differed, and were drawn from, with no effect."""
+        self._idle_modes: set[str] = set()
 
     def run(self) -> Outcome:
         runs, outcome = self._runs, self._outcome
@@ -56,11 +59,15 @@ class _Walk:
             if not outcome.errors and {finding.cause for finding in found} <= _AFTER_BACKWARD:
                 found += self._results(pairs, update=not found)
             known = self._closed | {finding.cause for finding in outcome.errors if not pairs[0].is_first}
-            outcome.errors += _merged(finding for finding in found if finding.cause not in known)
+            told = {finding.message for finding in outcome.errors}
+            outcome.errors += _merged(f for f in found if f.cause not in known and f.message not in told)
             self._close(found)
         outcome.compared = range(runs.offset, index)
-        outcome.harmless, outcome.muted = list(dict.fromkeys(self._state.harmless)), self._state.muted
+        outcome.muted = set(self._state.muted)
         if not outcome.errors:
+            for reason in dict.fromkeys(self._state.muted.values()):
+                names = words.fold(name for name, why in self._state.muted.items() if why == reason)
+                outcome.harmless.append(f"{words.some(list(names))} differed, but {reason}")
             streams = sorted({randomness.label(stream) for _, stream in self._innocent})
             outcome.harmless += [f"{stream} differed, but its draws had no effect" for stream in streams]
         return outcome
@@ -84,7 +91,7 @@ class _Walk:
             sound = exact and not {"weights", "buffers"} & {finding.cause for finding in own}
             inputs = self._inputs(pair, exact=sound)
             if exact or pair.is_first or not self._outcome.errors:
-                own += settings.mode(pair)
+                own += settings.mode(pair, self._idle_modes)
             own += inputs
             if exact and not {finding.cause for finding in own} & {"rng", "data", "mode"} and (sound or pair.a.calls):
                 own += self._state.tensors(pair, state.OTHER_BUFFERS)
@@ -103,7 +110,7 @@ class _Walk:
         batch = batches.Batches(pair, differing) if differing else None
         found = [batch.finding()] if batch else []
         for stream in randomness.differing_streams(pair):
-            if not randomness.drawn_within(pair, stream) or (pair.rank, stream) in self._innocent:
+            if not randomness.drawn_within(pair, stream) or (not exact and (pair.rank, stream) in self._innocent):
                 continue
             if batch and found[0].cause == "data" and (batch.explains(stream) or randomness.restored(pair, stream)):
                 continue  # it would be in step, were the data
@@ -129,7 +136,8 @@ class _Walk:
     def _results(self, pairs: list[Pair], *, update: bool) -> list[Finding]:
         outcome = self._outcome
         if self._drifting:
-            found = [f for pair in pairs for f in self._blame_stream(pair, list(results.jump(pair, outcome.drift)))]
+            jumps = [(pair, list(results.jump(pair, outcome.drift))) for pair in pairs]
+            found = [finding for pair, own in jumps if own for finding in self._last_resort(pair, own)]
             before = self._runs.pair(pairs[0].rank, pairs[0].index - 1)
             if before and outcome.rounding and before.index == outcome.rounding.index and self._is_own(pairs[0]):
                 found += results.averages(before, pairs[0])
@@ -150,11 +158,20 @@ class _Walk:
             found = []
             for pair in pairs:
                 if own := list(check(pair)):
-                    modes = list(settings.other_modes(pair)) if check is results.forward else []
-                    found += modes or self._blame_stream(pair, own)
+                    found += (
+                        self._last_resort(pair, own) if own[0].cause == "unknown" else self._blame_stream(pair, own)
+                    )
             if found:
                 return found
         return []
+
+    def _last_resort(self, pair: Pair, unknown: list[Finding]) -> list[Finding]:
+        """The results differ, so a difference that seemed harmless may not be."""
+        if (blamed := self._blame_stream(pair, unknown)) is not unknown:
+            return blamed
+        if pair.is_first and pair.rank in self._state.suspects:
+            return [self._state.suspects[pair.rank]]
+        return list(settings.other_modes(pair)) or unknown
 
     def _blame_stream(self, pair: Pair, found: list[Finding], *, drawn_before: bool = True) -> list[Finding]:
         """A difference that nothing else explains is put down to a stream that differs and was just drawn from."""
@@ -182,8 +199,8 @@ def _merged(findings: Iterable[Finding]) -> list[Finding]:
         groups.setdefault((finding.cause, finding.message), []).append(finding)
     merged = []
     for first, *others in groups.values():
-        if others:
-            ranks = [finding.rank for finding in (first, *others)]
-            first = replace(first, details={**first.details, "ranks": list(dict.fromkeys(ranks))})
+        ranks = list(dict.fromkeys(finding.rank for finding in (first, *others)))
+        keys = list(dict.fromkeys(key for finding in (first, *others) for key in finding.keys))
+        first = replace(first, keys=keys, details={**first.details, **({"ranks": ranks} if len(ranks) > 1 else {})})
         merged.append(first)
     return sorted(merged, key=lambda finding: ORDER.index(finding.cause))

@@ -1,0 +1,66 @@
+"""Why a tensor that no optimizer holds may differ after a restart, and do no harm."""
+
+import itertools
+import math
+from collections.abc import Callable
+from statistics import median
+
+from samerun.compare.traces import marks
+from samerun.compare.traces.records import Marks, Update
+from samerun.compare.traces.runs import Pair
+
+Getter = Callable[[Update], Marks]
+
+_SCRATCH = "every step replaces it"
+_CONSTANT = "it never changes, and has no effect"
+_OTHER_RANK = "only rank 0's is saved or used"
+UNLESS_IT_MATTERS = (_SCRATCH, _CONSTANT, _OTHER_RANK)
+_UNRELATED = 0.7
+_ABRUPT = 0.01
+_NO_EFFECT = 1e-3
+
+
+def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
+    own = [update for update in pair.timeline[pair.index :][:20] if update.optimizer == pair.a.optimizer]
+    moves = [_gap(get(x), get(y), name) for x, y in itertools.pairwise(own)]
+    if len(moves) > 1 and _UNRELATED < median(moves) < math.inf:
+        return _SCRATCH
+    if is_copy and marks.same(get(pair.a)[name], get(pair.timeline[-1]).get(name)) and not any(moves):
+        return _CONSTANT
+    if pair.rank and _is_rank_0s(pair, get, name):
+        return _OTHER_RANK
+    return "it is overwritten before it has any effect" if _heals(pair, get, name) else None
+
+
+def _gap(a: Marks, b: Marks, name: str) -> float:
+    return marks.distance(marks.only(a, [name]), b)
+
+
+def _is_rank_0s(pair: Pair, get: Getter, name: str) -> bool:
+    """Of a model that is not trained, such as an average which only rank 0 keeps up."""
+    model = name.partition(".")[0]
+    if any(held.partition(".")[0] == model for held in pair.a.after):
+        return False
+    return marks.same(get(pair.b)[name], get(pair.runs.first[pair.index]).get(name))
+
+
+def _heals(pair: Pair, get: Getter, name: str) -> bool:
+    """All at once, as when a copy is made afresh for each evaluation. An average heals by degrees."""
+    previous = _gap(get(pair.a), get(pair.b), name)
+    for before, after in itertools.pairwise(itertools.chain([pair], pair.later())):
+        if before.loss_distance > (pair.runs.tolerance if before.is_first else max(pair.runs.tolerance, _NO_EFFECT)):
+            break
+        a, b = get(after.a), get(after.b)
+        if name in a and name in b:
+            gap = _gap(a, b, name)
+            if previous > 1e-4 and gap <= _ABRUPT * min(previous, 1) and _stays_close(after, get, name, gap):
+                return True
+            previous = gap
+    return False
+
+
+def _stays_close(pair: Pair, get: Getter, name: str, gap: float) -> bool:
+    """A single number may cross the other run's by chance."""
+    if marks.same(get(pair.a)[name], get(pair.b)[name]):
+        return True
+    return not pair.runs.repeats and gap < _NO_EFFECT and len(marks.parse(get(pair.a)[name]).samples) > 4
