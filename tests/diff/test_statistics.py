@@ -102,3 +102,10 @@ def test_a_map_counts_each_mismatch_in_its_cell(shape, small_units):
     matrix = wrong.reshape(shape[0] if len(shape) > 1 else 1, -1)
     bands = matrix.split(found["row_step"])
     assert found["counts"] == [[int(cell.sum()) for cell in band.split(found["column_step"], 1)] for band in bands]
+
+
+def test_the_tensors_that_differ_most_get_the_maps():
+    a = {f"w{i}": randn(16, seed=i) for i in range(210)}
+    b = {**{key: tensor + 1e-3 for key, tensor in a.items()}, "w209": torch.zeros(16)}
+    mapped = [tensor["key"] for tensor in samerun.diff(a, b, maps=True).tensors if "map" in tensor]
+    assert (len(mapped), mapped[-1]) == (200, "w209")

@@ -1,6 +1,7 @@
 """From pairs of tensors to the story of each one that differs."""
 
 import functools
+import heapq
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -92,11 +93,15 @@ def _figures(evidence: Evidence) -> tuple[float, ...]:
     return found.max_abs, found.l1, l2, relative, cosine, evidence.norm
 
 
+def _distance(outcome: Outcome, options: Options) -> float:
+    distance = statistics(outcome, options)["rel_l2"] or 0.0
+    return math.inf if math.isnan(distance) else distance
+
+
 def _explain_all(sources: Sources, differing: list[Outcome], options: Options, executor: Executor | None) -> None:
-    questions = [
-        _Question((outcome.a, outcome.b), outcome.measurement, options.maps and index < _MOST_MAPS)
-        for index, outcome in enumerate(differing)
-    ]
+    worst = heapq.nlargest(_MOST_MAPS * options.maps, differing, lambda outcome: _distance(outcome, options))
+    mapped = set(map(id, worst))
+    questions = [_Question((o.a, o.b), o.measurement, id(o) in mapped) for o in differing]
     work, waiting = functools.partial(_answer_unit, sources, options), iter(differing)
     threads = max(source.readers for source in sources)
     with progress("explaining", sum(question.nbytes for question in questions)) as advance:
