@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.render.schema import validate
 from tests.support import causes
 
 ONE, TWO = "dp=1", "dp=2"
@@ -52,6 +53,7 @@ def test_a_planted_fault_is_named(check, fault):
     assert [cell["verdict"] for cell in report.cells] == ["fail"]
     named = [f for f in report.findings if key in f.keys and f.severity == "error" and cause in (None, f.cause)]
     assert named, str(report)
+    validate(report.to_dict())
     assert side in (None, named[0].details.get("at_fault")), str(report)
 
 
@@ -75,6 +77,12 @@ def test_a_fault_fails_only_the_cells_that_have_it(check):
     assert {(finding.cause, finding.rank) for finding in report.findings} == {("not_loaded", 1), ("replica", 1)}
     assert all(finding.details["cells"] == [{"save": ONE, "load": TWO}] for finding in report.findings)
     assert {"key", "mismatched", "max_abs", "l1", "l2", "rel_l2", "cosine"} <= report.tensors[0].keys()
+
+
+def test_what_only_the_same_layout_can_show_is_looked_for_there(check):
+    report = check("planted.py", TWO, ONE, FAULT="rank_0s_generator", WRAP="ddp")
+    assert [(finding.cause, finding.keys) for finding in report.findings] == [("replica", ["noise"])]
+    validate(report.to_dict())
 
 
 def test_only_the_harmed_key_is_named(check):

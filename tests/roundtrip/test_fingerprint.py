@@ -129,6 +129,12 @@ def test_every_format_and_any_cut_into_work_gives_the_live_fingerprint(tmp_path,
     assert samerun.show(tmp_path / "dcp", fingerprint=True).fingerprint == fingerprint(state)
 
 
+def test_a_tensor_can_still_be_freed_as_fsdp_does_it():
+    tensor = torch.ones(4)
+    fingerprint({"w": tensor})
+    assert tensor.untyped_storage().resizable()
+
+
 def test_nothing_to_fingerprint_or_compare_is_no_answer():
     with pytest.raises(samerun.SamerunError, match="no tensors"):
         fingerprint({"step": 1})

@@ -48,6 +48,35 @@ def test_a_healthy_state_passes_under_the_default_save(check, shape, save, load)
     assert set(causes(report)) <= {"rounding"}
 
 
+@pytest.mark.parametrize(
+    ("variables", "save", "load"),
+    [
+        ("EXTRA=evaluates", "dp=2", "dp=2"),
+        ("STYLE=per_rank EXTRA=many", "dp=1", "dp=1"),
+        ("STYLE=default MODEL=lazy", "dp=1", "dp=1"),
+        ("STYLE=default MODEL=normed", "dp=1", "dp=1"),
+        ("STYLE=default MODEL=lstm OPTIMIZER=lbfgs", "dp=1", "dp=1"),
+        ("STYLE=default MODEL=sparse OPTIMIZER=sparse", "dp=1", "dp=1"),
+        ("STYLE=default OPTIMIZER=tensor_lr", "dp=1", "dp=1"),
+        *(
+            pytest.param(*row, marks=slow)
+            for row in [
+                ("STYLE=full", "dp=2,tp=2", "dp=3"),
+                ("STYLE=full WRAP=ddp", "dp=2", "dp=2"),
+                ("STYLE=per_rank", "dp=2", "dp=2"),
+                ("STYLE=default EXTRA=many WRAP=ddp", "dp=2", "dp=2"),
+                ("WRAP=replicate", "dp=2", "dp=2"),
+                ("WRAP=hsdp", "dp=4", "dp=1"),
+                ("WRAP=fsdp1", "dp=2", "dp=3"),
+                ("WRAP=fsdp1", "dp=2", "dp=1"),
+            ]
+        ),
+    ],
+)
+def test_a_healthy_case_passes_however_it_is_written(check, variables, save, load):
+    assert_passes(check("styles.py", save, load, **dict(pair.split("=") for pair in variables.split())), 1)
+
+
 def test_batch_statistics_that_differ_by_rank_are_no_fault(check):
     report = check("shapes.py", "dp=2", ["dp=1", "dp=2"], SHAPE="batch_norm")
     assert_passes(report, 2)

@@ -54,7 +54,9 @@ def raw_bytes(shard: torch.Tensor) -> Array:
     """The C-order bytes, in main memory. No copy is made if they already lie there so."""
     flat = shard.resolve_conj().resolve_neg().cpu().contiguous().view(-1)
     # A single element counts as contiguous under any stride, which a view as bytes refuses.
-    return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy()
+    raw = flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+    # `numpy()` would mark the storage as never to be resized, which is how FSDP frees it.
+    return np.from_dlpack(raw)
 
 
 def _is(thing: object, module: str, name: str) -> bool:
@@ -93,8 +95,8 @@ def _of_dtensor(tensor: Any) -> Local:
         factor, own = int(getattr(placement, "split_factor", 1)), spans[placement.dim]
         spans[placement.dim] = [span for i in range(factor) for span in _chunk(_chunk(own, factor, i), size, index)]
         ways *= size
-    expected = tuple(sum(map(len, axis)) for axis in spans)
-    if expected != tuple(local.shape) and (math.prod(expected) or local.numel()):
+    expected = tuple(_offsets(axis)[-1] for axis in spans)
+    if expected != tuple(local.shape) and (all(expected) or local.numel()):
         raise ValueError(
             f"a DTensor of shape {list(shape)} placed as {tensor.placements} should have a shard of "
             f"shape {list(expected)} on this rank, and has one of shape {list(local.shape)}"

@@ -106,8 +106,8 @@ def _parts(path: KeyPath, local: Local) -> list[Part]:
 
 def _sum_shard(box: Box, shard: torch.Tensor, shape: Shape) -> int:
     itemsize = shard.element_size()
-    slabs = tiles(box, slab_shape(box.shape, _COPY_BYTES // itemsize), ())
-    return sum(sum_runs(raw_bytes(shard[s.slices(box.start)]), run_starts(s, shape, itemsize)) for s, _ in slabs)
+    slabs = [slab for slab, _ in tiles(box, slab_shape(box.shape, _COPY_BYTES // itemsize), [box])]
+    return sum(sum_runs(raw_bytes(shard[slab.slices(box.start)]), run_starts(slab, shape, itemsize)) for slab in slabs)
 
 
 def _all_reduce(numbers: list[int], group: Any) -> list[int]:

@@ -1,5 +1,6 @@
 """Plain tensors that the case shards by hand. Nothing says where a shard belongs, so we try the usual ways."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -21,7 +22,8 @@ def best_fit(
     fits = []
     for a in _joined(path, sides[0], layouts[0]):
         for b in _joined(path, sides[1], layouts[1]):
-            if a.shape == b.shape:
+            # FSDP1 flattens what it shards.
+            if a.shape == b.shape or (1 in (len(a.shape), len(b.shape)) and math.prod(a.shape) == math.prod(b.shape)):
                 x, y = sides[0].read_item(a).reshape(-1), sides[1].read_item(b).reshape(-1)
                 fit: Fit = "different"
                 if a.dtype == b.dtype and np.array_equal(np.sort(x), np.sort(y)):
@@ -36,12 +38,14 @@ def _joined(path: KeyPath, snapshot: Snapshot, layout: Layout) -> Iterator[Tenso
         return
     if not snapshot.odd_ranks(path) and isinstance(whole := snapshot.item(path), Tensor):
         yield whole
-    if len(copies) < layout.world or snapshot.first(path).sharded:
+    if snapshot.first(path).sharded:
         return
+    contents = [copies[rank].content if rank in copies else None for rank in everyone]
     # For each rank, the first that should hold the same shard, if the tensor is cut along tp, along dp or along both.
     for firsts in {tuple(r % layout.tp for r in everyone), tuple(r - r % layout.tp for r in everyone), tuple(everyone)}:
-        if len(set(firsts)) > 1 and all(copies[r].content == copies[first].content for r, first in enumerate(firsts)):
-            shards = [shard for r in sorted(set(firsts)) if isinstance(shard := snapshot.item(path, r), Tensor)]
+        if len(set(firsts)) > 1 and contents == [contents[first] for first in firsts]:
+            items = [snapshot.item(path, rank) for rank in sorted(copies.keys() & firsts)]
+            shards = [item for item in items if isinstance(item, Tensor)]
             for axis in range(len(shards[0].shape)):
                 if len({(s.dtype, len(s.shape), s.shape[:axis], s.shape[axis + 1 :]) for s in shards}) == 1:
                     yield _end_to_end(shards, axis)

@@ -66,7 +66,8 @@ class _Judge:
         if not self.same_layout:
             if leaf.role not in MODEL_ROLES and self._belongs_to_layout(path):
                 return
-            reshaped = any(copy.shape != leaf.shape for copy in got.values()) and self.loader.shards_by_hand
+            by_hand = self.saver.shards_by_hand or self.loader.shards_by_hand
+            reshaped = by_hand and any(copy.shape != leaf.shape for copy in got.values())
             if leaf.role in MODEL_ROLES and got and (own_copies or reshaped) and not self._holds_junk(path):
                 self._sharded_by_hand(path)
                 return
@@ -82,13 +83,8 @@ class _Judge:
     def ties(self) -> None:
         for rank, (before, after) in enumerate(zip(self.loader.junked.notes, self.loaded.notes, strict=True)):
             for path, first in before.ties.items():
-                if after.ties.get(path) != first and first in after.leaves and not self._became_unsharded(first, rank):
+                if after.ties.get(path) != first and first in after.leaves:
                     self.found.kinds["untied"].setdefault(path, []).append(rank)
-
-    def _became_unsharded(self, path: KeyPath, rank: int) -> bool:
-        """After a forward pass FSDP shows gathered stand-ins for its parameters."""
-        before, after = self.loader.junked.get(path, rank), self.loaded.get(path, rank)
-        return bool(before and after and before.sharded and not after.sharded)
 
     def _has_siblings(self, path: KeyPath) -> bool:
         return (*path[:-1], 0) in self.record.copies

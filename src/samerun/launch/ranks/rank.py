@@ -149,11 +149,11 @@ class Rank:
             os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
             if self.number == 0:
                 options: dict[str, Any] = {"master_listen_fd": server.detach(), "wait_for_workers": False}
-                self._store = dist.TCPStore(host, port, is_master=True, use_libuv=False, **options)
+                self._store = dist.TCPStore(host, port, is_master=True, use_libuv=False, **options)  # type: ignore[attr-defined]
         else:
             auto = "cpu:gloo,cuda:nccl" if self.device == "cuda" else "gloo"
             backend = auto if self.job.backend == "auto" else self.job.backend
-            store = dist.FileStore(str(self.folder / "store"), self.job.world)
+            store = dist.FileStore(str(self.folder / "store"), self.job.world)  # type: ignore[attr-defined]
             dist.init_process_group(backend, store=store, rank=self.number, world_size=self.job.world, timeout=_NEVER)
         server.close()
 

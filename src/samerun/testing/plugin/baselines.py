@@ -31,7 +31,7 @@ def check_against_baseline(item: pytest.Item, run: Any, *, name: str | None = No
         used.add(file)
         writes = not item.config.pluginmanager.has_plugin("samerun-rank") or os.environ["RANK"] == "0"
         # Other ranks only check that the run could be recorded.
-        output = {"output": file, "add": add and file.exists()} if writes else {}
+        output: dict[str, Any] = {"output": file, "add": add and file.exists()} if writes else {}
         return require(samerun.baseline([run], **output, **options))
     if not file.exists():
         raise AssertionError(f"There is no baseline at {file}. Record one with --samerun-update, and commit it.")

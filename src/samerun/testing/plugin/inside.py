@@ -19,7 +19,7 @@ PLUGIN = "samerun-rank"
 XFAILED = "xfailed: "
 
 # The pytest that the user started selects, distributes, debugs and reports.
-_OVERRIDES = {
+_OVERRIDES: dict[str, object] = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "log_file", "pastebin", "maxprocesses"), None),
     **dict.fromkeys(("usepdb", "trace", "lf", "stepwise", "stepwise_skip", "cacheclear", "distload"), False),
     **dict.fromkeys(("json_report", "looponfail", "pyargs"), False),

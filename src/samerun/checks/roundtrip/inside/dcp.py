@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
+from torch.distributed.checkpoint.filesystem import FileSystemReader
+from torch.distributed.checkpoint.metadata import TensorStorageMetadata
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.tensor import DTensor, Replicate, empty
 from torch.optim import Optimizer
@@ -38,20 +41,20 @@ def save(state: Any, path: Path, walk: Walk, constants: Mapping[KeyPath, Any], p
     tree = _Tree(walk, constants)
     packed = _packed({**tree.extract(state, ()), place: _Whole(tree.left_out)})
     # Where copies differ, rank 0's is the one that DDP goes on with.
-    dcp.save(packed, checkpoint_id=path, planner=dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True))
+    state_dict_saver.save(packed, checkpoint_id=path, planner=DefaultSavePlanner(dedup_save_to_lowest_rank=True))
 
 
 def load(state: Any, path: Path, walk: Walk, place: str) -> None:
     """The checkpoint says what to load, since a fresh optimizer has no state to ask for."""
     tree = _Tree(walk, {})
     current = {join_key(where): leaf for where, leaf in _leaves(tree.extract(state, ()), ())}
-    metadata = dcp.FileSystemReader(path).read_metadata()
+    metadata = FileSystemReader(path).read_metadata()
     flat: dict[str, Any] = dict.fromkeys(metadata.state_dict_metadata)
     for key, stored in metadata.state_dict_metadata.items():
-        if isinstance(stored, dcp.TensorStorageMetadata):
+        if isinstance(stored, TensorStorageMetadata):
             related = [tree.parameters.get(step) for step in metadata.planner_data[key][-2:]]
             flat[key] = _room_for(stored, [current.get(key), *related])
-    dcp.load(flat, checkpoint_id=path)
+    state_dict_loader.load(flat, checkpoint_id=path)
     nested: dict[Any, Any] = {}
     for key, leaf in flat.items():
         *parents, last = metadata.planner_data[key]
@@ -205,7 +208,7 @@ def _unpacked(node: Any) -> Any:
 def _room_for(stored: Any, related: list[Any]) -> torch.Tensor:
     """An empty tensor that lies where the one in its place does, or else as the parameter that it is named after."""
     size, dtype = stored.size, stored.properties.dtype
-    for like in related:
+    for like in (each for each in related if not nn.parameter.is_lazy(each)):
         if isinstance(like, torch.Tensor) and like.shape == size:
             return torch.empty_like(like.detach(), dtype=dtype)
         if isinstance(like, DTensor) and like.ndim == len(size):  # Adafactor's row and column sums

@@ -19,11 +19,12 @@ from torch.distributed.device_mesh import DeviceMesh
 
 _LIBRARIES = {"torch", "torchdata", "transformers", "accelerate", "numpy", *sys.stdlib_module_names}
 _STATELESS = (type, types.ModuleType, functools.partial, DeviceMesh, dist.ProcessGroup)
+_BUILT_IN: tuple[type[Any], ...] = (bool, int, float, complex, str, bytes)
 CASE_MODULE_MARK = "__samerun_case__"
 
 
 def is_value(thing: object) -> bool:
-    return thing is None or isinstance(thing, bool | int | float | complex | str | bytes | np.generic | enum.Enum)
+    return thing is None or isinstance(thing, (*_BUILT_IN, np.generic, enum.Enum))
 
 
 def as_value(thing: Any) -> Any:
@@ -31,8 +32,10 @@ def as_value(thing: Any) -> Any:
     if isinstance(thing, enum.Enum):
         return repr(thing)
     thing = thing.item() if isinstance(thing, np.generic) else thing
-    kinds = [kind for kind in (type(None), bool, int, float, complex, str, bytes) if isinstance(thing, kind)]
-    return repr(thing) if not kinds else thing if type(thing) is kinds[0] else kinds[0](thing)  # type: ignore[misc]
+    if thing is None:
+        return None
+    kind = next((kind for kind in _BUILT_IN if isinstance(thing, kind)), repr)
+    return kind(thing)
 
 
 def spelled_out(thing: object) -> str | None:
@@ -100,3 +103,16 @@ def local_optimizer(optimizer: Any) -> Any:
     """ZeroRedundancyOptimizer keeps this rank's share of the state in another optimizer."""
     inner = getattr(optimizer, "optim", None)
     return inner if isinstance(inner, torch.optim.Optimizer) else optimizer
+
+
+def sharded_originals(module: Any) -> dict[int, Any]:
+    """After a forward pass FSDP2 may show gathered stand-ins, even in another dtype. These are the real ones, by id."""
+    state = module._get_fsdp_state() if hasattr(type(module), "_get_fsdp_state") else None
+    groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
+    return {
+        id(stand_in): each.sharded_param
+        for group in groups
+        for each in getattr(group, "fsdp_params", ())
+        for name in ("_unsharded_param", "_sharded_post_forward_param")
+        if (stand_in := getattr(each, name, None)) is not None
+    }

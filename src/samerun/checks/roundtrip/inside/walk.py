@@ -35,7 +35,7 @@ class Found(NamedTuple):
 
 
 class Walk:
-    """`known` holds the names that parameters had in earlier walks, since FSDP and loading can take them out."""
+    """`known` holds the names that parameters had in earlier walks, since a load can take them out of the model."""
 
     def __init__(self, state: Mapping[Any, Any], declared: set[Any], known: dict[int, tuple[KeyPath, Any]]) -> None:
         self.found: dict[KeyPath, Found] = {}
@@ -48,6 +48,7 @@ class Walk:
         self._homes: dict[int, KeyPath] = {}
         self._seen: dict[int, Any] = {}
         self._modules: set[KeyPath] = set()
+        self._sharded: dict[int, Any] = {}
         self._later: list[Callable[[], None]] = []
         self._optimizers: list[tuple[Optimizer, KeyPath]] = []
         self._seen[id(state)] = state
@@ -91,7 +92,9 @@ class Walk:
         elif kinds.is_stateful(thing):
             scheduler = isinstance(thing, LRScheduler)
             if scheduler or kinds.is_library(thing) or not _holds_optimizer(thing):
-                self._visit(thing.state_dict(), path, "setting" if scheduler and role == "other" else role, owner)
+                with torch.random.fork_rng(devices=[]):  # StatefulDataLoader draws a seed when it is first asked
+                    declared = thing.state_dict()
+                self._visit(declared, path, "setting" if scheduler and role == "other" else role, owner)
             if not kinds.is_library(thing):
                 self._attributes(kinds.attributes_of(thing), path)
         elif kinds.is_record(thing):
@@ -116,11 +119,13 @@ class Walk:
         parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
         broadcast |= getattr(module, "broadcast_buffers", True) if parallel else type(module).__name__[:3] == "DDP"
         wrapped = [key for key in module._modules if key in _WRAPPED or (parallel and key == "module")]
+        self._sharded |= kinds.sharded_originals(module)
         statistic = broadcast or isinstance(module, nn.modules.batchnorm._NormBase)
         for key, tensor in (module._parameters | module._buffers).items():
             role: Role = "parameter" if key in module._parameters else "buffer"
             role = "attribute" if undeclared or key in module._non_persistent_buffers_set else role
             if tensor is not None:
+                tensor = self._sharded.get(id(tensor), tensor)
                 self._tensor((*path, key), Found(role, tensor, (), statistic and key in module._buffers))
         if not wrapped:
             if type(module).get_extra_state is not nn.Module.get_extra_state:
@@ -148,7 +153,9 @@ class Walk:
                 self._tensor((*path, "params", name), Found("attribute", parameter), remember=False)
         local = kinds.local_optimizer(optimizer)
         for group in getattr(local, "param_groups", []):
-            self.owners |= {(*path, "state", self.names[id(parameter)]) for parameter in group["params"]}
+            self.owners |= {
+                (*path, "state", self.names[id(parameter)]) for parameter in group["params"] if _has_data(parameter)
+            }
         for key, slots in getattr(local, "state", {}).items():
             owner = (*path, "state", self.names.get(id(key), "?") if is_tensor(key) else str(key))
             self._visit(slots, owner, "optimizer", owner)
@@ -179,6 +186,11 @@ class Walk:
         if (listed := self.found.get(path)) and found.role == "attribute":
             found = listed._replace(thing=found.thing)
         self.found[path] = found
+
+
+def _has_data(parameter: torch.Tensor) -> bool:
+    """FSDP1 leaves a rank an empty parameter, with no state, where it holds no part of it."""
+    return nn.parameter.is_lazy(parameter) or bool(parameter.numel())
 
 
 def _named(items: Mapping[Any, Any]) -> dict[Any, Any]:
