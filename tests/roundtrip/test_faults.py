@@ -85,6 +85,11 @@ def test_what_only_the_same_layout_can_show_is_looked_for_there(check):
     validate(report.to_dict())
 
 
+def test_a_load_that_raises_over_a_missing_key_names_it(check):
+    (finding,) = check("planted.py", ONE, ONE, FAULT="no_buffer", STRICT="1").findings
+    assert (finding.cause, finding.keys, finding.details["at_fault"]) == ("raised", ["model.table"], "save")
+
+
 def test_only_the_harmed_key_is_named(check):
     report = check("planted.py", ONE, ONE, FAULT="last_rows_skipped")
     assert [finding.keys for finding in report.findings] == [["model.up.weight"]]

@@ -199,7 +199,7 @@ def load(state, path):
     own = net(state).state_dict()
     weights = {name: placed(tensors[f"model.{name}"], own[name]) for name in own if f"model.{name}" in tensors}
     if RANK == 0 or FAULT != "only_rank_0_loads":
-        net(state).load_state_dict(weights, strict=False)
+        net(state).load_state_dict(weights, strict="STRICT" in os.environ)
     for name, parameter in net(state).named_parameters():
         slots = {key.rpartition(".")[2]: t for key, t in tensors.items() if key.startswith(f"optimizer.{name}.")}
         if slots and FAULT != "no_optimizer" and (RANK == 0 or FAULT != "optimizer_on_rank_0"):

@@ -14,9 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from samerun.torch import get_rng_state, set_rng_state
 
-MODEL, OPTIMIZER, EXTRA, STYLE, WRAP = (
-    os.environ.get(name, "") for name in ["MODEL", "OPTIMIZER", "EXTRA", "STYLE", "WRAP"]
-)
+MODEL, OPTIMIZER, EXTRA = (os.environ.get(name, "") for name in ("MODEL", "OPTIMIZER", "EXTRA"))
+STYLE, WRAP = (os.environ.get(name, "") for name in ("STYLE", "WRAP"))
 
 
 class Net(nn.Module):
@@ -84,7 +83,6 @@ def step(state):
     if "loader" in state:
         if "batches" not in state:
             state["batches"] = iter(state["loader"])
-            torch.manual_seed(0)  # the iterator drew a seed
         tokens[0, 0] = next(state["batches"])
 
     def closure():

@@ -2,11 +2,12 @@
 
 import functools
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.snapshot import digest
+from samerun.checks.roundtrip.snapshot import Leaf, digest
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.errors import SamerunError
 from samerun.core.reader import Reader
@@ -41,6 +42,20 @@ class Witness:
             finding, message=f"{finding.message} {_SENTENCES[side]}", details={**finding.details, "at_fault": side}
         )
 
+    def blame_failure(self, finding: Finding) -> Finding:
+        """A strict load raises an error that names the keys that it misses."""
+        if finding.cause != "raised":
+            return finding
+        said = "\n".join(line for line in finding.details["log"] if not line.startswith("  "))
+        mentioned = [_parts(word) for word in re.findall(r"\w+(?:\.\w+)*", said)]
+        keys = [
+            key
+            for key, path in self._paths.items()
+            if (leaf := self._record.first(path)).dtype and leaf.role != "attribute"
+            if any(word[-len(ending) :] == ending for ending in _endings(path, leaf) for word in mentioned)
+        ]
+        return self.blame(replace(finding, keys=keys))
+
     @functools.cached_property
     def _contents(self) -> tuple[Checkpoint, dict[Tensor, bytes]] | None:
         # A save may also have written beside its path, as `f"{path}.pt"` does.
@@ -66,9 +81,7 @@ class Witness:
         checkpoint, digests = self._contents
         leaf, legible = self._record.first(path), not checkpoint.unread and not checkpoint.flaws
         items: list[Tensor | Value] = [*checkpoint.tensors, *checkpoint.values]
-        # The case chooses the first name, and whether an optimizer's state lies under "state".
-        endings = [_parts(join_key(path[skip:])) for skip in range(min(3 if leaf.owner else 2, len(path)))]
-        found = ([item for item in items if _parts(item.key)[-len(ending) :] == ending] for ending in endings)
+        found = ([item for item in items if _parts(item.key)[-len(end) :] == end] for end in _endings(path, leaf))
         namesakes = next(filter(None, found), [])
         if not leaf.dtype:
             wanted = [copy.value for copy in self._record.copies[path].values()]
@@ -95,6 +108,11 @@ class Witness:
         if not shards:
             return []
         return [shards, {digest(self._record.read(path))}] if self._record.first(path).sharded else [shards]
+
+
+def _endings(path: KeyPath, leaf: Leaf) -> list[list[str]]:
+    """Longest first. The case chooses the first name, and whether an optimizer's state lies under "state"."""
+    return [_parts(join_key(path[skip:])) for skip in range(min(3 if leaf.owner else 2, len(path)))]
 
 
 @functools.lru_cache(1 << 16)

@@ -131,7 +131,7 @@ class Matrix:
             if loader.reached("loaded"):
                 self._judge(cell, save, loader, failure)
             elif failure:
-                cell.findings.append(self._failed(failure, layout, "load"))
+                cell.findings.append(save.witness.blame_failure(self._failed(failure, layout, "load")))
             shutil.rmtree(loader.task.folder)
         cell.skipped = save_layout in self.unsupported or layout in self.unsupported
         cell.seconds = time.monotonic() - started

@@ -11,14 +11,15 @@ _WAITING = ("torch/distributed/", "torch/nn/parallel/", "torch/autograd/", "torc
 
 
 def one_line(error: BaseException) -> str:
-    lines = str(error).strip().splitlines()
-    return type(error).__name__ + (f": {lines[0]}" if lines else "")
+    lines = [line.strip() for line in str(error).strip().splitlines()]
+    text = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])
+    return type(error).__name__ + (f": {text}" if text else "")
 
 
 def raised_at(error: BaseException) -> list[str]:
     described = traceback.TracebackException.from_exception(error)
     described.stack = _without_ours(described.stack)
-    return "".join(described.format()).splitlines()
+    return "".join(described.format()).expandtabs(1).splitlines()
 
 
 def dumped_at(dump: str) -> list[str]:

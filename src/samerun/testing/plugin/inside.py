@@ -44,8 +44,10 @@ class Request(NamedTuple):
 def run_test(rank: "Rank", request: Request) -> str | None:
     """Returns the reason if the test skipped itself."""
     plugin, chatter = _InRank(rank, request), io.StringIO()
-    # Plugins were imported before the fork, which pytest would warn of.
-    arguments = ["-s", "-W", "ignore::pytest.PytestAssertRewriteWarning", *request.arguments]
+    arguments = list(request.arguments)
+    # Plugins were imported before the fork, which pytest would warn of. Ours must come after the user's options.
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    arguments[end:end] = ["-s", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
     with contextlib.redirect_stdout(chatter):
         pytest.main(arguments, plugins=[plugin])
     if not plugin.ran:

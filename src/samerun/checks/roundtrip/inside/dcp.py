@@ -39,6 +39,8 @@ def save(state: Any, path: Path, walk: Walk, constants: Mapping[KeyPath, Any], p
     Only the rank in the same `place` of the same layout gets them back.
     """
     tree = _Tree(walk, constants)
+    # A fresh state has nothing to load an object into if `step` made it, as it may an iterator.
+    state = {name: thing for name, thing in state.items() if name in walk.declared or _is_data(thing)}
     packed = _packed({**tree.extract(state, ()), place: _Whole(tree.left_out)})
     # Where copies differ, rank 0's is the one that DDP goes on with.
     state_dict_saver.save(packed, checkpoint_id=path, planner=DefaultSavePlanner(dedup_save_to_lowest_rank=True))
@@ -158,8 +160,11 @@ def _members(thing: Any) -> dict[Any, Any] | None:
     """The parts of a dict or object, or of a list of live things. A list of data is stored whole."""
     if (items := kinds.items_of(thing)) is None:
         return kinds.attributes_of(thing) if kinds.is_record(thing) or not kinds.is_library(thing) else None
-    live = any(not kinds.is_value(leaf) and not is_tensor(leaf) for _, leaf in _leaves(thing, ()))
-    return items if live or isinstance(thing, MutableMapping) else None
+    return items if isinstance(thing, MutableMapping) or not _is_data(thing) else None
+
+
+def _is_data(thing: Any) -> bool:
+    return all(kinds.is_value(leaf) or is_tensor(leaf) for _, leaf in _leaves(thing, ()))
 
 
 def _put(thing: Any, name: Any, part: Any) -> None:

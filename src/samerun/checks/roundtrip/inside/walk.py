@@ -38,6 +38,7 @@ class Walk:
     """`known` holds the names that parameters had in earlier walks, since a load can take them out of the model."""
 
     def __init__(self, state: Mapping[Any, Any], declared: set[Any], known: dict[int, tuple[KeyPath, Any]]) -> None:
+        self.declared = declared
         self.found: dict[KeyPath, Found] = {}
         self.owners: set[KeyPath] = set()
         self.ties: dict[KeyPath, KeyPath] = {}
