@@ -66,6 +66,12 @@ def test_lines_without_steps_are_counted(tmp_path):
     ]
 
 
+def test_a_step_or_a_whole_epoch_now_and_then_is_no_counter(tmp_path):
+    lines = [f"{{'loss': '{i}', 'epoch': '{i / 2:g}'}}" for i in range(1, 7)]
+    text = "\n".join([*lines[:3], "Saving at step 30", *lines[3:]])
+    assert series_of(read(tmp_path, "a.log", text))["loss"] == [[i, i] for i in range(1, 7)]
+
+
 def test_steps_within_epochs(tmp_path):
     text = "".join(f"Epoch [{epoch}/2], Step [{step}/2], Loss: {epoch}\n" for epoch in (1, 2) for step in (1, 2))
     assert series_of(read(tmp_path, "a.log", text)) == {"loss": [[1, 1], [2, 1], [3, 2], [4, 2]]}

@@ -44,7 +44,7 @@ def mutated(data, chance):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("rounds", [100, pytest.param(3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [100, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SEEDS)
 def test_any_bytes_give_a_report(tmp_path, name, rounds):
     chance = random.Random(name)

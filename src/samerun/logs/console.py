@@ -24,6 +24,8 @@ _COUNTERS = (
     re.compile(r"[|\[]\s{0,16}(\d{1,15})\s?/\s{0,16}\d+(?:\]| \[)"),
 )
 _EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}(\d{{1,15}})(?![.,]?\d)", re.IGNORECASE)
+_PART_EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}\d{{1,15}}\.\d", re.IGNORECASE)
+_LOSS = re.compile(r"""loss["']?[\s:=]{1,16}["']?(?:[-+.\d]|nan|inf|tensor)""", re.IGNORECASE)
 _PHASE = r"(?:train|training|val|valid|validation|eval|evaluation|test|dev)"
 _QUALIFIER = rf"(?:{_PHASE}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
 _NAME = r"[^\W\d][\w./@-]{0,80}+(?: ?\([\w/%]{1,16}\))?"
@@ -101,15 +103,20 @@ def read(text: str, file: str, reading: Reading) -> Run:
 
 
 def _counter(lines: list[str], patterns: list[re.Pattern[str]], name: str | None) -> list[re.Pattern[str]]:
-    """The patterns that give this log's steps: the first kind that stands on a line with a value."""
+    """The patterns that give this log's steps: the first kind that is about as common as its losses."""
     if own := [pattern for pattern in patterns if "step" in pattern.groupindex]:
         return own
     word = re.escape(name) if name else _STEP_WORDS
     named = re.compile(rf"(?<![\w/-])(?<!per )(?<!max ){word}{_BEFORE_COUNT}{_COUNT}(?!m?s\b)", re.IGNORECASE)
-    for counter in [named] if name else [named, *_COUNTERS, _EPOCH]:
-        if any(counter.search(line) for line in lines) and (
-            counter is named or any(counter.search(line) and "loss" in line.lower() for line in lines)
-        ):
+    losses = [line for line in lines if _LOSS.search(line)]
+    # A step that is named now and then, as in "saving at step 500", would lump the values between together.
+    if (name or not losses) and any(map(named.search, lines)):
+        return [named]
+    if losses and sum(1 for line in lines if named.search(line)) >= len(losses) / 3:
+        return [named]
+    whole_epochs = not any(map(_PART_EPOCH.search, losses))
+    for counter in (*_COUNTERS, *[_EPOCH] * whole_epochs):
+        if losses and sum(1 for line in losses if counter.search(line)) >= len(losses) / 3:
             return [counter]
     return []
 
