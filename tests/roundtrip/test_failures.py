@@ -34,7 +34,7 @@ def tiny(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "cause", "stage", "text"),
     [
-        ("save_raises", "raised", "save", 'raise ValueError("a planted error")'),
+        ("save_raises", "raised", "save", 'int("a planted error")'),
         ("load_exits", "died", "load", "os._exit(3)"),
         ("load_is_killed", "died", "load", "signal 9"),
     ],
@@ -60,6 +60,22 @@ def test_a_hang_names_the_rank_and_its_line_and_ends_the_matrix(check, tiny):
     assert (report.verdict, causes(report), report.findings[0].details["ranks"]) == ("fail", ["hung"], [1])
     assert "time.sleep(3600" in report.findings[0].details["log"][-1]
     assert [cell["verdict"] for cell in report.cells] == ["fail", "not_run"]
+
+
+@pytest.mark.slow
+def test_ranks_that_wait_in_different_collectives_each_show_their_line(check, tiny):
+    case = tiny(
+        "import torch.distributed as dist\n"
+        "def save(state, path):\n"
+        "    if dist.get_rank():\n"
+        "        dist.recv(state['weight'], 0)\n"
+        "    dist.barrier()\n"
+    )
+    (finding,) = check(case, "dp=2", "dp=1", timeout=8).findings
+    assert (finding.cause, finding.details["ranks"]) == ("hung", [0, 1])
+    assert {"Rank 0:", "    dist.barrier()", "Rank 1:", "    dist.recv(state['weight'], 0)"} <= {
+        *finding.details["log"]
+    }
 
 
 def test_a_step_that_cannot_run_after_the_load_fails(check):
@@ -99,6 +115,16 @@ def test_a_save_in_the_background_is_waited_for(check, tiny):
         "def save(state, path): return dcp.async_save(state, checkpoint_id=path)\n"
     )
     assert check(case, "dp=2", "dp=1").verdict == "pass"
+
+
+def test_a_count_may_come_back_as_a_tensor(check, tiny):
+    case = (
+        "def build(mesh): return {'weight': torch.zeros(3), 'count': 5}\n"
+        "def save(state, path): torch.save(state, path / 'state.pt')\n"
+        "def load(state, path): state.update(torch.load(path / 'state.pt'), count=torch.tensor(%d))"
+    )
+    assert check(tiny(case % 5), "dp=1", "dp=1").verdict == "pass"
+    assert causes(check(tiny(case % 6), "dp=1", "dp=1")) == ["value"]
 
 
 def test_a_save_that_writes_nothing_is_to_blame(check, tiny):

@@ -21,6 +21,8 @@ FAULTS = {
     "nan_written": (ONE, ONE, "nonfinite", "model.up.bias", "save", {}),
     "stale": (ONE, ONE, "changed", "model.up.weight", "save", {}),
     "weights_rounded_in_place": (ONE, ONE, "changed", "model.left.weight", "save", {}),
+    "save_counts_a_step": (ONE, ONE, "changed", "progress.step", "save", {}),
+    "save_ends_in_eval": (ONE, ONE, "changed", "model.drop.training", "save", {}),
     "transposed": (ONE, ONE, "transposed", "model.left.weight", "load", {}),
     "divided_by_world": (ONE, TWO, "scaled", "model.up.bias", "load", DDP),
     "moments_swapped": (ONE, ONE, "swapped", "optimizer.state.left.weight.exp_avg", "load", {}),
@@ -31,6 +33,7 @@ FAULTS = {
     "no_optimizer": (ONE, ONE, "not_loaded", "optimizer.state.up.weight.exp_avg", "load", {}),
     "no_scheduler": (ONE, TWO, "not_loaded", "scheduler.last_epoch", "load", DDP),
     "no_learning_rate": (ONE, ONE, "not_loaded", "optimizer.param_groups.0.lr", None, {}),
+    "decay_reset": (ONE, TWO, "value", "optimizer.param_groups.0.weight_decay", None, DDP),
     "no_plain_tensor": (ONE, ONE, "not_loaded", "average", "load", {}),
     "counter_off_by_one": (ONE, ONE, "value", "progress.step", "load", {}),
     "list_doubled": (ONE, ONE, "only_b", "progress.losses.3", None, {}),
@@ -39,6 +42,8 @@ FAULTS = {
     "no_reduction": (TWO, ONE, "replica", "model.up.weight", None, {}),
     "undeclared_buffer": (ONE, TWO, "not_loaded", "model.calls", "save", DDP),
     "undeclared_field": (ONE, ONE, "not_loaded", "meter.tokens", "save", {}),
+    "undeclared_float": (ONE, ONE, "not_loaded", "meter.best", "save", {}),
+    "float_narrowed": (ONE, ONE, "changed", "meter.best", "load", {}),
     "random_attribute": (ONE, ONE, "not_loaded", "model.offset", None, {}),
     "left_in_eval": (ONE, ONE, "changed", "model.drop.training", None, {}),
     "global_counter": (ONE, ONE, "changed", "model.up.weight", None, {}),
@@ -88,6 +93,11 @@ def test_what_only_the_same_layout_can_show_is_looked_for_there(check):
 def test_a_load_that_raises_over_a_missing_key_names_it(check):
     (finding,) = check("planted.py", ONE, ONE, FAULT="no_buffer", STRICT="1").findings
     assert (finding.cause, finding.keys, finding.details["at_fault"]) == ("raised", ["model.table"], "save")
+
+
+def test_lost_batch_statistics_are_a_fault(check):
+    report = check("shapes.py", TWO, ONE, SHAPE="batch_norm", FAULT="statistics_reset")
+    assert report.verdict == "fail" and any("model.norm.running_mean" in each.keys for each in report.findings)
 
 
 def test_only_the_harmed_key_is_named(check):

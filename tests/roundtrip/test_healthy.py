@@ -82,6 +82,11 @@ def test_batch_statistics_that_differ_by_rank_are_no_fault(check):
     assert_passes(report, 2)
 
 
+def test_statistics_that_are_saved_as_their_mean_give_a_warning(check):
+    report = check("shapes.py", "dp=2", "dp=1", SHAPE="batch_norm", AVERAGED="1")
+    assert (report.verdict, causes(report)) == ("pass", ["replica"])
+
+
 def test_a_save_before_the_first_step(check):
     assert_passes(check("shapes.py", "dp=1", "dp=1", steps=0, SHAPE="adam"), 1)
 

@@ -52,9 +52,14 @@ class Meter:
         self.tokens, self.best, self.seconds = 0, 0.0, 0.0
 
     def state_dict(self):
-        return {"best": self.best} if FAULT == "undeclared_field" else {"best": self.best, "tokens": self.tokens}
+        if FAULT == "float_narrowed":
+            return {"short_best": torch.tensor(self.best), "tokens": self.tokens}
+        left_out = {"undeclared_field": "tokens", "undeclared_float": "best"}.get(FAULT)
+        return {name: getattr(self, name) for name in ("best", "tokens") if name != left_out}
 
     def load_state_dict(self, saved):
+        if FAULT == "float_narrowed":
+            saved = {"best": saved["short_best"].item(), "tokens": saved["tokens"]}
         vars(self).update(saved)
 
 
@@ -96,7 +101,7 @@ def step(state):
     state["optimizer"].zero_grad()
     state["scheduler"].step()
     state["meter"].tokens += 12
-    state["meter"].best += 0.5
+    state["meter"].best += 0.1
     state["meter"].seconds += time.perf_counter() * (FAULT == "clock")
     state["average"].lerp_(torch.arange(5.0), 0.1)
     state["progress"]["step"] += 1
@@ -134,24 +139,22 @@ def swap(tensors, a, b):
 
 
 def misbehave(when):
-    if f"{when}_raises" == FAULT and RANK == 1:
-        raise ValueError("a planted error")
-    if f"{when}_exits" == FAULT and RANK == 1:
-        os._exit(3)
-    if f"{when}_is_killed" == FAULT and RANK == 1:
-        os.kill(os.getpid(), signal.SIGKILL)
-    if f"{when}_hangs" == FAULT and RANK == 1:
-        time.sleep(3600)
-    if f"{when}_waits_alone" == FAULT and RANK == 0:
-        dist.barrier()
-    if FAULT.startswith(when) and f"{when}_waits_alone" != FAULT:
-        dist.barrier()
+    """Rank 1 fails while rank 0 waits for it."""
+    ways = {
+        f"{when}_raises": lambda: int("a planted error"),
+        f"{when}_exits": lambda: os._exit(3),
+        f"{when}_is_killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    }
+    if FAULT in ways:
+        ways[FAULT]() if RANK == 1 else dist.barrier()
 
 
 def save(state, path):
     misbehave("save")
     if FAULT == "weights_rounded_in_place":
         net(state).left.weight.data.copy_(net(state).left.weight.data.bfloat16())
+    state["progress"]["step"] += FAULT == "save_counts_a_step"
+    state["model"].train(FAULT != "save_ends_in_eval")
     tensors = HIDDEN["before"] if FAULT == "stale" else gathered(state)
     dropped = {"no_buffer": "model.table", "no_frozen": "model.frozen.weight", "no_flag": "model.enabled"}
     tensors.pop(dropped.get(FAULT), None)
@@ -212,6 +215,8 @@ def load(state, path):
         state["scheduler"].load_state_dict(rest["scheduler"])
     if FAULT != "no_learning_rate":
         state["optimizer"].param_groups[0]["lr"] = rest["lr"]
+    if FAULT == "decay_reset":
+        state["optimizer"].param_groups[0]["weight_decay"] = 0
     if FAULT != "no_plain_tensor":
         state["average"] = tensors["average"]
     state["meter"].load_state_dict(rest["meter"])

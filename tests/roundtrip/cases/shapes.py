@@ -72,6 +72,8 @@ class Net(nn.Module):
         self.norm = nn.BatchNorm1d(5) if SHAPE == "batch_norm" else nn.Identity()
         self.unused = nn.Linear(2, 2) if SHAPE == "unused" else None
         self.calls = 0
+        if os.environ.get("FAULT") == "statistics_reset":
+            self.register_load_state_dict_post_hook(lambda net, keys: net.norm.reset_running_stats())
 
     def forward(self, x):
         self.calls += 1
@@ -107,6 +109,12 @@ def optimizer_for(parameters):
     return getattr(torch.optim, kind)(parameters, lr=0.01, foreach=False)
 
 
+def average_statistics(norm, saved, prefix, metadata):
+    for name in ("running_mean", "running_var"):
+        dist.all_reduce(total := saved[prefix + name].clone())
+        saved[prefix + name] = total / dist.get_world_size()
+
+
 def build(mesh):
     model = parallel(Net().to(torch.bfloat16 if SHAPE == "bfloat16" else torch.float32), mesh)
     optimizer = optimizer_for(list(model.parameters()))
@@ -116,6 +124,8 @@ def build(mesh):
     warm_up, steps = schedules.LinearLR(optimizer, 0.1, total_iters=2), schedules.MultiStepLR(optimizer, [2, 5])
     state |= {"model": model, "optimizer": optimizer}
     state["scheduler"] = schedules.SequentialLR(optimizer, [warm_up, steps], [2])
+    if os.environ.get("AVERAGED"):
+        model.norm.register_state_dict_post_hook(average_statistics)
     if SHAPE == "things":
         state |= {
             "average": Average(model),

@@ -36,7 +36,7 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
     ),
     "statistic": (
         "replica",
-        "Each rank keeps its own statistics in {}, and the load gave back another rank's, or a mix.",
+        "Each rank keeps its own statistics in {}, and the load gave back another rank's, or their mean.",
         None,
     ),
     "unplaced": (

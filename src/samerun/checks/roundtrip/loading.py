@@ -13,6 +13,8 @@ from samerun.checks.roundtrip.snapshot import MODEL_ROLES
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import KeyPath, Tensor, Value
 
+_MEAN_ERROR = 1e-6
+
 Item = Tensor | Value | None
 Kind = Literal[
     "junk", "as_built", "never_made", "copies_differ", "own_copy_lost", "untied", "statistic", "unplaced", "personal"
@@ -59,7 +61,7 @@ class _Judge:
         wrong = [rank for rank in self.world if not self._is_right(path, rank)]
         if not wrong and (self.same_layout or not own_copies):
             return
-        if leaf.statistic and own_copies and self._within_copies(path):
+        if leaf.statistic and own_copies and self._is_a_copy_or_mean(path):
             if not all(self.record.has(path, 0, copy) for copy in got.values()):
                 self.found.kinds["statistic"][path] = []
             return
@@ -178,15 +180,17 @@ class _Judge:
             self.found.junk_boxes[path] = Box(tuple(low), tuple(b - a for a, b in zip(low, high, strict=True)))
         return True
 
-    def _within_copies(self, path: KeyPath) -> bool:
-        """Whether each rank has one of the saved ranks' statistics, or something between them, such as their mean."""
+    def _is_a_copy_or_mean(self, path: KeyPath) -> bool:
         saved = [self.record.numbers(path, rank) for rank in self.record.copies[path]]
-        loaded = [self.loaded.numbers(path, rank) for rank in self.loaded.copies.get(path, ())]
-        copies = [copy for copy in (*saved, *loaded) if copy is not None]
-        if not loaded or len(copies) < len(saved) + len(loaded) or len({copy.shape for copy in copies}) > 1:
+        if any(copy is None or copy.shape != self.record.first(path).shape for copy in saved):
             return False
-        if self._holds_junk(path):
-            return False
-        low, high = np.min(copies[: len(saved)], axis=0), np.max(copies[: len(saved)], axis=0)
-        slack = 1e-6 * np.maximum(abs(low), abs(high))
-        return all(((low - slack <= copy) & (copy <= high + slack)).all() for copy in copies[len(saved) :])
+        stacked = np.array(saved)
+        slack = _MEAN_ERROR * abs(stacked).max(axis=0)
+
+        def fits(rank: int) -> bool:
+            if any(self.record.has(path, peer, self.loaded.get(path, rank)) for peer in self.record.copies[path]):
+                return True
+            got = self.loaded.numbers(path, rank)
+            return got is not None and got.shape == slack.shape and bool((abs(got - stacked.mean(0)) <= slack).all())
+
+        return path in self.loaded.copies and all(map(fits, self.loaded.copies[path]))

@@ -1,7 +1,6 @@
 """What is wrong with a save, whoever loads it."""
 
 from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.snapshot import Leaf
 from samerun.checks.roundtrip.wording import finding, named
 from samerun.core.checkpoint import KeyPath
 from samerun.core.report import Finding, blocked
@@ -42,10 +41,13 @@ def is_declared(saver: Saver, path: KeyPath) -> bool:
 
 
 def _must_not_change(saver: Saver, path: KeyPath) -> bool:
-    """A save may note its own count or the random state, and may average statistics over the ranks."""
-    leaf: Leaf = (saver.trained if path in saver.trained.copies else saver.saved).first(path)
-    if leaf.role == "other":
-        return "float" in leaf.dtype and path in saver.trained.copies and not saver.trained.odd_ranks(path)
-    if leaf.role == "setting":
-        return path in saver.trained.copies
-    return leaf.role != "attribute" and not (leaf.role == "buffer" and saver.trained.odd_ranks(path))
+    """A save may keep notes of its own, such as its count or the random state, and may average what differs by rank."""
+    existed = path in saver.trained.copies
+    leaf = (saver.trained if existed else saver.saved).first(path)
+    if leaf.role in ("parameter", "optimizer"):
+        return True
+    if leaf.role == "attribute":
+        return path[-1] == "training"
+    if not existed or saver.trained.odd_ranks(path):
+        return False
+    return leaf.role != "other" or "float" in leaf.dtype or saver.changed_in_training(path)

@@ -42,7 +42,8 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
     lost = [
         path
         for path in unrestored
-        if path in differing and path not in noise and _is_cause(path, saver, bool(apart))
+        # Last bits are excused only if the step itself makes such noise.
+        if path in differing and not (path in noise and declared) and _is_cause(path, saver, bool(apart))
         if not (saver.changed_in_training(path) and is_clock(path))
     ]
     if lost:
