@@ -91,6 +91,11 @@ def test_warns_of_a_run_that_disagrees(odd, expected):
     assert outcome(report) == expected and all("run 3 in memory" in finding.message for finding in report.findings)
 
 
+def test_warns_when_it_can_see_next_to_nothing():
+    report = samerun.baseline(run(0), run(1, time=1.5))
+    assert outcome(report) == "pass baseline?" and "twice as much may pass" in str(report)
+
+
 def test_a_run_with_nan_is_not_recorded(tmp_path):
     report = samerun.baseline(run(0), run(1, at(70, np.nan)), output=tmp_path / "b.json")
     assert report.verdict == "inconclusive" and "step 70" in report.summary and not snapshot(tmp_path)

@@ -17,27 +17,38 @@ from samerun.gating.rules import Rules
 from samerun.gating.sheet import TIME, Sheet, percent
 
 _FEWEST_TO_OUTVOTE = 3
+_BLIND = 1.0
+# Seconds. A job of moments is not warned about for what a busy machine adds to it.
+_MOMENT = 10
 
 
 def review(sheet: Sheet, baseline: Baseline) -> list[dict[str, Any]]:
     """Writes warnings to the sheet, and returns a row for each thing that is gated."""
     rows, rules = [], baseline.rules
 
-    def row(name: str, kind: str, points: int, seen: tuple[float | None, str]) -> None:
+    def row(name: str, kind: str, points: int, seen: tuple[float | None, str], least: float = 0) -> None:
         entry = {"configuration": sheet.configuration, "series": name, "kind": kind, "runs": len(baseline.runs)}
         rows.append({**entry, "points": points, "smallest": seen[0], "text": seen[1]})
         sheet.covered.append(name)
+        if len(baseline.runs) > 1 and (seen[0] or 0) > max(_BLIND, 2 * least):
+            message = (
+                f"The runs differ so much in {name} that twice as much may pass. Add runs, or leave out an odd one."
+            )
+            sheet.warn("baseline", name, message)
 
     with np.errstate(all="ignore"):
         for name, (kind, _) in baseline.gated.items():
             band = band_of(baseline.series(name))
             assert band
-            row(name, kind, len(band.steps), _loss(band, rules) if kind == "loss" else _speed(band, kind, rules))
+            if kind == "loss":
+                row(name, kind, len(band.steps), _loss(band, rules), rules.rtol or 0)
+            else:
+                row(name, kind, len(band.steps), _speed(band, kind, rules), rules.least_slowdown)
             _warn_of_setup(sheet, baseline, name, kind)
             _warn_of_odd_runs(sheet, baseline, name, kind, band)
         if baseline.time:
             seconds = np.log(learnt.good_seconds(baseline)[0])
-            row(TIME, "time", 1, _time(seconds, rules))
+            row(TIME, "time", 1, _time(seconds, rules), max(rules.least_slowdown, _MOMENT / math.exp(seconds.mean())))
             _warn_of_odd_times(sheet, baseline, seconds)
     sources = [run.location for run in baseline.runs if run.format != "memory"]
     for source in {source for source in sources if sources.count(source) > 1}:

@@ -20,7 +20,8 @@ def recognises(document: Mapping[str, Any]) -> bool:
 
 def read(document: Mapping[str, Any], file: str) -> Run:
     try:
-        return _jax_toolbox(document, file) if "loss_values" in document else _megatron(document, file)
+        with np.errstate(all="ignore"):
+            return _jax_toolbox(document, file) if "loss_values" in document else _megatron(document, file)
     except KeyError as error:
         raise DamageError(f"the baseline lacks {error}", file=file) from None
     except (TypeError, ValueError, OverflowError) as error:
