@@ -15,8 +15,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
-import samerun
-from benchmarks.common import SAMERUN, files_under, heading, measure, read_only, row, scratch
+from benchmarks.common import SAMERUN, evict, files_under, heading, measure, read_only, row, scratch
 from samerun.torch import SealingWriter, VerifyingReader
 
 _MODEL_SIGNING = """
@@ -52,6 +51,12 @@ def whole_process(name, path, *, has_crcs):
     return costs
 
 
+def from_disk(name, path):
+    commands = (read_only(path), [*SAMERUN, "seal", "--force", path], [*SAMERUN, "verify", path])
+    floor, *costs = (measure(command, repeats=1, before=lambda: evict(path)).seconds for command in commands)
+    row(f"{name}, cold cache", f"reading {floor:.2f} s, seal {costs[0] / floor:.2f}x, verify {costs[1] / floor:.2f}x")
+
+
 def against_model_signing(path, costs):
     if not (home := os.environ.get("MODEL_SIGNING_PATH")):
         row("model-signing, BLAKE3", "not run: set MODEL_SIGNING_PATH")
@@ -69,7 +74,7 @@ def sizes(path):
         row(f"seal with {algorithm}", f"{seconds:.2f} s, {share:.4%} of the checkpoint", "under 0.02%")
 
 
-def timed(actions, before=None, repeats=5):
+def timed(actions, before=None, repeats=3):
     """The median seconds of each, taken in turns so that a busy moment hits all alike."""
     times = [[] for _ in actions]
     for _ in range(repeats):
@@ -124,7 +129,7 @@ def main():
         shutil.rmtree(path)
         dcp.save(state, checkpoint_id=path)
         whole_process("DCP", path, has_crcs=True)
-        assert samerun.verify(path, require_seal=True)
+        from_disk("DCP", path)
         shutil.rmtree(path)
         many_tensors(folder)
         heading("DCP in one process, warm cache")

@@ -1,5 +1,6 @@
 """Storage that fails at each call in turn: the answer is right or inconclusive, and the user's files stay."""
 
+import functools
 import itertools
 import os
 import shutil
@@ -84,6 +85,14 @@ def test_seal(tmp_path, write, fault, for_good):
     left = snapshot(tmp_path)
     assert files.items() <= left.items() and (for_good or left == files)
     assert samerun.verify(path)
+
+
+def test_a_failed_read_does_not_let_a_stale_seal_stand_or_go(tmp_path):
+    path = samples.safetensors(tmp_path, state())
+    samerun.seal(path)
+    flip(*find(path, state()["model.b"]))
+    for algorithm in ("xxh3", "blake3"):
+        assert "pass" not in verdicts(functools.partial(samerun.seal, path, algorithm=algorithm), tmp_path)
 
 
 def shrink(file):

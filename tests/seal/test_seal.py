@@ -90,6 +90,9 @@ def test_a_file_that_is_still_growing_is_refused(tmp_path, monkeypatch):
     (tmp_path / "blob").write_bytes(b"first")
     monkeypatch.setattr(time, "sleep", lambda seconds: seconds > 30 and (tmp_path / "blob").write_bytes(b"first, more"))
     assert samerun.seal(tmp_path).verdict == "inconclusive"
+    os.utime(tmp_path / "blob", (time.time() - 1,) * 2)
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds > 30 and samples.overwrite(tmp_path / "blob", 0, b"F"))
+    assert "changed" in samerun.seal(tmp_path).summary
     monkeypatch.setattr(time, "sleep", lambda seconds: seconds > 30 and (tmp_path / "late").write_bytes(b"new"))
     assert "still being written" in samerun.seal(tmp_path).summary
     assert not seal_of(tmp_path).exists()

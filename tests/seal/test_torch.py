@@ -83,7 +83,10 @@ class TestWriter:
         torch.save(state(5), tmp_path / "rng.pt")
         assert samerun.verify(tmp_path)
         assert causes(samerun.verify(tmp_path, require_seal=True)) == ["missing"]
-        assert samerun.seal(tmp_path) and samerun.verify(tmp_path, require_seal=True)
+        samerun.seal(tmp_path / "rng.pt")
+        assert (report := samerun.verify(tmp_path, require_seal=True))
+        assert causes(samerun.verify(tmp_path, expect=report.root)) == ["missing"]
+        assert samerun.verify(tmp_path, expect=samerun.seal(tmp_path).root)
 
     def test_a_writer_thread_that_dies_leaves_no_seal(self, tmp_path, monkeypatch):
         monkeypatch.setattr("threading.excepthook", lambda arguments: None)
@@ -197,6 +200,19 @@ def test_damaged_metadata_or_seal_and_a_required_seal(tmp_path, monkeypatch):
         assert "the seal is damaged" in refusal(path, state(), seal=tmp_path / "kept")
 
 
+def test_files_that_stand_in_for_sealed_ones(tmp_path):
+    path = samples.dcp_one(tmp_path, state())
+    samerun.seal(path)
+    (path / "__0.metadata").write_bytes((path / ".metadata").read_bytes())
+    with flipped(path / ".metadata", 500):
+        assert "not list" not in refusal(path, state())
+    (path / ".metadata").rename(tmp_path / "metadata")
+    assert "the seal does not list" in refusal(path, state())
+    seal_of(path).unlink()
+    (path / ".metadata").write_bytes((tmp_path / "metadata").read_bytes()[:-9])
+    assert "malformed" in refusal(path, state())
+
+
 class TestSingleFiles:
     @pytest.mark.parametrize(
         ("write", "seal", "options"),
@@ -228,6 +244,7 @@ class TestSingleFiles:
         path = samples.safetensors(tmp_path, tensors)
         samerun.seal(path)
         assert_same(load_safetensors(path), load_file(path))
+        assert load_safetensors(path)["big"].untyped_storage().resizable()
         flip(*find(path, tensors["optim.m"]))
         assert list(load_safetensors(path, only="model.*")) == ["model.a", "model.b"]
         with pytest.raises(samerun.SamerunError, match="no tensor matches"):
@@ -240,3 +257,11 @@ class TestSingleFiles:
         assert "neither a seal nor a checksum" in caplog.text
         with pytest.raises(samerun.SamerunError, match="no seal"):
             read(path, require_seal=True)
+
+    @pytest.mark.parametrize("seal", [True, False])
+    def test_a_file_that_has_grown(self, tmp_path, seal):
+        path = samples.safetensors(tmp_path, state())
+        assert not seal or samerun.seal(path)
+        samples.overwrite(path, path.stat().st_size, b"more")
+        with pytest.raises(samerun.SamerunError, match="bytes"):
+            load_safetensors(path)

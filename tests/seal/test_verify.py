@@ -86,6 +86,16 @@ def test_tied_tensors_are_both_named(tmp_path):
     assert sorted(samerun.verify(path).findings[0].keys) == ["embed", "head"]
 
 
+@pytest.mark.parametrize("seal", [True, False])
+def test_a_plain_value_in_dcp_is_named(tmp_path, seal):
+    path = samples.dcp_one(tmp_path, state() | {"optim": {"name": "a rather good optimizer"}})
+    assert not seal or samerun.seal(path)
+    file = path / "__0_0.distcp"
+    flip(file, file.read_bytes().find(b"rather"))
+    assert [finding.keys for finding in samerun.verify(path).findings] == [["optim.name"]]
+    assert samerun.verify(path, only="model.*")
+
+
 def test_a_sealed_file_that_is_gone_is_missing(tmp_path):
     path = sealed(samples.safetensors, tmp_path)
     path.unlink()
@@ -108,6 +118,12 @@ def test_a_part_answers_to_its_folder_s_seal_and_a_folder_to_its_parts(tmp_path)
     flip(*find(paths[0], state()["model.b"]))
     (paths[0] / "stray").write_text("hello")
     assert sorted(causes(samerun.verify(tmp_path))) == ["corrupt", "unexpected"]
+
+
+def test_the_damaged_seal_of_a_part_is_never_a_pass(tmp_path):
+    flip(seal_of(sealed(samples.torch_zip, tmp_path)), 100)
+    [finding] = samerun.verify(tmp_path).findings
+    assert (finding.cause, finding.file) == ("corrupt", ".model.pt.samerun-seal")
 
 
 def test_a_read_that_goes_wrong_once_is_not_damage(tmp_path, monkeypatch):
@@ -215,6 +231,7 @@ class TestUnsealed:
             path = samples.dcp_one(tmp_path, state(rows))
         finally:
             torch.serialization.set_crc32_options(True)
+        torch.save(state(), path / "with_crcs.pt")
         assert causes(samerun.verify(path)) == ["unchecked"]
 
     def test_one_unvouched_or_unknown_part_spoils_the_pass(self, tmp_path):

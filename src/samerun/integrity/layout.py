@@ -14,7 +14,6 @@ from samerun.formats import open_checkpoint
 from samerun.formats.base.files import File, ForeignError
 from samerun.formats.registry import describe_named, is_part_name, module_for, unrecognised
 from samerun.integrity.damage import Damage, from_error
-from samerun.integrity.lone import describe_lone_file
 from samerun.integrity.selection import Selection
 from samerun.seals import is_ours
 from samerun.seals.labels import Label, Role, Spans
@@ -35,11 +34,7 @@ class FileLayout:
 
     def labels(self) -> list[Label]:
         labels = [_label(tensor, piece) for tensor, piece in zip(self.tensors, self.pieces, strict=True)]
-        return labels + [
-            Label(guard.offset, guard.length, join_key(key))
-            for guard in self.guards
-            if (key := getattr(guard, "key", ()))
-        ]
+        return labels + [Label(guard.offset, guard.length, join_key(guard.key)) for guard in self.guards if guard.key]
 
     def tensor_spans(self) -> Spans:
         return Spans((piece.offset, piece.offset + piece.length) for piece in self.pieces)
@@ -100,6 +95,8 @@ def _read(location: Location, store: Store, ranges: Sequence[Range]) -> Layout:
         try:
             return _layout_of(open_checkpoint(store), store)
         except ForeignError:
+            from samerun.integrity.lone import describe_lone_file
+
             if store.single and (described := describe_lone_file(location, store, ranges)):
                 return _layout_of(described, store)
             raise

@@ -25,8 +25,8 @@ def record_files(
 
     def jobs() -> Iterator[Job]:
         for name, file in files.items():
-            if not store.size(name):
-                store.read(name)  # a dangling link is listed as an empty file
+            # Opened here whoever reads it, so that a later change shows; and a dangling link is listed as empty.
+            store.read(name, 0, 0)
             spans = (span for part in itertools.pairwise(_breaks(file, store.size(name))) for span in cut(part))
             blocks = (Block(name, *span, algorithm) for span in spans)
             # Where there is no checksum, only decoding shows that a compressed chunk was cut short.

@@ -1,5 +1,6 @@
 """Verified loads of one torch.save or safetensors file."""
 
+import ctypes
 import io
 import os
 from typing import Any
@@ -82,7 +83,9 @@ def _read(file: VerifiedFile, tensor: Tensor) -> torch.Tensor:
         )
     result = torch.empty(piece.shape, dtype=dtype, device="cpu")
     if piece.length:
-        file.store.read_into(file.name, piece.offset, result.view(-1).view(torch.uint8).numpy().data)
+        # Not `.numpy()`, after which the storage could never be resized, as FSDP must.
+        memory = (ctypes.c_ubyte * piece.length).from_address(result.data_ptr())
+        file.store.read_into(file.name, piece.offset, memoryview(memory).cast("B"))
     return result
 
 

@@ -18,7 +18,7 @@ from samerun.core.boxes import Box, miscovered
 from samerun.core.errors import DamageError, NotFoundError, UnsupportedError
 from samerun.formats.base.files import MALFORMED
 from samerun.seals.find import Scope, find_seal
-from samerun.storage import Location, display, join
+from samerun.storage import Location, display, is_url, join
 from samerun.torch import items
 from samerun.torch.opening import VerifiedFile, reworded, sealed_as
 
@@ -42,16 +42,15 @@ class VerifyingReader(FileSystemReader):
         **kwargs: Any,
     ) -> None:
         super().__init__(path, *args, **kwargs)
-        self.path = os.fspath(path)  # a Path would spoil a URL
+        self._keep_url(path)
         self._seal, self._require_seal, self._validate = seal, require_seal, validate
         self._scope: Scope | None = None
         self._failure: Exception | None = None
         self._tensors: dict[str, TensorStorageMetadata] = {}
 
     def reset(self, checkpoint_id: Location | None = None) -> None:
-        path = os.fspath(checkpoint_id or self.path)
         super().reset(checkpoint_id)
-        self.path = path
+        self._keep_url(checkpoint_id or self.path)
 
     @property
     def checkpoint_id(self) -> str:
@@ -105,6 +104,10 @@ class VerifyingReader(FileSystemReader):
         future: Future[None] = Future()
         future.set_result(None)
         return future
+
+    def _keep_url(self, path: Location) -> None:
+        if is_url(path):  # which the base class has spoilt, by making it a Path
+            self.path = path
 
     def _read_metadata(self, name: str) -> Metadata:
         self._scope = find_seal(self.path, single=False, given=self._seal)
