@@ -62,10 +62,11 @@ def test_a_server_that_falls_silent_is_asked_again(web, prefix, monkeypatch):
     web.put(f"{prefix}/data.bin", DATA)
     store, finished = open_store(f"{web.url}/{prefix}/data.bin"), threading.Event()
     monkeypatch.setattr("samerun.storage.backends.web.SILENCE_SECONDS", 0.5)
+    web.reset()
     web.fault = servers.failing(1, lambda request, forward: (finished.wait(), forward())[1])
     assert store.read(*SPAN) == EXPECTED
     finished.set()
-    while len(web.sent) < 2:  # or the late answer would be counted in the next test
+    while len(web.sent) < len(web.requests):  # or a late answer would be counted in the next test
         time.sleep(0.01)
 
 
