@@ -13,6 +13,12 @@ class Case(NamedTuple):
     words: str = ""
     options: dict = {}  # noqa: RUF012
 
+    @property
+    def slow(self):
+        """Several ranks, workers or the compiler cost seconds for each run."""
+        heavy = self.job == "ranks" or "compile" in self.switches or "workers" in self.switches
+        return heavy or ("noise" in self.switches and self.job == "gan")
+
     def run(self, warm, check="resume", **options):
         return warm(check, JOBS / f"{self.job}.py", *self.switches.split(), **self.options, **options)
 

@@ -5,6 +5,7 @@ kills. test_cli.py covers the real start-up.
 """
 
 import atexit
+import gc
 import importlib
 import json
 import os
@@ -94,7 +95,8 @@ def _popen(command, **options):
 
 
 def _serve():
-    import gc
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # libraries print as they load
 
     import psutil
 
@@ -115,7 +117,7 @@ def _serve():
             answer["leaks"] = bool(own.children(recursive=True)) or own.num_fds() > descriptors
         except Exception:
             answer = {"crash": traceback.format_exc()}
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

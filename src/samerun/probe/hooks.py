@@ -23,7 +23,7 @@ from .sites import stack, user_site
 Function = Callable[..., Any]
 
 # These put back the random state that they found: no checkpoint is involved.
-_BORROWERS = ("torch._", "torch.utils.checkpoint", "torch.random", "lightning.pytorch.utilities.seed")
+_BORROWERS = ("torch._", "torch.utils.checkpoint", "torch.random", "lightning.fabric.utilities.seed")
 
 
 def install(recorder: Recorder) -> None:

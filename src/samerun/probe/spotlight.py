@@ -27,7 +27,8 @@ class Spotlight(TorchDispatchMode):
         self._ops = 0
         self._forward_sites: dict[int, str | None] = {}
         self._visits: Counter[str] = Counter()
-        self._running: tuple[str, dict[str, str]] | None = None
+        self._running: dict[int, tuple[str, dict[str, str]]] = {}
+        """For each frame, the line that it is on, and the streams as they were before that."""
 
     def switch_on(self) -> None:
         self.__enter__()
@@ -59,20 +60,22 @@ class Spotlight(TorchDispatchMode):
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         if not is_users(frame.f_code.co_filename):
             return None
-        site = place(frame)
         # Looking is slow, so the later rounds of a loop go unseen.
+        site = place(frame)
         wanted = event == "line" and self._visits[site] < _MOST_VISITS
-        if wanted or self._running:
+        ended = self._running.pop(id(frame), None)
+        if wanted or ended:
             with self._journal.guard(), unobserved():
                 states = streams.snapshot(Survey(user_variables()).generators)
-                self._note_draws(states)
-                self._visits[site] += wanted
-                self._running = (site, states) if wanted else None
+                if ended:
+                    self._note_draws(*ended, states)
+                if wanted:
+                    self._visits[site] += 1
+                    self._running[id(frame)] = site, states
         return self._on_line
 
-    def _note_draws(self, states: dict[str, str]) -> None:
-        site, before = self._running or ("", states)
-        for stream, state in states.items():
+    def _note_draws(self, site: str, before: dict[str, str], after: dict[str, str]) -> None:
+        for stream, state in after.items():
             # A global generator that merely appears was imported; a private one was made on this line.
             if before.get(stream, None if stream.startswith("var ") else state) != state:
                 self._journal.write("draw", stream=stream, state=state, site=site)

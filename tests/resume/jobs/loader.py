@@ -148,6 +148,7 @@ def main():
                 sys.exit(143)
             if on("stale-weights"):
                 stale = model.state_dict() | {k: v.detach().clone() for k, v in model.named_parameters()}
+    (OUT / "summary.json").write_text(json.dumps({"epochs_here": EPOCHS - first_epoch}))
 
 
 main()

@@ -8,16 +8,8 @@ from samerun.core.report import Finding, Report, blocked
 
 
 def agreement(
-    check: str,
-    a: Trace,
-    b: Trace,
-    names: tuple[str, str],
-    *,
-    exact: bool = True,
-    ignore: Patterns = (),
-    whole: bool = True,
+    check: str, a: Trace, b: Trace, names: tuple[str, str], *, exact: bool = True, ignore: Patterns = ()
 ) -> Report:
-    """Unless the runs are `whole`, one may have been stopped later than the other."""
     for name, trace in zip(names, (a, b), strict=True):
         if not trace.ranks:
             message = f"no optimizer step was seen in {name}, so there is nothing to compare"
@@ -27,7 +19,7 @@ def agreement(
     if a.ranks.keys() != b.ranks.keys():
         message = f"{names[0]} has {words.count(len(a.ranks), 'rank')}, and {names[1]} has {len(b.ranks)}."
         findings = [Finding(cause="unknown", message=message[0].upper() + message[1:]), *findings]
-    elif whole and not outcome.errors:
+    elif not outcome.errors:
         findings += _lengths(a, b, names)
     comparison = timeline.summarise(runs, outcome)
     steps = words.count(comparison["last_step"] or 0, "step")

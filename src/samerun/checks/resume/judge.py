@@ -6,7 +6,7 @@ from typing import NamedTuple
 from samerun.checks.resume.kills import Kill
 from samerun.checks.resume.lineage import Joint, Lineage, locate
 from samerun.checks.resume.report import ATOMIC, IGNORED, Trial, crashed_restart
-from samerun.checks.resume.request import DURING_SAVE, SIGTERM
+from samerun.checks.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
 from samerun.checks.resume.saves import Save
 from samerun.checks.resume.straight import Straight
 from samerun.compare.traces import timeline, walk
@@ -54,6 +54,9 @@ class Judge:
         counts = ended and straight.whole
         joint = locate(lineage, reference[min(reference)], restart, straight.layout, ended=counts, torn=self.cut_short)
         trial.fields |= {"resumed_step": straight.step(joint.offset), "evidence": joint.evidence}
+        if lineage.background and self.kill.mode == AFTER_SAVE and joint.offset:  # it landed some steps after its own
+            trial.title = f"killed after the checkpoint of step {straight.step(joint.offset)}"
+            trial.fields["checkpoint_step"] = straight.step(joint.offset)
         trial.findings = self._wrong_place(joint, restart)
         if trial.findings and not joint.offset:
             return trial, None

@@ -1,12 +1,12 @@
 """Choosing where to kill."""
 
 import bisect
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from samerun.checks.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM, Request
 from samerun.checks.resume.saves import Save
+from samerun.checks.resume.writes import final_name
 from samerun.compare.traces.records import Write
 from samerun.compare.traces.trace import Trace, epoch_starts, step_numbers
 from samerun.core import words
@@ -118,7 +118,7 @@ def tears(processes: list[list[Write]], sizes: dict[str, int], update: int, skip
         for place, write in enumerate(own):
             tear = Tear(update, write.rank, skip + place + 1)
             if write.op == "write" and write.file:
-                size = sizes.get(final_name(write.file, own[place:]), min(sizes.values()))
+                size = sizes.get(final_name(own, place), min(sizes.values()))
                 if size > 1:
                     inside.append((size, tear._replace(size=size // 2), f"halfway through {write.file}"))
             if place or own is not processes[0]:
@@ -129,13 +129,6 @@ def tears(processes: list[list[Write]], sizes: dict[str, int], update: int, skip
         inside = [(0, Tear(update, 0, skip, sizes[name] // 2), f"halfway through {name}")]
     chosen = [max(inside, key=lambda entry: entry[0]), *_spread(inside, 2)]
     return list(dict.fromkeys([entry[1:] for entry in chosen] + _spread(between, _MOST_BETWEEN)))
-
-
-def final_name(name: str, following: Sequence[Write]) -> str:
-    for write in following:
-        if write.op == "rename" and write.file and write.to and f"{name}/".startswith(f"{write.file}/"):
-            return write.to + name[len(write.file) :]
-    return name
 
 
 def _spread(items: list[T], most: int) -> list[T]:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from samerun.checks.resume.saves import Layout, Save, family
 from samerun.compare.traces import marks, randomness
-from samerun.compare.traces.records import Loaded, Update
+from samerun.compare.traces.records import Loaded, Marks, Update
+from samerun.compare.traces.runs import EXACT_TOLERANCE
 from samerun.compare.traces.trace import Ranks, Trace
 
 
@@ -120,10 +121,8 @@ def locate(
 
 def _match(a: Update, b: Update) -> _Match:
     if a.calls and b.calls:
-        inputs = any(
-            marks.all_same(a.calls[end].inputs, b.calls[end].inputs) and a.calls[end].inputs for end in (0, -1)
-        )
-        inputs = inputs or not any(call.inputs for call in a.calls)
+        ends = [(a.calls[end].inputs, b.calls[end].inputs) for end in (0, -1) if a.calls[end].inputs]
+        inputs = not ends or any(x.keys() == y.keys() and _is_alike(x, y) for x, y in ends)
     else:
         inputs = not (a.batch and b.batch) or a.batch.content == b.batch.content
     trained = marks.only(a.weights, a.after)
@@ -136,3 +135,8 @@ def _match(a: Update, b: Update) -> _Match:
         settings=all(b.settings.get(name, value) == value for name, value in a.settings.items()),
         stream=randomness.at_start(a).get("torch") == randomness.at_start(b).get("torch"),
     )
+
+
+def _is_alike(a: Marks, b: Marks) -> bool:
+    """The same, or apart by a rounding that shows."""
+    return not marks.differing(a, b) or 0 < marks.distance(a, b) <= EXACT_TOLERANCE

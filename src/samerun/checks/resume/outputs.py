@@ -3,10 +3,11 @@
 import filecmp
 import os
 import re
+import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from samerun.checks.resume.saves import Layout, family
 from samerun.compare.checkpoints import Options, compare
@@ -16,23 +17,31 @@ from samerun.core.errors import SamerunError
 from samerun.formats import open_checkpoint
 from samerun.probe.folder import listing
 
-_WORD = r"(?<![a-z])({})s?(?![a-z])"
-_CLOCKS = _WORD.format(
+
+def _any_word(choices: str) -> str:
+    return rf"(?<![a-z])({choices})s?(?![a-z])"
+
+
+_CLOCKS = _any_word(
     "time|timestamp|ts|clock|date|elapsed|duration|runtime|wall|walltime|second|sec|speed|throughput|flo|memory|pid|host"
     "|hostname|path|dir|uuid|id|resume|resumed|restart|restarted|start|started|attempt|session|launch|log|history"
 )
-# Of a job whose steps were compared: what it merely reports, and what shows in those steps if it matters.
-_REPORTED = _WORD.format("loss|losses|metric|acc|accuracy|loop|callback|loader|dataloader|sampler") + r"|(^|\.)_"
+_RANDOM = _any_word("rng|random|generator|gen|prng|seed|torch|cuda|numpy|np|python|py")
+# What a job merely reports, and what would show in its steps if it mattered.
+_REPORTED = _any_word("loss|losse|metric|acc|accuracy|loop|callback|loader|dataloader|sampler") + r"|[./]_"
 _BY_RESULTS = "best|patience|bad|wait|stop|improv|skip|overflow|scale|cooldown|correct|clip"
-_RANDOM = _WORD.format("rng|random|generator|gen|prng|seed")
 _CAUSES = (
-    ("hyperparameters", "sched|(?<![a-z])lr(?![a-z])|param_groups"),
+    ("hyperparameters", f"sched|{_any_word('lr')}|param_groups"),
     ("scaler", "scaler"),
-    ("optimizer", _WORD.format("opt|optim|optimizer|momentum|velocity|exp_avg|adam")),
-    ("rng", _RANDOM),
+    ("optimizer", _any_word("opt|optim|optimizer|momentum|velocity|exp_avg|adam")),
+    ("rng", _any_word("rng|random|prng")),
     ("buffers", "running_|num_batches"),
 )
-_WHOLE_FOLDER = (".metadata", "_METADATA", "_CHECKPOINT_METADATA", ".index.json", "manifest.ocdbt")
+_PART = r"(?:rank|shard|part|proc|layer|worker|rng_state|random_states|(?<![a-z])r)[_-]?(\d+)"
+_WHOLE_FOLDER = (".metadata", "_METADATA", ".index.json", "manifest.ocdbt")
+_MONTH_SECONDS = 30 * 86400
+
+Kind = Literal["tensor", "count", "number", "text"]
 
 
 class Entry(NamedTuple):
@@ -40,9 +49,8 @@ class Entry(NamedTuple):
 
     file: str
     key: str
-    tensor: bool
+    kind: Kind
     text: str
-    whole_number: bool = False
 
     @property
     def name(self) -> tuple[str, str]:
@@ -50,95 +58,63 @@ class Entry(NamedTuple):
 
     @property
     def cause(self) -> str:
-        named = (cause for cause, pattern in _CAUSES if re.search(pattern, f"{self.file}/{self.key}", re.IGNORECASE))
-        return next(named, "weights" if self.tensor else "unknown")
+        named = (cause for cause, pattern in _CAUSES if self._mentions(pattern))
+        return next(named, "weights" if self.kind == "tensor" else "unknown")
 
     @property
     def is_count(self) -> bool:
         """Whether rounding cannot have changed it."""
-        return self.whole_number and not re.search(_BY_RESULTS, self.key, re.IGNORECASE)
+        return self.kind == "count" and not self._mentions(_BY_RESULTS)
+
+    @property
+    def is_incidental(self) -> bool:
+        """Whether it may differ between two straight runs of a job that repeats."""
+        return self.kind == "text" or self.cause == "rng"
 
     @property
     def shows_in_steps(self) -> bool:
-        pattern = _RANDOM if self.tensor else f"{_RANDOM}|{_REPORTED}"
-        return "best" not in self.key and re.search(pattern, f"{self.file}/{self.key}", re.IGNORECASE) is not None
+        """Whether it can be left to the comparison of steps, which knows if it has an effect."""
+        if self.kind == "text" or self._mentions(_RANDOM):
+            return True
+        return "best" not in self.key and self._mentions(
+            _any_word("loader|dataloader|sampler|losses") if self.kind == "tensor" else _REPORTED
+        )
+
+    def _mentions(self, pattern: str) -> bool:
+        return re.search(pattern, f"{PurePosixPath(self.file).stem}/{self.key}", re.IGNORECASE) is not None
 
 
 @dataclass
 class Outputs:
     compared: list[str] = field(default_factory=list)
-    numbers: int = 0
-    """How many tensors and values were compared, counting a pair of equal files as one."""
     different: list[Entry] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Unreadable, or in one folder only."""
 
-    @staticmethod
-    def describe(entries: list[Entry]) -> str:
-        rest = f", and {len(entries) - 1:,} more" if len(entries) > 1 else ""
-        return f"`{entries[0].key}` in {entries[0].file} ({entries[0].text}){rest}"
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.compared) and not self.skipped
 
 
-def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Layout | None = None) -> Outputs:
+def describe(entries: list[Entry]) -> str:
+    rest = f", and {len(entries) - 1:,} more" if len(entries) > 1 else ""
+    return f"`{entries[0].key}` in {entries[0].file} ({entries[0].text}){rest}"
+
+
+def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Layout) -> Outputs:
     """The newest of each kind of file or folder."""
-    found = Outputs()
-    ours, theirs = (_newest(out, layout or Layout(None)) for out in (a, b))
-    for kind, name in ours.items():
-        if kind not in theirs:
-            found.missing.append(name)
-            continue
-        paths = os.path.join(a, name), os.path.join(b, theirs[kind])
+    found, theirs = Outputs(), _newest(b, layout)
+    for kind, name in _newest(a, layout).items():
         try:
-            if not _same_bytes(*paths):
-                _add(found, name, open_checkpoint(paths[0]), open_checkpoint(paths[1]), ignored)
-            elif family(name) == (layout and layout.main) or os.path.getsize(paths[0]) > 256 or not layout:
-                found.numbers += 1
-            found.compared.append(name)
-        except (SamerunError, OSError):
-            found.unreadable.append(name)
+            paths = os.path.join(a, name), os.path.join(b, theirs[kind])
+            if not _same_bytes(*paths, a, b):
+                entries = _entries(name, open_checkpoint(paths[0]), open_checkpoint(paths[1]), (a, b))
+                found.different += [entry for entry in entries if not _is_clock(entry) and not ignored(entry.key)]
+            if os.path.getsize(paths[0]):
+                found.compared.append(name)
+        except (KeyError, SamerunError, OSError):
+            found.skipped.append(name)
     return found
-
-
-def _add(found: Outputs, file: str, a: Checkpoint, b: Checkpoint, ignored: Callable[[str], bool]) -> None:
-    if flaws := a.flaws + b.flaws:
-        raise flaws[0]
-    comparison = compare(a, b, Options())
-    found.numbers += len(comparison.equal) + len(comparison.tensors) + comparison.values_compared
-    alone = {tensor.key for tensor in a.tensors} ^ {tensor.key for tensor in b.tensors}
-    entries = [Entry(file, key, True, "only one run has it") for key in sorted(alone, key=words.natural)]
-    entries += [Entry(file, t["key"], _is_large(t), t["explanation"]) for t in comparison.tensors]
-    entries += [
-        Entry(
-            file,
-            value["key"],
-            False,
-            f"{words.brief(value['b'])}, not {words.brief(value['a'])}",
-            type(value["a"]) is int,
-        )
-        for value in comparison.values
-        if not (isinstance(value["a"], str | bytes) and isinstance(value["b"], str | bytes))
-    ]
-    for entry in entries:
-        clock = re.search(_CLOCKS, entry.key, re.IGNORECASE) and (not entry.tensor or "history" in entry.key)
-        if not clock and not ignored(entry.key):
-            found.different.append(entry)
-
-
-def _is_large(tensor: dict[str, object]) -> bool:
-    return tensor["elements"] != 1
-
-
-def _same_bytes(a: str, b: str) -> bool:
-    if not os.path.isdir(a):
-        return os.path.isfile(b) and filecmp.cmp(a, b, shallow=False)
-    names = listing(a).keys()
-    return names == listing(b).keys() and not any(filecmp.cmpfiles(a, b, names, shallow=False)[1:])
-
-
-def _newest(out: str, layout: Layout) -> dict[str, str]:
-    files = {name: stamp for name, stamp in listing(out).items() if layout.admits(name)}
-    files = {name: stamp for name, stamp in files.items() if not os.path.islink(os.path.join(out, name))}
-    return {_kind(unit): unit for unit in units(sorted(files, key=lambda name: (files[name][1], words.natural(name))))}
 
 
 def units(names: Collection[str]) -> list[str]:
@@ -148,9 +124,55 @@ def units(names: Collection[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _kind(unit: str) -> str:
+def _entries(file: str, a: Checkpoint, b: Checkpoint, folders: tuple[str, str]) -> list[Entry]:
+    if flaws := a.flaws + b.flaws:
+        raise flaws[0]
+    comparison = compare(a, b, Options())
+    alone = {tensor.key for tensor in a.tensors} ^ {tensor.key for tensor in b.tensors}
+    entries = [Entry(file, key, "tensor", "only one run has it") for key in sorted(alone, key=words.natural)]
+    reshaped = [finding for finding in comparison.findings if finding.cause in ("shape", "dtype")]
+    told = {tensor["key"] for tensor in comparison.tensors}
+    entries += [Entry(file, key, "tensor", f"another {f.cause}") for f in reshaped for key in f.keys if key not in told]
+    for tensor in comparison.tensors:
+        entries.append(
+            Entry(file, tensor["key"], "tensor" if tensor["elements"] != 1 else "number", tensor["explanation"])
+        )
+    for value in comparison.values:
+        x, y = value["a"], value["b"]
+        same_path = isinstance(x, str) and x.replace(*folders) == y
+        if not same_path and not _is_timestamp(x):
+            entries.append(Entry(file, value["key"], _kind_of(x), f"{words.brief(y)}, not {words.brief(x)}"))
+    return entries
+
+
+def _kind_of(value: Any) -> Kind:
+    return "count" if isinstance(value, int) else "number" if isinstance(value, float) else "text"
+
+
+def _is_timestamp(value: Any) -> bool:
+    """In seconds, or down to nanoseconds."""
+    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**64)
+    return is_number and any(abs(value / 1000**power - time.time()) < _MONTH_SECONDS for power in range(4))
+
+
+def _is_clock(entry: Entry) -> bool:
+    pattern = "history" if entry.kind == "tensor" else _CLOCKS
+    return re.search(pattern, entry.key, re.IGNORECASE) is not None or entry.key.endswith("_at")
+
+
+def _same_bytes(a: str, b: str, *folders: str) -> bool:
+    if os.path.isdir(a):
+        names = listing(a).keys()
+        return names == listing(b).keys() and not any(filecmp.cmpfiles(a, b, names, shallow=False)[1:])
+    if os.path.getsize(a) < 4096 and os.path.isfile(b):  # a pointer to the newest checkpoint may hold its whole path
+        with open(a, "rb") as first, open(b, "rb") as second:
+            return first.read().replace(*map(os.fsencode, folders)) == second.read(8192)
+    return os.path.isfile(b) and filecmp.cmp(a, b, shallow=False)
+
+
+def _newest(out: str, layout: Layout) -> dict[str, str]:
     """Numbers that name a rank or a shard tell files apart; any other says which save it is."""
-    parts = re.findall(
-        r"(?:rank|shard|part|proc|layer|worker|(?:rng_state|random_states)|(?<![a-z])r)[_-]?(\d+)", unit, re.IGNORECASE
-    )
-    return f"{family(unit)} {parts}"
+    files = listing(out)
+    names = [name for name in files if layout.admits(name) and not os.path.islink(os.path.join(out, name))]
+    names.sort(key=lambda name: (files[name][1], words.natural(name)))
+    return {f"{family(unit)} {re.findall(_PART, unit, re.IGNORECASE)}": unit for unit in units(names)}

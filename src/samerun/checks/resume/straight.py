@@ -3,20 +3,21 @@
 import bisect
 import functools
 import time
+from collections import Counter
 from dataclasses import dataclass
 
-from samerun.checks.resume.outputs import Entry, Outputs, compare_outputs
+from samerun.checks.resume.outputs import Entry, Outputs, compare_outputs, describe
 from samerun.checks.resume.report import Trial
 from samerun.checks.resume.request import Request
-from samerun.checks.resume.saves import Layout, Save, find_saves
-from samerun.checks.resume.watching import Watcher
+from samerun.checks.resume.saves import Layout, Save, family, find_saves
+from samerun.checks.resume.watching import Version, Watcher
+from samerun.checks.resume.writes import final_names
 from samerun.compare.traces.trace import Trace, read_trace, step_numbers
 from samerun.compare.traces.walk import ORDER
 from samerun.core import words
 from samerun.core.report import Finding
 from samerun.launch.job import Job
 from samerun.launch.workspace import Workspace
-from samerun.probe.folder import Stamp
 from samerun.probe.plan import Plan
 
 
@@ -30,7 +31,7 @@ class Straight:
     saves: list[Save]
     whole: bool
     """Whether it ran to its own end."""
-    versions: list[tuple[str, Stamp]]
+    versions: list[Version]
     """The files that were seen from outside, in order."""
 
     @functools.cached_property
@@ -57,12 +58,26 @@ class Straight:
         self.space.discard(again.out)
         return {entry.name for entry in found.different}
 
+    def compare_with(self, out: str) -> Outputs:
+        """Of a file that is written only at the end, such as a summary of the process's work, only tensors count."""
+        written = [name for writes in self.trace.writes for name in final_names(writes) if name]
+        times = Counter(map(family, written)) | Counter(family(name) for name, stamp in set(self.versions) if stamp[0])
+        kinds = {kind for kind in times if times[kind] > 1} | {self.layout.main or ""}
+        kinds |= {family(name) for save in self.saves if save.update < len(self.trace.updates) for name in save.files}
+
+        def recurs(unit: str) -> bool:
+            return unit == "." or any(f"{kind}/".startswith(f"{family(unit)}/") for kind in kinds)
+
+        found = compare_outputs(self.out, out, self.request.ignored, self.layout)
+        different = [entry for entry in found.different if entry.kind == "tensor" or recurs(entry.file)]
+        return Outputs(found.compared, different, list(filter(recurs, found.skipped)))
+
     def judge_last_checkpoint(self, trial: Trial, out: str, saved_after: int, *, drifted: bool) -> None:
         """This finds state that the job saves, but that neither the probe sees nor any step depends on."""
         if self.saves and saved_after != self.saves[-1].update and not self.trace.background:
             trial.unseen.append("the last checkpoints: the restart saves at other steps")
             return
-        found = compare_outputs(self.out, out, self.request.ignored, self.layout)
+        found = self.compare_with(out)
         lost = [entry for entry in found.different if not entry.shows_in_steps]
         if judged := [entry for entry in lost if not trial.errors and (entry.is_count or not drifted)]:
             lost = [entry for entry in lost if entry.name not in self.unrepeatable]
@@ -72,7 +87,7 @@ class Straight:
             trial.fields["last_checkpoint"] = state + (
                 ", as the drift explains" if lost and drifted and not trial.errors else ""
             )
-        if skipped := found.unreadable + found.missing:
+        if skipped := found.skipped:
             trial.unseen.append(f"{words.some(skipped)}: unreadable, or written by one run only")
 
 
@@ -80,7 +95,7 @@ def lost_state(entries: list[Entry]) -> list[Finding]:
     findings = []
     for cause in sorted({entry.cause for entry in entries}, key=ORDER.index):
         own = [entry for entry in entries if entry.cause == cause]
-        message = f"The restart's last checkpoint differs from the straight run's: {Outputs.describe(own)}."
+        message = f"The restart's last checkpoint differs from the straight run's: {describe(own)}."
         fix = "Load this from the checkpoint too. If it may differ, leave it out with --ignore."
         findings.append(Finding(cause=cause, message=message, keys=[e.key for e in own], file=own[0].file, fix=fix))
     return findings

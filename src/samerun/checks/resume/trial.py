@@ -1,5 +1,6 @@
 """Starting the job, killing it and restarting it."""
 
+import functools
 import os
 import time
 
@@ -38,9 +39,14 @@ class Series:
     def run(self) -> list[Trial]:
         straight, kill = self._straight, self._kills[0]
         title = f"the run to be killed at step {straight.step(kill.update)}"
-        with straight.space.start(f"{self._name}-killed", title, straight.request.command, kill.plan) as job:
-            reached = self._stop(job, kill)
-        if not reached:
+        # The straight run got there, so a failure is most likely a rendezvous that went wrong.
+        for attempt in ("", "-again"):
+            with straight.space.start(
+                f"{self._name}-killed{attempt}", title, straight.request.command, kill.plan
+            ) as job:
+                if self._stop(job, kill):
+                    break
+        else:
             raise JobError(f"{title} {job.ending()} before it got there, unlike the straight run", job.tail())
         try:
             return self._restarts(read_trace(job.trace), job.out)
@@ -105,9 +111,14 @@ class Series:
         named = next((path for path in reversed(paths) if os.path.exists(os.path.join(out, path))), None)
         command, before = straight.request.restart_command(out, named), listing(out)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
-        with straight.space.start(name, "the restart", command, plan, out=out) as job:
-            stopped = self._stop(job, following) if following else job.wait(lambda: job.all_parked(len(lineage.ranks)))
-        restart = read_trace(job.trace)
+        for attempt in ("", "-again"):
+            with straight.space.start(name + attempt, "the restart", command, plan, out=out) as job:
+                parked = functools.partial(job.all_parked, len(lineage.ranks))
+                stopped = self._stop(job, following) if following else job.wait(parked)
+            restart = read_trace(job.trace)
+            # A crash that came before the checkpoint was touched may have nothing to do with it.
+            if not job.status or restart.ranks or restart.reads or restart.writes:
+                break
         trial, offset = judge.verdict(job, restart, stopped=stopped, last=following is None)
         if offset is None:
             return trial

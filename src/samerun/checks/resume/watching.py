@@ -4,6 +4,8 @@ import time
 
 from samerun.probe.folder import Stamp, changes, listing
 
+Version = tuple[str, Stamp]
+
 
 class Watcher:
     """Versions that come and go between two looks are missed."""
@@ -11,7 +13,7 @@ class Watcher:
     def __init__(self, out: str) -> None:
         self._out, self._due = out, 0.0
         self._seen = listing(out)
-        self.versions: list[tuple[str, Stamp]] = []
+        self.versions: list[Version] = []
 
     def look(self, *, now: bool = False) -> bool:
         """Whether anything changed. A large folder is looked at less often, unless `now`."""

@@ -40,7 +40,7 @@ def mismatch(pair: Pair, tolerance: float, *, exact: bool) -> Mismatch | None:
     for x, y in pair.calls if exact else pair.calls[: len(delivered) < 2]:
         a, b = _given(pair.timeline, pair.index, x.inputs), y.inputs
         gap, outputs = marks.distance(a, b), marks.distance(x.outputs, y.outputs)
-        hidden = exact and (pair.runs.repeats or outputs > tolerance) and pair.calls[0][0] is x
+        hidden = exact and (pair.runs.repeats or (outputs > tolerance and not gap)) and pair.calls[0][0] is x
         if x.module == y.module and (gap > tolerance or (hidden and marks.differing(a, b))):
             return Mismatch(a, marks.only(b, a))
         if outputs > tolerance:
@@ -121,8 +121,9 @@ class Batches:
         pair = self._pair
         if stream in randomness.differing_streams(pair) and any(fetch == self._a for fetch in pair.a.fetches):
             return randomness.finding(pair, stream, "the dataset changes the same samples differently")
+        keys = [stream.removeprefix("var ")]
         message = f"At step {pair.step}, the loader changes its samples differently: {randomness.label(stream)} is in "
-        return pair.finding("rng", f"{message}another state while they are loaded.", fix=_IN_LOADER)
+        return pair.finding("rng", f"{message}another state while they are loaded.", keys=keys, fix=_IN_LOADER)
 
     def _fetch(self, side: int, update: Update, inputs: Marks) -> Loaded | None:
         """Fetches run ahead of steps, so they are matched by content."""

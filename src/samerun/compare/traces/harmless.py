@@ -25,7 +25,7 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
     moves = [_gap(get(x), get(y), name) for x, y in itertools.pairwise(own)]
     if len(moves) > 1 and _UNRELATED < median(moves) < math.inf:
         return _SCRATCH
-    if is_copy and marks.same(get(pair.a)[name], get(pair.timeline[-1]).get(name)) and not any(moves):
+    if is_copy and not any(moves) and not _gap(get(pair.a), get(pair.timeline[-1]), name):
         return _CONSTANT
     if pair.rank and _is_rank_0s(pair, get, name):
         return _OTHER_RANK

@@ -63,7 +63,9 @@ def gradients(pair: Pair) -> Iterator[Finding]:
 
 
 def accumulation(pair: Pair) -> Iterator[Finding]:
-    """For a checkpoint that was saved between a backward pass and its update."""
+    """For a checkpoint that was saved between two of a step's backward passes."""
+    if not 0 < pair.runs.pending < pair.a.backwards:
+        return
     if pair.gradient_distance > pair.runs.tolerance and not _nonzero(pair.b.carried or {}):
         passes = words.count(pair.runs.pending, "backward pass", "backward passes")
         message = f"The checkpoint was saved {passes} into step {pair.step}, and the restart lacks those gradients."

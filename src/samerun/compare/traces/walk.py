@@ -84,7 +84,7 @@ class _Walk:
             elif pair.is_first:
                 own = list(state.optimizer(pair))
             own += settings.hyperparameters(pair, exact=exact or pair.is_first)
-            if runs.pending and pair.index == runs.offset and not own and (lost := list(results.accumulation(pair))):
+            if pair.index == runs.offset and not own and (lost := list(results.accumulation(pair))):
                 own += lost
                 if pair.b.backwards + runs.pending != pair.a.backwards:  # its batches are out of phase for good
                     self._closed |= {"data", "rng", "mode"}

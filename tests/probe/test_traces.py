@@ -1,0 +1,109 @@
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import samerun
+from samerun.compare.traces.trace import read_trace
+from tests.resume.cases import JOBS
+from tests.support import causes, cli
+
+HERE = Path(__file__).parent
+VERSION_1 = HERE / "trace-v1"
+
+
+def edited(tmp_path, edit):
+    """A copy of the stored trace. `edit` changes each record, and drops it by returning False."""
+    copy = shutil.copytree(VERSION_1, tmp_path / "copy")
+    for file in copy.glob("*.jsonl"):
+        records = [json.loads(line) for line in file.read_text().splitlines()]
+        file.write_text("".join(json.dumps(record) + "\n" for record in records if edit(record) is not False))
+    return copy
+
+
+def test_the_probe_changes_nothing_and_its_two_digests_agree(tmp_path):
+    job = [sys.executable, HERE / "awkward.py"]
+    plain = subprocess.run(job, capture_output=True, text=True, check=True).stdout
+    for name, env in (("compiled", {}), ("pure", {"SAMERUN_PROBE_PURE": "1"})):
+        done = cli("run", "--no-deterministic", "--record", tmp_path / name, "--", *job, env=os.environ | env)
+        assert (done.stdout, done.stderr) == (plain, "")
+    report = samerun.diff(tmp_path / "compiled", tmp_path / "pure")
+    assert report.summary == "the runs agree bit for bit over 4 steps", str(report)
+    assert report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("job", ["loader workers compile", "manual scaler autocast", "ranks fsdp"])
+def test_final_weights_are_the_same_with_and_without_the_probe(job, tmp_path):
+    name, *switches = job.split()
+    for side, prefix in (
+        ("a", []),
+        ("b", [sys.executable, "-m", "samerun", "run", "--no-deterministic", "--record", tmp_path / "t"]),
+    ):
+        (tmp_path / side).mkdir()
+        subprocess.run([*prefix, sys.executable, JOBS / f"{name}.py", tmp_path / side, *switches], check=True)
+    assert read_trace(tmp_path / "t").updates
+    assert samerun.diff(tmp_path / "a", tmp_path / "b", tensors_only=True)
+
+
+def test_a_trace_of_version_1_opens_whole():
+    trace = read_trace(VERSION_1)
+    assert [update.number for update in trace.ranks[0]] == [1, 2, 3]
+    assert trace.updates[2].settings["group0.lr"] == 0.1
+    assert samerun.diff(VERSION_1, VERSION_1).summary == "the runs agree bit for bit over 3 steps"
+
+
+def test_two_traces_part_where_a_setting_changes(tmp_path):
+    def edit(record):
+        if record["kind"] == "process":
+            record["environment"]["torch"] = "9.0"
+        elif record.get("number") == 3:
+            record["settings"]["group0.lr"] = 0.2
+
+    done = cli("diff", VERSION_1, edited(tmp_path, edit))
+    assert done.returncode == 1
+    assert "the runs part at step 3" in done.stdout
+    assert "the learning rate is 0.2 in B, but 0.1 in A" in done.stdout
+    assert "9.0" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("edit", "verdict"),
+    [
+        (lambda record: record.get("number") != 3, "fail"),
+        (lambda record: record.get("number") != 2, "inconclusive"),
+        (lambda record: record["kind"] != "update", "inconclusive"),
+        (lambda record: record["kind"] != "process", "inconclusive"),
+        (lambda record: record.update(rank=1), "fail"),
+    ],
+)
+def test_a_trace_with_records_missing_never_passes(edit, verdict, tmp_path):
+    assert samerun.diff(VERSION_1, edited(tmp_path, edit)).verdict == verdict
+
+
+def test_an_error_in_the_probe_rules_out_a_pass(tmp_path):
+    copy = edited(tmp_path, lambda record: None)
+    (copy / "9.jsonl").write_text('{"kind":"error","text":"TypeError: odd tensor"}\n')
+    assert causes(samerun.diff(VERSION_1, copy)) == ["unchecked"]
+
+
+def test_a_newer_version_and_a_checkpoint_are_refused(tmp_path):
+    (tmp_path / "samerun-trace.json").write_text('{"version": 2}')
+    assert "version 2" in samerun.diff(VERSION_1, tmp_path).summary
+    assert "is not a trace" in samerun.diff(VERSION_1, __file__).summary
+
+
+def test_a_damaged_trace_gives_a_report(tmp_path):
+    copy, chance = shutil.copytree(VERSION_1, tmp_path / "copy"), random.Random(0)
+    [file] = copy.glob("*.jsonl")
+    whole, verdicts = file.read_bytes(), set()
+    for _ in range(400):
+        at = chance.randrange(len(whole))
+        file.write_bytes(whole[:at] + bytes([chance.choice(b'09aZ"-:,{\xff')]) + whole[at + chance.choice([1, 1, 4]) :])
+        verdicts |= {samerun.diff(*sides).verdict for sides in ((VERSION_1, copy), (copy, VERSION_1))}
+    assert {"fail", "inconclusive"} <= verdicts

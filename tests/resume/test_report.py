@@ -1,0 +1,39 @@
+from samerun.checks.resume.saves import Layout, Save
+from tests.resume.cases import Case
+
+
+def test_the_default_kills_are_in_a_later_epoch_and_at_an_epochs_end(warm):
+    report = Case("loader", "optimizer-not-saved").run(warm)
+    middle, end = report["comparisons"]
+    assert (middle["checkpoint"], middle["checkpoint_step"], end["checkpoint_step"]) == ("step_8.pt", 8, 12)
+    assert (middle["killed_step"], middle["resumed_step"], middle["departure_step"]) == (10, 8, 9)
+    assert middle["same"] == ["weights", "buffers", "hyperparameters", "rng", "data", "loss", "gradients"]
+    assert middle["timeline"]["weights"] == [[9, 9, "same"], [10, 18, "differs"]]
+    [finding] = report["findings"]
+    assert (finding["step"], finding["fate"]) == (9, "never saved")
+    assert "Net.first.weight.exp_avg" in finding["keys"]
+
+
+def test_only_the_rank_at_fault_is_named(warm):
+    [finding] = Case("ranks", "rank-0-rng").run(warm, after=6)["findings"]
+    assert (finding["cause"], finding["rank"], finding["step"]) == ("rng", 1, 7)
+
+
+def test_kept_folders_hold_each_run(warm, tmp_path):
+    report = Case("manual", "").run(warm, after=5, keep=tmp_path / "kept")
+    assert (report["verdict"], report["folder"]) == ("pass", str(tmp_path / "kept"))
+    assert (tmp_path / "kept/kill-1-killed/out/last.pt").exists()
+    assert "new or empty" in Case("manual", "").run(warm, keep=tmp_path / "kept")["summary"]
+
+
+def test_a_checkpoints_path_is_its_file_or_its_folder():
+    def path(*names, glob=None):
+        return Layout(glob).path(Save(1, names[0], dict.fromkeys(names, 1)))
+
+    assert path("last.pt", "latest") == "last.pt"
+    assert path("ckpts/step_5.pt", "ckpts/latest") == "ckpts/step_5.pt"
+    assert path("version_0/checkpoints/epoch=1-step=8.ckpt") == "version_0/checkpoints/epoch=1-step=8.ckpt"
+    assert path("run1/checkpoint-8/optimizer.pt", "run1/checkpoint-8/model.safetensors") == "run1/checkpoint-8"
+    assert path("step-4/__0_0.distcp", "step-4/.metadata") == "step-4"
+    assert path("state/optimizer.bin", "state/model.safetensors") == "state"
+    assert path("a/c-3/x/w.pt", glob="c-*") == "a/c-3"

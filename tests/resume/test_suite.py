@@ -1,0 +1,50 @@
+"""Every case of the fault suite: the verdict, each cause and no other, and the finer clue."""
+
+import json
+
+import pytest
+
+from tests.render.schema import validate
+from tests.resume.cases import FAULTS, HEALTHY, INCONCLUSIVE, ROUNDING
+
+
+def each(cases):
+    marked = [pytest.param(case, id=str(case), marks=[pytest.mark.slow] * case.slow) for case in cases]
+    return pytest.mark.parametrize("case", marked)
+
+
+def judged(case, warm):
+    report = case.run(warm)
+    validate(report)
+    assert case.words in json.dumps(report["findings"]), report["findings"]
+    return report, [(finding["severity"], finding["cause"]) for finding in report["findings"]]
+
+
+@each(HEALTHY)
+def test_a_healthy_job_passes(case, warm):
+    report, findings = judged(case, warm)
+    assert (report["verdict"], findings) == ("pass", []), report["findings"]
+
+
+@each(ROUNDING)
+def test_rounding_alone_passes_with_a_warning(case, warm):
+    report, findings = judged(case, warm)
+    assert (report["verdict"], findings) == ("pass", [("warning", "rounding")]), report["findings"]
+
+
+@each(FAULTS)
+def test_a_fault_is_named(case, warm):
+    report, findings = judged(case, warm)
+    assert list(dict.fromkeys(findings)) == [("error", cause) for cause in case.causes.split()], report["findings"]
+
+
+@each(INCONCLUSIVE)
+def test_what_cannot_be_judged_is_inconclusive(case, warm):
+    report, _ = judged(case, warm)
+    assert report["verdict"] == "inconclusive", report["findings"]
+
+
+def test_the_suite_covers_every_cause():
+    from samerun.compare.traces.walk import ORDER
+
+    assert {cause for case in FAULTS if not case.slow for cause in case.causes.split()} == set(ORDER)
