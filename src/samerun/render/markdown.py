@@ -14,7 +14,9 @@ from samerun.render.parts import SIGNATURE, coverage, is_listing, keys_of, liste
 from samerun.render.text import printable
 
 _MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
-_PLAIN = re.compile(r"\(?(?:[A-Za-z][A-Za-z0-9]*(?:['-][A-Za-z]+)*|[+-]?[0-9][0-9,.-]*(?:e[+-]?[0-9]+)?[%x]?)[).,;:?!]*")
+_WORD = r"[A-Za-z][A-Za-z0-9]*(?:['-][A-Za-z]+)*"
+_NUMBER = r"[+-]?[0-9][0-9,.-]*(?:e[+-]?[0-9]+)?[%x]?"
+_PLAIN = re.compile(rf"\(?(?:{_WORD}|{_NUMBER})[).,;:?!]*")
 # GitHub refuses a comment of more than 65,536 characters.
 _FINDINGS_ROOM = 25_000
 _BLOCK_ROOM = 12_000
