@@ -4,6 +4,7 @@ An input is two bytes that choose one file of one test checkpoint, then that fil
 to `crash-*`; give its path to run it again.
 """
 
+import os
 import pkgutil
 import sys
 import tempfile
@@ -22,11 +23,16 @@ with atheris.instrument_imports(include=["samerun"]):
 from tests.formats.samples import write_samples
 from tests.formats.support import DATA, TRUTHS, contents_of, exercise, path_of, store_of, without_crcs
 
+# Large checkpoints take a hundred times as long to try.
+LARGEST = int(os.environ.get("SAMERUN_FUZZ_BYTES", "30000"))
+
 
 def targets(folder):
     paths = [*write_samples(folder).values(), *(path_of(case) for case, path in TRUTHS.items() if path.parent == DATA)]
     for path in paths:
         contents = {name: without_crcs(data) for name, data in contents_of(path).items()}
+        if sum(map(len, contents.values())) > LARGEST:
+            continue
         kinds = {Path(name).name.strip("0123456789abcdef."): name for name in contents}
         yield from ((path, contents, name) for name in kinds.values())
 
@@ -41,7 +47,7 @@ def main():
 
         def one_input(data):
             path, contents, name = choices[int.from_bytes(data[:2], "little") % len(choices)]
-            exercise(store_of(path, contents | {name: data[2:]}))
+            exercise(store_of(path, contents | {name: data[2:]}), name)
 
         replaying = any(not argument.startswith("-") for argument in sys.argv[1:])
         atheris.Setup([sys.argv[0], "-timeout=30", *sys.argv[1:], *([] if replaying else [str(seeds)])], one_input)

@@ -1,6 +1,8 @@
 """What the format tests and the fuzzer share."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import re
 import shutil
@@ -99,31 +101,26 @@ def refusal(checkpoint, words):
     return caught.value
 
 
-def exercise(store):
-    """Use all of a checkpoint as the checks do. Only our own errors may come of that, and they are swallowed."""
+def exercise(store, changed):
+    """Use a checkpoint with one changed file as the checks do. Only our own errors may come of that."""
     try:
         checkpoint = open_checkpoint(store)
     except SamerunError as error:
         assert error.file
         return
     repr([(value.key, value.value) for value in checkpoint.values])
-    steps = [lambda guard=guard: check_guard(store, guard) for guard in checkpoint.guards]
-    steps += [lambda tensor=tensor: _read_start(checkpoint, tensor) for tensor in checkpoint.tensors]
-    for step in steps:
-        try:
-            step()
-        except SamerunError:
-            continue
-
-
-def _read_start(checkpoint, tensor):
-    assert isinstance(tensor.key, str)
-    for piece in tensor.pieces:
-        assert all(
-            0 <= at <= at + size <= whole for at, size, whole in zip(piece.start, piece.shape, tensor.grid, strict=True)
-        )
-    if tensor.nbytes:
-        Reader(checkpoint.source).read(next(tensor.window().slabs(max(1, (1 << 18) // tensor.dtype.itemsize))))
+    for tensor in checkpoint.tensors:
+        for piece in tensor.pieces:
+            axes = zip(piece.start, piece.shape, tensor.grid, strict=True)
+            assert all(0 <= at <= at + size <= whole for at, size, whole in axes), tensor.key
+    tensors = [tensor for tensor in checkpoint.tensors if any(piece.file == changed for piece in tensor.pieces)]
+    for guard in checkpoint.guards:
+        with contextlib.suppress(SamerunError):
+            assert guard.file != changed or check_guard(store, guard)
+    for tensor in tensors or checkpoint.tensors:
+        with contextlib.suppress(SamerunError):
+            for slab in itertools.islice(tensor.window().slabs(max(1, (1 << 18) // tensor.dtype.itemsize)), 1):
+                Reader(store).read(slab)
 
 
 def without_crcs(data):

@@ -173,15 +173,17 @@ def _object(file: File, name: str, path: KeyPath, compressed: bool, whole: Part)
     """A byte item: anything that is no tensor, though it may hold some."""
     blob = Blob(file, Wrapping("zstd", limits.HEADER_BYTES) if compressed else None)
     part = Part("", spent=whole.spent)
+    guard = Guard(f"zip:zstd:{limits.HEADER_BYTES}" if compressed else "zip", *file.span, path)
     try:
         inner = blob.open()
         with inner.parsing("the pickle"):
             describe_tree(part, load_saved(inner, part), inner.name, path)
     except DamageError as error:
+        whole.guards.append(guard)  # It tells which value was lost.
         raise file.damaged(f"the item {name} is damaged: {error.reason}", 0, file.size) from None
     whole.spent = part.spent
     blob.adopt(part)
     part.guards = []
     if inner.head().startswith(zips.MAGIC):
-        whole.guards.append(Guard(f"zip:zstd:{inner.size}" if compressed else "zip", *file.span, path))
+        whole.guards.append(guard)
     return part

@@ -1,10 +1,13 @@
 """DCP's `.metadata`: which chunks each tensor has, and where each item lies."""
 
+import functools
+import sys
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from samerun.core.boxes import Shape
+from samerun.core.boxes import Box, Shape
 from samerun.core.checkpoint import KeyPath
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits
@@ -17,6 +20,8 @@ from samerun.formats.registry import unrecognised
 
 _HOME = "torch.distributed.checkpoint"
 _SCAN_BYTES = 4 << 20
+_INT = frozenset([int])
+_checked = functools.lru_cache(maxsize=1 << 14)(shape_of)
 
 
 class Place(NamedTuple):
@@ -29,7 +34,7 @@ class Place(NamedTuple):
 class Metadata(NamedTuple):
     entries: dict[str, dict[str, Any]]
     """For each name, `properties`, `size` and `chunks`; nothing for a byte item."""
-    places: dict[tuple[str, Shape | None], Place]
+    places: Mapping[tuple[str, Shape | None], Place]
     paths: dict[str, KeyPath]
     mcore_data: Any
 
@@ -43,42 +48,48 @@ def read_metadata(file: File, data_bytes: int) -> Metadata:
     with file.parsing("DCP's metadata"):
         state = attributes_of(root.state)
         entries = {resolved(name) + "": attributes_of(e.state) for name, e in state["state_dict_metadata"].items()}
-        places = {
-            _settled(index.state, _index): _settled(p.state, _place) for index, p in state["storage_data"].items()
+        places: dict[tuple[str, Shape | None], Place] = {
+            _index(index.state): _place(p.state) for index, p in state["storage_data"].items()
         }
         paths = state.get("planner_data")
         paths = {name: _path(path) for name, path in paths.items()} if isinstance(paths, dict) else {}
     return Metadata(entries, places, paths, state.get("mcore_data"))
 
 
-def chunk_box(chunk: Any) -> tuple[Shape, Shape]:
-    return _settled(chunk.state, _box)  # type: ignore[no-any-return]
+def chunk_box(chunk: Any) -> Box:
+    return chunk.state if type(chunk.state) is Box else _box(chunk.state)
 
 
-def _settled(state: Any, record: Any) -> Any:
-    """Other writers have classes of their own, with the same fields."""
-    return state.kept if type(state) is _Kept else record(state).kept
+def _box(state: Any) -> Box:
+    return Box(_shared(state["offsets"]), _shared(state["sizes"]))
 
 
-class _Kept(NamedTuple):
-    kept: Any
+class _Index(NamedTuple):
+    name: str
+    start: Shape | None
 
 
-def _box(state: Any) -> _Kept:
-    return _Kept((shape_of(state["offsets"]), shape_of(state["sizes"])))
-
-
-def _index(state: Any) -> _Kept:
+def _index(state: Any) -> _Index:
+    """Here and below, the state may be parsed already. It is not when a writer has its own class for these fields."""
+    if type(state) is _Index:
+        return state
     offset = state.get("offset")
-    return _Kept((resolved(state["fqn"]) + "", None if offset is None else shape_of(offset)))
+    return _Index(resolved(state["fqn"]) + "", None if offset is None else _shared(offset))
 
 
-def _place(state: Any) -> _Kept:
+def _place(state: Any) -> Place:
+    if type(state) is Place:
+        return state
     transforms = state.get("transform_descriptors") or []
     if transforms not in ([], ["stream.zstd/1"]):
         raise UnsupportedError(f"its items are wrapped in the unknown DCP extension {transforms[0]:.80}")
     offset, length = natural_number(state["offset"]), natural_number(state["length"])
-    return _Kept(Place(state["relative_path"] + "", offset, length, bool(transforms)))
+    return Place(sys.intern(state["relative_path"]), offset, length, bool(transforms))
+
+
+def _shared(sizes: Any) -> Shape:
+    """A million chunks have few different shapes and offsets."""
+    return _checked(sizes) if type(sizes) is tuple and _INT.issuperset(map(type, sizes)) else shape_of(sizes)
 
 
 def _path(path: Any) -> KeyPath:

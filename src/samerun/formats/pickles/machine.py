@@ -62,7 +62,7 @@ class Machine:
         with self.file.parsing("the pickle"):
             return self._run()
 
-    def call(self, function: Any, args: Any, *, called: bool = True) -> Any:
+    def call(self, function: Any, args: Any, called: bool = True) -> Any:
         if type(args) is not tuple:
             raise TypeError("a call's arguments are not a tuple")
         if type(function) is Global and (builder := self.builders.get(function.name)):
@@ -83,7 +83,7 @@ class Machine:
         stack: list[Any] = []
         marks: list[int] = []
         memo: dict[int, Any] = {}
-        push, pop = stack.append, stack.pop
+        push, pop, call = stack.append, stack.pop, self.call
         data, base, at, safe, window, memoized = b"", self.end, 0, -1, 16 << 10, 0
         for _ in range(self.steps):
             if at > safe:
@@ -120,7 +120,7 @@ class Machine:
                 stack[-1] = (stack[-1],)
             elif code == 0x52 or code == 0x81:  # REDUCE, NEWOBJ
                 args = pop()
-                stack[-1] = self.call(stack[-1], args, called=code == 0x52)
+                stack[-1] = call(stack[-1], args, code == 0x52)
             elif code in _CONSTANTS:
                 push(_CONSTANTS[code])
             elif code == 0x86:  # TUPLE2
