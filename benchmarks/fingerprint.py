@@ -1,6 +1,7 @@
 """The fingerprint of live tensors on one core, and of a file: python -m benchmarks.fingerprint"""
 
 import hashlib
+import time
 import timeit
 from pathlib import Path
 
@@ -15,7 +16,7 @@ TENSORS = 32
 
 
 def speed(function):
-    return NBYTES / min(timeit.repeat(function, number=1, repeat=3)) / 1e9
+    return NBYTES / min(timeit.repeat(function, timer=time.process_time, number=1, repeat=3)) / 1e9
 
 
 def main():

@@ -41,7 +41,7 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
     ),
     "unplaced": (
         "unchecked",
-        "The case shards {} by hand, and we cannot tell how the shards of one layout map to those of the other.",
+        "Ranks hold different parts of {}, and we cannot tell how those of one layout map to those of the other.",
         "Use DTensor, or check each layout against itself.",
     ),
 }

@@ -61,11 +61,12 @@ class _Judge:
         wrong = [rank for rank in self.world if not self._is_right(path, rank)]
         if not wrong and (self.same_layout or not own_copies):
             return
-        if leaf.statistic and own_copies and self._is_a_copy_or_mean(path):
+        statistic = leaf.statistic and own_copies and all(copy.shape == leaf.shape for copy in got.values())
+        if statistic and self._is_a_copy_or_mean(path):
             if not all(self.record.has(path, 0, copy) for copy in got.values()):
                 self.found.kinds["statistic"][path] = []
             return
-        if not self.same_layout:
+        if not self.same_layout and not statistic:
             if leaf.role not in MODEL_ROLES and self._belongs_to_layout(path):
                 return
             by_hand = self.saver.shards_by_hand or self.loader.shards_by_hand
@@ -131,7 +132,8 @@ class _Judge:
         elif fit and (fit[0] == "different" or loaded == saved):
             self.found.pairs[path] = fit[1:]
         else:
-            self.found.kinds["personal" if self.record.first(path).role == "buffer" else "unplaced"][path] = []
+            all_back = loaded == saved and self.record.first(path).role == "buffer"
+            self.found.kinds["personal" if all_back else "unplaced"][path] = []
 
     def _wrong(self, path: KeyPath, ranks: list[int], own_copies: bool) -> None:
         rank, kinds, got = ranks[0], self.found.kinds, self.loaded.copies.get(path, {})
