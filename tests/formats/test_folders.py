@@ -35,6 +35,7 @@ W = {"w": torch.ones(2)}
     ("files", "keys"),
     [
         ({"model.pt": W, "config.json": '{"a": 1}', "sched.pt": {"b": 2}}, ["w", "config.a", "sched.b"]),
+        ({"model.pt": W, "common.pt": W, "metadata.json": "{}"}, ["common.w", "model.w", "metadata"]),
         ({"deep/er/model.pt": W}, ["w"]),
         ({"model.pt": W, "train/rank0.pt": W, "ema/weights": W}, ["model.w", "ema.w", "train.rank0.w"]),
         ({"model.pt": W, "model.safetensors": W}, ["model.pt.w", "model.safetensors.w"]),
@@ -51,6 +52,7 @@ def test_foreign_files_are_listed(tmp_path):
         "README.md": "# A model",
         "empty.txt": "",
         "tokens.bin": b"\x83\xa5ab\xc1" * 9,
+        "data-00000-of-00002.bin": b"token ids",
         "noise": b"\x80\x02}\xff\xff",
         "logs.gz": b"\x1f\x8b\x08 cut",
         "tokenizer.model": POINTER,

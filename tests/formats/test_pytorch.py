@@ -303,3 +303,20 @@ def test_what_could_not_be_saved_is_refused():
     refusal({"schedule": lambda step: 1}, "cannot be saved or compared")
     refusal({"batches": (batch for batch in ())}, "could not be saved")
     assert values_of({"counts": collections.defaultdict(lambda: 0, a=1)}) == {"counts.a": 1}
+
+
+def test_a_dtensor_is_the_tensor_only_where_the_rank_holds_all_of_it(saved):
+    from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, Shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        mesh = DeviceMesh("cpu", [0, 1])
+        placements = {"whole": Replicate(), "rows": Shard(0), "columns": Shard(1)}
+        state = {key: DTensor.from_local(torch.ones(2, 2), mesh, [one]) for key, one in placements.items()}
+        checkpoint = open_checkpoint(state)
+        assert description(saved(state)) == description(checkpoint)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert [tensor.key for tensor in checkpoint.tensors] == ["whole", "rows._local_tensor", "columns._local_tensor"]
+    assert values_of(checkpoint).items() >= {"rows.shape.0": 4, "columns.shape.1": 4}.items()

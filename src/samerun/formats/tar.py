@@ -18,6 +18,8 @@ def describe(file: File) -> Part:
     if file.offset:
         raise file.foreign("a tar archive inside another")
     members = _members(file)
+    if members.keys() >= {"pickle", "storages", "tensors"}:
+        raise file.unsupported("torch.save's tar container from before 2017", "Load it with torch and save it again.")
     if not any(is_part_name(name) or module_for(member.head()) for name, member in members.items()):
         raise file.foreign("a tar archive that holds no checkpoint")
     location = file.store.describe(file.name)

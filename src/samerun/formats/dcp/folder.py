@@ -180,7 +180,12 @@ def _object(file: File, name: str, path: KeyPath, compressed: bool, whole: Part)
             describe_tree(part, load_saved(inner, part), inner.name, path)
     except DamageError as error:
         whole.guards.append(guard)  # It tells which value was lost.
-        raise file.damaged(f"the item {name} is damaged: {error.reason}", 0, file.size) from None
+        from samerun.formats.guards import check_guard
+
+        flaw = file.damaged(f"the item {name} is damaged: {error.reason}", 0, file.size)
+        for found in check_guard(file.store, guard).damage[:1]:  # So that verify sees one fault, not two.
+            flaw.offset, flaw.length = found.offset, found.length
+        raise flaw from None
     whole.spent = part.spent
     blob.adopt(part)
     part.guards = []

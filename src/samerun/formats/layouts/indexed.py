@@ -8,7 +8,7 @@ from samerun.core import words
 from samerun.core.checkpoint import KeyPath, Tensor
 from samerun.formats.base.files import File, Folder, with_heads
 from samerun.formats.base.part import Part
-from samerun.formats.registry import describe_part, is_placeholder, unrecognised
+from samerun.formats.registry import describe_part, is_part_name, is_placeholder, module_for, unrecognised
 
 _INDEX = r"(.+)\.(safetensors|bin|msgpack|pt)\.index(\.\w+)?\.json"
 _SHARD = r"(.+?)-(\d{5,6})(?:-of-(\d{5,6}))?\.(safetensors|bin|msgpack|gguf)"
@@ -31,7 +31,8 @@ def claim(folder: Folder) -> Iterator[Part]:
         yield part
     sets: dict[tuple[str, str], list[re.Match[str]]] = {}
     for match in folder.matching(_SHARD):
-        if match[3] or match[1] in _COLOSSAL_STEMS:
+        readable = is_part_name(match[0]) or module_for(folder.files[match[0]].head())
+        if readable and (match[3] or match[1] in _COLOSSAL_STEMS):
             sets.setdefault((match[1], match[4]), []).append(match)
     for (stem, suffix), matches in sets.items():
         if (stem, suffix) in indexed:

@@ -14,8 +14,7 @@ from samerun.formats.registry import describe_part
 
 def claim(folder: Folder) -> Iterator[Part]:
     marker = folder.files.get("metadata.json")
-    sharded = folder.matching(r".*\.distcp|\.metadata") or folder.name.startswith("iter_")
-    if not (marker and b'"sharded_backend"' in marker.head()) and not ("common.pt" in folder.files and sharded):
+    if not ((marker and b'"sharded_backend"' in marker.head()) or _is_begun(folder)):
         return
     part = Part("megatron torch_dist")
     with part.surviving():
@@ -31,6 +30,13 @@ def claim(folder: Folder) -> Iterator[Part]:
     with part.surviving():
         part.include(describe_part(folder.take("common.pt"), "common.pt"))
     yield part
+
+
+def _is_begun(folder: Folder) -> bool:
+    """Anyone may name a file common.pt."""
+    if (common := folder.files.get("common.pt")) is None:
+        return False
+    return folder.name.startswith("iter_") or b"checkpoint_version" in common.read(0, min(common.size, 256 << 10))
 
 
 def _unflatten(tensor: Tensor, shape: tuple[int, ...]) -> None:
