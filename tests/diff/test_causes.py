@@ -13,6 +13,7 @@ pytestmark = pytest.mark.usefixtures("either_kernel")
 W = randn(64, 48)
 HALF = W.bfloat16()
 CUBE = randn(6, 10, 12)
+NORM = torch.full([64], 1.3)
 ALL = slice(None)
 
 
@@ -30,6 +31,7 @@ PLANTED = {
     "cast overflow": (W * 1e5, (W * 1e5).half(), "cast", "overflowed"),
     "times 8": (W, W * 8, "scaled", "B is 8 times A"),
     "times 3 in bfloat16": (HALF, HALF * 3, "scaled", "B is 3 times A"),
+    "1% in bfloat16": (HALF, HALF * 1.01, "scaled", "B is 1.01 times A"),
     "a third": (W, W / 3, "scaled", "B is 1/3 times A"),
     "negated": (W, -W, "scaled", "B is -1 times A"),
     "decayed": (W, W * 0.999, "scaled", "B is 0.999 times A"),
@@ -37,6 +39,7 @@ PLANTED = {
     "zero rows in A": (edited(W, slice(16, 32), 0), W, "zeroed", "A's rows 16-31 are zero"),
     "zero columns": (W, edited(W, (ALL, slice(24, 48)), 0), "zeroed", "B's columns 24-47 are zero"),
     "two zero runs": (W, edited(W, [3, 4, 40], 0), "zeroed", "B's rows 3-4, 40 are zero"),
+    "one zero": (W, edited(W, (3, 5), 0), "zeroed", "B's element [3, 5] is zero"),
     "zero box": (W, edited(W, (slice(8, 16), slice(4, 6)), 0), "zeroed", "B's [8:16, 4:6] is zero"),
     "zero page": (W, edited(W.flatten(), slice(100, 1124), 0).view(64, 48), "zeroed", "run of 1,024 zeros"),
     "pruned": (W, W * (W.abs() > 0.5), "zeroed", "scattered"),
@@ -44,6 +47,10 @@ PLANTED = {
     "flip": (W, flipped(W, (17, 9), 22), "bitflip", "one flipped bit at [17, 9]"),
     "lowest flip": (HALF, flipped(HALF, (63, 47), 0), "bitflip", "one flipped bit at [63, 47]"),
     "two flips": (W, flipped(flipped(W, (1, 2), 21), (3, 4), 20), "bitflip", "2 flipped bits, at [1, 2], [3, 4]"),
+    "flip to NaN": (NORM, flipped(NORM, 3, 30), "bitflip", "one flipped bit at [3]: bit 30, 1.3 in A and nan in B"),
+    "bfloat16 flip to NaN": (NORM.bfloat16(), flipped(NORM.bfloat16(), 3, 14), "bitflip", "one flipped bit at [3]"),
+    "one bit from infinity": (torch.ones(64), edited(torch.ones(64), 3, torch.inf), "nonfinite", "1 infinite element"),
+    "one bit from NaN": (edited(NORM, 3, 1.5), edited(NORM, 3, torch.nan), "nonfinite", "1 NaN element"),
     "integer flip": (torch.arange(64), flipped(torch.arange(64), 5, 40), "bitflip", "one flipped bit at [5]"),
     "NaN": (W, edited(W, (2, 3), torch.nan), "nonfinite", "B has 1 NaN element where A is finite, at [2, 3]"),
     "infinities": (edited(W, 5, torch.inf), W, "nonfinite", "A has 48 infinite elements"),
@@ -134,6 +141,18 @@ def test_layers_that_changed_places():
     assert finding.cause == "swapped"
     assert "B's layers.1 is A's layers.2 (2 tensors)" in finding.message
     assert samerun.diff(a, b, rename=["layers.1=layers.2", "layers.2=layers.1"])
+
+
+@pytest.mark.parametrize("other", [torch.zeros(64), torch.ones(64), (1 + 2e-7 * randn(64, seed=1))])
+def test_a_swap_with_a_constant_or_a_near_twin(other):
+    x = 1 + 2e-7 * randn(64) if other.std() else randn(64)
+    (finding,) = samerun.diff({"x": x, "y": other}, {"x": other, "y": x}).findings
+    assert (finding.cause, finding.keys) == ("swapped", ["x", "y"])
+
+
+def test_half_a_swap_is_not_a_whole_one():
+    report = samerun.diff({"x": W, "y": torch.ones(64, 48)}, {"x": torch.zeros(64, 48), "y": W})
+    assert [(finding.cause, finding.keys) for finding in report.findings] == [("zeroed", ["x"]), ("swapped", ["y"])]
 
 
 def test_a_copy_of_another_tensor_must_be_whole():

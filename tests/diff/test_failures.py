@@ -54,6 +54,8 @@ def test_a_file_that_changes_after_it_was_opened_never_passes(tmp_path, change):
         os.truncate(tmp_path / "b", 500)
     else:
         save_file(BAD, tmp_path / "c")
+        # Files written within one tick of the kernel's clock have the same time.
+        os.utime(tmp_path / "c", (1, 1))
         os.replace(tmp_path / "c", tmp_path / "b")
     report = samerun.diff(tmp_path / "a", opened)
     assert report.verdict == "inconclusive"

@@ -174,3 +174,26 @@ def test_a_tolerance_never_excuses_a_counter():
 
     assert verdict(0.1, 0.1001) == verdict(torch.tensor(0.1), torch.tensor(0.1001)) == "pass"
     assert verdict(1000, 1001) == verdict(torch.tensor(1000), torch.tensor(1001)) == verdict(0.1, 0.2) == "fail"
+
+
+def test_a_value_that_only_the_tolerance_excuses_is_named():
+    a, b = {**MODEL, "lr": 1e-5, "eps": 1e-8}, {**MODEL, "lr": 2e-5, "eps": 1e-8}
+    assert samerun.diff(a, b, atol=1e-4).summary.endswith("it also excuses lr")
+
+
+def test_long_texts_are_shown_where_they_part():
+    (finding,) = samerun.diff({**MODEL, "v": "x" * 500 + "cat"}, {**MODEL, "v": "x" * 500 + "dog"}).findings
+    assert "xcat' in A" in finding.message and "xdog' in B" in finding.message
+
+
+def test_what_is_ignored_stays_so_under_a_guess():
+    assert causes(samerun.diff(MODEL, prefixed("module."), ignore="embed")) == ["renamed"]
+
+
+def test_a_guessed_subtree_does_not_hide_what_was_asked_for():
+    assert causes(samerun.diff({"model": MODEL, "optimizer": OPTIMIZER}, MODEL, only="optimizer")) == ["only_a"]
+
+
+def test_what_lies_outside_a_guessed_subtree_is_reported():
+    report = samerun.diff({"state": {"model": MODEL, "step": 3}, "other": 1}, MODEL, a_root="state")
+    assert [(f.cause, f.keys) for f in report.findings][1:] == [("only_a", ["step"])]

@@ -5,13 +5,13 @@ from concurrent.futures import Executor
 from typing import Any
 
 from samerun.checks import traces
+from samerun.checks.opening import open_usable
 from samerun.compare.checkpoints import Comparison, Options, compare
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
 from samerun.core.cluster import executor_for
 from samerun.core.globs import Patterns, as_tuple
 from samerun.core.report import BLOCKING_CAUSES, Report, check
-from samerun.formats import open_checkpoint
 
 
 @check
@@ -50,17 +50,9 @@ def diff(
     )
     if traces.is_trace(a) or traces.is_trace(b):
         return traces.diff_traces(a, b)
-    sides = _open(a), _open(b)
+    sides = open_usable(a), open_usable(b)
     with executor_for(dask, executor) as pool:
         return _report(compare(*sides, options, pool), sides, options)
-
-
-def _open(what: Any) -> Checkpoint:
-    checkpoint = open_checkpoint(what)
-    # A damaged folder may still have sound files to compare. A damaged file's list of keys cannot be trusted.
-    if checkpoint.flaws and (getattr(checkpoint.source, "single", False) or not checkpoint.tensors):
-        raise checkpoint.flaws[0]
-    return checkpoint
 
 
 def _report(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Options) -> Report:
@@ -92,7 +84,9 @@ def _how_equal(found: Comparison, options: Options) -> str:
         counted += f" and {words.count(found.values_compared, 'plain value')}"
     if not options.tolerant:
         return f"the same, bit for bit: {counted}"
-    return f"the same within the tolerance: {counted}; no element is off by more than {found.largest_tolerated:.3g}"
+    text = f"the same within the tolerance: {counted}; no element is off by more than {found.largest_tolerated:.3g}"
+    # A tolerance that is meant for weights may be larger than a learning rate.
+    return text + (f"; it also excuses {words.some(found.values_tolerated)}" if found.values_tolerated else "")
 
 
 def _what_differs(found: Comparison) -> str:

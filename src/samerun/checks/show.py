@@ -3,21 +3,19 @@
 import math
 from typing import Any
 
+from samerun.checks.opening import open_usable
 from samerun.compare.fingerprint import fingerprint_checkpoint
 from samerun.compare.scan import sha256_tensors, survey_tensors
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.errors import DamageError
 from samerun.core.report import Finding, Report, blocked_by, check
-from samerun.formats import open_checkpoint
 
 
 @check
 def show(path: Any, *, stats: bool = False, sha256: bool = False, fingerprint: bool = False) -> Report:
     """List a checkpoint's tensors and plain values. Only headers are read, unless an option asks for more."""
-    checkpoint = open_checkpoint(path)
-    if checkpoint.flaws and (getattr(checkpoint.source, "single", False) or not checkpoint.tensors):
-        raise checkpoint.flaws[0]
+    checkpoint = open_usable(path)
     records = {tensor: _record(tensor) for tensor in checkpoint.tensors}
     whole = [tensor for tensor in checkpoint.tensors if not tensor.gaps()]
     damage = [*checkpoint.flaws, *_gaps(checkpoint)]

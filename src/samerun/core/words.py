@@ -23,6 +23,17 @@ def brief(value: object, limit: int = 40) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
+def contrast(a: object, b: object, limit: int = 40) -> tuple[str, str]:
+    """Both in brief. Long texts that begin alike are shown from shortly before they part."""
+    if isinstance(a, str | bytes) and isinstance(b, type(a)) and brief(a, limit) == brief(b, limit):
+        x, y = repr(a), repr(b)
+        parting = next((i for i, (p, q) in enumerate(zip(x, y, strict=False)) if p != q), 0)
+        start = max(parting - limit // 3, 0)
+        x, y = (f"...{text[start : start + limit - 6]}" + "..." * (len(text) > start + limit - 6) for text in (x, y))
+        return x, y
+    return brief(a, limit), brief(b, limit)
+
+
 def some(names: Sequence[str], limit: int = 3) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest

@@ -8,10 +8,10 @@ from typing import Any
 
 from samerun.compare.checkpoints import findings as wording
 from samerun.compare.checkpoints.guessing import guess
-from samerun.compare.checkpoints.keys import Entry, entries
+from samerun.compare.checkpoints.keys import Entry, entries, outside
 from samerun.compare.checkpoints.options import Options
 from samerun.compare.checkpoints.pair import Explanation
-from samerun.compare.checkpoints.pairing import Pairing, filtered, pair_up, require_matches
+from samerun.compare.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
 from samerun.compare.checkpoints.strays import Strays, renamed_finding, stray_finding
 from samerun.compare.checkpoints.tensors import Outcome, compare_tensors, statistics
 from samerun.compare.checkpoints.twins import find_twins, lookalikes, marked
@@ -25,6 +25,7 @@ _ORDER = (
     "unreadable", "renamed", "only_a", "only_b", "shape", "dtype", "nonfinite", "zeroed", "bitflip", "swapped",
     "transposed", "permuted", "scaled", "cast", "changed", "value", "rounding",
 )  # fmt: skip
+_EXACTLY = Options()
 
 
 @dataclass(kw_only=True)
@@ -38,6 +39,8 @@ class Comparison:
     nbytes: int
     """The size, in A, of the tensors that were compared."""
     values_compared: int
+    values_tolerated: list[str]
+    """The keys of the plain values that are equal only within the tolerance."""
     left_out: int
     largest_tolerated: float
     """The largest difference in a tensor that counts as equal."""
@@ -49,6 +52,9 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     sides = entries(a, tensors_only=options.tensors_only), entries(b, tensors_only=options.tensors_only)
     plain = pair_up(*sides, options)
     guessed, pairing = guess(*sides, options, plain, functools.partial(lookalikes, sources))
+    if unmatched(pairing, options.only):
+        # A guessed subtree must not hide what was asked for.
+        guessed, pairing = options, plain
     require_matches(pairing, options.only)
     plain, pairing = filtered(plain, options.only, keep=True), filtered(pairing, options.only, keep=True)
 
@@ -56,11 +62,10 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     tensors = [(key, x, y) for key, x, y in items if isinstance(x, Tensor) and isinstance(y, Tensor)]
     outcomes = compare_tensors(sources, tensors, options, executor)
     told = wording.explanations(outcomes, options)
+    others = [(key, x, y) for key, x, y in items if not (isinstance(x, Tensor) and isinstance(y, Tensor))]
+    unlike = [(key, x, y) for key, x, y in others if not _same(x, y, _EXACTLY)]
     values = [
-        {"key": key, "path": x.path, "a": _shown(x), "b": _shown(y)}
-        for key, x, y in items
-        if not (isinstance(x, Tensor) and isinstance(y, Tensor))
-        and not (isinstance(x, Value) and isinstance(y, Value) and same_value(x.value, y.value, options))
+        {"key": key, "path": x.path, "a": _shown(x), "b": _shown(y)} for key, x, y in unlike if not _same(x, y, options)
     ]
     findings = [
         *_damage(a, b, outcomes),
@@ -87,7 +92,8 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
         values=values,
         equal=[outcome.key for outcome in equal],
         nbytes=sum(outcome.a.nbytes for outcome in outcomes if not outcome.measurement.damage),
-        values_compared=len(items) - len(tensors),
+        values_compared=len(others),
+        values_tolerated=[key for key, x, y in unlike if _same(x, y, options)],
         left_out=pairing.left_out,
         largest_tolerated=max((e.differences.max_abs for o in equal for e in o.measurement.slabs.values()), default=0),
     )
@@ -113,7 +119,11 @@ def _key_findings(
     executor: Executor | None,
 ) -> list[Finding]:
     """`plain` is the pairing under the options given, and `pairing` under those that we guessed."""
-    every = [_strays(side, checkpoints[side], plain, pairing, outcomes, executor) for side in (0, 1)]
+    roots = options[1].a_root, options[1].b_root
+    every = [
+        _strays(side, checkpoints[side], outside(roots[side], _all_of(plain, side)), pairing, outcomes, executor)
+        for side in (0, 1)
+    ]
     findings = [
         stray_finding(side, strays, *options)
         for side, strays in enumerate(every)
@@ -127,19 +137,21 @@ def _key_findings(
 
 
 def _strays(
-    side: int, own: Checkpoint, plain: Pairing, pairing: Pairing, outcomes: list[Outcome], executor: Executor | None
+    side: int, own: Checkpoint, left: list[Entry], pairing: Pairing, outcomes: list[Outcome], executor: Executor | None
 ) -> Strays:
     alone = (pairing.only_a, pairing.only_b)[side]
-    seen = {id(entry.item) for entry in _all_of(pairing, side)}
-    outside = [entry for entry in _all_of(plain, side) if id(entry.item) not in seen]
     tied = {}
     if sought := marked(own.source, alone, ((outcome.a, outcome.b)[side] for outcome in outcomes) if alone else ()):
         tied = find_twins((own.source, own.source), [outcome.marked(side) for outcome in outcomes], sought, executor)
-    return Strays(alone, outside, tied, any(isinstance(entry.item, Value) for entry in _all_of(pairing, 1 - side)))
+    return Strays(alone, left, tied, any(isinstance(entry.item, Value) for entry in _all_of(pairing, 1 - side)))
 
 
 def _all_of(pairing: Pairing, side: int) -> list[Entry]:
     return [pair[side] for pair in pairing.pairs] + (pairing.only_a, pairing.only_b)[side]
+
+
+def _same(a: Tensor | Value, b: Tensor | Value, options: Options) -> bool:
+    return isinstance(a, Value) and isinstance(b, Value) and same_value(a.value, b.value, options)
 
 
 def _shown(item: Tensor | Value) -> Any:

@@ -14,6 +14,7 @@ from samerun.core import words
 from samerun.core.dtypes import DType, numbers
 
 _ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a single bit
+_TOO_MANY_FOR_CHANCE = 64  # noise does not move this many elements all the same way
 
 
 def explain(pair: Pair, measurement: Measurement) -> Explanation:
@@ -22,7 +23,7 @@ def explain(pair: Pair, measurement: Measurement) -> Explanation:
     if cast := _cast(pair, evidence, measurement):
         return cast
     attempts: list[Callable[[Pair, Evidence], Explanation | None]] = [
-        _scaled, _reordered, _nonfinite, _bitflip, _signs_of_zeros, zeroed, _rounding,
+        _scaled, _reordered, _bitflip, _nonfinite, _signs_of_zeros, zeroed, _rounding,
     ]  # fmt: skip
     return next(filter(None, (attempt(pair, evidence) for attempt in attempts)), None) or _changed(pair, evidence)
 
@@ -47,7 +48,9 @@ def _scaled(pair: Pair, evidence: Evidence) -> Explanation | None:
     if found.mismatched < 2 or found.nonfinite_a or found.nonfinite_b or not -math.inf < low <= high < math.inf:
         return None
     middle = (low + high) / 2
-    if low <= 0 <= high or low <= 1 <= high or abs(middle - 1) <= pair.comparer.noise:
+    if low <= 0 <= high or low <= 1 <= high:
+        return None
+    if abs(middle - 1) <= pair.comparer.noise and found.mismatched < _TOO_MANY_FOR_CHANCE:
         return None
     a, b = pair.options.names
     candidates = [(f"{middle:.{digits}g}", float(f"{middle:.{digits}g}")) for digits in range(1, 18)]
@@ -92,6 +95,8 @@ def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
         return None
     if math.prod(a.shape) < _ELEMENTS_PER_FLIP * len(samples) or (len(samples) > 1 and _rounding(pair, evidence)):
         return None
+    if any(_is_usual_nonfinite(a.dtype, data) for sample in samples for data in (sample.a, sample.b)):
+        return None
     flips = [int.from_bytes(sample.a, "little") ^ int.from_bytes(sample.b, "little") for sample in samples]
     if any(flip.bit_count() != 1 for flip in flips):
         return None
@@ -100,6 +105,15 @@ def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
         return Explanation("bitflip", f"{len(flips)} flipped bits, at {places}")
     bit = flips[0].bit_length() - 1
     return Explanation("bitflip", f"one flipped bit at {places}: bit {bit}, {_before_and_after(pair, samples[0])}")
+
+
+def _is_usual_nonfinite(dtype: DType, data: bytes) -> bool:
+    """An infinity, or a NaN with no payload, as arithmetic makes them. A flipped exponent keeps its mantissa."""
+    if dtype.kind not in ("float", "complex"):
+        return False
+    number = numbers(dtype, np.frombuffer(data, dtype.bits))
+    with np.errstate(invalid="ignore"):
+        return not np.isfinite(number[0]) and not (dtype.kind == "float" and number.astype("f8").view("u8")[0] % 2**51)
 
 
 def _signs_of_zeros(pair: Pair, evidence: Evidence) -> Explanation | None:

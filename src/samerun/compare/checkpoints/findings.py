@@ -61,7 +61,8 @@ def tensor_findings(told: list[tuple[Outcome, list[Explanation]]], options: Opti
 
 def value_finding(values: list[dict[str, Any]], options: Options) -> Finding:
     (a, b), first = options.names, values[0]
-    message = f"{first['key']} is {words.brief(first['a'])} in {a} and {words.brief(first['b'])} in {b}"
+    x, y = words.contrast(first["a"], first["b"])
+    message = f"{first['key']} is {x} in {a} and {y} in {b}"
     if len(values) > 1:
         message = f"{len(values):,} plain values differ; {message}"
     return Finding(cause="value", message=f"{message}.", keys=[value["key"] for value in values])

@@ -27,10 +27,18 @@ def under(root: str | None, side: list[Entry], name: str) -> list[Entry]:
     """The entries in a subtree, named from there."""
     if not root or not (root := root.strip(".")):
         return side
-    inside = [e._replace(key=e.key[len(root) + 1 :]) for e in side if f"{e.key}.".startswith(f"{root}.")]
+    inside = [e._replace(key=e.key[len(root) + 1 :]) for e in side if _is_under(root, e)]
     if not inside:
         raise UsageError(f"{name} has nothing under {root}. It has: {top_level(e.key for e in side)}")
     return inside
+
+
+def outside(root: str | None, side: list[Entry]) -> list[Entry]:
+    return [entry for entry in side if not _is_under(root, entry)] if root and (root := root.strip(".")) else []
+
+
+def _is_under(root: str, entry: Entry) -> bool:
+    return f"{entry.original}.".startswith(f"{root}.")
 
 
 def top_level(keys: Iterable[str]) -> str:

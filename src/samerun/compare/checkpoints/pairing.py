@@ -76,12 +76,15 @@ def filtered(pairing: Pairing, patterns: tuple[str, ...], *, keep: bool) -> Pair
     return result._replace(left_out=pairing.left_out + pairing.size - result.size)
 
 
+def unmatched(pairing: Pairing, patterns: tuple[str, ...]) -> list[str]:
+    return [pattern for pattern in patterns if not filtered(pairing, (pattern,), keep=True).size]
+
+
 def require_matches(pairing: Pairing, patterns: tuple[str, ...]) -> None:
     """A misspelt pattern would pass whatever it was meant to cover."""
-    for pattern in patterns:
-        if not filtered(pairing, (pattern,), keep=True).size:
-            keys = [entry.key for entry in (*(pair[0] for pair in pairing.pairs), *pairing.only_a, *pairing.only_b)]
-            raise UsageError(f"--only {pattern} matches no key. Keys start with: {top_level(keys)}")
+    if lost := unmatched(pairing, patterns):
+        keys = [entry.key for entry in (*(pair[0] for pair in pairing.pairs), *pairing.only_a, *pairing.only_b)]
+        raise UsageError(f"--only {lost[0]} matches no key. Keys start with: {top_level(keys)}")
 
 
 def _is_hollow(entry: Entry) -> bool:

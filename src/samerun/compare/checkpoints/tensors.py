@@ -3,6 +3,7 @@
 import functools
 import heapq
 import math
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from samerun.core.reader import units
 from samerun.core.work import run_units
 
 _MOST_MAPS = 200
+_VAGUE = ("changed", "rounding", "zeroed")
+"""Causes that give way to `swapped`."""
 
 
 @dataclass(slots=True)
@@ -131,16 +134,18 @@ def _answer(pair: Pair, question: _Question) -> _Answer:
 
 
 def _find_swaps(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
-    unexplained = [
-        outcome
-        for outcome in outcomes
-        if outcome.explanation and outcome.explanation.cause == "changed" and len(set(outcome.measurement.heads)) > 1
-    ]
-    if not unexplained:
+    # Keys that collide when joined could not be told apart here.
+    counts = Counter(outcome.key for outcome in outcomes)
+    suspects = {o.key: o for o in outcomes if counts[o.key] == 1 and o.explanation and o.explanation.cause in _VAGUE}
+    sought = [o.marked(1) for o in suspects.values() if len(set(o.measurement.heads)) > 1]
+    if not sought:
         return
-    twins = find_twins(sources, [o.marked(0) for o in outcomes], [o.marked(1) for o in unexplained], executor)
-    for outcome in unexplained:
-        if outcome.key in twins:
-            outcome.twin = twins[outcome.key]
-            text = f"{options.names[1]}'s {outcome.key} is {options.names[0]}'s {outcome.twin}"
-            outcome.explanation = Explanation("swapped", text)
+    twins = find_twins(sources, [o.marked(0) for o in outcomes], sought, executor)
+    # A tensor of one value has no twin by itself, but it does if it took the place of one that took its own.
+    back = [(suspects[key], suspects[twin]) for key, twin in twins.items() if twin in suspects and twin not in twins]
+    back = [(x, y) for x, y in back if (x.a.dtype, x.a.shape) == (y.b.dtype, y.b.shape)]
+    found = measure(sources, [(x.a, y.b) for x, y in back], Options(), executor)
+    twins |= {y.key: x.key for (x, y), each in zip(back, found, strict=True) if not each.differs and not each.damage}
+    for key, twin in twins.items():
+        suspects[key].twin = twin
+        suspects[key].explanation = Explanation("swapped", f"{options.names[1]}'s {key} is {options.names[0]}'s {twin}")

@@ -58,6 +58,9 @@ def _describe(pair: Pair, side: int, evidence: Evidence, extent: _Extent) -> Exp
     grid, mismatched = pair.tensors[side].grid, evidence.differences.mismatched
     if _is_zero(pair, side, [Box.whole(grid)]):
         return Explanation("zeroed", f"{name} is all zero")
+    if mismatched == 1:
+        place = [int(index) for index in np.unravel_index(extent.last, grid)]
+        return Explanation("zeroed", f"{name}'s element {place} is zero")
     for owner in (side, 1 - side):
         if shards := _zero_shards(pair, side, owner, mismatched):
             files = sorted(set(shards.values()))

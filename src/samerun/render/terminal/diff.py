@@ -41,7 +41,7 @@ def _tensors(tensors: list[dict[str, Any]], limit: int | None) -> list[str]:
 
 def _values(values: list[dict[str, Any]], limit: int | None) -> list[str]:
     width = 40 if limit else 1000
-    rows = [[value["key"], words.brief(value["a"], width), words.brief(value["b"], width)] for value in values[:limit]]
+    rows = [[value["key"], *words.contrast(value["a"], value["b"], width)] for value in values[:limit]]
     return table([["value", "A", "B"], *rows]) + _rest(len(values), limit) if rows else []
 
 
