@@ -15,9 +15,10 @@ class Case(NamedTuple):
 
     @property
     def slow(self):
-        """Several ranks, workers or the compiler cost seconds for each run."""
+        """Several ranks, workers or the compiler cost seconds for each run, and some kills need many runs."""
         heavy = self.job == "ranks" or "compile" in self.switches or "workers" in self.switches
-        return heavy or ("noise" in self.switches and self.job == "gan")
+        many = not self.causes and self.job != "by_hand" and ("kills" in self.options or "kill" in self.options)
+        return heavy or many or ("noise" in self.switches and self.job in ("gan", "stream"))
 
     def run(self, warm, check="resume", **options):
         return warm(check, JOBS / f"{self.job}.py", *self.switches.split(), **self.options, **options)
@@ -49,6 +50,9 @@ HEALTHY = [
     Case("manual", "scaler autocast scratch"),
     Case("manual", "plateau counting global-picker"),
     Case("manual", "save-mid-step save-gradients"),
+    Case("stream", "wind-schedule", options={"kills": 2}),
+    Case("stream", "late"),
+    Case("stream", "rotate", options=DURING),
     Case("gan", ""),
     Case("gan", "marker", options=DURING),
     Case("ranks", ""),
@@ -64,6 +68,7 @@ ROUNDING = [
     Case("loader", "noise", options={"kills": 2}),
     Case("loader", "noise save-on-sigterm", options=TERM),
     Case("manual", "noise scaler plateau"),
+    Case("stream", "noise"),
     Case("gan", "noise"),
     Case("ranks", "three", words="buckets"),
 ]
@@ -141,6 +146,15 @@ FAULTS = [
     Case("manual", "noise counting lose-count", "optimizer"),
     Case("manual", "noise scaler lose-scaler", "scaler"),
     Case("manual", "not-atomic", "checkpoint", options=DURING),
+    Case("stream", "lose-hidden", "unknown", "the step before"),
+    Case("stream", "noise lose-hidden", "unknown"),
+    Case("stream", "lose-teacher", "weights", "Model#2"),
+    Case("stream", "lose-average", "weights buffers", "AveragedModel"),
+    Case("stream", "lose-schedule", "hyperparameters"),
+    Case("stream", "lose-position", "data", "began again"),
+    Case("stream", "late lose-average", "weights buffers"),
+    Case("stream", "lose-optimizer", "optimizer", options={"after": 8}),
+    Case("stream", "lose-optimizer lose-schedule", "optimizer hyperparameters"),
     Case("gan", "lose-second", "optimizer"),
     Case("gan", "swap-optimizers", "optimizer"),
     Case("gan", "lose-order", "data"),

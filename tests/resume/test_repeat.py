@@ -26,6 +26,8 @@ def test_a_seeded_job_repeats(warm, job):
         ("manual", "unseeded-jitter", "rng", "manual.py", "jitter = np.random.default_rng"),
         ("manual", "unseeded-numpy", "rng", "manual.py", "np.random.seed()"),
         ("manual", "racy-op", "unknown", "manual.py", "the racy line"),
+        ("stream", "unseeded-tokens", "rng", "stream.py", "np.random.default_rng"),
+        ("stream", "racy-backward", "gradients", "stream.py", "the racy backward"),
         ("loader", "no-seeds", "weights", "common.py", "nn.Linear(6, 16)"),
     ],
 )

@@ -32,10 +32,22 @@ def test_rounding_alone_passes_with_a_warning(case, warm):
     assert (report["verdict"], findings) == ("pass", [("warning", "rounding")]), report["findings"]
 
 
-@each(FAULTS)
-def test_a_fault_is_named(case, warm):
+def assert_named(case, warm):
     report, findings = judged(case, warm)
     assert list(dict.fromkeys(findings)) == [("error", cause) for cause in case.causes.split()], report["findings"]
+
+
+@pytest.mark.slow
+@each(FAULTS)
+def test_a_fault_is_named(case, warm):
+    assert_named(case, warm)
+
+
+@each([case for case in FAULTS if not case.slow])
+def test_a_fault_is_named_by_one_kill(case, warm):
+    step = {"loader": 8, "manual": 5, "gan": 9, "stream": 8}.get(case.job)
+    fixed = step and not {"newest-by-name", "background-live", "late"} & set(case.switches.split())
+    assert_named(case._replace(options={"after": step, **case.options}) if fixed else case, warm)
 
 
 @each(INCONCLUSIVE)

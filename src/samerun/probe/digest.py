@@ -30,7 +30,7 @@ def _load() -> Any:
     return None
 
 
-compiled = None if os.environ.get("SAMERUN_PROBE_PURE") else _load()
+compiled: Any = None if os.environ.get("SAMERUN_PROBE_PURE") else _load()
 
 
 def of_memory(address: int, length: int) -> int:

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -50,7 +51,7 @@ def install(recorder: Recorder) -> None:
 
 def _eager(method: Function) -> Function:
     """torch's decorator imports the compiler only on first use, and needs a plain function."""
-    return torch._disable_dynamo(lambda *args: method(*args))
+    return _disable_dynamo(lambda *args: method(*args))
 
 
 def _in_backward() -> bool:

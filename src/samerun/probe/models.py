@@ -1,6 +1,9 @@
 """Finding the process's models, whether or not an optimizer holds them, and naming their tensors."""
 
+import functools
 import gc
+import inspect
+import types
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -41,6 +44,20 @@ def buffers_of(module: nn.Module) -> Iterator[tuple[tuple[int, str], torch.Tenso
                 # A cache that grows on demand may rightly have another size after a restart.
                 cache = name in owner._non_persistent_buffers_set and buffer.dim() > 0
                 yield (id(owner), f"{name}{list(buffer.shape)}" if cache else name), buffer
+
+
+def minds_mode(module: nn.Module) -> bool:
+    """Whether its code may act on `training`. Dropout at a rate of 0 does not."""
+    own = vars(module)
+    is_off = type(module).__module__.startswith("torch.nn") and 0 in (own.get("p"), own.get("dropout"))
+    return not is_off and _mentions_mode(type(module))
+
+
+@functools.cache
+def _mentions_mode(kind: type) -> bool:
+    methods = [method for base in kind.__mro__ if base is not nn.Module for method in vars(base).values()]
+    functions = [inspect.unwrap(method) for method in methods if isinstance(method, types.FunctionType)]
+    return any("training" in getattr(getattr(f, "__code__", None), "co_names", ()) for f in functions)
 
 
 class Models:

@@ -14,7 +14,7 @@ from .environment import environment
 from .files import Files
 from .journal import Journal, rank
 from .marks import leaves, mark, marks_of, settle, unobserved
-from .models import Models, buffers_of
+from .models import Models, buffers_of, minds_mode
 from .plan import Plan
 from .spotlight import Spotlight
 from .variables import Survey, user_variables
@@ -58,7 +58,7 @@ class Recorder:
 
     def begin_call(self, module: torch.nn.Module) -> dict[str, Any]:
         buffers = {key: made for key, buffer in buffers_of(module) if (made := mark(buffer))}
-        evaluating = [part for part in module.modules() if not part.training]
+        evaluating = [part for part in module.modules() if not part.training and minds_mode(part)]
         call = {"module": module, "rng": self._rng(), "buffers": buffers, "evaluating": evaluating}
         return call | {"backwards": self._backwards}
 

@@ -22,7 +22,7 @@ class Spotlight(TorchDispatchMode):
     """It is never switched off: the process is parked and killed after this update."""
 
     def __init__(self, journal: Journal) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._journal = journal
         self._ops = 0
         self._forward_sites: dict[int, str | None] = {}
@@ -31,7 +31,7 @@ class Spotlight(TorchDispatchMode):
         """For each frame, the line that it is on, and the streams as they were before that."""
 
     def switch_on(self) -> None:
-        self.__enter__()
+        self.__enter__()  # type: ignore[no-untyped-call]
         sys.settrace(self._on_line)
         for frame in stack():
             if is_users(frame.f_code.co_filename):

@@ -25,8 +25,7 @@ def _digest(generator: Any) -> str:
     if isinstance(generator, torch.Generator):
         state = generator.get_state()
     else:
-        state = getattr(generator, "bit_generator", None)
-        state = state.state if state else generator.get_state(legacy=False)
+        state = generator.bit_generator.state if hasattr(generator, "bit_generator") else generator.get_state(False)
     return hashlib.blake2b(_bytes(state), digest_size=8).hexdigest()
 
 

@@ -1,6 +1,7 @@
 """Comparing the last checkpoints in two runs' folders, where paths, clocks and the like do not count."""
 
 import filecmp
+import json
 import os
 import re
 import time
@@ -13,7 +14,7 @@ from samerun.checks.resume.saves import Layout, family
 from samerun.compare.checkpoints import Options, compare
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
-from samerun.core.errors import SamerunError
+from samerun.core.errors import DamageError, SamerunError
 from samerun.formats import open_checkpoint
 from samerun.probe.folder import listing
 
@@ -108,7 +109,7 @@ def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Layo
         try:
             paths = os.path.join(a, name), os.path.join(b, theirs[kind])
             if not _same_bytes(*paths, a, b):
-                entries = _entries(name, open_checkpoint(paths[0]), open_checkpoint(paths[1]), (a, b))
+                entries = _entries(name, open_unit(paths[0]), open_unit(paths[1]), (a, b))
                 found.different += [entry for entry in entries if not _is_clock(entry) and not ignored(entry.key)]
             if os.path.getsize(paths[0]):
                 found.compared.append(name)
@@ -122,6 +123,18 @@ def units(names: Collection[str]) -> list[str]:
     folders = sorted({str(PurePosixPath(name).parent) for name in names if name.endswith(_WHOLE_FOLDER)}, key=len)
     found = (next((top for top in folders if top == "." or name.startswith(f"{top}/")), name) for name in names)
     return list(dict.fromkeys(found))
+
+
+def open_unit(path: str) -> Checkpoint:
+    """A JSON file is no checkpoint by itself, but it may hold a part of the state."""
+    if not path.endswith(".json"):
+        return open_checkpoint(path)
+    try:
+        with open(path, "rb") as file:
+            state = json.load(file)
+    except (ValueError, RecursionError) as error:
+        raise DamageError(f"is not JSON: {error}", file=path) from None
+    return open_checkpoint(state if isinstance(state, dict) else {"value": state})
 
 
 def _entries(file: str, a: Checkpoint, b: Checkpoint, folders: tuple[str, str]) -> list[Entry]:
@@ -166,7 +179,7 @@ def _same_bytes(a: str, b: str, *folders: str) -> bool:
         return names == listing(b).keys() and not any(filecmp.cmpfiles(a, b, names, shallow=False)[1:])
     if os.path.getsize(a) < 4096 and os.path.isfile(b):  # a pointer to the newest checkpoint may hold its whole path
         with open(a, "rb") as first, open(b, "rb") as second:
-            return first.read().replace(*map(os.fsencode, folders)) == second.read(8192)
+            return first.read().replace(os.fsencode(folders[0]), os.fsencode(folders[1])) == second.read(8192)
     return os.path.isfile(b) and filecmp.cmp(a, b, shallow=False)
 
 

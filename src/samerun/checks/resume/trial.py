@@ -7,7 +7,7 @@ import time
 from samerun.checks.resume.judge import Judge, Noise
 from samerun.checks.resume.kills import Kill
 from samerun.checks.resume.lineage import Lineage
-from samerun.checks.resume.outputs import units
+from samerun.checks.resume.outputs import open_unit, units
 from samerun.checks.resume.report import Trial
 from samerun.checks.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
 from samerun.checks.resume.saves import Save, find_written
@@ -18,7 +18,6 @@ from samerun.compare.traces.straight import compare_straight, noise_floor, probe
 from samerun.compare.traces.trace import Trace, read_trace
 from samerun.core.errors import SamerunError
 from samerun.core.report import Finding, blocked
-from samerun.formats import open_checkpoint
 from samerun.launch.job import Job, JobError
 from samerun.probe.folder import listing
 from samerun.probe.plan import PARKED, SIGNALLED, Plan
@@ -143,7 +142,7 @@ def _inventory(out: str, save: Save | None) -> Inventory:
     inventory, sizes = Inventory(complete=save is not None), save.files if save else {}
     for name in units(sizes):
         try:
-            inventory.add(open_checkpoint(os.path.join(out, name)))
+            inventory.add(open_unit(os.path.join(out, name)))
         except (SamerunError, OSError):
             inventory.complete &= name in sizes and sizes[name] <= _LARGEST_MARKER_BYTES
     return inventory

@@ -39,7 +39,7 @@ def mismatch(pair: Pair, tolerance: float, *, exact: bool) -> Mismatch | None:
     delivered = [marks.numbered(update.batch.content) for update in (pair.a, pair.b) if update.batch]
     for x, y in pair.calls if exact else pair.calls[: len(delivered) < 2]:
         a, b = _given(pair.timeline, pair.index, x.inputs), y.inputs
-        gap, outputs = marks.distance(a, b), marks.distance(x.outputs, y.outputs)
+        gap, outputs = marks.distance(a, b), pair.output_distance(x, y)
         hidden = exact and (pair.runs.repeats or (outputs > tolerance and not gap)) and pair.calls[0][0] is x
         if x.module == y.module and (gap > tolerance or (hidden and marks.differing(a, b))):
             return Mismatch(a, marks.only(b, a))
@@ -137,7 +137,9 @@ class Batches:
         for rank, updates in self._pair.runs.a.items():
             for index, update in enumerate(updates):
                 delivered = marks.numbered(update.batch.content if update.batch else ())
-                for inputs in [call.inputs for call in update.calls] or [delivered]:
+                for inputs in [call.inputs for call in update.calls] + [delivered] * (
+                    self._ids[1] is None or not update.calls
+                ):
                     if self._ids[1] is not None:
                         found = getattr(self._fetch(0, update, inputs), "indices", None) == self._ids[1]
                     else:

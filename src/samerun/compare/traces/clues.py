@@ -30,7 +30,7 @@ def size(pair: Pair, a: Marks, b: Marks) -> str:
         return "one run lacks them"
     x, y = marks.scalar(a[names[0]]), marks.scalar(b[names[0]])
     if x is not None and y is not None:
-        return f"`{names[0]}` is {pair.versus(x, y)}"
+        return f"{'it' if len(a) == 1 else f'`{names[0]}`'} is {pair.versus(x, y)}"
     gap = marks.distance(a, b)
     if gap == 0:
         return "in few elements, or by very little"

@@ -14,7 +14,8 @@ Getter = Callable[[Update], Marks]
 _SCRATCH = "every step replaces it"
 _CONSTANT = "it never changes, and has no effect"
 _OTHER_RANK = "only rank 0's is saved or used"
-UNLESS_IT_MATTERS = (_SCRATCH, _CONSTANT, _OTHER_RANK)
+_SNAPSHOT = "it is only ever a fresh copy of other weights, and has no effect"
+UNLESS_IT_MATTERS = (_SCRATCH, _CONSTANT, _OTHER_RANK, _SNAPSHOT)
 _UNRELATED = 0.7
 _ABRUPT = 0.01
 _NO_EFFECT = 1e-3
@@ -27,6 +28,8 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
         return _SCRATCH
     if is_copy and not any(moves) and not _gap(get(pair.a), get(pair.timeline[-1]), name):
         return _CONSTANT
+    if _is_snapshot(pair, get, name):
+        return _SNAPSHOT
     if pair.rank and _is_rank_0s(pair, get, name):
         return _OTHER_RANK
     return "it is overwritten before it has any effect" if _heals(pair, get, name) else None
@@ -34,6 +37,21 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
 
 def _gap(a: Marks, b: Marks, name: str) -> float:
     return marks.distance(marks.only(a, [name]), b)
+
+
+def _is_snapshot(pair: Pair, get: Getter, name: str) -> bool:
+    """Whenever it changes, it becomes equal to another tensor, as a copy for evaluation or a target network does."""
+    changes = 0
+    for before, after in itertools.pairwise(pair.timeline):
+        now = get(after)
+        if name in now and not marks.same(get(before).get(name, now[name]), now[name]):
+            # An earlier restart puts it back to its first value.
+            others = after.weights | after.copies | after.buffers | {"": get(pair.timeline[0]).get(name, "")}
+            if not any(other != name and mark and marks.same(mark, now[name]) for other, mark in others.items()):
+                return False
+            changes += 1
+    # An average's first value is a copy too.
+    return changes > 1 and len(marks.parse(get(pair.a)[name]).samples) > 1
 
 
 def _is_rank_0s(pair: Pair, get: Getter, name: str) -> bool:

@@ -69,14 +69,19 @@ def only(marks: Marks, names: Iterable[str]) -> Marks:
     return {name: marks[name] for name in names if name in marks}
 
 
-def distance(a: Marks, b: Marks) -> float:
+def distance(a: Marks, b: Marks, *, floor: float = 0.0) -> float:
     """About how far apart the furthest pair is, relative to its size. Integers and NaNs are equal or infinitely far."""
     if not (names := differing(a, b)):
         return 0.0
     floats = [mark for mark in map(parse, a.values()) if mark.is_float]
     norm_floor = _FLOOR * max(_finite(mark.norm for mark in floats), default=0)
     sample_floor = _FLOOR * max(_finite(math.hypot(*mark.samples) for mark in floats), default=0)
-    return max(_gap(parse(a[name]), parse(b[name]), norm_floor, sample_floor) for name in names)
+    return max(_gap(parse(a[name]), parse(b[name]), max(norm_floor, floor), max(sample_floor, floor)) for name in names)
+
+
+def typical(marks: Iterable[str]) -> float:
+    """The median size of an element."""
+    return median(_finite(abs(sample) for mark in marks for sample in parse(mark).samples) or [0.0])
 
 
 def coarsest(marks: Marks) -> float:

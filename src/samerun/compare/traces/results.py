@@ -19,18 +19,18 @@ def forward(pair: Pair) -> Iterator[Finding]:
     modules = [[call.module for call in update.calls] for update in (pair.a, pair.b)]
     if pair.forward_distance <= limit and (modules[0] == modules[1] or pair.forward_same or pair.is_first):
         return
-    for x, y in pair.calls[:1]:
-        if lost := [
-            n for n in batches.carried_inputs(pair.timeline, pair.index, x.inputs) if x.inputs[n] != y.inputs.get(n)
-        ]:
-            message = (
-                f"At step {pair.step}, the input `{lost[0]}` of {x.module} differs: it comes from the step before."
-            )
-            yield pair.finding("unknown", message, fix="Save the state that one step hands to the next.")
-            return
-    call = next((x for x, y in pair.calls if marks.distance(x.outputs, y.outputs) > limit), None)
+    call = next((x for x, y in pair.calls if pair.output_distance(x, y) > limit), None)
     what = f"the output of {call.module} differs" if call else "the loss differs"
     yield _unknown(pair, f"{what}{_loss(pair)}")
+
+
+def carried(pair: Pair) -> Iterator[Finding]:
+    """An input that the step before computed, such as a recurrent state."""
+    for x, y in pair.calls[:1] if pair.is_first else ():
+        for name in batches.carried_inputs(pair.timeline, pair.index, x.inputs):
+            if not marks.same(x.inputs[name], y.inputs.get(name)):
+                message = f"At step {pair.step}, input `{name}` of {x.module} differs: it comes from the step before."
+                yield pair.finding("unknown", message, fix="Save the state that one step hands to the next.")
 
 
 def gradients(pair: Pair) -> Iterator[Finding]:

@@ -109,11 +109,21 @@ class Pair:
 
     @functools.cached_property
     def loss_distance(self) -> float:
-        return marks.distance(*self.losses)
+        """A loss near zero by cancellation is measured against those around it, and against the model's outputs."""
+        if not marks.differing(*self.losses):
+            return 0.0
+        around = [loss for update in self.timeline[max(self.index - 10, 0) : self.index + 10] for loss in update.losses]
+        outputs = [mark for call in self.a.calls for mark in call.outputs.values()]
+        return marks.distance(*self.losses, floor=max(0.05 * marks.typical(around), 0.01 * marks.typical(outputs)))
+
+    def output_distance(self, x: Call, y: Call) -> float:
+        """Scalars are terms of the loss, and are left to that."""
+        tensors = {name: mark for name, mark in x.outputs.items() if not self.losses[0] or marks.scalar(mark) is None}
+        return marks.distance(tensors, y.outputs)
 
     @functools.cached_property
     def forward_distance(self) -> float:
-        return max([self.loss_distance, *(marks.distance(x.outputs, y.outputs) for x, y in self.calls)])
+        return max([self.loss_distance, *(self.output_distance(x, y) for x, y in self.calls)])
 
     @functools.cached_property
     def gradient_distance(self) -> float:

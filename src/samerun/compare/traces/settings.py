@@ -26,6 +26,23 @@ def differing_settings(pair: Pair, *, exact: bool = True) -> list[str]:
     return names
 
 
+def follows_from_lost_optimizer(pair: Pair) -> bool:
+    """The rate is in the optimizer's state_dict. If the schedule keeps its shape, it was not lost as well."""
+    if not (pair.is_first and pair.a.state and not pair.b.state):
+        return False
+    later = [at for at in pair.later() if at.a.optimizer == pair.a.optimizer]
+    for name in differing_settings(pair):
+        rates = [(at.a.settings.get(name), at.b.settings.get(name)) for at in later]
+        if not name.endswith(".lr") or not all(isinstance(rate, float) for both in rates for rate in both):
+            return False
+        ratios = [y / x for x, y in rates if x and y is not None]
+        if not ratios or not math.isclose(min(ratios), max(ratios), rel_tol=1e-6):
+            return False
+        if ratios[0] != 1 and len({x for x, _ in rates}) == 1:
+            return False
+    return bool(differing_settings(pair))
+
+
 def hyperparameters(pair: Pair, *, exact: bool) -> Iterator[Finding]:
     if not (names := differing_settings(pair, exact=exact)) or pair.a.optimizer != pair.b.optimizer:
         return
@@ -62,11 +79,10 @@ def mode(pair: Pair, idle: set[str]) -> Iterator[Finding]:
 
 
 def other_modes(pair: Pair) -> Iterator[Finding]:
-    """Of models whose calls are not seen, such as a teacher: blamed only when nothing else is."""
+    """Of models whose calls are not seen, such as a teacher, or that do not seem to mind: blamed if nothing else is."""
     a, b = pair.a.evaluating, pair.b.evaluating
     models = {name.partition(".")[0] for name in pair.a.weights.keys() & pair.b.weights.keys()}
-    names = [name for name in a + b if (name in a) != (name in b) and name.partition(".")[0] in models]
-    if names := [name for name in names if not any(name.startswith(call.module) for call in pair.a.calls)]:
+    if names := [name for name in a + b if (name in a) != (name in b) and name.partition(".")[0] in models]:
         yield _mode_finding(pair, names, names[0] in a)
 
 

@@ -83,13 +83,15 @@ class _Walk:
                 own = self._blame_stream(pair, list(self._state.findings(pair)), drawn_before=not pair.is_first)
             elif pair.is_first:
                 own = list(state.optimizer(pair))
+            if settings.follows_from_lost_optimizer(pair):
+                self._closed.add("hyperparameters")
             own += settings.hyperparameters(pair, exact=exact or pair.is_first)
             if pair.index == runs.offset and not own and (lost := list(results.accumulation(pair))):
                 own += lost
                 if pair.b.backwards + runs.pending != pair.a.backwards:  # its batches are out of phase for good
                     self._closed |= {"data", "rng", "mode"}
             sound = exact and not {"weights", "buffers"} & {finding.cause for finding in own}
-            inputs = self._inputs(pair, exact=sound)
+            inputs = self._inputs(pair, exact=sound and not (pair.is_first and pair.rank in self._state.suspects))
             if exact or pair.is_first or not self._outcome.errors:
                 own += settings.mode(pair, self._idle_modes)
             own += inputs
@@ -169,8 +171,11 @@ class _Walk:
         """The results differ, so a difference that seemed harmless may not be."""
         if (blamed := self._blame_stream(pair, unknown)) is not unknown:
             return blamed
-        if pair.is_first and pair.rank in self._state.suspects:
-            return [self._state.suspects[pair.rank]]
+        if carried := list(results.carried(pair)):
+            return carried
+        suspect = self._state.suspects.get(pair.rank)
+        if suspect and (pair.is_first or set(suspect.keys) & set(marks.differing(pair.a.weights, pair.b.weights))):
+            return [suspect]
         return list(settings.other_modes(pair)) or unknown
 
     def _blame_stream(self, pair: Pair, found: list[Finding], *, drawn_before: bool = True) -> list[Finding]:
