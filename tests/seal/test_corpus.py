@@ -31,8 +31,9 @@ def copy(source, target):
 
 def flips_are_named(path, offsets_in):
     """A piece's bytes go by its tensor's key."""
-    places = {}
-    for tensor in samerun.open_checkpoint(path).tensors:
+    checkpoint, places = samerun.open_checkpoint(path), {}
+    values = {".".join(map(str, guard.key)) for guard in checkpoint.guards if guard.key}
+    for tensor in checkpoint.tensors:
         for piece in tensor.pieces:
             places.setdefault(piece.file, []).append((range(piece.offset, piece.offset + piece.length), tensor.key))
     for file, offset in offsets_in([file for file in files_of(path) if file.stat().st_size]):
@@ -41,7 +42,7 @@ def flips_are_named(path, offsets_in):
             [finding] = samerun.verify(path).findings
         assert (finding.cause, finding.file) == ("corrupt", name)
         keys = {key for span, key in places.get(name, ()) if offset in span}
-        assert keys == set(finding.keys) or (not keys and name.endswith(".distcp"))
+        assert keys <= set(finding.keys) <= keys | values
 
 
 def test_healthy_then_sealed_then_damaged(source, tmp_path):

@@ -96,6 +96,18 @@ def test_unfinished_saves_and_other_things_are_passed_over(tmp_path):
     assert [one["step"] for one in report.passed_over] == [700, 600, 500, 400, 300, 200, 100]
 
 
+def test_temporary_names():
+    names = [
+        "tmp-checkpoint-5",
+        "5.orbax-checkpoint-tmp-17",
+        "step5.pt.part",
+        "step5_temp.pt",
+        "temp0.7-step5",
+        "part2-5",
+    ]
+    assert [newest_first([name])[0].is_temporary for name in names] == [True] * 4 + [False] * 2
+
+
 def test_one_that_lacks_files_that_the_one_before_has_gets_a_warning(tmp_path):
     for step, names in ((1, ["model", "optim"]), (2, ["model"])):
         (tmp_path / f"step-{step}").mkdir()

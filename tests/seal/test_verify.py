@@ -180,7 +180,7 @@ class TestPartly:
         os.truncate(*find(path, state()["optim.m"]))
         report = samerun.verify(path, only="model.*")
         assert report and causes(report) == ["truncated"]
-        assert samerun.verify(path, only="optim.*").verdict == "fail"
+        assert samerun.verify(path, only="optim.*").verdict == samerun.verify(path, only="nothing").verdict == "fail"
 
     @pytest.mark.parametrize("bad", ["nonsense", "f:1", "f:-1:5", "absent:0:1", "../x:0:1", "{}:0:0", "{}:0:99999", 7])
     def test_bad_ranges(self, tmp_path, bad):
@@ -243,6 +243,14 @@ class TestUnsealed:
         assert causes(samerun.verify(tmp_path)) == ["unchecked"]
         samples.safetensors(tmp_path, state()).rename(tmp_path / "weights.xyz")
         assert causes(samerun.verify(tmp_path)) == ["unchecked"]
+
+    def test_what_passes_loads_as_it_was_saved(self, tmp_path):
+        """No CRC covers a zip's directory, and one bit there makes torch.load return uninitialised memory."""
+        path = samples.torch_zip(tmp_path, weight := state()["model.a"])
+        data = path.read_bytes()
+        for offset in range(data.find(b"PK\x01\x02"), len(data)):
+            with flipped(path, offset, 0xFF):
+                assert not samerun.verify(path) or torch.equal(torch.load(path), weight)
 
     def test_a_run_of_zeros(self, tmp_path):
         path = samples.torch_zip(tmp_path, tensors := state(1000))

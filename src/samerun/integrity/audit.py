@@ -66,8 +66,8 @@ class Audit:
             from samerun.integrity.layout import read_layout
 
             self.layout = read_layout(self._location, self.store, () if only else ranges)
-        if ranges or only:
-            self.selection = select_ranges([*self._possible(ranges), *self._ranges_of(only)])
+        if (ranges or only) and (of_keys := self._ranges_of(only)) is not None:
+            self.selection = select_ranges([*self._possible(ranges), *of_keys])
         self.check_seals(quick=quick, executor=executor)
         if self.layout is not None:
             self._check_by_format(self.layout, quick=quick, same_files_only=not only, executor=executor)
@@ -121,9 +121,12 @@ class Audit:
                 self.tally.damage.append(wrong_size(span.file, sizes[span.file], end))
             yield span
 
-    def _ranges_of(self, patterns: tuple[str, ...]) -> list[Range]:
+    def _ranges_of(self, patterns: tuple[str, ...]) -> list[Range] | None:
+        """None if the tensors may be among what damage has hidden: then everything is checked."""
         if not patterns:
             return []
+        if self.layout and self.layout.refusal and not self.layout.is_foreign and self.unsealed:
+            raise self.layout.refusal
         # A seal of a part has that part's keys, and the headers have the whole's.
         contents: list[tuple[str, Contents]] = [*self.seals.files.items()]
         contents += self.layout.files.items() if self.layout else ()
@@ -131,7 +134,7 @@ class Audit:
             return ranges_of_keys(patterns, contents)
         except UsageError:
             if self.tally.damage or (self.layout and self.layout.flaws + self.layout.misnamed):
-                return []  # the tensors may be among what was lost
+                return None
             if self.layout and self.layout.refusal:
                 raise self.layout.refusal from None
             raise

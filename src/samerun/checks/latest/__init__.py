@@ -60,9 +60,7 @@ def _objection(candidate: Candidate, reports: dict[str, Report]) -> _Passed | No
     for path, report in reports.items():
         if (report or is_merely_unchecked(report)) and not report.tensors and not _has_a_seal(report):
             nbytes = sum(file["size"] for file in report.files)
-            return _Passed(
-                candidate, path, "incomplete", "it holds no tensors of any format that samerun knows", nbytes
-            )
+            return _Passed(candidate, path, "incomplete", "it holds no tensors of a format that samerun knows", nbytes)
         if errors := [finding for finding in report.findings if finding.severity == "error"]:
             more = f" (and {words.count(len(errors) - 1, 'more finding')})" if errors[1:] else ""
             return _Passed(candidate, path, errors[0].cause, errors[0].message + more)

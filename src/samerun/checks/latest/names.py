@@ -17,7 +17,7 @@ _SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]{0,11})+$")
 _NO_CHECKPOINT = re.compile(
     r"^\.|tfevents|[0-9]-of-[0-9]|\.(log|out|err|txt|md|jsonl?|csv|ya?ml|toml|py|sh|png|jpe?g|html|wandb|distcp)$"
 )
-_TEMPORARY = re.compile(r"(?<![a-z])(tmp|temp|part|partial|incomplete|unfinished)(?![a-z])")
+_TEMPORARY = re.compile(r"(?<![a-z])(tmp(?![a-z])|(temp|part|partial|incomplete|unfinished)(\.[a-z]+)*$)")
 
 
 class Candidate(NamedTuple):
