@@ -1,6 +1,7 @@
 """Small files that ask for a great deal, each with the words of its refusal. `python -m tests.formats.hostile NAME`
 opens one under a cap of 1 GB and 10 s."""
 
+import bz2
 import gzip
 import json
 import resource
@@ -100,6 +101,10 @@ SLOW = {
     "long msgpack": (lambda: {"a.msgpack": b"\x81\xa1a\xdd\xff\xff\xff\xff" + b"\x80" * 20_000_000}, "limit"),
     "long GGUF": (lambda: {"a.gguf": b"GGUF\3\0\0\0" + bytes(8) + b"\xff" * 8 + bytes(50_000_000)}, "limit"),
     "Zarr grid": (lambda: zarr([1 << 50]), "chunks are absent"),
+    "bzip2 bomb": (
+        lambda: {"a.pt.bz2": bz2.compress(b"PK\x03\x04") + bz2.compress(bytes(16 << 20)) * 400},
+        "expands past",
+    ),
     "zstd bomb": (zeros_after_a_zip, "expands past the limit"),
     "gzip bomb": (
         lambda: {"a.pt.gz": gzip.compress(b"PK\x03\x04") + gzip.compress(bytes(64 << 20)) * 100},

@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import datetime
+import io
 import os
 import pickle
 import warnings
@@ -24,7 +25,7 @@ from samerun.formats.guards import check_guard, stored_crc
 from samerun.formats.memory import copy_from_device
 from samerun.storage.memory import MemoryStore
 from tests.formats.samples import Best, Phase, rich_state, save_dcp, weights
-from tests.formats.support import description, only_fault, raw, refusal, values_of
+from tests.formats.support import description, faults_of, only_fault, raw, refusal, store_of, values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -230,6 +231,28 @@ def test_a_file_from_a_big_endian_machine(saved):
     path = repacked(saved(tensor), 0, lambda name, data: swapped.get(name.rpartition("/")[2], data))
     assert_reads_as(path, torch.load(path))
     assert_reads_as(path, tensor)
+
+
+@pytest.mark.slow
+def test_a_zip_of_over_four_gigabytes(saved):
+    path = saved({"big": torch.zeros(1 << 30), "after": torch.arange(3), "array": np.ones(50_000_000, "u1")})
+    checkpoint = open_checkpoint(path)
+    assert (checkpoint.read("after").tolist(), checkpoint.read("array").sum()) == ([0, 1, 2], 50_000_000)
+    assert all(check_guard(checkpoint.source, guard) == (True, []) for guard in checkpoint.guards)
+    path.unlink()
+
+
+def test_a_flip_in_the_zip_directory_is_found_or_harmless(saved):
+    tensor = torch.arange(5.0)
+    healthy = saved(tensor).read_bytes()
+    for at in range(healthy.index(b"PK\x01\x02"), len(healthy)):
+        for bit in range(8):
+            data = healthy[:at] + bytes([healthy[at] ^ 1 << bit]) + healthy[at + 1 :]
+            store = store_of(Path(__file__), {"a.pt": data})
+            if not faults_of(store) and not any(
+                check_guard(store, guard).damage for guard in open_checkpoint(store).guards
+            ):
+                assert torch.equal(torch.load(io.BytesIO(data)), tensor), (at - len(healthy), bit)
 
 
 def test_guards_pin_a_flipped_bit_on_its_entry(saved):

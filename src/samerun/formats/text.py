@@ -51,7 +51,7 @@ def _json(file: File, text: str) -> Any:
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and text[error.pos] in "{[" and text[error.pos - 1] == "\n":
             raise file.foreign("JSON lines, as in a log") from None
-        if error.pos >= len(text.rstrip()) or not text.rstrip().endswith(("}", "]")):
+        if error.pos >= len(text.rstrip()) or (error.pos > 0 and not text.rstrip().endswith(("}", "]"))):
             raise _cut_short(file) from None
         raise
 

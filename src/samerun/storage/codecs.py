@@ -84,6 +84,11 @@ def _members(stream: _Input, start: Callable[[], Any], errors: type[Exception]) 
             return
 
 
+def _zlib(stream: _Input, window_bits: int) -> Iterator[bytes]:
+    error: Any = zlib_ng.error
+    return _members(stream, lambda: zlib_ng.decompressobj(window_bits), error)
+
+
 def _bzip2(stream: _Input) -> Iterator[bytes]:
     import bz2
 
@@ -150,8 +155,8 @@ def _latin1(stream: _Input) -> Iterator[bytes]:
 
 
 _CODECS: dict[str, Callable[[_Input], Iterator[bytes]]] = {
-    "gzip": lambda stream: _members(stream, lambda: zlib_ng.decompressobj(31), zlib_ng.error),
-    "deflate": lambda stream: _members(stream, lambda: zlib_ng.decompressobj(-15), zlib_ng.error),
+    "gzip": lambda stream: _zlib(stream, 31),
+    "deflate": lambda stream: _zlib(stream, -15),
     "bzip2": _bzip2,
     "xz": _lzma,
     "lzma": _lzma,

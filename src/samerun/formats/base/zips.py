@@ -16,13 +16,16 @@ from samerun.formats.base.blobs import Blob, Wrapping
 from samerun.formats.base.files import File, preloaded
 
 MAGIC = b"PK\x03\x04"
-_END = struct.Struct("<4s6xHIIH")
-_END64 = struct.Struct("<4s28xQQQ")
-_CENTRAL = struct.Struct("<4s4xHH4xIIIHHH8xI")
+_END = struct.Struct("<4sIHHII2x")
+_END64 = struct.Struct("<4sQ4xQQQQQ")
+_LOCATOR = struct.Struct("<4sIQI")
+_CENTRAL = struct.Struct("<4s4xHH4xIIIHHHH2xII")
 _LOCAL = struct.Struct("<4s4xH16xHH")
 _CODECS = {8: "deflate"}
 _HIGHEST_DEFLATE_RATIO = 1040
 _MOST_ENTRIES = 500_000
+_ENCRYPTED_OR_PATCHED = 0x2061
+_FOLDER = 0x10
 _TOO_LARGE = 0xFFFFFFFF
 
 
@@ -116,12 +119,15 @@ def _read_directory(file: File) -> tuple[int, list[Entry]]:
         if file.offset + file.size < file.store.size(file.name):
             raise file.damaged(f"the {file.size:,} bytes at {file.offset:,} are not a whole zip")
         raise file.damaged("the file is cut short: its zip directory is missing", kind="truncated")
-    _, count, size, offset, _ = _END.unpack_from(tail, end)
-    if end >= 76 and tail.startswith(b"PK\x06\x07", end - 20):
-        end -= 20 + _END64.size
-        magic, count, size, offset = _END64.unpack_from(tail, end)
-        if magic != b"PK\x06\x06":
-            raise ValueError("its zip64 record is missing")
+    _, disks, here, count, size, offset = _END.unpack_from(tail, end)
+    if end >= _LOCATOR.size + _END64.size and tail.startswith(b"PK\x06\x07", end - _LOCATOR.size):
+        locator = _LOCATOR.unpack_from(tail, end - _LOCATOR.size)
+        end -= _LOCATOR.size + _END64.size
+        magic, length, disks, here, count, size, offset = _END64.unpack_from(tail, end)
+        if (magic, length, locator[1:]) != (b"PK\x06\x06", _END64.size - 12, (0, offset + size, 1)):
+            raise ValueError("its zip64 records disagree")
+    if disks or here != count:
+        raise ValueError("it claims to span several disks")
     if offset + size != base + end:
         # Also what a cut file looks like when a tensor holds a zip, and a .distcp file, which is many zips in a row.
         raise file.damaged("the zip's directory is not where its last record says", base + end, len(tail) - end)
@@ -137,15 +143,20 @@ def _read_directory(file: File) -> tuple[int, list[Entry]]:
 def _entries(data: bytes) -> Iterator[Entry]:
     position = 0
     while position < len(data):
-        magic, flags, method, crc, stored, size, names, extras, comments, header = _CENTRAL.unpack_from(data, position)
-        if magic != b"PK\x01\x02" or flags & 1:
-            raise ValueError("an entry has no signature, or is encrypted")
+        magic, flags, method, crc, stored, size, *rest = _CENTRAL.unpack_from(data, position)
+        names, extras, comments, disk, attributes, header = rest
+        if magic != b"PK\x01\x02" or flags & _ENCRYPTED_OR_PATCHED or disk:
+            raise ValueError("an entry has no signature, is encrypted or lies on another disk")
+        if attributes & _FOLDER and size:  # torch.load would return uninitialised memory for it.
+            raise ValueError("an entry with data is marked as a folder")
         extra = position + _CENTRAL.size + names
         name = data[extra - names : extra].decode("utf-8", "surrogateescape")
         if _TOO_LARGE in (size, stored, header):
             size, stored, header = _widened(data[extra : extra + extras], [size, stored, header])
         yield Entry(name, method, crc, stored, size, header, position + 16)
         position = extra + extras + comments
+    if position != len(data):
+        raise ValueError("its last entry reaches past its end")
 
 
 def _widened(extra: bytes, fields: list[int]) -> list[int]:

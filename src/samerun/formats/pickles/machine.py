@@ -14,6 +14,7 @@ from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import Attributed, Deferred, Global, Lazy, Object, Spelled
+from samerun.formats.pickles.operands import read_lines, safe_key, sized_value
 
 _LAZY_BYTES = 2048
 _LOOKAHEAD = _LAZY_BYTES + 16
@@ -153,12 +154,12 @@ class Machine:
                 size = int.from_bytes(data[at : at + width], "little")
                 start, at = at + width, at + width + size
                 if size < _LAZY_BYTES:
-                    push(_sized(data[start:at], kind))
+                    push(sized_value(data[start:at], kind))
                 else:
                     long = file.slice(base + start, size)
                     if self.expanded or kind in ("int", "either"):
                         self.spend(size // 64)
-                        push(_sized(long.read(), kind))
+                        push(sized_value(long.read(), kind))
                     else:
                         push(Lazy(Blob(long), kind == "text"))
                     window = 8 << 10
@@ -171,7 +172,7 @@ class Machine:
             elif code == 0x80 or code == 0x95:  # PROTO, FRAME
                 at += 1 if code == 0x80 else 8
             elif code in b"cigpILFSVP":
-                lines, length = _lines(file, base + at, data[at : at + _LOOKAHEAD - 16], 2 if code in b"ci" else 1)
+                lines, length = read_lines(file, base + at, data[at : at + _LOOKAHEAD - 16], 2 if code in b"ci" else 1)
                 self._textual(chr(code), lines, stack, marks, memo)
                 at += length
             else:
@@ -247,7 +248,7 @@ class Machine:
             case "F":
                 stack.append(float(line))
             case "S":
-                stack.append(_sized(codecs.escape_decode(line[1:-1])[0], "either"))  # type: ignore[arg-type, unused-ignore]
+                stack.append(sized_value(codecs.escape_decode(line[1:-1])[0], "either"))  # type: ignore[arg-type, unused-ignore]
             case "V":
                 stack.append(line.decode("raw-unicode-escape"))
             case "P":
@@ -288,37 +289,3 @@ def _append(target: Any, items: list[Any]) -> None:
         target.items = target.items or []
         target = target.items
     target.extend(items)
-
-
-def safe_key(key: Any) -> Any:
-    """Hashing a crafted tuple overflows the C stack or takes for ever, and crafted long integers all collide."""
-    if type(key) is int:
-        return key if -(1 << 64) <= key <= 1 << 64 else Spelled(key)
-    if type(key) is tuple:
-        inside = list(key[:65])
-        for item in inside:
-            inside += item[:65] if type(item) is tuple else ()
-            if len(inside) > 64 or (type(item) is int and abs(item) > 1 << 64):
-                return Object(Global("builtins.tuple"), key, called=True)
-    return key
-
-
-def _sized(data: bytes, kind: str) -> Any:
-    if kind == "text":
-        return data.decode("utf-8", "surrogatepass")
-    if kind == "int":
-        number = int.from_bytes(data, "little", signed=True)
-        return number if len(data) < 256 else Spelled(hex(number))  # Python refuses to print a very long integer.
-    # Python 2's strings hold both names and binary data.
-    return data.decode() if kind == "either" and data.isascii() else data
-
-
-def _lines(file: File, offset: int, near: bytes, count: int) -> tuple[list[bytes], int]:
-    """The next lines, and how many bytes they take."""
-    left = file.size - offset
-    data = near[:left]
-    while len(lines := data.split(b"\n", count)) <= count:
-        if len(data) >= left:
-            raise file.cut_short(file.size + 1)
-        data = file.read(offset, min(8 * len(data) + 8, left))
-    return lines[:count], len(data) - len(lines[count])

@@ -6,7 +6,8 @@ from typing import Any
 from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob, Wrapping
 from samerun.formats.base.nodes import Attributed, Global, Lazy, Object, Spelled
-from samerun.formats.pickles.machine import Machine, safe_key
+from samerun.formats.pickles.machine import Machine
+from samerun.formats.pickles.operands import safe_key
 
 
 def _ordered_dict(machine: Machine, pairs: Any = ()) -> Attributed:
