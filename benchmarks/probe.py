@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 
 from benchmarks.common import heading, row, scratch
+from samerun.probe.plan import Plan
 
-TOKENS, WARM_UP, STEPS = 256, 4, 7
+TOKENS, WARM_UP, STEPS, CLOSE = 256, 2, 10, 3
 
 
 def train():
@@ -53,7 +54,7 @@ def train():
         model(torch.randn(2, TOKENS // 2, 512)).square().mean().backward()
         optimizer.step()
         times.append((time.thread_time() - started - spent[0], spent[0]))
-    parts = (times[WARM_UP:], times[2:WARM_UP])
+    parts = (times[WARM_UP:-CLOSE], times[-CLOSE:])
     print(json.dumps([[statistics.median(column) for column in zip(*part, strict=True)] for part in parts]))
 
 
@@ -61,17 +62,16 @@ def main():
     heading(f"The probe, on a transformer of 25M parameters with AdamW, {TOKENS} tokens a step, one thread")
     for label, env, target in (("compiled code", {}, "5%"), ("torch alone", {"SAMERUN_PROBE_PURE": "1"}, "25%")):
         with scratch() as folder:
+            plan = Plan(trace=folder, closely=WARM_UP + STEPS - CLOSE + 1)
             job = [sys.executable, "-c", "from benchmarks.probe import train; train()"]
-            command = [sys.executable, "-m", "samerun", "run", "--no-deterministic", "--record", folder, "--", *job]
-            done = subprocess.run(
-                command, env=os.environ | env | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.PIPE, check=True
-            )
+            variables = os.environ | plan.environment(os.environ) | env | {"OMP_NUM_THREADS": "1"}
+            done = subprocess.run(job, env=variables, stdout=subprocess.PIPE, check=True)
             written = sum(file.stat().st_size for file in Path(folder).iterdir()) / (WARM_UP + STEPS)
         usual, close = (
             f"{probe / step:.1%} ({probe * 1e3:.0f} of {step * 1e3:.0f} ms)" for step, probe in json.loads(done.stdout)
         )
         row(f"added to a step, with {label}", usual, f"at most {target}")
-        row("the same, in a process's first 4 steps and around a kill", close)
+        row("the same, in the few steps on either side of a kill", close)
     row("trace per step", f"{written / 1e3:.0f} kB")
 
 

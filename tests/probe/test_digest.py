@@ -25,9 +25,9 @@ def noise(count, dtype):
 def test_compiled_code_torch_and_numpy_agree(count, dtype, monkeypatch):
     assert digest.compiled, "build the C extensions first"
     tensor = noise(count + 1, dtype)[1:]  # so that it starts off a word's boundary
-    compiled = text(tensor, norm=True)
+    compiled, without_norm = text(tensor, norm=True), text(tensor)
     monkeypatch.setattr(digest, "compiled", None)
-    assert text(tensor, norm=True) == compiled
+    assert (text(tensor, norm=True), text(tensor)) == (compiled, without_norm)
     assert inventory.digest(np.array(tensor.view(torch.uint8).tolist(), np.uint8)) == reading.digest(compiled)
 
 

@@ -15,14 +15,22 @@ static inline uint64_t scramble(uint64_t x) {
     return x * ODD;
 }
 
+static inline uint64_t keyed(const unsigned char *bytes, size_t i, const uint64_t *keys) {
+    uint64_t word;
+    memcpy(&word, bytes + 8 * i, 8);
+    return mix(word ^ keys[i]);
+}
+
 static inline uint64_t block_sum(const unsigned char *bytes, size_t words, const uint64_t *keys) {
     uint64_t sum = 0;
+    size_t i = 0;
+    for (; i + 8 <= words; i += 8) {
+        /* The processor's own prefetching stops at each page's end. A prefetch never faults. */
+        __builtin_prefetch((const void *)((uintptr_t)bytes + 8 * i + 2048));
 #pragma GCC unroll 8
-    for (size_t i = 0; i < words; i++) {
-        uint64_t word;
-        memcpy(&word, bytes + 8 * i, 8);
-        sum += mix(word ^ keys[i]);
+        for (size_t j = 0; j < 8; j++) sum += keyed(bytes, i + j, keys);
     }
+    for (; i < words; i++) sum += keyed(bytes, i, keys);
     return sum;
 }
 

@@ -5,6 +5,7 @@ The digest says whether two tensors differ. The sketch, a norm and a few evenly 
 
 import base64
 import contextlib
+import ctypes
 import dataclasses
 import struct
 from array import array
@@ -16,6 +17,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from . import digest
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_FLOATS = ctypes.POINTER(ctypes.c_float)
 _MOST_LEAVES = 32
 _MOST_PENDING = 100_000
 
@@ -44,10 +47,11 @@ def unobserved() -> Iterator[None]:
 
 def mark(tensor: torch.Tensor, *, norm: bool = False, whole: bool = True, samples: int = 8) -> Mark | None:
     """None if the tensor holds nothing that can be read. Without `whole`, only the samples are taken."""
+    if not norm and (quick := _quick(tensor, whole, samples)):
+        return quick
     if (flat := _flat(tensor)) is None:
         return None
-    # An odd stride does not stay in one column.
-    some = flat[:: len(flat) // samples | 1][:samples] if len(flat) > samples else flat
+    some = flat[_spread(flat.numel(), samples)]
     size = _norm(flat) if norm and flat.is_floating_point() else None
     if flat.is_cpu and digest.compiled:
         value = digest.of_memory(flat.data_ptr(), flat.nbytes) if whole else 0
@@ -61,6 +65,28 @@ def mark(tensor: torch.Tensor, *, norm: bool = False, whole: bool = True, sample
     if len(_pending[flat.device]) > _MOST_PENDING:  # a job without updates would never settle
         settle()
     return made
+
+
+def _spread(count: int, samples: int) -> slice:
+    stride = count // samples | 1  # an odd one does not stay in one column
+    return slice(0, min(count, stride * samples), stride)
+
+
+def _quick(tensor: torch.Tensor, whole: bool, samples: int) -> Mark | None:
+    """The same mark for the usual tensor, read straight from memory: torch ops would cost more than the digest."""
+    usual = (
+        type(tensor) in _PLAIN and tensor.dtype == torch.float32 and tensor.is_cpu and tensor.layout == torch.strided
+    )
+    if not usual or (whole and not digest.compiled):
+        return None
+    try:
+        if not (tensor.is_contiguous() and tensor.untyped_storage().nbytes() and (address := tensor.data_ptr())):
+            return None
+    except RuntimeError:
+        return None
+    some = ctypes.cast(address, _FLOATS)[_spread(tensor.numel(), samples)]
+    value = digest.of_memory(address, tensor.nbytes) if whole else 0
+    return Mark(torch.float32, struct.pack(f"<Q{len(some) + 1}f", value, 0, *some)) if some else None
 
 
 def settle() -> None:
@@ -110,7 +136,7 @@ def _flat(tensor: Any) -> torch.Tensor | None:
         if tensor.is_quantized:
             tensor = tensor.int_repr()
         # FSDP frees storage under live tensors, and reading that would crash the process.
-        if not tensor.numel() or tensor.is_meta or not tensor.untyped_storage().nbytes():
+        if not tensor.numel() or tensor.is_meta or not tensor.untyped_storage().nbytes() or not tensor.data_ptr():
             return None
         if tensor.is_complex():
             tensor = torch.view_as_real(tensor.resolve_conj())

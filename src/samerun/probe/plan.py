@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     tear: Tear | None = None
     closely: int | None = None
     """From this update on, record all that a restart's first updates record."""
+    restart: bool = False
     spotlight: int | None = None
     """Trace every op and every line of the user's code that leads up to this update."""
 

@@ -54,7 +54,8 @@ class Recorder:
     @property
     def _closely(self) -> bool:
         """Whether this update may be one of the two on either side of a restart."""
-        return self.updates < _FIRST_UPDATES or self.updates + 1 >= (self._plan.closely or sys.maxsize)
+        opening = self._plan.restart and self.updates < _FIRST_UPDATES
+        return opening or self.updates + 1 >= (self._plan.closely or sys.maxsize)
 
     def begin_call(self, module: torch.nn.Module) -> dict[str, Any]:
         buffers = {key: made for key, buffer in buffers_of(module) if (made := mark(buffer))}
@@ -130,7 +131,8 @@ class Recorder:
         self._record["state"] = marks_of(state, whole=self._closely) | self._record.get("state", {})
 
     def after_update(self, optimizer: torch.optim.Optimizer) -> None:
-        record, closely = self._record, self._closely
+        # A process that stops in or after a save makes no further update, which would show what it saved.
+        record, leaving = self._record, self._closely and bool(self._plan.tear or self._plan.terminate)
         # Another rank may already be saving by now; during a backward none can be.
         if not self._learning or not _is_distributed():
             self._list_files()
@@ -138,11 +140,11 @@ class Recorder:
         if self._pid != os.getpid():
             self._pid = os.getpid()
             self.journal.write("process", rank=rank(), environment=environment())
-        if closely:  # a process that stops in or after a save makes no further update to show what it saved
+        if leaving:
             record["state_after"] = marks_of(optimizers.state(optimizer, self._held))
         record |= {
             "number": self.updates,
-            "after": marks_of(self._held, whole=closely),
+            "after": marks_of(self._held, whole=leaving),
             "rng": self._rng(),
             "precision": "half" if self.half else "tf32" if torch.cuda.is_initialized() else "full",
             "fetches": list(self.fetches),

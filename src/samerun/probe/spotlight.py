@@ -1,5 +1,6 @@
 """The second pass of `repeat`: during one update, which line changes which generator, and what each op computes."""
 
+import itertools
 import sys
 from collections import Counter
 from types import FrameType
@@ -52,6 +53,10 @@ class Spotlight(TorchDispatchMode):
 
     def _origin(self) -> dict[str, Any]:
         if (node := torch._C._current_autograd_node()) is not None:
+            # The user's own backward function or hook has a line of its own.
+            inside = itertools.takewhile(lambda frame: frame.f_code.co_name != "_engine_run_backward", stack())
+            if own := next((frame for frame in inside if is_users(frame.f_code.co_filename)), None):
+                return {"site": place(own)}
             return {"node": node.name(), "site": self._forward_sites.get(node._sequence_nr()) or user_site()}
         site = user_site()
         self._forward_sites.setdefault(torch.autograd._get_sequence_nr() - 1, site)

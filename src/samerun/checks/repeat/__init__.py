@@ -91,7 +91,8 @@ def _name_the_line(report: Report, space: Workspace, command: list[str], trace: 
         details={**first.details, "line": int(line) if line.isdigit() else None},
     )
     if culprit.random and all(finding.cause != "rng" for finding in report.findings):
-        report.findings.insert(1, replace(located, cause="rng", message=culprit.sentence, keys=(), fix=None))
+        upstream = replace(located, cause="rng", message=sentence, keys=())
+        report.findings[:1] = [upstream, first] if first.cause == "data" else [located, replace(upstream, fix=None)]
 
 
 def _second_pass(space: Workspace, command: list[str], plan: Plan, finding: Finding) -> Culprit | None:

@@ -110,6 +110,7 @@ class Series:
         named = next((path for path in reversed(paths) if os.path.exists(os.path.join(out, path))), None)
         command, before = straight.request.restart_command(out, named), listing(out)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
+        plan = plan._replace(restart=True)
         for attempt in ("", "-again"):
             with straight.space.start(name + attempt, "the restart", command, plan, out=out) as job:
                 parked = functools.partial(job.all_parked, len(lineage.ranks))
