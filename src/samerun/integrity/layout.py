@@ -81,7 +81,7 @@ def read_layout(location: Location, store: Store, ranges: Sequence[Range] = ()) 
 
 
 def _is_foreign_but_for_its_name(flaw: Damage, store: Store) -> bool:
-    if flaw.file not in store.files() or not flaw.reason.startswith("the file does not start as"):
+    if not flaw.file or flaw.file not in store.files() or not flaw.reason.startswith("the file does not start as"):
         return False
     try:
         describe_named(File.whole(store, flaw.file), flaw.file)
