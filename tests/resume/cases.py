@@ -77,6 +77,7 @@ FAULTS = [
     Case("loader", "ignore-checkpoint", "checkpoint", "from scratch"),
     Case("loader", "needs-flag", "checkpoint", "--restart-args"),
     Case("loader", "newest-by-name", "checkpoint", "goes on from step 8"),
+    Case("loader", "stop-early", "checkpoint", "ends after step 17"),
     Case("loader", "crash", "checkpoint", "KeyError"),
     Case("loader", "lose-weights", "weights buffers", "initial ones"),
     Case("loader", "half-weights", "weights", "bfloat16"),
@@ -162,6 +163,7 @@ FAULTS = [
     Case("gan", "noise lose-second", "optimizer"),
     Case("gan", "noise lose-shuffler", "data"),
     Case("gan", "not-atomic", "checkpoint", options=DURING),
+    Case("gan", "not-atomic forgiving", "checkpoint rng", "loads a part", options=DURING),
     Case("gan", "remove-first", "checkpoint", "from scratch", options=DURING),
     Case("ranks", "rank-0-rng", "rng", "rank 0's state"),
     Case("ranks", "lose-epoch rank-0-rng", "rng data"),
@@ -174,6 +176,7 @@ FAULTS = [
 ]
 
 INCONCLUSIVE = [
+    Case("loader", "abort-at-exit", words="made all its steps"),
     Case("loader", "no-seeds", words="resuming is not to blame"),
     Case("manual", "unseeded-jitter", words="resuming is not to blame"),
     Case("loader", "only-on-sigterm", words="saves no checkpoint", options={"checkpoint": "step_*"}),

@@ -74,8 +74,10 @@ class Survey:
         known, addresses = set(shapes), set(map(_address, live))
         found = {}
         for path, tensors in self.collections.items():
-            own = {key: t for key, t in tensors.items() if t.shape in known and _address(t) not in addresses}
-            if 2 * len(own) >= len(shapes):
+            alike = {key: t for key, t in tensors.items() if not t.is_nested and t.shape in known}
+            own = {key: t for key, t in alike.items() if _address(t) not in addresses}
+            varied = 2 * len({tensor.shape for tensor in own.values()}) > len(known)
+            if varied and len(shapes) / 2 <= len(own) <= 8 * len(shapes):
                 addresses.update(map(_address, own.values()))
                 for place, (key, tensor) in enumerate(own.items()):
                     found[f"{path}.{key if isinstance(key, str) else place}"] = tensor
@@ -83,8 +85,10 @@ class Survey:
 
 
 def _address(tensor: Any) -> int:
-    local = getattr(tensor, "_local_tensor", tensor)
-    return int(local.data_ptr()) if local.layout == torch.strided else id(local)
+    try:
+        return int(getattr(tensor, "_local_tensor", tensor).data_ptr())
+    except (RuntimeError, ValueError):  # it has no memory of its own
+        return id(tensor)
 
 
 def _worth(part: Any, depth: int) -> bool:
@@ -94,7 +98,7 @@ def _worth(part: Any, depth: int) -> bool:
 def _all_tensors(value: Any) -> dict[Any, torch.Tensor]:
     if type(value) not in (dict, OrderedDict, list, tuple) or not 0 < len(value) < 10_000:
         return {}
-    items = value.values() if isinstance(value, dict) else value
+    items = list(value.values() if isinstance(value, dict) else value)  # another thread may be changing it
     if not all(issubclass(type(item), torch.Tensor) for item in items):
         return {}
     return dict(value) if isinstance(value, dict) else dict(enumerate(value))

@@ -62,7 +62,12 @@ class Trainer:
         states = load(folder / "optimizers.pt")[:: -1 if on("swap-optimizers") else 1]
         for optimizer, state in zip(self.optimizers, states[: 1 if on("lose-second") else 2], strict=False):
             optimizer.load_state_dict(state)
-        rng, shuffler, order = load(folder / "random.pt")
+        try:
+            rng, shuffler, order = load(folder / "random.pt")
+        except (OSError, RuntimeError):
+            if on("forgiving"):
+                return
+            raise
         torch.set_rng_state(rng)
         self.order = None if on("lose-order") else order
         if not on("lose-shuffler"):

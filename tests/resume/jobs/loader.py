@@ -100,6 +100,7 @@ def main():
     if on("save-on-sigterm"):
         signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
     first_epoch, skip = divmod(step, PER_EPOCH)
+    last = EPOCHS * PER_EPOCH - bool(path and on("stop-early"))
     forward = torch.compile(model, backend="aot_eager", fullgraph=True) if on("compile") else model
     if on("compile-in-place"):
         model.compile(backend="aot_eager")
@@ -114,7 +115,7 @@ def main():
             next(batches)
         rng, skip = rng and restore_random_state(rng), 0
         for inputs, targets in batches:
-            if step == EPOCHS * PER_EPOCH:
+            if step == last:
                 break
             optimizer.zero_grad()
             loss = torch.nn.functional.mse_loss(forward(inputs), targets)
@@ -148,6 +149,8 @@ def main():
                 sys.exit(143)
             if on("stale-weights"):
                 stale = model.state_dict() | {k: v.detach().clone() for k, v in model.named_parameters()}
+    if path and on("abort-at-exit"):
+        os.kill(os.getpid(), signal.SIGKILL)
     (OUT / "summary.json").write_text(json.dumps({"epochs_here": EPOCHS - first_epoch}))
 
 

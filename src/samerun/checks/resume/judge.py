@@ -62,7 +62,8 @@ class Judge:
             return trial, None
         self._compare(trial, reference, restart, joint)
         if job.status and not stopped:
-            trial.findings.append(crashed_restart(job, restart, straight.request, fix))
+            trained = joint.offset + len(restart.updates) == len(straight.trace.updates)
+            trial.findings.append(crashed_restart(job, restart, straight.request, fix, trained=trained))
         elif all(error.cause == "rounding" for error in trial.errors) and (last or ended):
             trial.findings += self._wrong_length(joint, restart, ended=ended)
         return trial, joint.offset

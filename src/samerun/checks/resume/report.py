@@ -14,6 +14,7 @@ IGNORED = (
     "file is not its checkpoint, name that with --checkpoint."
 )
 ATOMIC = "Write each checkpoint under a temporary name, and rename it when it is whole. Remove old ones after that."
+_ABORTS = ("terminate called", "SIGABRT", "SIGSEGV")
 _FIELDS = (
     "kill", "checkpoint", "checkpoint_step", "killed_step", "resumed_step", "evidence", "first_step", "last_step",
     "departure_step", "last_checkpoint",
@@ -97,13 +98,15 @@ def job_finding(error: JobError) -> Finding:
     return Finding(severity="warning", cause=error.cause, message=str(error), fix=error.fix, details={"log": error.log})
 
 
-def crashed_restart(job: Job, trace: Trace, request: Request, fix: str | None) -> Finding:
-    """The job's fault, unless a mistyped restart command or a busy port may be behind it."""
+def crashed_restart(job: Job, trace: Trace, request: Request, fix: str | None, *, trained: bool = False) -> Finding:
+    """The job's fault, unless a mistyped command, a busy port or an abort at shutdown may be behind it."""
     log = job.tail()
     if not job.status:
         message = "The restart does not train on the same ranks." if trace.ranks else "The restart ends without a step."
         fix = fix or "Restore the count of finished steps, and do not take a killed run for a finished one."
         return Finding(cause="checkpoint", message=message, fix=fix, details={"log": log})
+    if trained and (job.status < 0 or any(sign in line for line in log for sign in _ABORTS)):
+        return job_finding(JobError(f"The restart made all its steps, and then {job.ending()}.", log))
     mistyped = request.restart != request.command and not trace.reads and not fix
     if mistyped or any("address already in use" in line.lower() or "EADDRINUSE" in line for line in log):
         return job_finding(JobError(f"The restart {job.ending()} before it read a checkpoint.", log))
