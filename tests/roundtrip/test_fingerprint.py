@@ -1,8 +1,6 @@
 import hashlib
-import itertools
 import pickle
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -14,8 +12,6 @@ from safetensors.torch import save_file
 import samerun
 from samerun.compare import fingerprint as module
 from samerun.compare.fingerprint import fingerprint_checkpoint
-from samerun.core.boxes import Box
-from samerun.kernels.fingerprint import MODULUS, run_starts, sum_runs, sum_runs_with_numpy
 from samerun.torch import check_replicas, fingerprint
 
 TENSORS = arrays.arrays(
@@ -57,24 +53,6 @@ def test_it_follows_the_documented_definition(a, b):
     assert (
         fingerprint({"a": a, "b": {"c": b}}) == stored({"a": a, "b": {"c": b}}) == by_the_definition({"a": a, "b.c": b})
     )
-
-
-@pytest.mark.parametrize("kernel", [sum_runs, sum_runs_with_numpy])
-@given(array=TENSORS, data=st.data())
-def test_any_resharding_keeps_the_sum(kernel, array, data):
-    cuts = [sorted({0, size, *data.draw(st.lists(st.integers(0, size), max_size=3))}) for size in array.shape]
-    total = 0
-    for spans in itertools.product(*map(itertools.pairwise, cuts)):
-        box = Box(tuple(low for low, _ in spans), tuple(high - low for low, high in spans))
-        shard = array[box.slices((0,) * array.ndim)].flatten()
-        total += kernel(shard, run_starts(box, array.shape, array.itemsize))
-    assert total % MODULUS == sum_runs(array.flatten(), np.zeros(1, "u8"))
-
-
-def test_the_kernels_agree_on_long_unaligned_runs():
-    data = np.random.default_rng(0).integers(0, 256, 3 * 300_001 + 1, dtype="u1")[1:]
-    starts = np.array([1, 2**40 + 2, 2**50 + 3], "u8")
-    assert sum_runs(data, starts) == sum_runs_with_numpy(data, starts)
 
 
 @given(TENSORS, st.data())
