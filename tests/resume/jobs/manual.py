@@ -94,6 +94,8 @@ while micro < STEPS * MICRO:
     step = micro // MICRO
     if micro == 2 * MICRO:
         model.extra.bias.requires_grad_(True)
+    if on("late-freezing") and micro - begun == 12 * MICRO:
+        model.last.bias.requires_grad_(False)
     if not plateau:
         clock = (micro - begun) // MICRO if on("lose-warm-up") else step
         optimizer.param_groups[0]["lr"] = 0.01 * min((clock + 1) / 4, 1) * math.cos(step / STEPS)
@@ -110,14 +112,14 @@ while micro < STEPS * MICRO:
     micro += 1
     if micro % MICRO == 0:
         scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), clip if step >= 12 or not on("late-clip") else 1.0)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
         if plateau:
             plateau.step(loss.item())
         averaged, penalty, clip = averaged + 1, penalty + (0.00002 if on("tiny-penalty") else 0.05), clip * 0.7
-        for name, mean in average.items():
+        for name, mean in average.items() if not on("sparse-average") or (micro - begun) % 6 == 0 else ():
             mean.lerp_(model.get_parameter(name).detach(), max(0.05, 1 / (averaged + 1)))
     if micro % (EVERY * MICRO) == (1 if on("save-mid-step") else 0) and micro > 1:
         state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}

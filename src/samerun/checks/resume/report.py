@@ -83,7 +83,7 @@ def _summary(ranked: list[Trial], findings: list[Finding]) -> str:
             return f"{worst.title}; the restart ends in another state"
         return f"{worst.title}; the restart departs at step {min(error.step or first.step for error in worst.errors)}"
     if worst.verdict == "inconclusive":
-        return worst.title
+        return worst.title + "; the restart cannot be judged" * ("kill" in worst.fields)
     how = "the same to rounding" if any(finding.cause == "rounding" for finding in findings) else "the same"
     if not worst.fields.get("timeline"):
         return f"killed {words.count(len(ranked), 'time')}; judged by its checkpoints alone, the job ends {how}"

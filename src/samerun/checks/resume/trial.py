@@ -125,7 +125,7 @@ class Series:
         written = find_written(restart, out, straight.layout, before=before.items(), signalled=plan.terminate)
         if following and trial.verdict == "pass":
             lineage.join(restart, offset, written)
-        elif job.status == 0 and not stopped and straight.whole:
+        elif job.status == 0 and not stopped and straight.whole and written:
             saved_after = offset + max((save.update for save in written if save.main), default=0)
             straight.judge_last_checkpoint(trial, out, saved_after, drifted=lineage.drift is not None)
         return trial

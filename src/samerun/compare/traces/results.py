@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 
 from samerun.compare.traces import batches, marks
-from samerun.compare.traces.runs import NOISE_FLOOR, Pair
+from samerun.compare.traces.runs import Pair
 from samerun.core import words
 from samerun.core.report import Finding
 
-_UNSEEN = "Look for a plain variable or attribute that the loss depends on, and save it too."
+UNSEEN = "Look for a plain variable or attribute that the loss depends on, and save it too."
 _BOOKKEEPING = re.compile(r"start|resum|time|elapsed|loss|^t\d?$|^_?[ijkn]?$|pid|port|^args\.", re.IGNORECASE)
-_UPDATE_TOLERANCE = 0.01
-_JUMP = 100
+UPDATE_TOLERANCE = 0.01
 
 
 def forward(pair: Pair) -> Iterator[Finding]:
@@ -21,7 +20,7 @@ def forward(pair: Pair) -> Iterator[Finding]:
         return
     call = next((x for x, y in pair.calls if pair.output_distance(x, y) > limit), None)
     what = f"the output of {call.module} differs" if call else "the loss differs"
-    yield _unknown(pair, f"{what}{_loss(pair)}")
+    yield _unknown(pair, f"{what}{both_losses(pair)}")
 
 
 def carried(pair: Pair) -> Iterator[Finding]:
@@ -38,10 +37,7 @@ def gradients(pair: Pair) -> Iterator[Finding]:
     if list(a.after) == list(b.after) and (names := sorted(a.gradients.keys() ^ b.gradients.keys())):
         one_sided = marks.only(a.gradients | b.gradients, names)
         if not marks.is_zero(one_sided) or (not pair.results_same and marks.differing(a.after, b.after)):
-            sides = ["a gradient" if names[0] in side.gradients else "none" for side in (a, b)]
-            message = f"At step {pair.step}, `{names[0]}` has {pair.versus(*sides)}."
-            fix = "Freeze and unfreeze by the restored step: requires_grad is in no state_dict."
-            yield pair.finding("gradients", message, keys=names, fix=fix)
+            yield frozen(pair, names)
             return
     if pair.gradient_distance <= max(runs.tolerance, 4 * marks.coarsest(a.gradients)):
         return
@@ -60,6 +56,14 @@ def gradients(pair: Pair) -> Iterator[Finding]:
         yield _unknown(pair, f"{size}, from the same loss", names)
     else:
         yield pair.finding("gradients", f"At step {pair.step}, the loss is the same, but {size}.", keys=names)
+
+
+def frozen(pair: Pair, names: list[str]) -> Finding:
+    sides = ["a gradient" if names[0] in side.gradients else "none" for side in (pair.a, pair.b)]
+    fix = "Freeze and unfreeze by the restored step: requires_grad is in no state_dict."
+    return pair.finding(
+        "gradients", f"At step {pair.step}, `{names[0]}` has {pair.versus(*sides)}.", keys=names, fix=fix
+    )
 
 
 def accumulation(pair: Pair) -> Iterator[Finding]:
@@ -83,35 +87,17 @@ def update(pair: Pair) -> Iterator[Finding]:
         wrong = pair.runs.repeats or marks.distance(a.after, b.after) > pair.runs.tolerance
     else:
         wrong = False
-    if wrong or gap > max(_UPDATE_TOLERANCE, 10 * pair.runs.tolerance):
+    if wrong or gap > max(UPDATE_TOLERANCE, 10 * pair.runs.tolerance):
         message = f"At step {pair.step}, the gradients and the optimizer's visible state agree, but its update differs."
         fix = "The optimizer keeps something outside its state and param_groups, such as a counter. Save that too."
         yield pair.finding("optimizer", message, keys=names, fix=fix)
-
-
-def averages(before: Pair, pair: Pair) -> Iterator[Finding]:
-    """Under noise: whether the weights that no optimizer holds moved alike from where both runs had them."""
-    start = {name: mark for name, mark in (before.a.weights | before.a.copies).items() if name not in pair.runs.held}
-    start = {n: m for n, m in start.items() if marks.same(m, (before.b.weights | before.b.copies).get(n))}
-    a, b = marks.only(pair.a.weights | pair.a.copies, start), pair.b.weights | pair.b.copies
-    if marks.change_distance(start, a, b) > max(_UPDATE_TOLERANCE, 10 * pair.runs.tolerance):
-        message = f"After step {before.step}, the copy of the weights moves differently, although the weights agree."
-        fix = "Its rate depends on a counter or setting that the checkpoint lacks. Save it too."
-        yield pair.finding("weights", message, keys=marks.differing(a, b), fix=fix)
-
-
-def jump(pair: Pair, drift: float) -> Iterator[Finding]:
-    """Rounding grows by degrees. A loss that leaps away has another cause."""
-    if pair.loss_distance > max(30 * NOISE_FLOOR.get(pair.a.precision, 0), _JUMP * drift):
-        message = f"At step {pair.step}, the loss leaps away{_loss(pair)}. Until then the runs were within {drift:.2g}"
-        yield pair.finding("unknown", f"{message} of each other, so rounding does not explain it.", fix=_UNSEEN)
 
 
 def _nonzero(found: dict[str, str]) -> bool:
     return any(marks.parse(mark).norm != 0 for mark in found.values())
 
 
-def _loss(pair: Pair) -> str:
+def both_losses(pair: Pair) -> str:
     a, b = pair.losses
     values = [marks.scalar(side[name]) for name in marks.differing(a, b)[-1:] for side in (a, b)]
     return f" (the loss is {pair.versus(*values)})" if values and None not in values else ""
@@ -124,7 +110,7 @@ def _unknown(pair: Pair, what: str, keys: list[str] | None = None) -> Finding:
     if names := [name for name in a if name in b and a[name] != b[name] and not _BOOKKEEPING.search(name)]:
         shown = [f"`{name}` ({_short(b[name])}, not {_short(a[name])})" for name in names]
         message += f" Variables that differ at step {opening.step}: {words.some(shown, 4)}."
-    return pair.finding("unknown", message, keys=keys or (), fix=_UNSEEN)
+    return pair.finding("unknown", message, keys=keys or (), fix=UNSEEN)
 
 
 def _short(value: object) -> str:

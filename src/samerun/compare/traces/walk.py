@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from samerun.compare.traces import batches, marks, randomness, results, settings, state
+from samerun.compare.traces import batches, drift, marks, randomness, results, settings, state
 from samerun.compare.traces.runs import Pair, Runs
 from samerun.core import words
 from samerun.core.report import Finding
@@ -45,6 +45,7 @@ class _Walk:
         self._closed: set[str] = set()
         """Causes that can no longer be told from consequences."""
         self._closing: set[str] = set()
+        """Those that will be closed once every rank has had its say on this update."""
         self._innocent: set[tuple[int, str]] = set()
         """Each rank's streams that differed, and were drawn from, with no effect."""
         self._idle_modes: set[str] = set()
@@ -80,7 +81,8 @@ class _Walk:
         for pair in pairs:
             own = []
             if exact or pair.index == runs.offset:
-                own = self._blame_stream(pair, list(self._state.findings(pair)), drawn_before=not pair.is_first)
+                own = list(self._state.findings(pair))
+                own = own if pair.is_first else self._blame_stream(pair, own)
             elif pair.is_first:
                 own = list(state.optimizer(pair))
             if settings.follows_from_lost_optimizer(pair):
@@ -126,7 +128,7 @@ class _Walk:
 
     def _has_effect(self, pair: Pair) -> bool:
         if self._runs.repeats and not self._drifting:
-            return not pair.results_same
+            return not (pair.forward_same and marks.all_same(pair.a.gradients, pair.b.gradients))
         limit = max(self._runs.tolerance, min(10 * self._outcome.drift, 0.01))
         return max(pair.forward_distance, pair.gradient_distance) > limit
 
@@ -138,11 +140,7 @@ class _Walk:
     def _results(self, pairs: list[Pair], *, update: bool) -> list[Finding]:
         outcome = self._outcome
         if self._drifting:
-            jumps = [(pair, list(results.jump(pair, outcome.drift))) for pair in pairs]
-            found = [finding for pair, own in jumps if own for finding in self._last_resort(pair, own)]
-            before = self._runs.pair(pairs[0].rank, pairs[0].index - 1)
-            if before and outcome.rounding and before.index == outcome.rounding.index and self._is_own(pairs[0]):
-                found += results.averages(before, pairs[0])
+            found = [finding for pair in pairs for finding in self._beyond_drift(pair)]
         else:
             found = self._first_departure(pairs, update=update)
         if not found and update:
@@ -152,8 +150,15 @@ class _Walk:
                 outcome.rounding, self._drifting = parted[0], True
         return found
 
-    def _is_own(self, pair: Pair) -> bool:
-        return not self._runs.handover or pair.index < self._runs.handover[0]
+    def _beyond_drift(self, pair: Pair) -> list[Finding]:
+        runs, outcome = self._runs, self._outcome
+        found = list(drift.frozen(pair))
+        if not found and (leaps := list(drift.leap(pair, outcome.drift))):
+            found = self._last_resort(pair, leaps)
+        # Across a handover, the reference's two updates come from different runs.
+        if (before := runs.pair(pair.rank, pair.index - 1)) and pair.index != (runs.handover or [None])[0]:
+            found += drift.averages(before, pair, self._state.muted)
+        return found
 
     def _first_departure(self, pairs: list[Pair], *, update: bool) -> list[Finding]:
         for check in (results.forward, results.gradients, results.update)[: 2 + update]:
@@ -178,13 +183,9 @@ class _Walk:
             return [suspect]
         return list(settings.other_modes(pair)) or unknown
 
-    def _blame_stream(self, pair: Pair, found: list[Finding], *, drawn_before: bool = True) -> list[Finding]:
+    def _blame_stream(self, pair: Pair, found: list[Finding]) -> list[Finding]:
         """A difference that nothing else explains is put down to a stream that differs and was just drawn from."""
-        if (
-            not drawn_before
-            or not pair.index
-            or not {finding.cause for finding in found} & {"weights", "unknown", "optimizer"}
-        ):
+        if not pair.index or not {finding.cause for finding in found} & {"weights", "unknown", "optimizer"}:
             return found
         for stream in randomness.differing_streams(pair):
             busy = randomness.drawn_within(pair, stream) or randomness.drawn_before(pair.timeline, pair.index, stream)
