@@ -79,3 +79,15 @@ def test_steps_within_epochs(tmp_path):
 
 def test_prose_is_no_log(tmp_path):
     assert "no series" in refusal(read(tmp_path, "a.log", "Traceback (most recent call last):\n"))
+
+
+@pytest.mark.parametrize("word", ["nan", "inf", "-inf", "NaN"])
+def test_a_pattern_for_digits_does_not_hide_nan(tmp_path, word):
+    text = f"INFO it 1 L 2.5\nINFO it 2 L {word}\nnan is no step\n"
+    found = read(tmp_path, "a.log", text, pattern=r"it (?P<step>\d+) L (?P<loss>-?\d+\.\d+)")
+    assert series_of(found) == {"loss": [[1, 2.5], [2, word.lower()]]}
+
+
+def test_lines_that_differ_only_in_digits_keep_their_own(tmp_path):
+    found = read(tmp_path, "a.log", "\u00e9 n2=1 top1=0.5\n\u00e9 n2=2 top5=0.7\n", step="n2")
+    assert series_of(found) == {"top1": [[1, 0.5]], "top5": [[2, 0.7]]}

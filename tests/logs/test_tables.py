@@ -46,6 +46,8 @@ REFUSED = {
     "step,loss\n1,2.5\n2,2,5\n": "line 3 has 3 cells",
     "step,loss\n1,2\n2,oops\n3,1\n": "line 3: 'oops' in column 'loss'",
     "step,loss\n1,2\n,3\n3,1\n": "line 3 has values",
+    ",step,loss\n0,1,2\n1,2;3\n2,3,1\n": "line 3 has values",
+    'step,loss\n1,2\n2,"3\n4"\n3,1\n': "in column 'loss' is not a number",
     "step,loss,loss\n1,2,3\n": "two columns are named 'loss'",
     "step,loss\n0.5,2\n": "not a step",
     "run,step,loss\na,1,2\na,2,2\nb,1,3\nb,2,3\n": "holds 2 runs",
@@ -119,3 +121,14 @@ def test_a_folder_is_one_run_in_parts_but_not_two_runs(tmp_path):
     for name in ("train.csv", "val.csv"):
         (tmp_path / name).rename(tmp_path / f"seed-{len(name)}.csv")
     assert "several runs" in refusal(samerun.metrics(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.csv", "step,global_step,loss\n1,,3\n2,2,2\n3,,1\n"),
+        ("m.jsonl", '{"step":1,"loss":3}\n{"step":2,"global_step":2,"loss":2}\n{"step":3,"loss":1}\n'),
+    ],
+)
+def test_a_counter_that_few_rows_have_is_not_the_step(tmp_path, name, text):
+    assert series_of(read(tmp_path, name, text))["loss"] == [[1, 3], [2, 2], [3, 1]]

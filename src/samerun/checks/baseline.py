@@ -11,7 +11,7 @@ from samerun.gating import file as baseline_file
 from samerun.gating import record
 from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.names import Names, named
-from samerun.gating.plans import plan
+from samerun.gating.plans import plan, write_with_folders
 from samerun.gating.review import review
 from samerun.gating.rules import Rules
 from samerun.gating.sheet import TIME, Sheet, merged
@@ -81,9 +81,14 @@ def baseline(
         rows += review(sheet, made)
         _note_what_is_left(sheet, made, good, earlier)
         documents[each.configuration] = baseline_file.to_document(made)
+    files = [
+        (p.target, baseline_file.encode(documents[p.configuration], display(p.target)))
+        for p in plans
+        if p.target is not None
+    ]
     # Only now, so that one bad run leaves every baseline as it was.
-    for each in plans:
-        each.write(baseline_file.encode(documents[each.configuration]))
+    for target, data in files:
+        write_with_folders(target, data)
     whole = merged(sheets)
     return Report(
         check="baseline",

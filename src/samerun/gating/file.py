@@ -13,8 +13,8 @@ from samerun.core.series import LARGEST_STEP, Series, Steps
 from samerun.core.version import VERSION
 from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind
 from samerun.gating.rules import Rules
-from samerun.logs import Reading
-from samerun.logs.records import load_json
+from samerun.logs import Reading, limits
+from samerun.logs.records import check_size, load_document
 from samerun.logs.text import decode, read_whole
 from samerun.storage import Store
 
@@ -67,7 +67,7 @@ class _File(Struct, kw_only=True, forbid_unknown_fields=True):
 def load(store: Store, name: str) -> Any:
     """The JSON of a baseline, ours or another tool's."""
     file = store.describe(name)
-    document = load_json(decode(read_whole(store, name), file), file)
+    document = load_document(decode(read_whole(store, name), file), file)
     store.assert_unchanged()
     return document
 
@@ -166,9 +166,13 @@ def _ranges(steps: Steps) -> list[tuple[int, int, int]]:
     return ranges
 
 
-def encode(document: Mapping[str, Any]) -> bytes:
+def encode(document: Mapping[str, Any], file: str) -> bytes:
     """Short lines, and each run in one block, so that adding a run only adds lines."""
-    return (_layout(document, "") + "\n").encode()
+    text = _layout(document, "") + "\n"
+    # What could not be read back is not written.
+    limits.BYTES.check(len(text), file)
+    check_size(text, file)
+    return text.encode()
 
 
 def _layout(value: Any, indent: str) -> str:

@@ -56,11 +56,11 @@ class Plan:
             raise UsageError("it exists, and is not a samerun baseline", file=store.location, fix=fix)
         return baseline_file.from_document(document, store.location)
 
-    def write(self, data: bytes) -> None:
-        if self.target is not None:
-            if not is_url(self.target):
-                os.makedirs(parent(self.target), exist_ok=True)
-            write(self.target, data)
+
+def write_with_folders(target: Location, data: bytes) -> None:
+    if not is_url(target):
+        os.makedirs(parent(target), exist_ok=True)
+    write(target, data)
 
 
 def plan(sources: list[Any], output: Location | None) -> list[Plan]:

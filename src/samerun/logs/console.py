@@ -1,6 +1,7 @@
 """What a job printed: `name: value` and `name=value`, or the user's patterns, and the shell's `real` line."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,45 +9,28 @@ import numpy as np
 
 from samerun.core.errors import UnsupportedError
 from samerun.core.series import LARGEST_STEP, Floats, Run
-from samerun.logs import numbers
+from samerun.logs import limits, numbers, phrasing
 from samerun.logs.points import across_epochs, build_run
 from samerun.logs.reading import Reading
+from samerun.logs.text import lines_of
 
 SUFFIXES = (".log", ".out", ".txt", ".err", ".stdout")
 
 _LONGEST_LINE = 1 << 14
+_SHORTEST_LINE = 32  # searching a shorter one costs no less
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_COUNT = r"(\d{1,3}(?:[,.]\d{3}){1,5}(?!\d)|\d{1,15})(?![.,]?\d)"
-_BEFORE_COUNT = r"""["']?\s{0,16}[:=#]?\s{0,16}[\[("']?\s{0,16}"""
-_STEP_WORDS = r"(?:(?:train|trainer)/)?(?:global[ _]?step|train_step|step|iteration|iter|num_updates)"
-_COUNTERS = (
-    re.compile(rf"(?<![\w/-])(?:batch|it|update){_BEFORE_COUNT}{_COUNT}", re.IGNORECASE),
-    re.compile(r"[|\[]\s{0,16}(\d{1,15})\s?/\s{0,16}\d+(?:\]| \[)"),
-)
-_EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}(\d{{1,15}})(?![.,]?\d)", re.IGNORECASE)
-_PART_EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}\d{{1,15}}\.\d", re.IGNORECASE)
-_LOSS = re.compile(r"""loss["']?[\s:=]{1,16}["']?(?:[-+.\d]|nan|inf|tensor)""", re.IGNORECASE)
-_PHASE = r"(?:train|training|val|valid|validation|eval|evaluation|test|dev)"
-_QUALIFIER = rf"(?:{_PHASE}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
-_NAME = r"[^\W\d][\w./@-]{0,80}+(?: ?\([\w/%]{1,16}\))?"
-_NUMBER = rf"[-+\u2212]?(?:\d++(?:[.,]\d++|[\u00a0\u202f]\d{{3}})*+\.?|\.\d++)(?:e[-+]?\d++)?+|{numbers.NONFINITE}\b"
-_UNIT = r"[a-z\u00b5]{1,3}\b| [mun]?s\b(?!\s?[:=/])"
-_VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<unit>{_UNIT})?"""
-_PAIR = re.compile(
-    rf"""(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})(?:["']?\s{{0,16}}[:=]\s{{0,16}}|(?<=loss) {{1,16}})"""
-    rf"{_VALUE}(?![\w]|[:-]\d)",
-    re.IGNORECASE,
-)
-# Between bars, as Megatron-LM prints them, a name runs from the bar to the colon.
-_FIELD_START = re.compile(r"\|\s{0,16}((?:[^\W\d][\w/()-]{0,40} ){1,8})$")
-_LINE_PHASE = re.compile(r"(?<![\w/-])(val|valid|validation|eval|evaluation|test)(?![\w/=-]|\.\w)", re.IGNORECASE)
 _REAL = re.compile(r"^[ \t]*real[ \t]+(?:(\d{1,9})h)?(?:(\d{1,9})m)?[ \t]?(\d{1,9}(?:[.,]\d+)?)s?[ \t]*$", re.I | re.M)
 _ELAPSED = re.compile(r"system (?:(\d{1,9}):)?(\d{1,9}):(\d{1,9}(?:[.,]\d+)?)elapsed")
+_NONFINITE = re.compile(r"(?<![^\W_])(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
+_STAND_IN = "7.07070707"
+_GROUPED = re.compile(r"[,._](?=\d{3}\b)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 
 _Pair = tuple[str, str, str]
 """A name, its number and the number's unit."""
+_Line = tuple[str | None, str | None, list[_Pair]]
+"""What one line says: its step, its epoch and its values."""
 
 
 @dataclass
@@ -67,91 +51,109 @@ def real_time(text: str) -> float | None:
 
 
 def read(text: str, file: str, reading: Reading) -> Run:
-    text = _COLOUR.sub("", text)
-    lines = [line[:_LONGEST_LINE] for line in text.split("\n")]
+    lines = [_COLOUR.sub("", line[:_LONGEST_LINE].rstrip("\n")) for line in lines_of(text)]
     patterns = [re.compile(pattern) for pattern in reading.pattern]
-    counter = _counter(lines, patterns, reading.step)
+    if any("step" in pattern.groupindex for pattern in patterns):
+        stepped, said = True, (_by_patterns(line, patterns, number, file) for number, line in enumerate(lines, 1))
+    else:
+        stepped, said = _by_phrasing(lines, patterns, reading.step, file)
     found: dict[str, _Found] = {}
     steps: list[int] = []
     epochs: list[float] = []
-    for number, line in enumerate(lines, 1):
-        step, rest = _step_of(line, counter, number, file)
-        if step is not None:
-            epoch = _EPOCH.search(line)
-            steps.append(step)
-            epochs.append(float(epoch[1]) if epoch else np.nan)
+    count = 0
+    for number, (step, epoch, pairs) in enumerate(said, 1):
+        if step:
+            steps.append(_step(step, number, file))
+            epochs.append(float(epoch) if epoch else np.nan)
         # What comes before the first step is set-up, such as a dump of the arguments.
-        if steps or not counter:
-            for name, value, unit in _matches(line, patterns, number, file) if patterns else _pairs(rest):
+        if pairs and (steps or not stepped):
+            row = len(steps) - 1
+            for name, value, unit in pairs:
                 entry = found.get(name) or found.setdefault(name, _Found())
-                entry.rows.append(len(steps) - 1)
+                entry.rows.append(row)
                 entry.lines.append(number)
                 entry.texts.append(value)
                 entry.units.append(unit)
+            limits.VALUES.check(count := count + len(pairs), file)
+            limits.SERIES.check(len(found), file)
     if patterns and not found:
         raise UnsupportedError("no line matches --pattern", file=file)
-    notes = [] if counter else ["no line names a step, so each series' values are counted"]
+    notes = [] if stepped else ["no line names a step, so each series' values are counted"]
     counted = across_epochs(np.array(steps, np.int64), np.array(epochs), notes)
-    marks = numbers.decimal_marks(text for entry in found.values() for text in entry.texts)
+    marks = numbers.decimal_marks(*(entry.texts for entry in found.values()))
     logged = {}
     for name, entry in found.items():
         values = numbers.parse(entry.texts, entry.lines, reading.decimal, marks, file)
         if (scale := _unit_scale(name, entry.units, notes)) is not None:
-            logged[name] = counted[entry.rows] if counter else np.arange(1, len(values) + 1), values * scale
-    seconds = real_time(text)
+            logged[name] = counted[entry.rows] if stepped else np.arange(1, len(values) + 1), values * scale
+    seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
     return build_run(file, "console", logged, notes, seconds=seconds, timer="real" if seconds else None)
 
 
-def _counter(lines: list[str], patterns: list[re.Pattern[str]], name: str | None) -> list[re.Pattern[str]]:
-    """The patterns that give this log's steps: the first kind that is about as common as its losses."""
-    if own := [pattern for pattern in patterns if "step" in pattern.groupindex]:
-        return own
-    word = re.escape(name) if name else _STEP_WORDS
-    named = re.compile(rf"(?<![\w/-])(?<!per )(?<!max ){word}{_BEFORE_COUNT}{_COUNT}(?!m?s\b)", re.IGNORECASE)
-    losses = [line for line in lines if _LOSS.search(line)]
-    # A step that is named now and then, as in "saving at step 500", would lump the values between together.
-    if (name or not losses) and any(map(named.search, lines)):
-        return [named]
-    if losses and sum(1 for line in lines if named.search(line)) >= len(losses) / 3:
-        return [named]
-    whole_epochs = not any(map(_PART_EPOCH.search, losses))
-    for counter in (*_COUNTERS, *[_EPOCH] * whole_epochs):
-        if losses and sum(1 for line in losses if counter.search(line)) >= len(losses) / 3:
-            return [counter]
-    return []
+def _by_phrasing(
+    lines: list[str], patterns: list[re.Pattern[str]], name: str | None, file: str
+) -> tuple[bool, Iterator[_Line]]:
+    """Whether the log counts steps, and what each line says."""
+    counts, size = Counter[str](), 0
+    for line in map(phrasing.phrasing, lines):
+        if line not in counts:
+            limits.WORDING.check(size := size + max(len(line), _SHORTEST_LINE), file)
+        counts[line] += 1
+    counter, places = phrasing.counter(counts, name), {}
+    for line in counts:
+        step, rest = phrasing.step(line, counter)
+        places[line] = step, step and phrasing.epoch(line), [] if patterns else list(phrasing.pairs(rest))
+
+    def said() -> Iterator[_Line]:
+        for number, line in enumerate(lines, 1):
+            step, epoch, pairs = places[phrasing.phrasing(line)]
+            found = [((phase + line[key]).lower(), numbers.tidy(line[at]), unit) for phase, key, at, unit in pairs]
+            yield (
+                step and line[step],
+                epoch and line[epoch],
+                _matches(line, patterns, number, file) if patterns else found,
+            )
+
+    return counter is not None, said()
 
 
-def _step_of(line: str, counter: list[re.Pattern[str]], number: int, file: str) -> tuple[int | None, str]:
-    """The line's step, and the line without it."""
-    for pattern in counter:
-        if (match := pattern.search(line)) and (text := match["step" if pattern.groupindex else 1]):
-            digits = re.sub(r"[,._](?=\d{3}\b)", "", text.strip())
-            if not (digits.isdecimal() and len(digits) < 20 and int(digits) < LARGEST_STEP):
-                raise UnsupportedError(f"line {number}: {text!r} is not a step", file=file)
-            return int(digits), f"{line[: match.start()]} ; {line[match.end() :]}"
-    return None, line
+def _by_patterns(line: str, patterns: list[re.Pattern[str]], number: int, file: str) -> _Line:
+    pairs = _matches(line, patterns, number, file)
+    step = next((text for name, text, _ in pairs if name == "step"), None)
+    epoch = phrasing.epoch(line) if step else None
+    return step, epoch and line[epoch], [pair for pair in pairs if pair[0] != "step"]
 
 
-def _pairs(line: str) -> Iterator[_Pair]:
-    for match in _PAIR.finditer(line):
-        name, before = match["name"], line[max(match.start() - 200, 0) : match.start()]
-        if "|" in before and (start := _FIELD_START.search(before)):
-            name = start[1] + name
-        # "Validation | loss: 2" must not overwrite the training loss at that step.
-        if name.lower() == "loss" and (phase := _LINE_PHASE.search(_PAIR.sub("", before))):
-            name = f"{phase[1]} {name}"
-        yield name.lower(), numbers.tidy(match["number"]), (match["unit"] or "").strip()
-
-
-def _matches(line: str, patterns: list[re.Pattern[str]], number: int, file: str) -> Iterator[_Pair]:
+def _matches(line: str, patterns: list[re.Pattern[str]], number: int, file: str) -> list[_Pair]:
+    pairs = []
     for pattern in patterns:
-        for match in pattern.finditer(line):
-            for name, text in match.groupdict().items():
-                if name == "step" or not text:
+        for groups in _groups(line, pattern):
+            for name, text in groups.items():
+                if not text:
                     continue
-                if not numbers.is_number(value := numbers.tidy(text).rstrip(",;")):
+                value = text.strip() if name == "step" else numbers.tidy(text).rstrip(",;")
+                if name != "step" and not numbers.is_number(value):
                     raise UnsupportedError(f"line {number}: --pattern gives {name} {text!r}, not a number", file=file)
-                yield name, value, ""
+                pairs.append((name, value, ""))
+    return pairs
+
+
+def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
+    """People write patterns for digits, and those would pass over the very lines on which the loss is NaN."""
+    if found := [match.groupdict("") for match in pattern.finditer(line)]:
+        return found
+    lower = line.lower()
+    if not (("nan" in lower or "inf" in lower) and (word := _NONFINITE.search(line))):
+        return []
+    matches = pattern.finditer(_NONFINITE.sub(_STAND_IN, line))
+    return [{name: text.replace(_STAND_IN, word[0]) for name, text in m.groupdict("").items()} for m in matches]
+
+
+def _step(text: str, number: int, file: str) -> int:
+    digits = text if text.isdecimal() else _GROUPED.sub("", text)
+    if not (digits.isdecimal() and len(digits) < 20 and int(digits) < LARGEST_STEP):
+        raise UnsupportedError(f"line {number}: {text!r} is not a step", file=file)
+    return int(digits)
 
 
 def _unit_scale(name: str, units: list[str], notes: list[str]) -> Floats | float | None:

@@ -8,10 +8,12 @@ from samerun.core.series import Run
 from samerun.logs import console, events, golden, memory, mlflow, records, tables, wandb
 from samerun.logs.events.framing import starts_with_record
 from samerun.logs.reading import Reading
-from samerun.logs.text import decode, read_whole
+from samerun.logs.text import decode, lines_of, read_whole
 from samerun.storage import Store
 
 _STARTS_AS_JSON = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[{\]])')
+_STARTS_AS_ARRAY = re.compile(r"\s*+\[")
+_TWO_RECORDS = re.compile(r"\s*+.*\}[^\S\n]*+\n\s*+\{")
 
 
 def read_file(store: Store, name: str, reading: Reading) -> Run:
@@ -38,7 +40,7 @@ def _read_text(text: str, name: str, file: str, reading: Reading) -> Run:
             return _read_json(text, name, file, reading)
         except DamageError:
             # A console log may well start with a dump of its settings.
-            if named_json or all(line.startswith("{") for line in text.split("\n") if line):
+            if named_json or all(line[0] in "{\n" for line in lines_of(text)):
                 raise
     if tables.looks_like_table(text) and not re.search(r"loss['\"]?\s?[:=]", text, re.IGNORECASE):
         return tables.read(text, file, reading)
@@ -46,11 +48,9 @@ def _read_text(text: str, name: str, file: str, reading: Reading) -> Run:
 
 
 def _read_json(text: str, name: str, file: str, reading: Reading) -> Run:
-    first, _, rest = text.strip().partition("\n")
-    by_lines = name.endswith(records.SUFFIXES) or (first.rstrip().endswith("}") and rest.lstrip().startswith("{"))
-    if by_lines and not first.startswith("["):
+    if not _STARTS_AS_ARRAY.match(text) and (name.endswith(records.SUFFIXES) or _TWO_RECORDS.match(text)):
         return records.read_lines(text, file, reading)
-    return read_document(records.load_json(text, file), file, reading)
+    return read_document(records.load_document(text, file), file, reading)
 
 
 def read_document(document: Any, file: str, reading: Reading) -> Run:

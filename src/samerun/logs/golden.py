@@ -8,6 +8,7 @@ import numpy as np
 
 from samerun.core.errors import DamageError
 from samerun.core.series import Run, Series
+from samerun.logs import limits
 from samerun.logs.points import build_run, whole_steps
 
 JAX_TOOLBOX, MEGATRON, MEGATRON_LIST = "jax-toolbox", "megatron", "megatron-list"
@@ -19,6 +20,7 @@ def recognises(document: Mapping[str, Any]) -> bool:
 
 
 def read(document: Mapping[str, Any], file: str) -> Run:
+    limits.SERIES.check(len(document), file)
     try:
         with np.errstate(all="ignore"):
             return _jax_toolbox(document, file) if "loss_values" in document else _megatron(document, file)

@@ -7,11 +7,13 @@ import numpy as np
 
 from samerun.core.errors import UsageError
 from samerun.core.series import Run
+from samerun.logs import limits
 from samerun.logs.points import build_run, step_name, whole_steps
 
 
 def read(given: Mapping[Any, Any], location: str = "the run in memory", format: str = "memory") -> Run:
     """Each value is [[step, value], ...], {step: value}, or plain values, whose steps are under "step" or counted."""
+    limits.SERIES.check(len(given), location)
     arrays = {str(name): _array(str(name), points, location) for name, points in given.items()}
     step = step_name([name for name, array in arrays.items() if array.ndim == 1], None, location)
     counted = arrays.pop(step) if step else None

@@ -1,16 +1,20 @@
 """Numbers as people write them: 1,234.5 and 1.234,5 and 1 234,5. What could be either is refused."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from samerun.core.errors import UnsupportedError
-from samerun.core.series import Floats
+from samerun.core.series import Floats, Steps
 
 NONFINITE = r"[-+]?(?:nan|inf(?:inity)?)"
 
+_Lines = Sequence[int] | Steps
+
 _SPELLINGS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u221e": "inf", **dict.fromkeys("\u00a0\u202f\u2009", " ")})
+_ONES = bytes.maketrans(b"0123456789\0", b"11111111110")
+_PLAIN = "0123456789.,e+-"
 _EXPONENT = r"(?:e[-+]?[0-9]+)?"
 _FORMS = {
     mark: re.compile(
@@ -26,10 +30,11 @@ _BROKEN = {"#num!", "#div/0!", "nan(ind)", "-nan(ind)"}
 
 def tidy(text: str) -> str:
     """The number's own characters, in lower case, less any wrapping."""
-    text = text.strip().lower()
-    if text[-1:].isdigit() and text[:1].isdigit() and text.isascii():
+    if not text.strip(_PLAIN):
         return text
-    text = text.translate(_SPELLINGS)
+    text = text.strip().lower()
+    if not text.isascii():
+        text = text.translate(_SPELLINGS)
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[wrapped.lastindex or 0].strip()
     return "nan" if text in _BROKEN else text
@@ -40,16 +45,27 @@ def is_number(text: str) -> bool:
     return bool(_FORMS["."].fullmatch(text) or _FORMS[","].fullmatch(text))
 
 
-def decimal_marks(texts: Iterable[str]) -> set[str]:
+def all_numbers(texts: Sequence[str]) -> bool:
+    return all(map(is_number, _forms_of(texts)))
+
+
+def decimal_marks(*columns: Sequence[str]) -> set[str]:
     """The marks that some number proves: 0,5 proves the comma, and 1,500 nothing."""
-    proved = set()
-    for text in texts:
-        if ("," in text or "." not in proved) and (point := _fits(text, ".")) != _fits(text, ","):
-            proved.add("." if point else ",")
-    return proved
+    forms = (form for texts in columns for form in _forms_of(texts))
+    return {"." if point else "," for form in forms if (point := _fits(form, ".")) != _fits(form, ",")}
 
 
-def parse(texts: Sequence[str], lines: Sequence[int], decimal: str | None, elsewhere: set[str], file: str) -> Floats:
+def _forms_of(texts: Sequence[str]) -> set[str]:
+    """The texts with each digit a 1, but for a leading 0. A million numbers have few such forms, which fit alike."""
+    joined = "\n".join(["", *texts])
+    if joined.count("\n") > len(texts) or "\0" in joined:
+        return set(texts)
+    for start in "\n+-":
+        joined = joined.replace(f"{start}0", f"{start}\0")
+    return set(joined.encode(errors="replace").translate(_ONES).decode().split("\n")[1:])
+
+
+def parse(texts: Sequence[str], lines: _Lines, decimal: str | None, elsewhere: set[str], file: str) -> Floats:
     """One series' numbers. `elsewhere` holds the marks that the rest of the file proves."""
     marks = {decimal} if decimal else decimal_marks(texts) or elsewhere
     if len(marks) != 1:
@@ -67,13 +83,13 @@ def parse(texts: Sequence[str], lines: Sequence[int], decimal: str | None, elsew
             return np.array([float(text) for text in texts])
         except ValueError:
             pass
-    for text, line in zip(texts, lines, strict=True):
-        if not _fits(text, mark):
-            raise UnsupportedError(f"line {line}: {text!r} is not a number with {mark!r} as decimal mark", file=file)
+    if not all(_fits(form, mark) for form in _forms_of(texts)):
+        text, line = next(each for each in zip(texts, lines, strict=True) if not _fits(each[0], mark))
+        raise UnsupportedError(f"line {line}: {text!r} is not a number with {mark!r} as decimal mark", file=file)
     return np.array([_value(text, mark) for text in texts])
 
 
-def parse_steps(texts: Sequence[str], lines: Sequence[int], elsewhere: set[str], file: str) -> Floats:
+def parse_steps(texts: Sequence[str], lines: _Lines, elsewhere: set[str], file: str) -> Floats:
     """Steps are whole, so 1,000 is a thousand; so is 1.000, beside bare whole numbers or decimal commas."""
     marks = decimal_marks(texts)
     dotted = ["." in text for text in texts]

@@ -31,6 +31,12 @@ def step_name(names: Iterable[str], wanted: str | None, file: str) -> str | None
     return next((by_plain[key] for name in STEP_NAMES if (key := name.replace("_", "")) in by_plain), None)
 
 
+def step_among(counts: Mapping[str, int], rows: int, wanted: str | None, file: str) -> str | None:
+    """As `step_name`, given how many rows have each name. A rare counter gives way to one that most rows have."""
+    common = [name for name, count in counts.items() if 2 * count > rows and not plain_name(name).startswith("epoch")]
+    return (wanted is None and step_name(common, None, file)) or step_name(counts, wanted, file)
+
+
 def whole_steps(numbers: ArrayLike, name: str, file: str) -> Steps:
     values = np.asarray(numbers, np.float64)
     bad = ~(np.abs(values) < LARGEST_STEP) | (values != np.round(values))

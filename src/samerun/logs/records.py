@@ -2,33 +2,50 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.series import Run, plain_name
-from samerun.logs import numbers
-from samerun.logs.points import across_epochs, build_run, step_name, whole_steps
+from samerun.core.series import Run, Steps, plain_name
+from samerun.logs import limits, numbers
+from samerun.logs.points import across_epochs, build_run, step_among, whole_steps
 from samerun.logs.reading import Reading
+from samerun.logs.text import lines_of
 
 SUFFIXES = (".jsonl", ".ndjson")
 
 _DEEPEST = 8
+_LONGEST_NAME = 1000
+_SCALARS = (float, int, str)
 _NAME_KEYS = ("tag", "metric", "name", "key")
 _PHASE_KEYS = ("split", "phase", "mode", "stage")
 
 Record = tuple[int, Mapping[str, Any]]
 """A line or position, for messages, and the object there."""
-_Row = tuple[int, dict[str, Any]]
+
+
+class _Column(NamedTuple):
+    rows: list[int]
+    values: list[Any]
+
+
+def check_size(text: str, file: str) -> None:
+    """Parsed JSON can take 30 times the memory of its text. Each value in it follows one of these marks."""
+    limits.VALUES.check(sum(map(text.count, ",[{")), file)
+
+
+def load_document(text: str, file: str) -> Any:
+    check_size(text, file)
+    return load_json(text, file)
 
 
 def load_json(text: str, file: str, line: int = 1) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_conflicts)
+        return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise DamageError(f"line {line + error.lineno - 1} is not valid JSON: {error.msg}", file=file) from None
     except ValueError as error:
@@ -46,22 +63,29 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
+
+
 def read_lines(text: str, file: str, reading: Reading) -> Run:
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
-    lines = [(number, line) for number, line in lines if line and not line.startswith(("#", "//"))]
-    records, notes = [], []
+    check_size(text, file)
+    notes: list[str] = []
+    return from_records(_records(text, file, notes), file, "jsonl", reading, notes)
+
+
+def _records(text: str, file: str, notes: list[str]) -> Iterator[Record]:
+    stripped = enumerate(map(str.strip, lines_of(text)), 1)
+    lines = ((number, line) for number, line in stripped if line and not line.startswith(("#", "//")))
     for number, line in lines:
         try:
             record = load_json(line.removesuffix(","), file, number)
         except DamageError:
-            if number != lines[-1][0] or line.endswith("}"):
+            if line.endswith("}") or next(lines, None):
                 raise
             notes.append(f"line {number} is cut short, and was left out")
-            continue
+            return
         if not isinstance(record, dict):
             raise DamageError(f"line {number} is not a JSON object", file=file)
-        records.append((number, record))
-    return from_records(records, file, "jsonl", reading, notes)
+        yield number, record
 
 
 def read_list(items: list[Any], file: str, format: str, reading: Reading) -> Run:
@@ -81,68 +105,88 @@ def read_trainer_state(state: Mapping[str, Any], file: str, reading: Reading) ->
 
 
 def from_records(records: Iterable[Record], file: str, format: str, reading: Reading, notes: list[str]) -> Run:
-    rows = [(line, dict(_leaves(_by_name(record), "", 0))) for line, record in records]
-    rows = _without_nulls(rows, notes)
-    step = step_name(dict.fromkeys(name for _, row in rows for name in row), reading.step, file)
-    if step and plain_name(step).startswith("epoch") and any(_is_fraction(row.get(step)) for _, row in rows):
+    lines, found = _columns(records, file, notes)
+    step = step_among({name: len(column.rows) for name, column in found.items()}, len(lines), reading.step, file)
+    if step and plain_name(step).startswith("epoch") and any(map(_is_fraction, found[step].values)):
         step = None
     if step is None:
         notes.append("no key counts steps, so each series' values are counted (--step names one)")
     else:
-        rows = _with_step(rows, step, notes)
-    phase = next((key for key in _PHASE_KEYS if len({str(row[key]) for _, row in rows if key in row}) > 1), None)
-    found: dict[str, tuple[list[int], list[Any]]] = {}
-    for i, (_, row) in enumerate(rows):
-        prefix = f"{row[phase]}/" if phase and isinstance(row.get(phase), str) else ""
-        for name, value in row.items():
-            at, values = found.setdefault(name if name in (step, "epoch") else prefix + name, ([], []))
-            at.append(i)
-            values.append(value)
+        found = _from_first_step(found, step, lines, notes)
     columns = {}
-    for name, (at, values) in found.items():
-        parsed = _numbers(name, values, [rows[i][0] for i in at], reading, name == step, file, notes)
-        if parsed is not None:
-            columns[name] = np.array(at), parsed
+    for name, (rows, values) in _by_phase(found, step, file).items():
+        if (parsed := _numbers(name, values, lines[rows], reading, name == step, file, notes)) is not None:
+            columns[name] = np.array(rows), parsed
     if step is None:
         return build_run(file, format, {n: (np.arange(1, len(v) + 1), v) for n, (_, v) in columns.items()}, notes)
     if step not in columns:
         raise UnsupportedError(f"{step!r} holds no steps", file=file, fix="Name another key with --step.")
-    steps = whole_steps(columns.pop(step)[1], step, file)
+    stepped, counted = columns.pop(step)
+    # A record without a step belongs to the last one.
+    steps = whole_steps(counted, step, file)[np.maximum(np.searchsorted(stepped, range(len(lines)), "right") - 1, 0)]
     if "epoch" in columns:
-        epochs = np.full(len(rows), np.nan)
+        epochs = np.full(len(lines), np.nan)
         epochs[columns["epoch"][0]] = columns["epoch"][1]
         steps = across_epochs(steps, epochs, notes)
     return build_run(file, format, {name: (steps[at], values) for name, (at, values) in columns.items()}, notes)
 
 
-def _without_nulls(rows: list[_Row], notes: list[str]) -> list[_Row]:
-    """A null is no value. But some writers put it for NaN, which a series with few of them suggests."""
-    nulls = Counter(name for _, row in rows for name, value in row.items() if value is None)
-    if not nulls:
-        return rows
-    numeric = Counter(name for _, row in rows for name, value in row.items() if isinstance(value, float))
-    if rare := [name for name, count in nulls.items() if count <= numeric[name]]:
+def _columns(records: Iterable[Record], file: str, notes: list[str]) -> tuple[Steps, dict[str, _Column]]:
+    """Each record's line, and the values by name."""
+    lines: list[int] = []
+    found: dict[str, _Column] = {}
+    nulls: dict[str, int] = {}
+    for row, (line, record) in enumerate(records):
+        lines.append(line)
+        for name, value in _leaves(_by_name(record), "", 0):
+            if name not in found:
+                found[name] = _Column([], [])
+                limits.SERIES.check(len(found), file)
+            rows, values = found[name]
+            if value is None:
+                nulls[name] = nulls.get(name, 0) + 1
+            elif rows and rows[-1] == row:
+                values[-1] = value
+            else:
+                rows.append(row)
+                values.append(value)
+    # A null is no value. But some writers put it for NaN, which a series with few of them suggests.
+    if rare := [name for name, count in nulls.items() if count <= sum(type(v) is float for v in found[name].values)]:
         notes.append(f"nulls were left out, though some writers put null for NaN ({words.some(rare)})")
-    return [(line, {name: value for name, value in row.items() if value is not None}) for line, row in rows]
+    return np.array(lines, np.int64), {name: column for name, column in found.items() if column.rows}
 
 
 def _is_fraction(value: Any) -> bool:
     return isinstance(value, float) and not value.is_integer()
 
 
-def _with_step(rows: list[_Row], step: str, notes: list[str]) -> list[_Row]:
-    """What precedes the first step is set-up. Later, a record without a step belongs to the last one."""
-    kept: list[_Row] = []
-    guessed = []
-    for line, row in rows:
-        if step in row:
-            kept.append((line, row))
-        elif kept and any(not isinstance(value, str) for value in row.values()):
-            kept.append((line, {**row, step: kept[-1][1][step]}))
-            guessed.append(str(line))
-    if guessed:
+def _from_first_step(found: dict[str, _Column], step: str, lines: Steps, notes: list[str]) -> dict[str, _Column]:
+    """What precedes the first step is set-up. A later record without a step counts if it holds a number."""
+    kept = np.zeros(len(lines), bool)
+    for rows, values in found.values():
+        kept[[row for row, value in zip(rows, values, strict=True) if not isinstance(value, str)]] = True
+    kept[: found[step].rows[0]] = kept[found[step].rows] = False
+    if guessed := list(map(str, lines[kept].tolist())):
         notes.append(f"records without {step!r} were put at the step before them (record {words.some(guessed)})")
-    return kept
+    kept[found[step].rows] = True
+    masks = {name: kept[column.rows].tolist() for name, column in found.items()}
+    return {name: _Column(*(list(compress(x, masks[name])) for x in found[name])) for name in found if any(masks[name])}
+
+
+def _by_phase(found: dict[str, _Column], step: str | None, file: str) -> dict[str, _Column]:
+    key = next((key for key in _PHASE_KEYS if key in found and len(set(map(str, found[key].values))) > 1), None)
+    if key is None:
+        return found
+    prefixes = {row: f"{phase[:_LONGEST_NAME]}/" for row, phase in zip(*found[key], strict=True) if type(phase) is str}
+    split = {name: found[name] for name in found if name in (step, "epoch")}
+    for name in [name for name in found if name not in split]:
+        for row, value in zip(*found[name], strict=True):
+            if (whole := prefixes.get(row, "") + name) not in split:
+                split[whole] = _Column([], [])
+                limits.SERIES.check(len(split), file)
+            split[whole].rows.append(row)
+            split[whole].values.append(value)
+    return split
 
 
 def _by_name(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -156,15 +200,15 @@ def _leaves(record: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tupl
     for key, value in record.items():
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
-        if value is None or isinstance(value, int | float | str):
+        if value is None or isinstance(value, _SCALARS):
             if not isinstance(value, bool) and value != "":
                 yield prefix + str(key).strip(), value
-        elif isinstance(value, Mapping) and depth < _DEEPEST:
+        elif isinstance(value, dict) and depth < _DEEPEST and len(prefix) + len(key) < _LONGEST_NAME:
             yield from _leaves(value, f"{prefix}{key}/", depth + 1)
 
 
 def _numbers(
-    name: str, values: list[Any], lines: list[int], reading: Reading, whole: bool, file: str, notes: list[str]
+    name: str, values: list[Any], lines: Steps, reading: Reading, whole: bool, file: str, notes: list[str]
 ) -> Any:
     """The values as an array, or None if they are text. JSON has no NaN, so writers often quote their numbers."""
     quoted = {i: numbers.tidy(value) for i, value in enumerate(values) if isinstance(value, str)}
@@ -175,7 +219,7 @@ def _numbers(
         return None
     if junk:
         raise DamageError(f"record {lines[junk[0]]}: {values[junk[0]]!r} in {name!r} is not a number", file=file)
-    texts, at = list(quoted.values()), [lines[i] for i in quoted]
+    texts, at = list(quoted.values()), lines[list(quoted)]
     parsed = (
         numbers.parse_steps(texts, at, set(), file) if whole else numbers.parse(texts, at, reading.decimal, set(), file)
     )

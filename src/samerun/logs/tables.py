@@ -1,20 +1,21 @@
 """CSV, TSV and their kin: a column a series, or a row a value."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.series import Floats, Run, Steps, plain_name
-from samerun.logs import numbers
-from samerun.logs.points import across_epochs, build_run, step_name, timing_from, whole_steps
+from samerun.logs import limits, numbers
+from samerun.logs.points import across_epochs, build_run, step_among, step_name, timing_from, whole_steps
 from samerun.logs.reading import Reading
+from samerun.logs.text import lines_of
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 
@@ -25,7 +26,7 @@ _NO_VALUE = {"", "-", "--", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>", "null
 _NAME_COLUMNS = ("tag", "metric", "metric_name", "key", "name", "variable")
 _PHASE_COLUMNS = ("split", "phase", "mode", "stage")
 _RUN_COLUMNS = ("run", "run_id", "run_name", "run_uuid", "seed")
-_RULE = re.compile(r"[-=:+_ ]*")
+_RULE = "-=:+_ "
 
 
 class _Row(NamedTuple):
@@ -33,8 +34,15 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
+class _Table(NamedTuple):
+    lines: NDArray[np.int64]
+    cells: dict[str, list[str]]
+    """By column, with one for each line."""
+    unnamed: list[list[str]]
+
+
 class _Column(NamedTuple):
-    rows: list[int]
+    rows: NDArray[np.intp]
     texts: list[str]
 
 
@@ -59,40 +67,43 @@ def read(text: str, file: str, reading: Reading) -> Run:
         raise UnsupportedError("found no header row with numbers below it", file=file, fix="Name the columns.")
     delimiter, header = found
     notes: list[str] = []
-    rows = _body(text, delimiter, header, file, notes)
-    names = _column_names(header, rows, file)
-    step = step_name(names, reading.step, file)
+    table = _body(text, delimiter, header, file, notes)
+    filled = {name: len(cells) - cells.count("") for name, cells in table.cells.items()}
+    step = step_among(filled, len(table.lines), reading.step, file)
     if step:
-        rows = _with_step(rows, names[step], file, notes)
-    columns = {name: _column(rows, position) for name, position in names.items()}
-    labels = _labels(names, rows, file)
-    columns = {name: column for name, column in columns.items() if _is_numeric(name, column, rows, labels, file, notes)}
-    marks = numbers.decimal_marks(text for name in columns if name != step for text in columns[name].texts)
+        table = _with_step(table, step, file, notes)
+    labels = _labels(table, file)
+    columns = {}
+    for name, cells in table.cells.items():
+        if _is_numeric(name, column := _column(cells), table, labels, name == step, file, notes):
+            columns[name] = column
+    marks = numbers.decimal_marks(*(columns[name].texts for name in columns if name != step))
 
     def parse(name: str) -> Floats:
-        lines = [rows[i].line for i in columns[name].rows]
+        lines = table.lines[columns[name].rows]
         if name == step:
             return numbers.parse_steps(columns[name].texts, lines, marks, file)
         return numbers.parse(columns[name].texts, lines, reading.decimal, marks, file)
 
     values = {name: parse(name) for name in columns}
-    steps = _steps(step, values, columns, len(rows), file, notes)
+    steps = _steps(step, values, columns, len(table.lines), file, notes)
     logged = {}
     for name, column in columns.items():
         if name != step:
-            at = np.array(column.rows)
-            for label, kept in _split(name, column, labels):
-                logged[label] = steps[at[kept]], values[name][kept]
+            groups = _split(name, column, labels)
+            limits.SERIES.check(len(logged) + len(groups), file)
+            for label, kept in groups:
+                logged[label] = steps[column.rows[kept]], values[name][kept]
     clock = next((name for name in logged if plain_name(name) in ("wall_time", "walltime")), None)
     return build_run(file, "table", logged, notes, **(timing_from(*logged[clock]) if clock else {}))
 
 
 def _rows(text: str, delimiter: str, file: str) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
-            if not all(map(_RULE.fullmatch, cells)):
+            if "".join(cells).strip(_RULE):
                 yield _Row(reader.line_num, cells)
     except csv.Error as error:
         raise DamageError(f"line {reader.line_num}: {error}", file=file) from None
@@ -122,66 +133,76 @@ def _has_pairs(cells: list[str]) -> bool:
     return any(mark in cell for cell in cells for mark in ",;:=\t")
 
 
-def _body(text: str, delimiter: str, header: _Row, file: str, notes: list[str]) -> list[_Row]:
-    width, rows = len(header.cells), []
-    for row in _rows(text, delimiter, file):
-        if row.line <= header.line or row.cells == header.cells or row.cells[0].startswith("#"):
+def _body(text: str, delimiter: str, header: _Row, file: str, notes: list[str]) -> _Table:
+    width = len(header.cells)
+    limits.SERIES.check(width, file)
+    # Before any row is cut up, since one row can hold them all.
+    if text.count(delimiter) > limits.VALUES.most:
+        gaps = re.finditer(" +" if delimiter == " " else re.escape(delimiter), text)
+        limits.VALUES.check(sum(1 for _ in islice(gaps, limits.VALUES.most + 1)), file)
+    lines, widths, flat = [], [], []
+    for line, cells in _rows(text, delimiter, file):
+        if line <= header.line or cells == header.cells or cells[0].startswith("#"):
             continue
-        if any(row.cells[width:]):
-            raise DamageError(
-                f"line {row.line} has {len(row.cells)} cells, and the header on line {header.line} has {width}",
-                file=file,
-                fix="Quote numbers that have a comma in them." if delimiter == "," else None,
-            )
-        rows.append(row)
-    if len(rows) > 1 and not text.endswith("\n") and len(rows[-1].cells) < min(len(row.cells) for row in rows[:-1]):
-        notes.append(f"line {rows.pop().line} is cut short, and was left out")
-    for row in rows:
-        if delimiter == " " and len(row.cells) < width - (not header.cells[-1]):
-            raise DamageError(f"line {row.line} has too few cells to tell their columns", file=file)
-        row.cells.extend([""] * (width - len(row.cells)))
-    return rows
-
-
-def _column_names(header: _Row, rows: list[_Row], file: str) -> dict[str, int]:
-    names: dict[str, int] = {}
+        lines.append(line)
+        widths.append(len(cells))
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise DamageError(
+                    f"line {line} has {len(cells)} cells, and the header on line {header.line} has {width}",
+                    file=file,
+                    fix="Quote numbers that have a comma in them." if delimiter == "," else None,
+                )
+            cells = cells[:width] + [""] * (width - len(cells))
+        flat += cells
+        limits.VALUES.check(len(flat), file)
+    if len(lines) > 1 and not text.endswith("\n") and widths[-1] < min(widths[:-1]):
+        notes.append(f"line {lines.pop()} is cut short, and was left out")
+        del widths[-1], flat[-width:]
+    if delimiter == " " and min(widths, default=width) < width - (not header.cells[-1]):
+        raise DamageError(f"line {lines[widths.index(min(widths))]} has too few cells to tell their columns", file=file)
+    table = _Table(np.array(lines, np.int64), {}, [])
     for position, cell in enumerate(header.cells):
-        name = " ".join(cell.split())
-        if name in names and any(row.cells[position] != row.cells[names[name]] for row in rows):
+        name, cells = " ".join(cell.split()), flat[position::width]
+        if not name:
+            table.unnamed.append(cells)
+        elif table.cells.setdefault(name, cells) != cells:
             raise UnsupportedError(f"line {header.line}: two columns are named {name!r}", file=file)
-        if name:
-            names.setdefault(name, position)
-    return names
+    return table
 
 
-def _with_step(rows: list[_Row], position: int, file: str, notes: list[str]) -> list[_Row]:
+def _with_step(table: _Table, step: str, file: str, notes: list[str]) -> _Table:
     """Rows above and below the data may hold units or totals. Among the data, a value without a step is an error."""
-    stepped = [i for i, row in enumerate(rows) if numbers.is_number(numbers.tidy(row.cells[position]))]
-    if not stepped:
+    if table.cells[step] and numbers.all_numbers(table.cells[step]):
+        return table
+    stepped = [numbers.is_number(numbers.tidy(cell)) for cell in table.cells[step]]
+    if not any(stepped):
         raise UnsupportedError("the step column holds no numbers", file=file, fix="Name another with --step.")
+    first, last = np.flatnonzero(stepped)[[0, -1]].tolist()
     left_out = []
-    for i in sorted(set(range(len(rows))) - set(stepped)):
-        if _count_numbers(rows[i].cells):
-            if stepped[0] < i < stepped[-1]:
-                cell = rows[i].cells[position]
-                raise DamageError(f"line {rows[i].line} has values, but {cell!r} for a step", file=file)
-            left_out.append(str(rows[i].line))
+    for i, has_step in enumerate(stepped):
+        if not has_step and _count_numbers([cells[i] for cells in (*table.cells.values(), *table.unnamed)]):
+            if first < i < last:
+                cell = table.cells[step][i]
+                raise DamageError(f"line {table.lines[i]} has values, but {cell!r} for a step", file=file)
+            left_out.append(str(table.lines[i]))
     if left_out:
         notes.append(f"rows without a step were left out (line {words.some(left_out)})")
-    return [rows[i] for i in stepped]
+    kept = {name: list(compress(cells, stepped)) for name, cells in table.cells.items()}
+    return _Table(table.lines[stepped], kept, [])
 
 
-def _column(rows: list[_Row], position: int) -> _Column:
-    texts = [numbers.tidy(row.cells[position]) for row in rows]
-    filled = [i for i, text in enumerate(texts) if text not in _NO_VALUE]
-    return _Column(filled, [texts[i] for i in filled])
+def _column(cells: list[str]) -> _Column:
+    texts = list(map(numbers.tidy, cells))
+    filled = [text not in _NO_VALUE for text in texts]
+    return _Column(np.flatnonzero(filled), list(compress(texts, filled)))
 
 
-def _labels(names: dict[str, int], rows: list[_Row], file: str) -> dict[str, list[str]]:
+def _labels(table: _Table, file: str) -> dict[str, list[str]]:
     """Per row, the series' name (in a table with a row a value) and the phase."""
-    cells = {plain_name(name): position for name, position in names.items()}
+    cells = {plain_name(name): column for name, column in table.cells.items()}
     for name in _RUN_COLUMNS:
-        if name in cells and 1 < len(runs := {row.cells[cells[name]] for row in rows}) < len(rows):
+        if name in cells and 1 < len(runs := set(cells[name])) < len(table.lines):
             raise UnsupportedError(
                 f"the table holds {len(runs)} runs, told apart by {name!r}", file=file, fix="Give each run a file."
             )
@@ -189,27 +210,31 @@ def _labels(names: dict[str, int], rows: list[_Row], file: str) -> dict[str, lis
     labels = {}
     for label, options in wanted.items():
         if name_column := next((name for name in options if name in cells), None):
-            labels[label] = [row.cells[cells[name_column]] for row in rows]
+            labels[label] = cells[name_column]
     if len(set(labels.get("phase", ()))) < 2:
         labels.pop("phase", None)
     return labels
 
 
 def _is_numeric(
-    name: str, column: _Column, rows: list[_Row], labels: dict[str, list[str]], file: str, notes: list[str]
+    name: str, column: _Column, table: _Table, labels: dict[str, list[str]], is_step: bool, file: str, notes: list[str]
 ) -> bool:
+    if is_step:
+        return True
     if "name" in labels and plain_name(name) != "value" and step_name([name], None, file) is None:
         return False
+    if numbers.all_numbers(column.texts):
+        return bool(column.texts)
     junk = [i for i, text in enumerate(column.texts) if not numbers.is_number(text)]
-    if junk and len(junk) <= len(column.texts) / 2:
+    if len(junk) <= len(column.texts) / 2:
         raise DamageError(
-            f"line {rows[column.rows[junk[0]]].line}: {column.texts[junk[0]]!r} in column {name!r} is not a number",
+            f"line {table.lines[column.rows[junk[0]]]}: {column.texts[junk[0]]!r} in column {name!r} is not a number",
             file=file,
             fix="Mend the cell, or leave it empty.",
         )
-    if junk and any(character.isdigit() for character in column.texts[junk[0]]):
+    if any(character.isdigit() for character in column.texts[junk[0]]):
         notes.append(f"column {name!r} was left out: {column.texts[junk[0]]!r} is not a number")
-    return bool(column.texts) and not junk
+    return False
 
 
 def _steps(
@@ -231,7 +256,8 @@ def _split(name: str, column: _Column, labels: dict[str, list[str]]) -> list[tup
     if not labels:
         return [(name, slice(None))]
     groups: dict[str, list[int]] = {}
-    for i, row in enumerate(column.rows):
-        own = labels["name"][row] if "name" in labels and plain_name(name) == "value" else name
+    names = labels.get("name") if plain_name(name) == "value" else None
+    for i, row in enumerate(column.rows.tolist()):
+        own = names[row] if names else name
         groups.setdefault(f"{labels['phase'][row]}/{own}" if "phase" in labels else own, []).append(i)
     return list(groups.items())

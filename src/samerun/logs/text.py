@@ -2,12 +2,11 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 
-from samerun.core import words
 from samerun.core.errors import UnsupportedError
+from samerun.logs import limits
 from samerun.storage import Store
-
-MOST_BYTES = 256 << 20
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -20,12 +19,7 @@ _BINARY = re.compile(rb"[\x00-\x06\x0e-\x19]")
 
 
 def read_whole(store: Store, name: str) -> bytes:
-    if (size := store.size(name)) > MOST_BYTES:
-        raise UnsupportedError(
-            f"the log has {words.size(size)}, and the limit for its format is {words.size(MOST_BYTES)}",
-            file=store.describe(name),
-            fix="Keep just the lines that hold metrics, with grep.",
-        )
+    limits.BYTES.check(store.size(name), store.describe(name))
     return store.read(name)
 
 
@@ -42,7 +36,15 @@ def decode(data: bytes, file: str) -> str:
         if len(_BINARY.findall(head)) > len(head) // 20:
             raise UnsupportedError("not a log of any format that samerun reads", file=file)
         text = _utf8_or_windows(data)
-    return text.replace("\ufeff", "").rstrip("\0\x1a").replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    for old, new in (("\ufeff", ""), ("\r\r\n", "\n"), ("\r\n", "\n"), ("\r", "\n")):
+        text = text.replace(old, new)
+    limits.LINES.check(text.count("\n"), file)
+    return text.rstrip("\0\x1a")
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each with its line feed. Unlike `split`, this makes no second copy of the text."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
 def _unmarked_utf16(data: bytes) -> str | None:
