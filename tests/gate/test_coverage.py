@@ -87,3 +87,18 @@ def test_runs_that_stop_at_a_target(to_target, length, seconds, expected):
 
 def test_steps_past_the_shortest_good_run_are_still_judged(to_target):
     assert outcome(samerun.gate(to_target, run(10, 1 + 0.1 * (STEPS > 850)), e2e_time=1000)) == "fail loss"
+
+
+@pytest.mark.parametrize("gap", [1, 10])
+def test_a_run_that_counts_from_zero_is_not_a_step_short(gap):
+    made = samerun.baseline([run(seed, steps=np.arange(1, 501)) for seed in range(5)]).baseline
+    assert outcome(samerun.gate(made, run(10, steps=np.arange(0, 500, gap)), loss="loss")) == "pass"
+    assert outcome(samerun.gate(made, run(10, steps=np.arange(0, 500 - gap, gap)), loss="loss")) == "fail missing"
+
+
+def test_a_hole_is_no_rhythm():
+    assert outcome(samerun.gate(good(), run(10, steps=STEPS[[0, 1, -1]]))) == "fail missing"
+
+
+def test_a_pass_on_very_few_steps_says_so():
+    assert outcome(samerun.gate(good(), run(10, steps=np.arange(500, 5000, 500)))) == "pass missing?"

@@ -1,5 +1,7 @@
 """Whether a run has finite values at the steps that the good runs cover."""
 
+import statistics
+
 import numpy as np
 
 from samerun.core import words
@@ -50,7 +52,8 @@ def _ends_between_logs(good: Series, run: Series) -> bool:
     gap = typical_gap(run.steps)
     # A last step out of rhythm is the run's true end, counted from 0 or from 1.
     in_rhythm = len(run.steps) > 1 and run.steps[-1] - run.steps[-2] >= gap
-    return not same_steps and run.end + (gap if in_rhythm else 2) > good.end
+    behind = int(run.steps[0] == 0 and good.steps[0] == 1)
+    return not same_steps and run.end + (gap + behind if in_rhythm else 2) > good.end
 
 
 def check_holes(sheet: Sheet, name: str, good: list[Series], run: Series) -> None:
@@ -59,7 +62,8 @@ def check_holes(sheet: Sheet, name: str, good: list[Series], run: Series) -> Non
     edges = np.clip(np.append(start, run.steps), start, max(start, end))
     widest = int(np.diff(edges).argmax())
     good_gap = max(int(np.diff(series.steps).max(initial=0)) for series in good)
-    own_gap = typical_gap(run.steps) if len(run.steps) > 2 else 0
+    # The lower median, so that a hole cannot pass for the run's own rhythm.
+    own_gap = statistics.median_low(np.diff(run.steps).tolist()) if len(run.steps) > 2 else 0
     if edges[widest + 1] - edges[widest] > max((end - start) / 10, 2 * good_gap, 2 * own_gap):
         first, last = int(edges[widest]), int(edges[widest + 1])
         sheet.measure(name, "widest gap", last - first, good_gap, (f"{last - first:,}", f"about {good_gap:,}"), False)

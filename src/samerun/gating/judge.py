@@ -10,6 +10,8 @@ from samerun.gating.baseline import Baseline, Gated, measurable, windowed
 from samerun.gating.rules import Rules
 from samerun.gating.sheet import TIME, Sheet
 
+_FEWEST_POINTS = 5
+
 
 def judge(sheet: Sheet, baseline: Baseline, run: Run) -> None:
     ends = []
@@ -58,6 +60,7 @@ def judge_series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logg
             _note_guesses(sheet, name, gated, band, paired)
         elif len(good) > 1:
             learnt.loss(sheet, name, usable, rules.false_alarms)
+            _note_thinness(sheet, name, band, paired)
             if not sheet.errors(name) and run.end > band.steps[-1]:
                 compared = learnt.loss_beyond(sheet, name, good, run, compared, rules.false_alarms)
         elif rules.max_final_loss is None:
@@ -69,6 +72,13 @@ def judge_series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logg
     sheet.covered.append(f"{name} at {words.count(len(paired.run.steps), unit)}")
     if run.end > max(compared, band.steps[-1]):
         sheet.not_covered.append(f"{name} after step {compared:,}, but for NaN")
+
+
+def _note_thinness(sheet: Sheet, name: str, band: Band, paired: Paired) -> None:
+    count, whole = len(paired.run.steps), len(band.steps)
+    if count < min(_FEWEST_POINTS, whole / 4) and not sheet.errors(name):
+        message = f"{name} was compared at only {count} of the baseline's {whole:,} steps. Log it more often."
+        sheet.warn("missing", name, message)
 
 
 def _note_guesses(sheet: Sheet, name: str, gated: Gated, band: Band, paired: Paired) -> None:
