@@ -97,7 +97,7 @@ def test_a_load_that_raises_over_a_missing_key_names_it(check):
 
 def test_lost_batch_statistics_are_a_fault(check):
     report = check("shapes.py", TWO, ONE, SHAPE="batch_norm", FAULT="statistics_reset")
-    assert report.verdict == "fail" and any("model.norm.running_mean" in each.keys for each in report.findings)
+    assert any("model.norm.running_mean" in each.keys and each.severity == "error" for each in report.findings)
 
 
 def test_only_the_harmed_key_is_named(check):
