@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samerun
-from tests.gate.support import STEPS, good, outcome, run
+from tests.gate.support import STEPS, good, outcome, run, write_csv
 
 OTHER_STEPS = {
     "denser": np.arange(1, 1001),
@@ -102,3 +102,13 @@ def test_a_hole_is_no_rhythm():
 
 def test_a_pass_on_very_few_steps_says_so():
     assert outcome(samerun.gate(good(), run(10, steps=np.arange(500, 5000, 500)))) == "pass missing?"
+
+
+def test_a_configuration_with_an_empty_folder_is_missing(tmp_path):
+    assert samerun.baseline(run(0), run(1), output=tmp_path / "baselines" / "a.json")
+    (tmp_path / "runs" / "a").mkdir(parents=True)
+    assert outcome(samerun.gate(tmp_path / "baselines", tmp_path / "runs")) == "fail missing"
+
+
+def test_a_log_in_the_baselines_place(tmp_path):
+    assert "gate FILE RUN" in samerun.gate(write_csv(tmp_path / "a.csv", run(0)), run(1)).findings[0].fix

@@ -137,7 +137,8 @@ def _gate_configuration(
     sheet: Sheet, name: str, baselines: Store, file: str, folder: Configurations, request: _Request
 ) -> None:
     source = folder.locate(name)
-    if source is None:
+    # A job that dies at once leaves an empty folder.
+    if source is None or not open_store(source).files():
         sheet.measure("", "has a run", 0, 1, ("no", "yes"), False)
         sheet.fail("missing", None, f"{display(folder.location)} has no run of this configuration.")
     else:

@@ -67,7 +67,10 @@ class _File(Struct, kw_only=True, forbid_unknown_fields=True):
 def load(store: Store, name: str) -> Any:
     """The JSON of a baseline, ours or another tool's."""
     file = store.describe(name)
-    document = load_document(decode(read_whole(store, name), file), file)
+    text = decode(read_whole(store, name), file)
+    if not text.lstrip().startswith("{"):
+        raise UnsupportedError("not a baseline: no JSON object", file=file, fix="The order is: samerun gate FILE RUN.")
+    document = load_document(text, file)
     store.assert_unchanged()
     return document
 
