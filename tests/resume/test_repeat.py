@@ -37,6 +37,12 @@ def test_the_line_is_named(warm, job, switch, cause, file, text):
     assert (first["file"], first["line"]) == (str(JOBS / file), line_with(file, text)), first
 
 
+@pytest.mark.slow
+def test_the_rank_is_named(warm):
+    [finding] = repeat(warm, "ranks", "unseeded-rank", steps=2)["findings"]
+    assert (finding["cause"], finding["rank"], finding["line"]) == ("rng", 1, line_with("ranks.py", "torch.seed()"))
+
+
 def test_nothing_is_seeded_unless_asked(warm):
     assert repeat(warm, "loader", "no-seeds", deterministic=True, steps=3)["verdict"] == "pass"
 

@@ -102,6 +102,8 @@ def main():
     first_epoch, skip = divmod(step, PER_EPOCH)
     last = EPOCHS * PER_EPOCH - bool(path and on("stop-early"))
     forward = torch.compile(model, backend="aot_eager", fullgraph=True) if on("compile") else model
+    if on("compile-function"):
+        forward = torch.compile(lambda inputs: model(inputs), backend="eager", fullgraph=True)
     if on("compile-in-place"):
         model.compile(backend="aot_eager")
     for epoch in range(first_epoch, EPOCHS + on("lose-position")):

@@ -14,6 +14,7 @@ from samerun.torch import get_rng_state, set_rng_state
 
 EPOCHS, PER_EPOCH, EVERY = 3, 4, 2
 SHARDED = on("fsdp") or on("dcp")
+SAVING, GROUPS = [], []
 
 
 def build():
@@ -26,11 +27,22 @@ def build():
     return torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=on("keep-buckets"))
 
 
+def finish_saving():
+    while SAVING:
+        SAVING.pop().result()
+
+
 def write(model, optimizer, step):
     rng = get_rng_state()
     if SHARDED:
         weights, moments = get_state_dict(model, optimizer)
-        dcp.save({"model": weights, "optimizer": moments}, checkpoint_id=OUT / f"step-{step}")
+        state, folder = {"model": weights, "optimizer": moments}, OUT / f"step-{step}"
+        folder.mkdir(exist_ok=True)
+        if on("async"):
+            finish_saving()
+            SAVING.append(dcp.async_save(state, checkpoint_id=folder, process_group=GROUPS[0]))
+        else:
+            dcp.save(state, checkpoint_id=folder)
         save({"step": step, "rng": rng}, OUT / f"step-{step}" / f"rank{dist.get_rank()}.pt")
     elif dist.get_rank() == 0:
         state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step, "rng": rng}
@@ -58,7 +70,10 @@ def read(model, optimizer):
 
 def train():
     model = build()
+    GROUPS.append(dist.new_group())
     seed(1 + dist.get_rank())
+    if on("unseeded-rank") and dist.get_rank():
+        torch.seed()
     data = TensorDataset(*examples(4 * PER_EPOCH * dist.get_world_size()))
     sampler = DistributedSampler(data)
     loader = DataLoader(data, 4, sampler=sampler, generator=torch.Generator())
@@ -76,6 +91,7 @@ def train():
             step += 1
             if step % EVERY == 0:
                 write(model, optimizer, step)
+    finish_saving()
     dist.barrier()
     dist.destroy_process_group()
 
