@@ -176,3 +176,7 @@ def test_a_zero_shard_is_named_by_its_file(tmp_path, axis, index, where):
 def test_the_fix_for_rounding_accepts_it(name):
     a, b = ({"w": tensor} for tensor in PLANTED[name][:2])
     assert samerun.diff(a, b, **keywords(samerun.diff(a, b).findings[0].fix))
+
+
+def test_the_same_bits_in_another_type_are_other_numbers():
+    assert causes(samerun.diff({"w": HALF}, {"w": HALF.view(torch.float16)}, rtol=0.01)) == ["dtype", "changed"]

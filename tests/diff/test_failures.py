@@ -4,9 +4,11 @@ import os
 
 import pytest
 import torch
+from msgspec.structs import replace
 from safetensors.torch import save_file
 
 import samerun
+from samerun.core.errors import DamageError
 from tests.diff.states import flipped, model
 from tests.faults import IO_ERROR, NO_PERMISSION, each_failure, interrupt, snapshot
 from tests.sharding import evenly, save_sharded
@@ -69,3 +71,43 @@ def test_the_same_damage_on_both_sides_is_no_pass(tmp_path, harm):
     for report in (samerun.diff(tmp_path / "a", tmp_path / "b"), samerun.diff(GOOD, tmp_path / "b")):
         assert report.verdict == "inconclusive"
         assert "__1_0.distcp" in report.summary
+
+
+@pytest.fixture
+def opened(tmp_path):
+    return samerun.open_checkpoint(save_sharded(GOOD, tmp_path / "b", evenly(0, 2)))
+
+
+def both_ways(checkpoint):
+    return samerun.diff(GOOD, checkpoint), samerun.diff(checkpoint, GOOD)
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_flaw_rules_out_a_pass_and_excuses_lost_keys(opened, lost):
+    assert all(both_ways(opened))
+    opened.flaws.append(DamageError("the save did not finish", file="marker"))
+    del opened.tensors[:lost]
+    for report in both_ways(opened):
+        assert (report.verdict, report.summary) == ("inconclusive", "marker: the save did not finish")
+
+
+@pytest.mark.parametrize("harm", [lambda first, second: [first], lambda *both: [*both, replace(both[1], start=(0, 0))]])
+def test_a_gap_or_a_disagreeing_replica_among_equal_tensors_is_no_pass(opened, harm):
+    (tensor,) = [tensor for tensor in opened.tensors if tensor.key == "embed.weight"]
+    tensor.pieces = harm(*sorted(tensor.pieces, key=lambda piece: piece.start))
+    for report in both_ways(opened):
+        assert (report.verdict, report.findings[0].keys) == ("inconclusive", ["embed.weight"])
+        assert len(report.equal) == len(GOOD) - 1
+
+
+def test_damage_that_shows_only_while_explaining_is_no_pass(opened):
+    (tensor,) = [tensor for tensor in opened.tensors if tensor.key == "embed.weight"]
+    tensor.pieces = tensor.pieces[:1]
+    assert samerun.diff({**GOOD, "embed.weight": GOOD["embed.weight"].T}, opened).verdict != "pass"
+
+
+def test_nothing_is_claimed_of_a_damaged_lone_file(tmp_path):
+    save_file(BAD, tmp_path / "b")
+    damaged = samerun.open_checkpoint(tmp_path / "b")
+    damaged.flaws.append(DamageError("the header is damaged"))
+    assert [report.verdict for report in both_ways(damaged)] == ["inconclusive"] * 2

@@ -197,3 +197,22 @@ def test_a_guessed_subtree_does_not_hide_what_was_asked_for():
 def test_what_lies_outside_a_guessed_subtree_is_reported():
     report = samerun.diff({"state": {"model": MODEL, "step": 3}, "other": 1}, MODEL, a_root="state")
     assert [(f.cause, f.keys) for f in report.findings][1:] == [("only_a", ["step"])]
+
+
+def test_a_tolerated_dtype_does_not_excuse_another():
+    a = {"w": randn(8), "n": torch.arange(8)}
+    assert samerun.diff(a, {"w": a["w"].double(), "n": a["n"].int()}, rtol=0.01).verdict == "fail"
+
+
+@pytest.mark.parametrize(("a", "b"), [(1.0, float("inf")), (1 + 2j, 1 + 3j)])
+def test_values_that_a_tolerance_does_not_reach(a, b):
+    assert causes(samerun.diff({**MODEL, "v": a}, {**MODEL, "v": b}, rtol=0.01)) == ["value"]
+
+
+@pytest.mark.parametrize("value", [0, False, None, ""])
+def test_a_falsy_value_is_not_an_empty_container(value):
+    assert causes(samerun.diff({**MODEL, "v": value}, MODEL)) == ["only_a"]
+
+
+def test_a_root_is_whole_parts_of_a_key():
+    assert samerun.diff({"model": MODEL, "model_ema": MODEL}, MODEL, a_root="model")

@@ -94,7 +94,9 @@ def _message(cause: str, members: list[tuple[Outcome, Explanation]], options: Op
         for text, each in stories[:_MOST_STORIES]
     ]
     if rest := sum(len(each) for _, each in stories[_MOST_STORIES:]):
-        sentences.append(f"{words.count(rest, 'more tensor')} likewise.")
+        sentences.append(
+            f"{words.count(rest, 'more tensor differs', 'more tensors differ')} in this way, with other details."
+        )
     return " ".join(sentences)
 
 

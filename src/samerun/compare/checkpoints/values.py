@@ -18,8 +18,6 @@ def same_value(a: Any, b: Any, options: Options) -> bool:
         return True
     if isinstance(a, float) and isinstance(b, float):
         return a.hex() == b.hex()
-    if isinstance(a, complex) and isinstance(b, complex):
-        return same_value(a.real, b.real, options) and same_value(a.imag, b.imag, options)
     return type(a) is type(b) and bool(a == b)
 
 
