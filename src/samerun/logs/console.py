@@ -53,6 +53,7 @@ def real_time(text: str) -> float | None:
 def read(text: str, file: str, reading: Reading) -> Run:
     lines = [_COLOUR.sub("", line[:_LONGEST_LINE].rstrip("\n")) for line in lines_of(text)]
     patterns = [re.compile(pattern) for pattern in reading.pattern]
+    said: Iterator[_Line]
     if any("step" in pattern.groupindex for pattern in patterns):
         stepped, said = True, (_by_patterns(line, patterns, number, file) for number, line in enumerate(lines, 1))
     else:

@@ -87,7 +87,7 @@ def read(text: str, file: str, reading: Reading) -> Run:
 
     values = {name: parse(name) for name in columns}
     steps = _steps(step, values, columns, len(table.lines), file, notes)
-    logged = {}
+    logged: dict[str, tuple[Steps, Floats]] = {}
     for name, column in columns.items():
         if name != step:
             groups = _split(name, column, labels)
