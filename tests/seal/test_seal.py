@@ -210,3 +210,14 @@ def test_the_commands(tmp_path):
     status, report = cli_json("verify", path, "--range", f"{file.name}:{offset}:1", "--only", "optim.*")
     [finding] = report["findings"]
     assert (status, finding["cause"], finding["keys"], finding["offset"]) == (1, "corrupt", ["model.b"], offset)
+
+
+@pytest.mark.parametrize("rows", [4, 400_000])
+def test_sealing_does_not_hide_items_that_differ_from_the_metadata(tmp_path, rows):
+    """The items have the same length and right CRCs."""
+    path = samples.dcp_one(tmp_path, state(rows, 3))
+    metadata = (path / ".metadata").read_bytes()
+    samples.dcp_one(tmp_path, state(3, rows))
+    (path / ".metadata").write_bytes(metadata)
+    for report in (samerun.verify(path), samerun.seal(path)):
+        assert report.verdict == "fail" and "the metadata says" in report.findings[0].message

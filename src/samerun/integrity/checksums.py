@@ -58,19 +58,18 @@ class Checksums:
 
     def check(self) -> None:
         """Read just what the checksums cover."""
-        jobs = (job for name in self._names for job in self.jobs(name, self._blocks_of_sums(name), open_pieces=True))
+        jobs = (job for name in self._names for job in self.jobs(name, self._blocks_of_sums(name)))
         total = sum(guard.length for guards in self._whole.values() for guard in guards)
         total += sum(one.end - one.start for sums in self._sums.values() for one in sums)
         for job, result in scan(self._store, jobs, total=total, executor=self._executor):
             self.note(job, result)
 
-    def jobs(self, name: str, blocks: Iterable[Block], *, open_pieces: bool = False) -> Iterable[Job]:
+    def jobs(self, name: str, blocks: Iterable[Block]) -> Iterable[Job]:
         """A file's `blocks`, which cover at least its large entries, together with the work on its checksums."""
         if name not in self._sums:
             return blocks
         tasks = [Task(name, g.offset, g.offset + g.length, check_guard, (g,)) for g in self._whole[name]]
-        if open_pieces:
-            tasks += self._openings(name)
+        tasks += self._openings(name)
         tasks.sort(key=_start)
         return heapq.merge(tasks, map(self._with_crc_spans, blocks) if self._sums[name] else blocks, key=_start)
 

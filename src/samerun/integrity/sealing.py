@@ -11,7 +11,6 @@ from samerun.integrity.checksums import Checksums
 from samerun.integrity.layout import FileLayout, Layout
 from samerun.integrity.scan import Block, Job, Reading, cut, scan
 from samerun.integrity.tally import Tally
-from samerun.seals.labels import Spans
 from samerun.seals.manifest import Record, pack_labels, table_row
 
 
@@ -29,8 +28,7 @@ def record_files(
             store.read(name, 0, 0)
             spans = (span for part in itertools.pairwise(_breaks(file, store.size(name))) for span in cut(part))
             blocks = (Block(name, *span, algorithm) for span in spans)
-            # Where there is no checksum, only decoding shows that a compressed chunk was cut short.
-            yield from checksums.jobs(name, blocks, open_pieces=not _all_guarded(file))
+            yield from checksums.jobs(name, blocks)
 
     for job, result in scan(store, jobs(), total=sum(map(store.size, names)), executor=executor):
         checksums.note(job, result)
@@ -40,11 +38,6 @@ def record_files(
         name: Record(store.size(name), file.role, bytes(tables[name]), pack_labels(file.labels()))
         for name, file in files.items()
     }
-
-
-def _all_guarded(file: FileLayout) -> bool:
-    guarded = Spans((guard.offset, guard.offset + guard.length) for guard in file.guards)
-    return all(map(guarded.holds, file.tensor_spans()))
 
 
 def _breaks(file: FileLayout, size: int) -> list[int]:
