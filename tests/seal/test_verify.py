@@ -285,3 +285,27 @@ class TestUnsealed:
         (tmp_path / "config.json").write_text("{}")
         for path in (tmp_path, tmp_path / "config.json"):
             assert samerun.verify(path, quick=quick).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("text", ['{"args":{"model":"x"}}', '{"a":1}\n{"step":2}\n'])
+@pytest.mark.parametrize("name", ["notes.json", "notes.jsonl"])
+def test_json_with_a_brace_at_byte_8_is_no_damaged_safetensors_file(tmp_path, name, text):
+    samples.torch_zip(tmp_path, state())
+    (tmp_path / name).write_text(text)
+    assert samerun.verify(tmp_path) and samerun.seal(tmp_path)
+
+
+def test_old_metadata_beside_a_larger_new_save_shows_in_the_structure(tmp_path):
+    path = samples.dcp_one(tmp_path, state(64))
+    metadata = (path / ".metadata").read_bytes()
+    assert samerun.verify(samples.dcp_one(tmp_path, state(80)), quick=True)
+    (path / ".metadata").write_bytes(metadata)
+    assert causes(samerun.verify(path, quick=True)) == ["incomplete"]
+
+
+def test_a_range_past_the_end_of_a_whole_file_is_not_damage(tmp_path):
+    path = samples.dcp_one(tmp_path, state())
+    size = (path / "__0_0.distcp").stat().st_size
+    assert samerun.verify(path, range=("__0_0.distcp", 0, size + 1)).verdict == "inconclusive"
+    os.truncate(path / "__0_0.distcp", size - 1)
+    assert samerun.verify(path, range=("__0_0.distcp", 0, size)).verdict == "fail"

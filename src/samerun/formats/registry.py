@@ -26,7 +26,7 @@ _FILES = [
     (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ\0|\x5d\0\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed"),
     (rb"\x80[\x02-\x05][\x95\x28\x29\x5d\x63\x7d\x43\x47\x4a\x4b\x4d\x4e\x58\x88\x89\x8a\x8c]", "pytorch.plain"),
     (rb"(?s)([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[\x20-\x7e]", "flax"),
-    (rb'(?s).{8}\{"[\x20-\x7e]{4}', "safetensors"),
+    (rb'(?s)(?![\s\x20-\x7e]{8}).{8}\{"[\x20-\x7e]{4}', "safetensors"),
 ]
 # These first bytes also start files that are no checkpoints, unless one of the words comes with them.
 _ALSO_FOREIGN = ("zipped", "pytorch.plain", "flax")

@@ -118,6 +118,9 @@ class Audit:
                 fix = f"Its files are {words.some(self.names, 8)}."
                 raise UsageError(f"has no file {span.file}", file=self.store.location, fix=fix)
             elif not sealed and end > sizes.get(span.file, end):
+                if self.layout and self.layout.tensors and not self.layout.flaws:
+                    reason = f"the range ends at byte {end:,}, and the whole file has {sizes[span.file]:,}"
+                    raise UsageError(reason, file=self.store.describe(span.file))
                 self.tally.damage.append(wrong_size(span.file, sizes[span.file], end))
             yield span
 

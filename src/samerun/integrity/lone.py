@@ -10,12 +10,12 @@ from samerun.core.errors import DamageError, NotFoundError
 from samerun.core.source import Range
 from samerun.formats import open_checkpoint
 from samerun.formats.base.files import File
+from samerun.formats.base.zips import END_BYTES, is_ended
 from samerun.formats.dcp.metadata import read_metadata
 from samerun.formats.registry import module_for
 from samerun.storage import Location, Store, join, open_store, parent
 
-_ZIP_END = b"PK\x05\x06"
-_END_BYTES, _END64_BYTES = 22, 98
+_END64_BYTES = 98
 _DATA_PER_METADATA_BYTE = 1000
 
 
@@ -75,10 +75,10 @@ def _items(file: File, start: int, end: int) -> Iterator[Guard]:
 def _zip_length(file: File, end: int) -> int | None:
     """A zip's last record says how far into the zip its directory lies."""
     tail = file.read(max(end - _END64_BYTES, 0), min(end, _END64_BYTES))
-    if not tail[-_END_BYTES:].startswith(_ZIP_END) or len(tail) < _END64_BYTES:
+    if not is_ended(tail) or len(tail) < _END64_BYTES:
         return None
     if tail.startswith(b"PK\x06\x06"):
         length: int = sum(struct.unpack_from("<QQ", tail, 40)) + _END64_BYTES
     else:
-        length = sum(struct.unpack_from("<II", tail, len(tail) - 10)) + _END_BYTES
+        length = sum(struct.unpack_from("<II", tail, len(tail) - 10)) + END_BYTES
     return length if length <= end else None

@@ -8,7 +8,7 @@ import torch
 from zlib_ng import zlib_ng
 
 from samerun.formats.base.files import File
-from samerun.formats.base.zips import MAGIC, Zip, crc_mismatch
+from samerun.formats.base.zips import MAGIC, Zip, crc_mismatch, is_ended
 from samerun.storage.memory import MemoryStore
 from samerun.torch.opening import Stream
 
@@ -17,7 +17,7 @@ _WORTH_A_VIEW_BYTES = 256 << 10
 
 def is_zip(item: memoryview) -> bool:
     """Whether either end says so. A planner may save plain values in a form of its own."""
-    return item[:4] == MAGIC or bytes(item[-22:-18]) == b"PK\x05\x06"
+    return item[:4] == MAGIC or is_ended(item)
 
 
 def check_crcs(item: memoryview) -> bool:

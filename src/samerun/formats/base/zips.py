@@ -17,6 +17,7 @@ from samerun.formats.base.files import File, preloaded
 
 MAGIC = b"PK\x03\x04"
 _END = struct.Struct("<4sIHHII2x")
+END_BYTES = _END.size
 _END64 = struct.Struct("<4sQ4xQQQQQ")
 _LOCATOR = struct.Struct("<4sIQI")
 _CENTRAL = struct.Struct("<4s4xHH4xIIIHHHH2xII")
@@ -102,6 +103,11 @@ class Zip:
             raise file.damaged(f"the zip entry {entry.name} claims an impossible size", entry.header, len(header))
         self._starts[entry.name] = start
         return start
+
+
+def is_ended(data: bytes | memoryview) -> bool:
+    """Whether these bytes end with a zip's last record, and no comment."""
+    return len(data) >= END_BYTES and data[-END_BYTES:][:4] == b"PK\x05\x06"
 
 
 def crc_mismatch(name: str, data: File) -> DamageError:

@@ -94,7 +94,7 @@ class _Reader:
                 self.part.flaws.append(self._folder.missing(name))
             elif end > file.size:
                 self.part.flaws.append(file.cut_short(end) if file.size else unrecognised(file, ""))
-            elif end < file.size and module_for(file.slice(end, file.size - end).head()):
+            elif end < file.size and _holds_items(file.slice(end, file.size - end)):
                 self.part.flaws.append(self._folder.unfinished(f"{name} is from another save than the metadata"))
 
     def _add_tensor(self, name: str, path: KeyPath, entry: dict[str, Any], metadata: Metadata) -> None:
@@ -163,6 +163,11 @@ class _Reader:
             raise file.damaged(f"replicas disagree: its copy of {name} differs from the one in {other.name}")
         for tensor, copy in zip(first.tensors, found.tensors, strict=True):
             tensor.pieces = [*tensor.pieces, *copy.pieces]
+
+
+def _holds_items(rest: File) -> bool:
+    """Whether the bytes after a file's last item start or end as an item does. Loaders ignore any others."""
+    return module_for(rest.head()) is not None or zips.is_ended(rest.read(max(rest.size - zips.END_BYTES, 0)))
 
 
 def _outline(part: Part) -> str:
