@@ -38,12 +38,19 @@ def run_folder(folder, write=samples.dcp_one, steps=(9, 10, 100)):
         "model_200_fp16.pt model_30_fp16.pt",
         "gpt2_100.h5 gpt2_20.h5",
         "step10k step9500",
+        "resnet50_30.pt resnet50_4.pt",
+        "10_loss_3.pt 9_loss_4.pt",
+        "model_100_seed1.pt model_90_seed1.pt",
+        "model_100_20240101-0900.pt model_90_20240101-2300.pt",
+        "model_20240102.pt model_20240101.pt",
         "checkpoint_2_1000.pt checkpoint_2_900.pt checkpoint_1_500.pt",
     ],
 )
 def test_names_are_ordered_by_step(names):
     clutter = [
         "last.ckpt",
+        "resnet50_best.pt",
+        "seed99999",
         "slurm-99999.out",
         "events.out.tfevents.1700000000.n1.7",
         "model-09999-of-09999.safetensors",
@@ -105,7 +112,7 @@ def test_temporary_names():
         "temp0.7-step5",
         "part2-5",
     ]
-    assert [newest_first([name])[0].is_temporary for name in names] == [True] * 4 + [False] * 2
+    assert [bool(newest_first([name])[0].why_unfinished) for name in names] == [True] * 4 + [False] * 2
 
 
 def test_one_that_lacks_files_that_the_one_before_has_gets_a_warning(tmp_path):
@@ -152,3 +159,22 @@ def test_the_command_prints_the_path_alone(tmp_path):
     assert cli_json("latest", run)[1]["path"] == str(paths[10])
     done = cli("latest", run, "--require-seal")
     assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_step_that_lacks_some_ranks_files(tmp_path):
+    for step, ranks in {1: (0, 1, 2), 2: (0, 1), 3: (0, 2)}.items():
+        for rank in ranks:
+            torch.save(state(), tmp_path / f"ep0-ba{step}-rank{rank}.pt")
+    report = samerun.latest(tmp_path)
+    assert (report.step, causes(report)) == (2, ["incomplete", "unsealed"])
+    assert "rank 1 is missing" in report.findings[0].message and "2 ranks" in report.findings[1].message
+    torch.save(state(), tmp_path / "ep0-ba3-rank1.pt")
+    assert ((report := samerun.latest(tmp_path)).step, report.findings) == (3, [])
+
+
+def test_a_file_that_was_never_renamed_marks_an_unfinished_save(tmp_path):
+    for name in ("step1/model.pt", "step1/model.pt.tmp", "step2/model.pt.tmp"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        torch.save(state(), tmp_path / name)
+    report = samerun.latest(tmp_path)
+    assert (report.step, causes(report)) == (1, ["incomplete"])

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from samerun.core.errors import DamageError
 from samerun.formats.base.files import Folder
+from samerun.formats.registry import is_part_name
 
 _TEMPORARY_NAME = re.compile(r".*\.orbax-checkpoint-tmp(-\d+)?|(step\d+.*|latest.*)-tmp|tmp-checkpoint-\d+")
 _WEIGHTS = r".*model.*\.(safetensors|bin)(\.index\.json)?"
@@ -14,6 +15,9 @@ _TRAINER_STATE = {"optimizer.pt": r".*optimizer.*", "scheduler.pt": r"scheduler.
 def signs(folder: Folder) -> Iterator[DamageError]:
     if _TEMPORARY_NAME.fullmatch(folder.name):
         yield folder.unfinished("the folder still has its temporary name")
+    for match in folder.matching(r"([^.].*)\.(tmp|temp|part|partial|incomplete)"):
+        if is_part_name(match[1]) and match[1] not in folder.files:
+            yield folder.unfinished(f"{match[0]} was never renamed")
     yield from _trainer(folder)
     yield from _accelerate(folder)
 

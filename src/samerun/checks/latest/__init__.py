@@ -1,5 +1,6 @@
 """`samerun latest`: the newest checkpoint in a folder that verifies."""
 
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from samerun import storage
@@ -32,8 +33,8 @@ def latest(dir: Location, *, quick: bool = False, require_seal: bool = False) ->
     passed: list[_Passed] = []
     for candidate in candidates:
         paths = [storage.join(dir, name) for name in candidate.names]
-        if candidate.is_temporary:
-            passed.append(_Passed(candidate, storage.display(paths[0]), "incomplete", "its name marks it as temporary"))
+        if reason := candidate.why_unfinished:
+            passed.append(_Passed(candidate, storage.display(paths[0]), "incomplete", reason))
             continue
         reports = {storage.display(path): verify(path, quick=quick, require_seal=require_seal) for path in paths}
         if objection := _objection(candidate, reports):
@@ -47,8 +48,8 @@ def latest(dir: Location, *, quick: bool = False, require_seal: bool = False) ->
             if not report and not is_merely_unchecked(report):
                 return _undecided(dir, path, report.findings[0] if report.findings else blocked(report.summary), passed)
         found = _found(candidate, reports, passed)
-        if not _has_a_seal(reports[found.path]) and candidate.names[0] in folders:
-            found.findings += _lacking(dir, candidate, candidates[candidates.index(candidate) + 1 :], folders)
+        look_inside = candidate.names[0] in folders and not _has_a_seal(reports[found.path])
+        found.findings += _lacking(dir, candidate, candidates[candidates.index(candidate) + 1 :], look_inside)
         return found
     if all(one.foreign_bytes is not None for one in passed):
         summary = f"{storage.display(dir)}: it holds no checkpoint with a step number in its name"
@@ -85,19 +86,22 @@ def _found(candidate: Candidate, reports: dict[str, Report], passed: list[_Passe
     return report
 
 
-def _lacking(dir: Location, newest: Candidate, older: list[Candidate], folders: list[str]) -> list[Finding]:
+def _lacking(dir: Location, newest: Candidate, older: list[Candidate], look_inside: bool) -> list[Finding]:
     """A save of several files that has no marker can stop between two of them, and show no sign but this."""
-    before = next((one.names[0] for one in older if one.family == newest.family and one.names[0] in folders), None)
+    before = next((one for one in older if one.family == newest.family), None)
     if before is None:
         return []
-    try:
-        has, had = (_names_in(storage.join(dir, name)) for name in (newest.names[0], before))
-    except ReadError:
-        return []
-    message = (
-        f"{newest.names[0]} lacks {words.some(sorted(had - has))}, which {before} has: its save may not have finished"
-    )
-    return [Finding(severity="warning", cause="unsealed", message=message)] if has < had else []
+    lack = None
+    if len(newest.names) < len(before.names):
+        lack = (
+            f"has the files of {words.count(len(newest.names), 'rank')}, and {before.names[0]} of {len(before.names)}"
+        )
+    elif look_inside:
+        with suppress(ReadError):
+            has, had = (_names_in(storage.join(dir, one.names[0])) for one in (newest, before))
+            lack = f"lacks {words.some(sorted(had - has))}, which {before.names[0]} has" if has < had else None
+    message = f"{newest.names[0]} {lack}: its save may not have finished"
+    return [Finding(severity="warning", cause="unsealed", message=message)] if lack else []
 
 
 def _names_in(folder: str) -> set[str]:

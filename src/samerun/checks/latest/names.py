@@ -11,8 +11,13 @@ _NUMBER = r"([0-9]{1,18})(?![0-9]|\.[0-9])"
 _STEP_WORDS = ("step", "steps|iter|iters|iteration|update|updates|ba", "checkpoint|ckpt|chkpt", "batch")
 _STEPS = [re.compile(rf"(?<![a-z])(?:global)?(?:{words})[-_=. ]?{_NUMBER}(k(?![a-z]))?") for words in _STEP_WORDS]
 _EPOCH = re.compile(rf"(?<![a-z])(?:epoch|ep)[-_=. ]?{_NUMBER}")
-_NO_STEP = re.compile(r"(?<![a-z])(?:rank[-_]?|v|fp|bf|int)[0-9]+|[0-9]+\.[0-9]+(?:e-?[0-9]+)?|[0-9]+[bm](?![a-z])")
-_RANK = re.compile(r"(?<=rank)[-_]?[0-9]+", re.IGNORECASE)
+_NO_STEP = re.compile(
+    r"(?<![a-z])(?:(?:rank|seed|fold|loss|acc|lr|bs)[-_=]?|v|fp|bf|int)[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?"
+    r"|[0-9]+\.[0-9]+(?:e-?[0-9]+)?|[0-9]+[bm](?![a-z])|\.(?:h5|hdf5|bz2|lz4)$"
+    r"|(?<=[a-z])[0-9]+[-_.](?:best|final|last|latest)"  # resnet50_best.pt
+)
+_DATE = re.compile(r"(?<![0-9])20[1-9][0-9]-?(?:0[1-9]|1[0-2])-?(?:0[1-9]|[12][0-9]|3[01])(?![0-9])")
+_RANK = re.compile(r"(?<=rank)[-_]?([0-9]{1,9})", re.IGNORECASE)
 _SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]{0,11})+$")
 _NO_CHECKPOINT = re.compile(
     r"^\.|tfevents|[0-9]-of-[0-9]|\.(log|out|err|txt|md|jsonl?|csv|ya?ml|toml|py|sh|png|jpe?g|html|wandb|distcp)$"
@@ -31,8 +36,14 @@ class Candidate(NamedTuple):
         return re.sub(r"[0-9]+", "#", self.names[0])
 
     @property
-    def is_temporary(self) -> bool:
-        return _TEMPORARY.search(self.names[0].lower()) is not None
+    def why_unfinished(self) -> str | None:
+        """What the names alone show."""
+        if _TEMPORARY.search(self.names[0].lower()):
+            return "its name marks it as temporary"
+        ranks = {int(match[1]) for name in self.names if (match := _RANK.search(name))}
+        # The first need not be rank 0: a node's own disk holds that node's ranks alone.
+        absent = next((rank for rank in range(min(ranks, default=0), max(ranks, default=0)) if rank not in ranks), None)
+        return None if absent is None else f"the file of rank {absent} is missing"
 
 
 def newest_first(names: Iterable[str]) -> list[Candidate]:
@@ -58,5 +69,7 @@ def step_of(name: str) -> int | None:
             return int(match[1]) * (1000 if match[2] else 1)
     if match := _EPOCH.search(name):
         return int(match[1])
-    numbers = re.findall(r"[0-9]{1,18}", _NO_STEP.sub("_", re.sub(r"\.(h5|hdf5|bz2|lz4)$", "", name)))
+    name = _NO_STEP.sub("_", name)
+    # What follows a date may be the time of day.
+    numbers = re.findall(r"[0-9]{1,18}", _DATE.split(name)[0]) or re.findall(r"[0-9]{1,18}", name)
     return int(numbers[-1]) if numbers else None
