@@ -5,6 +5,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+import samerun
+from samerun.render import terminal
 from tests.diff.states import model, randn
 from tests.support import cli, cli_json
 
@@ -66,3 +68,9 @@ def test_no_framework_is_imported(tmp_path, good):
         "print({'torch', 'jax', 'tensorflow', 'scipy', 'fsspec'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_scattered_layers_fit_a_screen():
+    a = {f"layers.{i}.weight": randn(4, seed=i) for i in range(1000)}
+    b = {key: tensor * (1 + i % 2) for i, (key, tensor) in enumerate(a.items())}
+    assert max(map(len, terminal.render(samerun.diff(a, b), width=10**6).splitlines())) < 160

@@ -33,7 +33,7 @@ LOGS = [
 
 
 def lower(monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(most=100))
+    monkeypatch.setattr(limits, limit, getattr(limits, limit)._replace(default=100))
 
 
 @pytest.mark.parametrize(("limit", "name", "text"), LOGS)
@@ -41,6 +41,8 @@ def test_limits(tmp_path, monkeypatch, limit, name, text):
     lower(monkeypatch, limit)
     assert read(tmp_path, name, text(9))
     assert f"{name}: the file is past the limit of 100 " in refusal(read(tmp_path, name, text(101)))
+    monkeypatch.setenv("SAMERUN_LOG_LIMITS", "100")
+    assert "limit" not in read(tmp_path, name, text(101)).summary.replace(str(tmp_path), "")
 
 
 def test_a_line_that_repeats_but_for_its_digits_counts_once(tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from samerun.render.text import printable
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _MOST_FINDINGS = 8
 _MOST_KEYS = 3
+_LONGEST_KEY = 100
 
 
 def render(report: Report, *, verbose: bool = False, width: int = 120) -> str:
@@ -61,11 +62,17 @@ def _paragraphs(finding: Finding, report: Report, verbose: bool) -> list[str]:
         label = "warning: " if finding.severity == "warning" and report else ""
         paragraphs.append(label + ranks_of(finding) + finding.message)
     if folded := keys_of(finding):
-        paragraphs.append("in: " + words.some(folded, len(folded) if verbose else _MOST_KEYS))
+        paragraphs.append("in: " + (", ".join(folded) if verbose else words.some([*map(_clipped, folded)], _MOST_KEYS)))
     paragraphs += [f"| {line}" for line in finding.details.get("log", ())]
     if finding.fix:
         paragraphs.append(f"fix: {finding.fix}")
     return paragraphs
+
+
+def _clipped(key: str) -> str:
+    """Every other one of a thousand layers folds into a very long key."""
+    half = _LONGEST_KEY // 2
+    return key if len(key) <= _LONGEST_KEY else f"{key[:half]} ... {key[-half:]}"
 
 
 def _labelled(label: str, colour: str | None, paragraphs: list[str], column: int, width: int) -> list[str]:
