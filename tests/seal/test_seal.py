@@ -221,3 +221,10 @@ def test_sealing_does_not_hide_items_that_differ_from_the_metadata(tmp_path, row
     (path / ".metadata").write_bytes(metadata)
     for report in (samerun.verify(path), samerun.seal(path)):
         assert report.verdict == "fail" and "the metadata says" in report.findings[0].message
+
+
+def test_sealing_again_keeps_the_algorithm_and_so_the_pinned_root(tmp_path):
+    path = samples.torch_zip(tmp_path, state())
+    root = samerun.seal(path, algorithm="sha256").root
+    assert samerun.seal(path).root == root
+    assert samerun.seal(path, algorithm="xxh3").algorithm == "xxh3"

@@ -29,22 +29,32 @@ QUIET_SECONDS = 0.3
 def seal(
     path: Location,
     *,
-    algorithm: str = DEFAULT_ALGORITHM,
+    algorithm: str | None = None,
     output: Location | None = None,
     force: bool = False,
     executor: Executor | None = None,
     dask: str | None = None,
 ) -> Report:
-    """Write the seal of a file or folder. One that is visibly damaged, or no longer matches its seal, is refused."""
-    hasher_type(algorithm)
+    """Write the seal of a file or folder. One that is visibly damaged, or no longer matches its seal, is refused.
+
+    With no `algorithm`, that of an intact earlier seal is kept, and otherwise it is xxh3.
+    """
+    hasher_type(algorithm or DEFAULT_ALGORITHM)
     started, store = time.time(), storage.open_store(path)
     if not (names := _names(store)):
         raise UsageError("there are no files to seal", file=store.location)
     target = own_seal(path, single=store.single) if output is None else output
     earlier = output if output is not None and _holds_a_seal(output, path) else None
     with executor_for(dask, executor) as workers:
-        if not force and (settled := _against_earlier_seals(path, earlier, target, algorithm, workers)) is not None:
-            return settled
+        if not force:
+            audit = Audit(path, seal=earlier)
+            if (refusal := _against_earlier_seals(audit, workers)) is not None:
+                return refusal
+            if old := audit.seals.main:
+                algorithm = algorithm or old.algorithm
+                if old.exhaustive and (old.location, old.algorithm) == (storage.display(target), algorithm):
+                    return _sealed(audit.store, "already sealed, and intact", old.location, old.root)
+        algorithm = algorithm or DEFAULT_ALGORITHM
         layout, tally = read_layout(path, store), Tally(store)
         if layout.refusal and "outside the checkpoint" in layout.refusal.reason:
             raise layout.refusal
@@ -63,11 +73,8 @@ def seal(
     return report
 
 
-def _against_earlier_seals(
-    path: Location, earlier: Location | None, target: Location, algorithm: str, executor: Executor | None
-) -> Report | None:
-    """None if a new seal is to be written."""
-    audit = Audit(path, seal=earlier)
+def _against_earlier_seals(audit: Audit, executor: Executor | None) -> Report | None:
+    """None if they all match."""
     audit.check_seals(executor=executor)
     audit.store.assert_unchanged()
     if audit.tally.damage:
@@ -76,9 +83,6 @@ def _against_earlier_seals(
         return _refusal(audit.tally, [Finding(**{**vars(first), "fix": fix}), *rest], "it no longer matches its seal")
     if audit.tally.unreadable:
         return _refusal(audit.tally, [], "some of it could not be read")
-    old = audit.seals.main
-    if old and old.exhaustive and (old.location, old.algorithm) == (storage.display(target), algorithm):
-        return _sealed(audit.store, "already sealed, and intact", old.location, old.root)
     return None
 
 

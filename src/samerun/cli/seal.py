@@ -4,7 +4,7 @@ import click
 
 from samerun.cli.output import reporting
 from samerun.core.report import Report
-from samerun.seals.digests import ALGORITHMS, DEFAULT_ALGORITHM
+from samerun.seals.digests import ALGORITHMS
 
 
 @click.command()
@@ -12,9 +12,7 @@ from samerun.seals.digests import ALGORITHMS, DEFAULT_ALGORITHM
 @click.option(
     "--algorithm",
     type=click.Choice(ALGORITHMS),
-    default=DEFAULT_ALGORITHM,
-    show_default=True,
-    help="xxh3 guards against accidents; the others, with verify --expect, against tampering too.",
+    help="xxh3, a new seal's default, guards against accidents; the others, with verify --expect, against tampering.",
 )
 @click.option("-o", "--output", metavar="FILE", help="Keep the seal here instead, as for read-only storage.")
 @click.option("--force", is_flag=True, help="Replace a seal that no longer matches, and allow a misleading suffix.")
