@@ -104,3 +104,7 @@ def test_whole_files(tmp_path, write):
         assert not samerun.validate(path)
     os.truncate(path, path.stat().st_size - 1)
     assert not samerun.validate(path)
+
+
+def test_an_empty_folder_is_not_valid(tmp_path):
+    assert not samerun.validate(tmp_path)

@@ -24,6 +24,6 @@ def validate(path: Location, specs: Iterable[tuple[int, int]] | None = None) -> 
     report = verify(path, range=ranges, require_seal=seal_is_required())
     if report:
         return True
-    merely_unchecked = is_merely_unchecked(report)
+    merely_unchecked = is_merely_unchecked(report) and bool(report.details.get("files"))
     _log.log(logging.WARNING if merely_unchecked else logging.ERROR, "%s", report)
     return merely_unchecked
