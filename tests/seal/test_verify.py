@@ -309,3 +309,7 @@ def test_a_range_past_the_end_of_a_whole_file_is_not_damage(tmp_path):
     assert samerun.verify(path, range=("__0_0.distcp", 0, size + 1)).verdict == "inconclusive"
     os.truncate(path / "__0_0.distcp", size - 1)
     assert samerun.verify(path, range=("__0_0.distcp", 0, size)).verdict == "fail"
+
+
+def test_a_name_too_long_to_have_a_seal_beside_it(tmp_path):
+    assert samerun.verify(samples.torch_zip(tmp_path, state()).rename(tmp_path / f"{'x' * 250}.pt"))

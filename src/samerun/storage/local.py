@@ -1,5 +1,6 @@
 """A local file or folder."""
 
+import errno
 import os
 import stat
 import threading
@@ -149,6 +150,6 @@ def _read_error(error: OSError, file: str) -> ReadError:
 
 
 def _opening_error(error: OSError, path: str) -> ReadError:
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
         return NotFoundError("no such file or folder", file=path)
     return _read_error(error, path)
