@@ -265,3 +265,18 @@ class TestSingleFiles:
         samples.overwrite(path, path.stat().st_size, b"more")
         with pytest.raises(samerun.SamerunError, match="bytes"):
             load_safetensors(path)
+
+
+def test_load_takes_a_safetensors_file_as_torch_load_does(tmp_path):
+    path = samples.safetensors(tmp_path, state())
+    samerun.seal(path)
+    assert_same(load(path), state())
+    flip(*find(path, state()["model.b"]))
+    with pytest.raises(samerun.SamerunError, match=r"model\.b"):
+        load(path)
+
+
+def test_a_refusal_by_the_user_s_function_names_the_tensors(tmp_path):
+    reader = VerifyingReader(samples.dcp_one(tmp_path, state()), validate=lambda path, specs: specs is None)
+    with pytest.raises(dcp.CheckpointException, match=r"__0_0\.distcp: .* refused the ranges of model\.b"):
+        dcp.load({"model.b": torch.zeros(4, 3)}, storage_reader=reader)

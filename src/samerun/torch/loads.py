@@ -14,7 +14,7 @@ from samerun.formats.base.files import File
 from samerun.formats.registry import module_for, unrecognised
 from samerun.formats.safetensors import describe_as_stored
 from samerun.integrity.audit import Audit
-from samerun.storage import Location
+from samerun.storage import Location, name_of
 from samerun.torch.opening import Stream, VerifiedFile, sealed_as
 
 
@@ -30,6 +30,8 @@ def load(
 
     A sealed file is checked as it is read. With no seal, or with `mmap=True`, it is checked first and then loaded.
     """
+    if name_of(path).endswith(".safetensors"):  # as `torch.load` does
+        return load_safetensors(path, map_location or "cpu", seal=seal, require_seal=require_seal)
     file = VerifiedFile(path, sealed_as(path, seal), require_seal)
     file.require_sealed_size()
     if file.sealed is None or options.get("mmap"):

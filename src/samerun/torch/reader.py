@@ -14,6 +14,7 @@ from torch.distributed.checkpoint.metadata import Metadata, StorageMeta, TensorS
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.futures import Future
 
+from samerun.core import words
 from samerun.core.boxes import Box, miscovered
 from samerun.core.errors import DamageError, NotFoundError, UnsupportedError
 from samerun.formats.base.files import MALFORMED
@@ -133,7 +134,7 @@ class VerifyingReader(FileSystemReader):
             wanted.setdefault((place.relative_path, place.offset, place.length), []).append(request)
         by_file = [(name, list(places)) for name, places in itertools.groupby(sorted(wanted), lambda place: place[0])]
         for name, places in by_file if ask else ():
-            self._ask(name, [place[1:] for place in places])
+            self._ask(name, [place[1:] for place in places], (wanted[place][0].storage_index.fqn for place in places))
         buffer = memoryview(b"")
         for name, places in by_file:
             file, vouched = None, True
@@ -191,9 +192,10 @@ class VerifyingReader(FileSystemReader):
             raise UnsupportedError(f"names a path outside the checkpoint: {name}", file=self.checkpoint_id)
         return join(self.path, name)
 
-    def _ask(self, name: str, specs: list[tuple[int, int]] | None) -> None:
+    def _ask(self, name: str, specs: list[tuple[int, int]] | None, keys: Iterable[str] = ()) -> None:
         if self._validate and not self._validate(location := self._location_of(name), specs):
-            raise DamageError("the validation function refused it", file=display(location))
+            what = f"the ranges of {words.some(list(dict.fromkeys(keys)))}" if specs else "it"
+            raise DamageError(f"the validation function refused {what}", file=display(location))
 
     def _require_own_cover(self, plan: LoadPlan, planner: LoadPlanner) -> None:
         """A rank's own metadata lists its own pieces alone, so they are held against what the rank must fill."""
