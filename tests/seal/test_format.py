@@ -4,7 +4,6 @@ import hashlib
 import json
 import random
 import shutil
-import struct
 import zlib
 from pathlib import Path
 
@@ -14,25 +13,12 @@ import samerun
 from samerun.seals.labels import Label
 from samerun.seals.manifest import Record, encode, pack_labels, table_row
 from tests.seal import samples
+from tests.seal.forged import parts, signed
 from tests.seal.samples import MIB, bytes_read, count_reads, flip, flipped, seal_of, state
 from tests.support import causes
 
 VERSION_1 = Path(__file__).parent / "version1"
 ROOTS = dict(line.split() for line in (VERSION_1 / "roots.txt").read_text().splitlines())
-
-
-def signed(head, body):
-    """A seal with right digests, whatever it says. Written from docs/seal-format.md."""
-    if isinstance(head, dict):
-        pages = [hashlib.sha256(body[at : at + 65536]).hexdigest() for at in range(0, len(body), 65536)]
-        head = json.dumps({"pages": pages} | head).encode()
-    return f"samerun-seal 1 sha256:{hashlib.sha256(head).hexdigest()} {len(head)}\n".encode() + head + body
-
-
-def parts(data, name="blob", labels=b""):
-    table = struct.pack("<Q", len(data)) + hashlib.sha256(data).digest()
-    entry = {"name": name, "size": len(data), "role": "data", "blocks": 1, "labels": len(labels)}
-    return {"exhaustive": True, "files": [entry]}, table + labels
 
 
 @pytest.mark.parametrize("name", ROOTS)
