@@ -87,15 +87,14 @@ def same_as_here(pair, **where):
     assert report.to_dict() == samerun.verify(pair[0]).to_dict()
 
 
-def test_a_cluster_gives_the_same_reports_also_when_a_worker_is_killed(cluster, pair, web, prefix):
-    cluster.add_workers(2)
-    urls = [f"{web.url}/{prefix}/{name}" for name in pair]
-    expected = samerun.diff(*urls).to_dict()
+def with_a_worker_killed(cluster, web, check, *arguments, **options):
+    """The report of a check of files on `web`, during which one of two workers dies."""
+    cluster.add_workers(2 - len(cluster.workers))
     scheduler, killed, lock = cluster.local.scheduler, [], threading.Lock()
 
     def kill_a_busy_worker(request, forward):
         with lock:  # holds back every answer, so both workers are in the middle of a unit
-            if not killed and len(scheduler.tasks):
+            if not killed and any(worker.processing for worker in list(scheduler.workers.values())):
                 while not all(worker.processing for worker in list(scheduler.workers.values())):
                     time.sleep(0.01)
                 cluster.kill_worker()
@@ -103,11 +102,31 @@ def test_a_cluster_gives_the_same_reports_also_when_a_worker_is_killed(cluster, 
         return forward()
 
     web.fault = kill_a_busy_worker
-    assert samerun.diff(*urls, dask=cluster.address).to_dict() == expected
+    report = check(*arguments, dask=cluster.address, **options)
     assert (killed, len(scheduler.workers)) == ([True], 1)
+    return report
+
+
+def test_seal_and_verify_outlive_a_worker(cluster, pair, web, prefix, tmp_path):
+    url, seal = f"{web.url}/{prefix}/{pair[0]}", tmp_path / "seal"
+    root = samerun.seal(pair[0], output=tmp_path / "here").root
+    assert with_a_worker_killed(cluster, web, samerun.seal, url, output=seal).root == root
+    with open(pair[0], "r+b") as file:
+        for offset in (1_000_000, 20_000_000, 40_000_000):  # one in each unit, so that losing any would show
+            file.seek(offset)
+            file.write(b"damage")
+    expected = samerun.verify(url, seal=seal)
+    assert causes(expected) == ["corrupt"] * 3
+    assert with_a_worker_killed(cluster, web, samerun.verify, url, seal=seal).to_dict() == expected.to_dict()
+
+
+def test_a_cluster_gives_the_same_reports_also_when_a_worker_is_killed(cluster, pair, web, prefix):
+    urls = [f"{web.url}/{prefix}/{name}" for name in pair]
+    expected = samerun.diff(*urls).to_dict()
+    assert with_a_worker_killed(cluster, web, samerun.diff, *urls).to_dict() == expected
 
     same_as_here(pair, dask=cluster.address)
-    returned = sum(prefix.nbytes_total for prefix in scheduler.task_prefixes.values())
+    returned = sum(prefix.nbytes_total for prefix in cluster.local.scheduler.task_prefixes.values())
     assert returned < 1e6
 
 
