@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import samerun
+from samerun.probe.determinism import environment
 from samerun.torch import get_rng_state, set_rng_state
 from tests.support import cli
 
@@ -19,6 +20,12 @@ import json, os, random, sys, numpy, torch
 flags = [torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.deterministic]
 print(json.dumps([random.random(), numpy.random.rand(), torch.rand(1).item(), flags, os.environ["PYTHONHASHSEED"]]))
 """
+
+
+@pytest.fixture(autouse=True)
+def nothing_set(monkeypatch):
+    for name in environment(0, {}):
+        monkeypatch.delenv(name, raising=False)
 
 
 def draws():
@@ -46,7 +53,6 @@ def test_the_context_manager_restores_everything():
 
 
 def test_it_is_too_late_once_cuda_has_started(monkeypatch):
-    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     with pytest.raises(RuntimeError, match="CUDA has already started"):
         samerun.deterministic()
