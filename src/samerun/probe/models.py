@@ -50,7 +50,8 @@ def minds_mode(module: nn.Module) -> bool:
     """Whether its code may act on `training`. Dropout at a rate of 0 does not."""
     own = vars(module)
     is_off = type(module).__module__.startswith("torch.nn") and 0 in (own.get("p"), own.get("dropout"))
-    return not is_off and _mentions_mode(type(module))
+    kind: type = type(module)
+    return not is_off and _mentions_mode(kind)
 
 
 @functools.cache
