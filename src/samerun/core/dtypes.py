@@ -134,4 +134,4 @@ def _float8_values(name: str) -> Array:
     else:
         top = exponent == (1 << exponent_bits) - 1
         values[top] = np.where(fraction[top] == 0, np.inf, np.nan)
-    return np.where(codes >= 128, -values, values).astype("f4")
+    return np.asarray(np.where(codes >= 128, -values, values), "f4")
