@@ -1,5 +1,6 @@
 """What every store must do, run unchanged on each kind."""
 
+import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,17 @@ def test_a_change_while_reading_is_a_read_error(place, prefix, url, change, copi
     else:
         # A local file that is already open can be read to its end, as it was.
         assert (change, copied, data) == ("deleted", True, BIG[600_000:600_010]) and isinstance(place, Folder)
+
+
+def test_a_local_change_that_keeps_the_size_and_modification_time(tmp_path):
+    (file := tmp_path / "file").write_bytes(b"old")
+    before, store = file.stat(), open_store(file)
+    assert store.read("file") == b"old"
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # the kernel's clock moves in ticks
+        file.write_bytes(b"new")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(ReadError, match="changed"):
+        store.assert_unchanged()
 
 
 def test_a_change_to_a_file_that_was_not_read_is_no_error(place, prefix, url):

@@ -82,7 +82,7 @@ class LocalStore(Store):
             self._compare(name, status)
 
     def last_change(self) -> float | None:
-        return max((modified / 1e9 for _, modified in self._listing().stamps.values()), default=None)
+        return max((modified / 1e9 for _, (modified, _) in self._listing().stamps.values()), default=None)
 
     def write(self, name: str, data: bytes) -> None:
         write_atomically(os.path.join(self.root, name), data)
@@ -123,7 +123,7 @@ def list_folder(path: str) -> tuple[list[str], list[str]]:
 
 def _walk(root: str) -> dict[str, Stamp]:
     """Follows symbolic links, as in a Hugging Face cache, but not back into a folder that it is inside."""
-    stamps = {}
+    stamps: dict[str, Stamp] = {}
     pending = [("", frozenset([os.path.realpath(root)]))]
     while pending:
         prefix, ancestors = pending.pop()
@@ -136,12 +136,13 @@ def _walk(root: str) -> dict[str, Stamp]:
                     stamps[prefix + entry.name] = _stamp(entry.stat())
                 elif entry.is_symlink() and not os.path.exists(entry.path):
                     # Listed as empty, so that it is reported rather than overlooked; opening it fails.
-                    stamps[prefix + entry.name] = (0, 0)
+                    stamps[prefix + entry.name] = (0, (0, 0))
     return stamps
 
 
 def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_size, status.st_mtime_ns
+    """`rsync -t` and `cp -p` keep a file's modification time, but nothing can keep its change time."""
+    return status.st_size, (status.st_mtime_ns, status.st_ctime_ns)
 
 
 def _read_error(error: OSError, file: str) -> ReadError:
