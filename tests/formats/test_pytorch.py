@@ -67,6 +67,7 @@ def test_a_state_in_memory_is_described_as_its_file_is(saved, options):
 
 
 @pytest.mark.parametrize("name", [name for name in DTYPES if not name.startswith(("q", "bits"))])
+@pytest.mark.nondeterministic  # in that mode torch cannot allocate float4
 def test_every_dtype(saved, name):
     dtype = getattr(torch, name)
     items = torch.arange(4 * 6 * dtype.itemsize).remainder(2 if name == "bool" else 251).to(torch.uint8)
