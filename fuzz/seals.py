@@ -50,7 +50,8 @@ def main():
             assert not report or "only" in options, report
 
         replaying = any(not argument.startswith("-") for argument in sys.argv[1:])
-        program = [sys.argv[0], "-timeout=30", "-max_len=1024", "-len_control=0"]
+        # The seeds all make one seal, so they cover the same code, and libFuzzer would keep only the shortest.
+        program = [sys.argv[0], "-timeout=30", "-max_len=1024", "-len_control=0", "-keep_seed=1", "-reduce_inputs=0"]
         atheris.Setup([*program, *sys.argv[1:], *([] if replaying else [str(seeds)])], one_input)
         atheris.Fuzz()
 
