@@ -47,6 +47,12 @@ def test_a_failing_command_is_inconclusive_with_the_end_of_its_log(check):
     assert "status 3" in report["summary"]
 
 
+def test_people_see_the_end_of_the_log_too(tmp_path):
+    done = cli("resume", "--markdown", tmp_path / "report.md", "--", "sh", "-c", "echo out of disk; exit 3")
+    assert "| out of disk" in done.stderr
+    assert "out of disk" in (tmp_path / "report.md").read_text()
+
+
 def test_a_hanging_command_times_out():
     report = samerun.resume(["sh", "-c", "sleep 600"], timeout=0.3)
     assert (report.verdict, report.summary) == ("inconclusive", "the straight run did not end within 0.3 s")

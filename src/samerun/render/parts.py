@@ -22,7 +22,7 @@ def own_details(report: Report) -> bool:
 
 def listed(report: Report) -> list[Finding]:
     """The findings that say more than the summary does."""
-    return [finding for finding in report.findings if finding.message != report.summary or finding.fix]
+    return [f for f in report.findings if f.message != report.summary or f.fix or f.details.get("log")]
 
 
 def ranks_of(finding: Finding) -> str:

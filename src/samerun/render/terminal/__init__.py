@@ -24,7 +24,8 @@ def render(report: Report, *, verbose: bool = False, width: int = 120) -> str:
     """The text carries colour codes; `click.echo` and `click.unstyle` remove them."""
     lines = [_headline(report)]
     findings = listed(report)
-    if not report.covered and [finding.message for finding in findings] == [report.summary]:
+    is_bad_input = not report.covered and [finding.message for finding in findings] == [report.summary]
+    if is_bad_input and not findings[0].details.get("log"):
         # Bad input is answered in one line.
         lines[0] = f"{lines[0].rstrip('.?')}. {printable(findings.pop().fix or '')}"
     shown = findings if verbose else findings[:_MOST_FINDINGS]
