@@ -53,6 +53,7 @@ HEALTHY = [
     Case("stream", "wind-schedule", options={"kills": 2}),
     Case("stream", "late"),
     Case("stream", "rotate", options=DURING),
+    Case("critic", "", options={"restart_args": "again"}),
     Case("gan", ""),
     Case("gan", "marker", options=DURING),
     Case("ranks", ""),
@@ -63,6 +64,7 @@ HEALTHY = [
     Case("ranks", "three keep-buckets dcp", options={"exact": True}),
     Case("by_hand", ""),
     Case("by_hand", "one-file"),
+    Case("by_hand", "idle-generator"),
     Case("by_hand", "", options=DURING),
 ]
 
@@ -73,6 +75,7 @@ ROUNDING = [
     Case("manual", "noise scaler plateau"),
     Case("stream", "noise"),
     Case("gan", "noise"),
+    Case("critic", "noise"),
     Case("ranks", "three", words="buckets"),
 ]
 
@@ -162,6 +165,12 @@ FAULTS = [
     Case("stream", "late lose-average", "weights buffers"),
     Case("stream", "lose-optimizer", "optimizer", options={"after": 8}),
     Case("stream", "lose-optimizer lose-schedule", "optimizer hyperparameters"),
+    Case("critic", "lose-average", "weights", "`average`"),
+    Case("critic", "lose-second lose-torch-rng", "rng optimizer", "like a new optimizer"),
+    Case("critic", "noise lose-second", "optimizer"),
+    Case("critic", "lose-penalty", "unknown", "`penalty`"),
+    Case("critic", "lose-tokens", "unknown", "`tokens`"),
+    Case("critic", "left-evaluating", "mode"),
     Case("gan", "lose-second", "optimizer"),
     Case("gan", "swap-optimizers", "optimizer"),
     Case("gan", "lose-order", "data"),

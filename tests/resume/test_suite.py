@@ -45,7 +45,7 @@ def test_a_fault_is_named(case, warm):
 
 @each([case for case in FAULTS if not case.slow])
 def test_a_fault_is_named_by_one_kill(case, warm):
-    step = {"loader": 8, "manual": 5, "gan": 9, "stream": 8}.get(case.job)
+    step = {"loader": 8, "manual": 5, "gan": 9, "critic": 6, "stream": 8}.get(case.job)
     fixed = step and not {"newest-by-name", "background-live", "late"} & set(case.switches.split())
     assert_named(case._replace(options={"after": step, **case.options}) if fixed else case, warm)
 

@@ -187,6 +187,8 @@ def _watch_random_state(recorder: Recorder) -> None:
                 with recorder.looking():
                     state = streams.snapshot({}).get(stream)
                     recorder.events.append({"event": event, "stream": stream, "state": state, "site": user_site()})
+                    if event == "restore":
+                        recorder.restored()
             return result
 
         wrap(owner, getter, functools.partial(note, "capture"))

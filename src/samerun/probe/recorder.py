@@ -82,6 +82,11 @@ class Recorder:
         self._losses += marks_of(leaves(tensors), norm=True).values()
         self._record["batch"] = self.batch
 
+    def restored(self) -> None:
+        """Calls made before the random state is put back belong to loading, as a validation of the checkpoint does."""
+        if not self._backwards:
+            self._calls.clear()
+
     def scaled_by(self, scaler: Any) -> None:
         self._record["scaler"] = optimizers.loss_scale(scaler)
 

@@ -40,6 +40,7 @@ class Survey:
     def __init__(self, variables: dict[str, Any]) -> None:
         self.generators: dict[str, Any] = {}
         self.collections: dict[str, dict[Any, torch.Tensor]] = {}
+        self.vectors: dict[str, torch.Tensor] = {}
         self.numbers: dict[str, int | float] = {}
         kinds: tuple[type, ...] = (torch.Generator, random.Random)
         seen = {id(torch.default_generator), id(vars(random)["_inst"])}
@@ -52,6 +53,8 @@ class Survey:
             kind = type(value)
             if kind in (int, float, bool) and len(self.numbers) < _MOST_NUMBERS:
                 self.numbers[path] = value
+            if _is_vector(value):
+                self.vectors[path] = value
             if id(value) in seen or issubclass(kind, _BARREN):
                 continue
             seen.add(id(value))
@@ -67,12 +70,14 @@ class Survey:
         return next((n for name, n in self.numbers.items() if type(n) is int and _EPOCH.search(name)), None)
 
     def copies(self, weights: Iterable[torch.Tensor], live: Iterable[torch.Tensor]) -> dict[str, torch.Tensor]:
-        """The tensors of each dict or list that mirrors the weights, as a hand-written average does."""
-        if not self.collections:
-            return {}
+        """The tensors of each dict, list or flat vector that mirrors the weights, as a hand-written average does."""
         shapes = [weight.shape for weight in weights]
+        total = sum(shape.numel() for shape in shapes)
+        vectors = {path: vector for path, vector in self.vectors.items() if len(vector) == total and len(shapes) > 1}
+        if not self.collections and not vectors:
+            return {}
         known, addresses = set(shapes), set(map(_address, live))
-        found = {}
+        found = {path: vector for path, vector in vectors.items() if _address(vector) not in addresses}
         for path, tensors in self.collections.items():
             alike = {key: t for key, t in tensors.items() if not t.is_nested and t.shape in known}
             own = {key: t for key, t in alike.items() if _address(t) not in addresses}
@@ -91,8 +96,12 @@ def _address(tensor: Any) -> int:
         return id(tensor)
 
 
+def _is_vector(value: Any) -> bool:
+    return type(value) is torch.Tensor and not value.is_nested and value.dim() == 1 and value.is_floating_point()
+
+
 def _worth(part: Any, depth: int) -> bool:
-    return type(part) not in _BARREN or (depth < 3 and type(part) in (int, float, bool))
+    return type(part) not in _BARREN or _is_vector(part) or (depth < 3 and type(part) in (int, float, bool))
 
 
 def _all_tensors(value: Any) -> dict[Any, torch.Tensor]:

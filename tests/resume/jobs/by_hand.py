@@ -25,7 +25,8 @@ while step < 24:
         path = out / ("state.npz" if "one-file" in switches else f"state-{step:03}.npz")
         written = path if "not-atomic" in switches else out / "writing.tmp"
         with open(written, "wb") as file:
-            np.savez(file, step=step, weights=weights, velocity=velocity, saved_at=time.time())
+            idle = {"np.1": np.random.get_state()[1]} if "idle-generator" in switches else {}
+            np.savez(file, step=step, weights=weights, velocity=velocity, saved_at=time.time(), **idle)
         os.replace(written, path)
         if "slow" in switches:
             time.sleep(0.3)

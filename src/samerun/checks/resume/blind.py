@@ -95,7 +95,7 @@ class Blind:
         else:
             trial.findings = self._provenance(trial, trace, watcher, place, before)
             if not trial.errors:
-                trial.findings += self._last_checkpoint(trial, out)
+                trial.findings += self._last_checkpoint(trial, out, trace)
         space.discard(out)
         return trial
 
@@ -178,9 +178,9 @@ class Blind:
             return [blocked(message, fix="Give each checkpoint a name of its own.")]
         return []
 
-    def _last_checkpoint(self, trial: Trial, out: str) -> list[Finding]:
+    def _last_checkpoint(self, trial: Trial, out: str, restart: Trace) -> list[Finding]:
         straight = self._straight
-        found = straight.compare_with(out)
+        found = straight.compare_with(out, restart)
         lost = [entry for entry in found.different if entry.name not in straight.unrepeatable]
         noisy = [entry for entry in found.different if entry not in lost and not entry.is_incidental]
         if noisy:

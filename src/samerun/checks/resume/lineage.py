@@ -63,7 +63,7 @@ def _as_left(drifted: Update, own: list[Update], last: Update) -> Update:
     if calls:
         calls[0].buffers = marks.only(own[-1].buffers, drifted.calls[0].buffers)
     settings = {name: value for name, value in drifted.settings.items() if not name.startswith("plateau.")}
-    weights, state = last.after if untouched else {}, last.state_after
+    weights, state = last.after if untouched else {}, drifted.state
     return replace(drifted, weights=weights, state=state, calls=calls, copies={}, buffers={}, settings=settings)
 
 

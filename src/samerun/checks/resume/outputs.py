@@ -28,8 +28,11 @@ _CLOCKS = _any_word(
     "|hostname|path|dir|uuid|id|resume|resumed|restart|restarted|start|started|attempt|session|launch|log|history"
 )
 _RANDOM = _any_word("rng|random|generator|gen|prng|seed|torch|cuda|numpy|np|python|py")
+# As NumPy and Python give their state: numbered parts, under the library's name.
+_GLOBAL_STREAM = _any_word("numpy|np|python|py") + r"(_state)?(\.\d+)+$"
 # What a job merely reports, and what would show in its steps if it mattered.
 _REPORTED = _any_word("loss|losse|metric|acc|accuracy|loop|callback|loader|dataloader|sampler") + r"|[./]_"
+_ARGUMENTS = _any_word("arg|argv|argument|config|cfg|conf|flag|option|setting|hparam|hyper_parameter")
 _BY_RESULTS = "best|patience|bad|wait|stop|improv|skip|overflow|scale|cooldown|correct|clip"
 _CAUSES = (
     ("hyperparameters", f"sched|{_any_word('lr')}|param_groups"),
@@ -38,6 +41,9 @@ _CAUSES = (
     ("rng", _any_word("rng|random|prng")),
     ("buffers", "running_|num_batches"),
 )
+# In a name such as `step5-loss0.31-seed1.pt`, these say nothing of what the file holds.
+_LABEL = re.compile(r"(loss|acc|accuracy|metric|lr|seed)[=_-]*\d", re.IGNORECASE)
+_STATUS = _any_word("status|progress|summary|stat|result|report|heartbeat")
 _PART = r"(?:rank|shard|part|proc|layer|worker|rng_state|random_states|(?<![a-z])r)[_-]?(\d+)"
 _WHOLE_FOLDER = (".metadata", "_METADATA", ".index.json", "manifest.ocdbt")
 _MONTH_SECONDS = 30 * 86400
@@ -70,7 +76,17 @@ class Entry(NamedTuple):
     @property
     def is_incidental(self) -> bool:
         """Whether it may differ between two straight runs of a job that repeats."""
-        return self.kind == "text" or self.cause == "rng"
+        return self.kind == "text" or self.cause == "rng" or self._mentions(_GLOBAL_STREAM)
+
+    @property
+    def is_status(self) -> bool:
+        """Whether its file may be meant for people, and not for the restart."""
+        return self.file.endswith(".json") and re.search(_STATUS, self.file, re.IGNORECASE) is not None
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it may be a copy of the command line."""
+        return self.kind != "tensor" and self._mentions(_ARGUMENTS)
 
     @property
     def shows_in_steps(self) -> bool:
@@ -82,7 +98,8 @@ class Entry(NamedTuple):
         )
 
     def _mentions(self, pattern: str) -> bool:
-        return re.search(pattern, f"{PurePosixPath(self.file).stem}/{self.key}", re.IGNORECASE) is not None
+        stem = _LABEL.sub("", PurePosixPath(self.file).stem)
+        return re.search(pattern, f"{stem}/{self.key}", re.IGNORECASE) is not None
 
 
 @dataclass

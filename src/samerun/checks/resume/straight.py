@@ -58,7 +58,7 @@ class Straight:
         self.space.discard(again.out)
         return {entry.name for entry in found.different}
 
-    def compare_with(self, out: str) -> Outputs:
+    def compare_with(self, out: str, restart: Trace) -> Outputs:
         """Of a file that is written only at the end, such as a summary of the process's work, only tensors count."""
         written = [name for writes in self.trace.writes for name in final_names(writes) if name]
         times = Counter(map(family, written)) | Counter(family(name) for name, stamp in set(self.versions) if stamp[0])
@@ -70,14 +70,18 @@ class Straight:
 
         found = compare_outputs(self.out, out, self.request.ignored, self.layout)
         different = [entry for entry in found.different if entry.kind == "tensor" or recurs(entry.file)]
+        read = set(map(family, restart.reads))
+        different = [entry for entry in different if not entry.is_status or family(entry.file) in read]
+        if self.request.restart != self.request.command:
+            different = [entry for entry in different if not entry.is_argument]
         return Outputs(found.compared, different, list(filter(recurs, found.skipped)))
 
-    def judge_last_checkpoint(self, trial: Trial, out: str, saved_after: int, *, drifted: bool) -> None:
+    def judge_last_checkpoint(self, trial: Trial, out: str, restart: Trace, saved_after: int, *, drifted: bool) -> None:
         """This finds state that the job saves, but that neither the probe sees nor any step depends on."""
         if self.saves and saved_after != self.saves[-1].update and not self.trace.background:
             trial.unseen.append("the last checkpoints: the restart saves at other steps")
             return
-        found = self.compare_with(out)
+        found = self.compare_with(out, restart)
         lost = [entry for entry in found.different if not entry.shows_in_steps]
         if judged := [entry for entry in lost if not trial.errors and (entry.is_count or not drifted)]:
             lost = [entry for entry in lost if entry.name not in self.unrepeatable]

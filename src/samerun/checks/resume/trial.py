@@ -127,7 +127,7 @@ class Series:
             lineage.join(restart, offset, written)
         elif job.status == 0 and not stopped and straight.whole and written:
             saved_after = offset + max((save.update for save in written if save.main), default=0)
-            straight.judge_last_checkpoint(trial, out, saved_after, drifted=lineage.drift is not None)
+            straight.judge_last_checkpoint(trial, out, restart, saved_after, drifted=lineage.drift is not None)
         return trial
 
     def _limit(self, start: int) -> int:

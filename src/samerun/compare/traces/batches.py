@@ -79,7 +79,7 @@ class Batches:
             for stream, state in a.drew.items():
                 if b.drew.get(stream, state) != state:
                     return self._in_loader(stream)
-        drawn = [s for s in randomness.differing_streams(pair) if randomness.drawn_before(pair.timeline, pair.index, s)]
+        drawn = [s for s in randomness.differing_streams(pair) if randomness.drawn_for_batch(pair, s)]
         for stream in drawn:
             if self._is_to_blame(stream):
                 effect = "the same samples are changed differently" if self.same_samples else "another batch is drawn"

@@ -32,10 +32,22 @@ def differing_streams(pair: Pair) -> list[str]:
     return [name for name in found if name not in pair.runs.wild]
 
 
+def parting_streams(pair: Pair) -> list[str]:
+    """Those that agree as the step begins, and not as it ends."""
+    a, b = at_start(pair.a), at_start(pair.b)
+    return [name for name in a if a[name] == b.get(name) and pair.a.rng.get(name) != pair.b.rng.get(name)]
+
+
 def drawn_before(timeline: list[Update], index: int, stream: str) -> bool:
     """Between the update before and this one's first forward pass, as sampling and augmentation do."""
     index = index or min(1, len(timeline) - 1)
     return timeline[index - 1].rng.get(stream) != at_start(timeline[index]).get(stream)
+
+
+def drawn_for_batch(pair: Pair, stream: str) -> bool:
+    """Before the first forward pass that is compared, which a validation's may precede."""
+    passed_over = at_start(pair.timeline[pair.index]).get(stream) != at_start(pair.a).get(stream)
+    return passed_over or drawn_before(pair.timeline, pair.index, stream)
 
 
 def drawn_every_step(pair: Pair, stream: str) -> bool:

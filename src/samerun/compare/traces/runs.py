@@ -91,8 +91,14 @@ class Pair:
 
     @property
     def is_first(self) -> bool:
-        """Whether this is an optimizer's first update after a restart."""
+        """Whether this update is in the first step after a restart."""
         return self.runs.restart and self.step == self.runs.steps[self.runs.offset]
+
+    @property
+    def is_optimizers_first(self) -> bool:
+        """That may be some steps after a restart, as for a generator that waits for its critic."""
+        earlier = (self.timeline[index].optimizer for index in range(self.runs.offset, self.index))
+        return self.runs.restart and self.a.optimizer not in earlier
 
     @property
     def timeline(self) -> list[Update]:

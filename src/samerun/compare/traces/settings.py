@@ -28,7 +28,7 @@ def differing_settings(pair: Pair, *, exact: bool = True) -> list[str]:
 
 def follows_from_lost_optimizer(pair: Pair) -> bool:
     """The rate is in the optimizer's state_dict. If the schedule keeps its shape, it was not lost as well."""
-    if not (pair.is_first and pair.a.state and not pair.b.state):
+    if not (pair.is_optimizers_first and pair.a.state and not pair.b.state):
         return False
     later = [at for at in pair.later() if at.a.optimizer == pair.a.optimizer]
     for name in differing_settings(pair):

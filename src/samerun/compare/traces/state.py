@@ -88,7 +88,7 @@ def _beyond_rounding(pair: Pair, kind: Kind, names: list[str]) -> bool:
 def _finding(pair: Pair, kind: Kind, names: list[str]) -> Finding:
     a, b = marks.only(kind.get(pair.a), names), marks.only(kind.get(pair.b), names)
     subject = f"`{names[0]}` differs" if len(names) == 1 else f"{len(names):,} {kind.noun} differ"
-    if not pair.is_first:
+    if not (pair.is_first or (kind is STATE and pair.is_optimizers_first)):
         before = "from the start" if pair.index == 0 else "although all before it was the same"
         message = f"{subject} at step {pair.step}, {before}: {clues.size(pair, a, b)}."
         fix = "Something changes these between steps, by a counter or setting that the checkpoint lacks. Save it too."
@@ -126,7 +126,9 @@ def optimizer(pair: Pair) -> Iterator[Finding]:
     # Loading may create state for weights that have had no gradient yet, and may never have one.
     extra = [name for name in b.state if name not in a.state and name.rpartition(".")[0] in b.gradients]
     missing = [name for name in a.state if name not in b.state]
-    names = [name for name in missing + extra + marks.differing(a.state, b.state) if not pair.runs.ignored(name)]
+    drifted = not pair.is_first and pair.runs.handover and pair.index >= pair.runs.handover[0]
+    differing = [] if drifted else marks.differing(a.state, b.state)
+    names = [name for name in missing + extra + differing if not pair.runs.ignored(name)]
     if names and (missing or extra or pair.is_first or _beyond_rounding(pair, STATE, names)):
         yield _finding(pair, STATE, names)
 

@@ -48,6 +48,8 @@ class _Walk:
         """Those that will be closed once every rank has had its say on this update."""
         self._innocent: set[tuple[int, str]] = set()
         """Each rank's streams that differed, and were drawn from, with no effect."""
+        self._displaced: set[tuple[int, str]] = set()
+        """Those that were in step until another mode or batch drew another count of numbers."""
         self._idle_modes: set[str] = set()
 
     def run(self) -> Outcome:
@@ -83,7 +85,7 @@ class _Walk:
             if exact or pair.index == runs.offset:
                 own = list(self._state.findings(pair))
                 own = own if pair.is_first else self._blame_stream(pair, own)
-            elif pair.is_first:
+            elif pair.is_first or pair.is_optimizers_first:
                 own = list(state.optimizer(pair))
             if settings.follows_from_lost_optimizer(pair):
                 self._closed.add("hyperparameters")
@@ -93,10 +95,12 @@ class _Walk:
                 if pair.b.backwards + runs.pending != pair.a.backwards:  # its batches are out of phase for good
                     self._closed |= {"data", "rng", "mode"}
             sound = exact and not {"weights", "buffers"} & {finding.cause for finding in own}
-            inputs = self._inputs(pair, exact=sound and not (pair.is_first and pair.rank in self._state.suspects))
-            if exact or pair.is_first or not self._outcome.errors:
-                own += settings.mode(pair, self._idle_modes)
-            own += inputs
+            if (exact or pair.is_first or not self._outcome.errors) and (
+                modes := list(settings.mode(pair, self._idle_modes))
+            ):
+                own += modes
+                self._displace(pair)
+            own += self._inputs(pair, exact=sound and not (pair.is_first and pair.rank in self._state.suspects))
             if exact and not {finding.cause for finding in own} & {"rng", "data", "mode"} and (sound or pair.a.calls):
                 own += self._state.tensors(pair, state.OTHER_BUFFERS)
             found += own
@@ -113,7 +117,11 @@ class _Walk:
         differing = None if "data" in self._closed else batches.mismatch(pair, tolerance, exact=exact)
         batch = batches.Batches(pair, differing) if differing else None
         found = [batch.finding()] if batch else []
+        if found and found[0].cause == "data":
+            self._displace(pair)
         for stream in randomness.differing_streams(pair):
+            if (pair.rank, stream) in self._displaced:
+                continue
             if not randomness.drawn_within(pair, stream) or (not exact and (pair.rank, stream) in self._innocent):
                 continue
             if batch and found[0].cause == "data" and (batch.explains(stream) or randomness.restored(pair, stream)):
@@ -125,6 +133,9 @@ class _Walk:
         if batch and not batch.same_samples:
             self._closing = {"data", "rng"}
         return found
+
+    def _displace(self, pair: Pair) -> None:
+        self._displaced |= {(pair.rank, stream) for stream in randomness.parting_streams(pair)}
 
     def _has_effect(self, pair: Pair) -> bool:
         if self._runs.repeats and not self._drifting:
