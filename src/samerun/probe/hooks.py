@@ -188,7 +188,7 @@ def _watch_random_state(recorder: Recorder) -> None:
                     state = streams.snapshot({}).get(stream)
                     recorder.events.append({"event": event, "stream": stream, "state": state, "site": user_site()})
                     if event == "restore":
-                        recorder.restored()
+                        recorder.restored(stream, state)
             return result
 
         wrap(owner, getter, functools.partial(note, "capture"))

@@ -82,9 +82,10 @@ class Recorder:
         self._losses += marks_of(leaves(tensors), norm=True).values()
         self._record["batch"] = self.batch
 
-    def restored(self) -> None:
+    def restored(self, stream: str, state: str | None) -> None:
         """Calls made before the random state is put back belong to loading, as a validation of the checkpoint does."""
-        if not self._backwards:
+        replays = any(call["rng"].get(stream) == state for call in self._calls)
+        if not self._backwards and not replays:
             self._calls.clear()
 
     def scaled_by(self, scaler: Any) -> None:
