@@ -109,6 +109,29 @@ def test_the_path_may_be_used_as_a_folder_a_file_or_a_string(check, tiny, path):
     assert (causes(report), report.findings[0].details["at_fault"]) == (["not_loaded"], "load")
 
 
+def test_a_load_alone_may_want_a_string(check, tiny):
+    save = "def save(state, path): torch.save(state, f'{path}/state.pt')\n"
+    assert check(tiny(save + "def load(state, path): state.update(torch.load(path + '/state.pt'))"), "dp=1", "dp=1")
+
+
+@pytest.mark.parametrize(("renewed", "verdict"), [("'optimizer'", "fail"), ("'optimizer', 'warmup'", "pass")])
+def test_what_holds_the_optimizer_must_be_replaced_with_it(check, tiny, renewed, verdict):
+    case = tiny(
+        "class Warmup:\n"
+        "    def __init__(self, optimizer): self.optimizer = optimizer\n"
+        "def build(mesh):\n"
+        "    optimizer = torch.optim.SGD([weight := torch.zeros(3)])\n"
+        "    return {'weight': weight, 'optimizer': optimizer, 'warmup': Warmup(optimizer)}\n"
+        "def save(state, path): torch.save(state, path / 'state.pt')\n"
+        "def load(state, path):\n"
+        "    saved = torch.load(path / 'state.pt', weights_only=False)\n"
+        f"    state.update({{name: saved[name] for name in ('weight', {renewed})}})\n"
+    )
+    report = check(case, "dp=2", "dp=1")
+    assert report.verdict == verdict, str(report)
+    assert [finding.keys for finding in report.findings] == [["warmup.optimizer"]] * (verdict == "fail")
+
+
 def test_a_save_in_the_background_is_waited_for(check, tiny):
     case = tiny(
         "import torch.distributed.checkpoint as dcp\n"

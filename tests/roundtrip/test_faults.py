@@ -38,6 +38,8 @@ FAULTS = {
     "counter_off_by_one": (ONE, ONE, "value", "progress.step", "load", {}),
     "list_doubled": (ONE, ONE, "only_b", "progress.losses.3", None, {}),
     "assigned": (ONE, ONE, "changed", "model.head.weight", "load", {}),
+    "new_optimizer": (ONE, TWO, "changed", "scheduler.optimizer", "load", DDP),
+    "frozen_by_load": (ONE, TWO, "changed", "model.left.weight.requires_grad", "load", DDP),
     "rank_0s_generator": (TWO, TWO, "replica", "noise", "load", DDP),
     "no_reduction": (TWO, ONE, "replica", "model.up.weight", None, {}),
     "undeclared_buffer": (ONE, TWO, "not_loaded", "model.calls", "save", DDP),

@@ -209,6 +209,12 @@ def load(state, path):
             state["optimizer"].state[parameter] = {slot: placed(t, parameter) for slot, t in slots.items()}
     if FAULT == "assigned":
         net(state).load_state_dict({name: t.clone() for name, t in weights.items()}, assign=True)
+    if FAULT == "frozen_by_load":
+        net(state).left.requires_grad_(False)
+    if FAULT == "new_optimizer":
+        loaded = state["optimizer"].state_dict()
+        state["optimizer"] = torch.optim.AdamW(state["optimizer"].param_groups[0]["params"])
+        state["optimizer"].load_state_dict(loaded)
     if FAULT == "left_in_eval":
         state["model"].eval()
     if FAULT != "no_scheduler":

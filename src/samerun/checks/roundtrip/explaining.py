@@ -31,8 +31,9 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
     ),
     "untied": (
         "changed",
-        "The load puts new parameters in the model, and so breaks the tie to {}.",
-        "Copy into the parameters. load_state_dict(assign=True) unties weights and leaves the optimizer behind.",
+        "The load puts new objects in the state, and so breaks the tie to {}.",
+        "Load in place. load_state_dict(assign=True) unties weights and leaves the optimizer behind, "
+        "and a new optimizer leaves its scheduler behind.",
     ),
     "statistic": (
         "replica",

@@ -86,7 +86,7 @@ class _Judge:
     def ties(self) -> None:
         for rank, (before, after) in enumerate(zip(self.loader.junked.notes, self.loaded.notes, strict=True)):
             for path, first in before.ties.items():
-                if after.ties.get(path) != first and first in after.leaves:
+                if after.ties.get(path) != first and any(leaf[: len(first)] == first for leaf in after.leaves):
                     self.found.kinds["untied"].setdefault(path, []).append(rank)
 
     def _has_siblings(self, path: KeyPath) -> bool:

@@ -111,11 +111,12 @@ class Matrix:
         return Save(saver, []) if layout in self.unsupported else Save(saver, judge_save(saver), Witness(saver))
 
     def _try_another_path(self, failure: Failure) -> bool:
-        """`path` is an empty folder, as a Path, unless the first save shows that it wants a file, or a string."""
-        if failure.stage != "save" or any(save.witness for save in self.saves.values()):
+        """`path` is an empty folder, as a Path, unless the first save wants a file, or any call wants a string."""
+        if failure.stage not in ("save", "load"):
             return False
         before = self._as_file, self._as_str
-        self._as_file |= bool(_WANTS_FILE.search(failure.reason))
+        if not any(save.witness for save in self.saves.values()):
+            self._as_file |= bool(_WANTS_FILE.search(failure.reason))
         self._as_str |= bool(_WANTS_STR.search(failure.reason))
         return before != (self._as_file, self._as_str)
 
@@ -171,11 +172,14 @@ class Matrix:
         return None if failure else loader.stepped
 
     def _load(self, saver: Saver, layout: Layout) -> tuple[Loader, Failure | None]:
-        task = dataclasses.replace(self._new_task(layout), path=saver.task.path)
+        path = str(saver.task.path) if self._as_str else saver.task.path
+        task = dataclasses.replace(self._new_task(layout), path=path)
         same = layout == saver.task.layout
         # In another layout a rank may rightly keep its own generator as it was built.
         spared = set() if same else self._personal()
         outcome = self._run(self._hosts.loading, "spoil_and_load", task, _first_items(saver.trained), spared, same)
+        if outcome.failure and self._try_another_path(outcome.failure):
+            return self._load(saver, layout)
         return Loader(task), outcome.failure
 
     def _personal(self) -> set[KeyPath]:

@@ -47,7 +47,7 @@ def _must_not_change(saver: Saver, path: KeyPath) -> bool:
     if leaf.role in ("parameter", "optimizer"):
         return True
     if leaf.role == "attribute":
-        return path[-1:] == ("training",)
+        return path[-1] in ("training", "requires_grad")
     if not existed or saver.trained.odd_ranks(path):
         return False
     return leaf.role != "other" or "float" in leaf.dtype or saver.changed_in_training(path)

@@ -63,7 +63,7 @@ class Notes(NamedTuple):
     leaves: dict[KeyPath, Leaf]
     owners: set[KeyPath]
     ties: dict[KeyPath, KeyPath]
-    """For each further name of a parameter, an optimizer's too, its first name."""
+    """For each further name of a parameter or an optimizer, its first name. A scheduler's optimizer is one."""
     opaque: list[KeyPath]
     """Things that we cannot look into."""
     junk: dict[KeyPath, bytes]
@@ -79,7 +79,8 @@ def notes_file(folder: Path, moment: Moment, rank: int) -> Path:
 
 
 def data_file(folder: Path, rank: int) -> Path:
-    return folder / f"{rank}.data"
+    """Findings quote this name, to say where a shard lay."""
+    return folder / f"rank {rank}"
 
 
 class Snapshot:

@@ -52,6 +52,9 @@ class Walk:
         self._sharded: dict[int, Any] = {}
         self._later: list[Callable[[], None]] = []
         self._optimizers: list[tuple[Optimizer, KeyPath]] = []
+        self._places: dict[int, KeyPath] = {}
+        self._links: dict[KeyPath, Any] = {}
+        """Further ways to an optimizer, such as its scheduler's."""
         self._seen[id(state)] = state
         for name, thing in _named(state).items():
             # What `step` adds at the top, such as its last loss, is not what `build` declared to be state.
@@ -62,6 +65,7 @@ class Walk:
                 self._later.pop(0)()
             else:
                 self._optimizer(*self._optimizers.pop(0))
+        self.ties |= {path: self._places[id(held)] for path, held in self._links.items() if id(held) in self._places}
 
     def _visit(self, thing: Any, path: KeyPath, role: Role, owner: KeyPath = ()) -> None:
         if kinds.is_value(thing):
@@ -71,6 +75,8 @@ class Walk:
                 self._tensor(path, Found(role, thing, owner))
         elif len(path) > _DEEPEST:
             self.opaque.append(path)
+        elif id(thing) in self._places:
+            self._links[path] = thing
         elif not kinds.is_stateless(thing) and id(thing) not in self._seen:
             self._seen[id(thing)] = thing
             items = None if kinds.is_stateful(thing) else kinds.items_of(thing)
@@ -87,11 +93,13 @@ class Walk:
             undeclared = any(path[:length] in self._modules for length in range(len(path)))
             self._module(thing, path, undeclared=undeclared, broadcast=False)
         elif isinstance(thing, Optimizer):
+            self._places[id(thing)] = path
             self._optimizers.append((thing, path))
         elif (state := kinds.generator_state(thing)) is not None:
             self._visit(np.array(state[1]) if isinstance(thing, random.Random) else state, path, role, owner)
         elif kinds.is_stateful(thing):
-            scheduler = isinstance(thing, LRScheduler)
+            if scheduler := isinstance(thing, LRScheduler):
+                self._links[(*path, "optimizer")] = getattr(thing, "optimizer", None)
             if scheduler or kinds.is_library(thing) or not _holds_optimizer(thing):
                 with torch.random.fork_rng(devices=[]):  # StatefulDataLoader draws a seed when it is first asked
                     declared = thing.state_dict()
@@ -128,6 +136,8 @@ class Walk:
             if tensor is not None:
                 tensor = self._sharded.get(id(tensor), tensor)
                 self._tensor((*path, key), Found(role, tensor, (), statistic and key in module._buffers))
+                if key in module._parameters:
+                    self._add((*path, key, "requires_grad"), Found("attribute", tensor.requires_grad))
         if not wrapped:
             if type(module).get_extra_state is not nn.Module.get_extra_state:
                 self._visit(module.get_extra_state(), (*path, "_extra_state"), "other")
