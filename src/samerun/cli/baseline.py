@@ -14,7 +14,7 @@ from samerun.core.report import Report
 )
 @click.option("--add", is_flag=True, help="Add the runs to the baseline, instead of replacing it.")
 @click.option("--e2e-time", multiple=True, metavar="SECONDS", help="End-to-end time, or a log of `time`. Once a run.")
-@gating_options()
+@gating_options
 @reporting()
 def command(runs: tuple[str, ...], **options: Any) -> Report:
     """Record good runs, and say the smallest regression that they let `gate` see.

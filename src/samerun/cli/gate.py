@@ -11,7 +11,7 @@ from samerun.core.report import Report
 @click.argument("baseline", metavar="FILE")
 @click.argument("run")
 @click.option("--e2e-time", metavar="SECONDS", help="The run's end-to-end time, or a log of the shell's `time`.")
-@gating_options()
+@gating_options
 @reporting()
 def command(baseline: str, run: str, **options: Any) -> Report:
     """Check that a run learns and goes as fast as the good runs in a baseline.

@@ -1,11 +1,8 @@
 """The options that `metrics`, `baseline` and `gate` share."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+from samerun.cli.options import together
 
 _READING = (
     click.option("--pattern", multiple=True, metavar="REGEX", help="Read console lines by named groups. Repeatable."),
@@ -29,19 +26,5 @@ _RULES = (
     click.option("--time-ratio", type=float, help="Fixed rule: end-to-end time is below the baseline's over this."),
 )
 
-
-def _all(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
-
-
-def reading_options() -> Callable[[F], F]:
-    return _all(*_READING)
-
-
-def gating_options() -> Callable[[F], F]:
-    return _all(*_SERIES, *_RULES, *_READING)
+reading_options = together(*_READING)
+gating_options = together(*_SERIES, *_RULES, *_READING)

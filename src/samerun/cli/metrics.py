@@ -10,7 +10,7 @@ from samerun.core.report import Report
 @click.command()
 @click.argument("run")
 @click.option("--series", multiple=True, metavar="NAME", help="Show just this series. Repeatable.")
-@reading_options()
+@reading_options
 @reporting()
 def command(run: str, **options: Any) -> Report:
     """List the series in a log file or a run's folder, as `baseline` and `gate` read them.
