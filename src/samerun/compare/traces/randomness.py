@@ -45,9 +45,8 @@ def drawn_before(timeline: list[Update], index: int, stream: str) -> bool:
 
 
 def drawn_for_batch(pair: Pair, stream: str) -> bool:
-    """Before the first forward pass that is compared, which a validation's may precede."""
-    passed_over = at_start(pair.timeline[pair.index]).get(stream) != at_start(pair.a).get(stream)
-    return passed_over or drawn_before(pair.timeline, pair.index, stream)
+    """If it is at nearly every step, a validation's forward pass may have come first in this one."""
+    return drawn_before(pair.timeline, pair.index, stream) or drawn_every_step(pair, stream)
 
 
 def drawn_every_step(pair: Pair, stream: str) -> bool:
