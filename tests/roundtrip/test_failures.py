@@ -132,6 +132,24 @@ def test_what_holds_the_optimizer_must_be_replaced_with_it(check, tiny, renewed,
     assert [finding.keys for finding in report.findings] == [["warmup.optimizer"]] * (verdict == "fail")
 
 
+@pytest.mark.parametrize(("epoch", "verdict"), [(2, "pass"), (1, "fail")])
+def test_a_scheduler_may_be_made_anew_at_its_epoch(check, tiny, epoch, verdict):
+    case = tiny(
+        "def schedule(optimizer, last): return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 0.9**n, last)\n"
+        "def build(mesh):\n"
+        "    optimizer = torch.optim.SGD([weight := torch.zeros(3)])\n"
+        "    return {'weight': weight, 'optimizer': optimizer, 'scheduler': schedule(optimizer, -1)}\n"
+        "def step(state): state['scheduler'].step()\n"
+        "def save(state, path): pass\n"
+        "def load(state, path):\n"
+        "    state['weight'].zero_()\n"
+        f"    state['scheduler'] = schedule(state['optimizer'], {epoch})\n"
+    )
+    report = check(case, "dp=1", "dp=1")
+    assert report.verdict == verdict, str(report)
+    assert verdict == "pass" or any("scheduler.last_epoch" in finding.keys for finding in report.findings)
+
+
 def test_a_save_in_the_background_is_waited_for(check, tiny):
     case = tiny(
         "import torch.distributed.checkpoint as dcp\n"

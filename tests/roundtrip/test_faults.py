@@ -39,6 +39,7 @@ FAULTS = {
     "list_doubled": (ONE, ONE, "only_b", "progress.losses.3", None, {}),
     "assigned": (ONE, ONE, "changed", "model.head.weight", "load", {}),
     "new_optimizer": (ONE, TWO, "changed", "scheduler.optimizer", "load", DDP),
+    "one_step_count_for_all": (ONE, TWO, "changed", "optimizer.state.up.weight.step", None, DDP),
     "frozen_by_load": (ONE, TWO, "changed", "model.left.weight.requires_grad", "load", DDP),
     "rank_0s_generator": (TWO, TWO, "replica", "noise", "load", DDP),
     "no_reduction": (TWO, ONE, "replica", "model.up.weight", None, {}),

@@ -209,6 +209,9 @@ def load(state, path):
             state["optimizer"].state[parameter] = {slot: placed(t, parameter) for slot, t in slots.items()}
     if FAULT == "assigned":
         net(state).load_state_dict({name: t.clone() for name, t in weights.items()}, assign=True)
+    if FAULT == "one_step_count_for_all":
+        for slots in state["optimizer"].state.values():
+            slots["step"] = tensors["optimizer.up.weight.step"]
     if FAULT == "frozen_by_load":
         net(state).left.requires_grad_(False)
     if FAULT == "new_optimizer":

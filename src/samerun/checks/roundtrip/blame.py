@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.snapshot import Leaf, digest
+from samerun.checks.roundtrip.snapshot import WRAPPED, Leaf, digest
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.errors import SamerunError
 from samerun.core.reader import Reader
 from samerun.core.report import Finding
 from samerun.formats import open_checkpoint
 
-_WRAPPERS = ("module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 _TELLING_BYTES = 16  # a smaller tensor may be found by chance
 _SENTENCES = {
     "save": "The checkpoint does not hold what was recorded, so the save is at fault.",
@@ -117,4 +116,4 @@ def _endings(path: KeyPath, leaf: Leaf) -> list[list[str]]:
 
 @functools.lru_cache(1 << 16)
 def _parts(key: str) -> list[str]:
-    return [part for part in key.split(".") if part not in _WRAPPERS]
+    return [part for part in key.split(".") if part not in ("module", *WRAPPED)]

@@ -86,6 +86,8 @@ class _Judge:
     def ties(self) -> None:
         for rank, (before, after) in enumerate(zip(self.loader.junked.notes, self.loaded.notes, strict=True)):
             for path, first in before.ties.items():
+                if (leaf := before.leaves.get(path)) and leaf.role == "optimizer":
+                    continue  # a load may copy what a fresh optimizer shares
                 if after.ties.get(path) != first and any(leaf[: len(first)] == first for leaf in after.leaves):
                     self.found.kinds["untied"].setdefault(path, []).append(rank)
 

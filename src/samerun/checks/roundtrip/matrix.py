@@ -19,7 +19,7 @@ from samerun.checks.roundtrip.loading import find_differences
 from samerun.checks.roundtrip.saving import judge_save
 from samerun.checks.roundtrip.sides import Loader, Saver
 from samerun.checks.roundtrip.snapshot import Snapshot
-from samerun.checks.roundtrip.stepping import attributes_in_doubt, judge_next_step
+from samerun.checks.roundtrip.stepping import is_in_doubt, judge_next_step
 from samerun.checks.roundtrip.task import Task
 from samerun.checks.roundtrip.wording import failure_finding, keys_of
 from samerun.core.boxes import Box
@@ -159,7 +159,7 @@ class Matrix:
     def _settled_in_same_layout(self, cell: Cell, saver: Saver, loader: Loader) -> list[Finding]:
         """What this cell cannot judge, a load in the layout of the save can, whether it was asked for or not."""
         findings = []
-        if attributes_in_doubt(saver, loader):
+        if is_in_doubt(saver, loader):
             findings += self._cell(cell.save, cell.save).of_next_step
         if cell.personal and cell.save not in self._loads:
             keys = set(keys_of(cell.personal))

@@ -11,7 +11,8 @@ import xxhash
 
 from samerun.core.boxes import Box, Shape
 from samerun.core.checkpoint import KeyPath, Tensor, Value
-from samerun.core.dtypes import Array, dtype_named, widened
+from samerun.core.dtypes import dtype_named
+from samerun.core.numbers import Array, widened
 from samerun.core.pieces import Piece
 from samerun.core.reader import Reader
 from samerun.storage import Store, open_store
@@ -21,6 +22,9 @@ Role = Literal["parameter", "buffer", "optimizer", "setting", "other", "attribut
 a buffer that is not persistent, or a field that `state_dict()` leaves out. It may be no more than a cache."""
 
 MODEL_ROLES = ("parameter", "buffer", "optimizer")
+
+WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+"""The names under which wrappers hold a module. Keys leave them out, and DDP's "module" too."""
 
 Moment = Literal["built", "trained", "saved", "junked", "loaded", "stepped"]
 
@@ -63,7 +67,7 @@ class Notes(NamedTuple):
     leaves: dict[KeyPath, Leaf]
     owners: set[KeyPath]
     ties: dict[KeyPath, KeyPath]
-    """For each further name of a parameter or an optimizer, its first name. A scheduler's optimizer is one."""
+    """For each further name of a parameter, an optimizer or a tensor of its state, the first name."""
     opaque: list[KeyPath]
     """Things that we cannot look into."""
     junk: dict[KeyPath, bytes]

@@ -67,9 +67,13 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
     return []
 
 
-def attributes_in_doubt(saver: Saver, loader: Loader) -> bool:
-    """For a load in another layout: whether an attribute may be lost. Only a load in the same layout can tell."""
-    return any(
+def is_in_doubt(saver: Saver, loader: Loader) -> bool:
+    """For a load in another layout: whether an attribute may be lost, or tensors that were apart are now one.
+
+    Only the next step, after a load in the same layout, can tell whether that matters.
+    """
+    saved, loaded = ({path for notes in side.notes for path in notes.ties} for side in (saver.trained, loader.loaded))
+    return bool((loaded - saved) & saver.trained.copies.keys()) or any(
         not saver.trained.has(path, None, loader.loaded.get(path, 0))
         and (saver.changed_in_training(path) or loader.changed_in_loading(path) or _is_tensor(path, saver.trained))
         for path in _attributes(saver.trained)

@@ -10,8 +10,8 @@ import torch
 from samerun.checks.roundtrip.inside.walk import Found, Walk
 from samerun.checks.roundtrip.snapshot import Leaf, Moment, Notes, Shard, data_file, digest, notes_file
 from samerun.core.checkpoint import KeyPath, join_key
-from samerun.core.dtypes import Array
 from samerun.core.globs import matcher
+from samerun.core.numbers import Array
 from samerun.torch.shards import is_tensor, local_part, raw_bytes
 
 # Finite, small and not round. Two of each, so that one of them differs from what was saved.

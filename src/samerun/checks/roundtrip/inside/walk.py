@@ -16,12 +16,11 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from samerun.checks.roundtrip.inside import kinds
-from samerun.checks.roundtrip.snapshot import Role
+from samerun.checks.roundtrip.snapshot import WRAPPED, Role
 from samerun.core.checkpoint import KeyPath, join_key
 from samerun.torch.shards import is_tensor
 
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
-_WRAPPER_NAMES = re.compile(rf"^(?:(?:module|_orig_mod)\.)+|(?:{'|'.join(_WRAPPED)})\.")
+_WRAPPER_NAMES = re.compile(rf"^(?:(?:module|_orig_mod)\.)+|(?:{'|'.join(WRAPPED)})\.")
 _MODULE_FIELDS = vars(nn.Module()).keys() - {"training"}
 _DEEPEST = 40
 
@@ -103,6 +102,9 @@ class Walk:
             if scheduler or kinds.is_library(thing) or not _holds_optimizer(thing):
                 with torch.random.fork_rng(devices=[]):  # StatefulDataLoader draws a seed when it is first asked
                     declared = thing.state_dict()
+                if scheduler and kinds.is_library(thing):
+                    # It serves only torch's warnings, and starts again in a scheduler that is made with `last_epoch`.
+                    declared.pop("_step_count", None)
                 self._visit(declared, path, "setting" if scheduler and role == "other" else role, owner)
             if not kinds.is_library(thing):
                 self._attributes(kinds.attributes_of(thing), path)
@@ -127,7 +129,7 @@ class Walk:
         self._modules.add(path)
         parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
         broadcast |= getattr(module, "broadcast_buffers", True) if parallel else type(module).__name__[:3] == "DDP"
-        wrapped = [key for key in module._modules if key in _WRAPPED or (parallel and key == "module")]
+        wrapped = [key for key in module._modules if key in WRAPPED or (parallel and key == "module")]
         self._sharded |= kinds.sharded_originals(module)
         statistic = broadcast or isinstance(module, nn.modules.batchnorm._NormBase)
         for key, tensor in (module._parameters | module._buffers).items():
@@ -187,7 +189,7 @@ class Walk:
         else:
             self._add(path, found)
         first = self._homes.setdefault(id(tensor), path)
-        if first != path and found.role == "parameter":
+        if first != path and found.role in ("parameter", "optimizer"):
             self.ties[path] = first
         if remember and first == path and found.role != "optimizer":
             self._known[id(tensor)] = path, tensor
