@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 import samerun
 from samerun.render import terminal
 from tests.diff.states import model, randn
+from tests.sharding import evenly, save_sharded
 from tests.support import cli, cli_json
 
 
@@ -74,3 +75,14 @@ def test_scattered_layers_fit_a_screen():
     a = {f"layers.{i}.weight": randn(4, seed=i) for i in range(1000)}
     b = {key: tensor * (1 + i % 2) for i, (key, tensor) in enumerate(a.items())}
     assert max(map(len, terminal.render(samerun.diff(a, b), width=10**6).splitlines())) < 160
+
+
+def test_headers_and_bytes_need_no_numpy(tmp_path, good):
+    torch.save(model(), tmp_path / "same.pt")
+    save_sharded(model(), tmp_path / "dcp", evenly(0, 2))
+    code = (
+        "import sys, samerun;"
+        "assert all(check(path) for path in sys.argv[1:] for check in (samerun.show, samerun.seal, samerun.verify));"
+        "assert 'numpy' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, good, tmp_path / "same.pt", tmp_path / "dcp"], check=True)

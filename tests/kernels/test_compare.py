@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from samerun import kernels
-from samerun.core.dtypes import DTYPES, float_limits, numbers, rounded
+from samerun.core.dtypes import DTYPES
+from samerun.core.numbers import float_limits, numbers, rounded
 from samerun.kernels.compare import Comparer
 
 TYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}

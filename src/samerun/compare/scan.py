@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from samerun.core.checkpoint import Tensor
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 from samerun.core.pieces import Window
 from samerun.core.progress import progress
 from samerun.core.reader import UNIT_BYTES, Reader, units

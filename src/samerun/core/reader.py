@@ -7,8 +7,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from samerun.core.boxes import Box, c_strides, intersect, slab_shape
-from samerun.core.dtypes import Array, DType, real_part
+from samerun.core.dtypes import DType, real_part
 from samerun.core.errors import DamageError
+from samerun.core.numbers import Array
 from samerun.core.pieces import Piece, Window
 from samerun.core.source import Range, Source
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from samerun import kernels
-from samerun.core.dtypes import Array, DType, epsilon, float_limits, numbers, rounded, widened
+from samerun.core.dtypes import DType, epsilon
+from samerun.core.numbers import Array, float_limits, numbers, rounded, widened
 
 _C_KINDS = {"float32": 0, "bfloat16": 1, "float16": 2}
 _TWIN_ITEMS = 1 << 15  # bounds the float64 temporaries, and keeps them in cache

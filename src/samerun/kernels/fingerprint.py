@@ -8,7 +8,7 @@ a word counts the other bytes as zero. The factors are odd, so a change to one w
 import numpy as np
 
 from samerun.core.boxes import Box, Shape, c_strides
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 from samerun.kernels import native
 
 MODULUS = 1 << 64

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samerun.core.dtypes import Array, DType, numbers, real_part
+from samerun.core.dtypes import DType, real_part
+from samerun.core.numbers import Array, numbers
 
 
 class Survey(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from samerun.core.boxes import Box, Shape
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 
 
 class Local(NamedTuple):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samerun.core.dtypes import DTYPES, Array, DType
+from samerun.core.dtypes import DTYPES, DType
+from samerun.core.numbers import Array
 from samerun.kernels.compare import Comparer, Differences
 
 MOST_SAMPLES = 8

@@ -11,7 +11,8 @@ from samerun.compare.checkpoints.order import permuted, transposed
 from samerun.compare.checkpoints.pair import Explanation, Pair
 from samerun.compare.checkpoints.zeros import zeroed
 from samerun.core import words
-from samerun.core.dtypes import DType, numbers
+from samerun.core.dtypes import DType
+from samerun.core.numbers import numbers
 
 _ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a single bit
 _TOO_MANY_FOR_CHANCE = 64  # noise does not move this many elements all the same way

@@ -14,8 +14,8 @@ from samerun.compare.checkpoints.options import Options
 from samerun.compare.checkpoints.pair import comparer_for
 from samerun.core.boxes import Box, slab_shape
 from samerun.core.checkpoint import Tensor
-from samerun.core.dtypes import Array
 from samerun.core.errors import DamageError
+from samerun.core.numbers import Array
 from samerun.core.pieces import Window
 from samerun.core.progress import progress
 from samerun.core.reader import UNIT_BYTES, Reader, units

@@ -10,7 +10,7 @@ import numpy as np
 from samerun.compare.checkpoints.pair import Explanation, Pair
 from samerun.compare.checkpoints.places import axis_noun, runs, spans
 from samerun.core.boxes import Box, Shape, flat_boxes, tiles
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 
 _TILE_ITEMS = 1 << 18
 _MOST_AXES = 5

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from samerun.compare.checkpoints.options import Options
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import Tensor
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 from samerun.core.reader import UNIT_BYTES, Reader
 from samerun.core.source import Source
 from samerun.kernels.compare import Comparer

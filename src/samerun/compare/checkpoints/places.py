@@ -3,7 +3,7 @@
 import numpy as np
 
 from samerun.core import words
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 
 Span = tuple[int, int]
 """From the first index to one past the last."""

@@ -12,7 +12,8 @@ from samerun.compare.checkpoints.pair import Explanation, Pair
 from samerun.compare.checkpoints.places import axis_noun, runs, spans
 from samerun.core import words
 from samerun.core.boxes import Box, Shape, c_strides, flat_boxes
-from samerun.core.dtypes import Array, DType, numbers
+from samerun.core.dtypes import DType
+from samerun.core.numbers import Array, numbers
 
 _LONGEST_AXIS = 1 << 22
 _MOST_RUNS = 64

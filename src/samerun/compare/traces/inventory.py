@@ -10,7 +10,7 @@ from samerun.compare.traces import marks
 from samerun.compare.traces.records import Marks
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import Checkpoint, Tensor
-from samerun.core.dtypes import Array
+from samerun.core.numbers import Array
 from samerun.core.reader import Reader
 from samerun.probe.digest import BLOCK_WORDS, KEYS, ODD
 

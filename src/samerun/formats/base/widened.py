@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 
 from samerun.core.boxes import flat_boxes
-from samerun.core.dtypes import DTYPES, DType, numbers
+from samerun.core.dtypes import DTYPES, DType
+from samerun.core.numbers import numbers
 from samerun.core.pieces import Piece, Window, whole_piece
 from samerun.core.reader import Reader
 from samerun.core.source import Range, Source

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from samerun.core.boxes import Box, Shape
 from samerun.core.checkpoint import KeyPath
 from samerun.core.errors import UnsupportedError
@@ -102,6 +100,8 @@ def _recalled(file: File) -> set[int] | None:
     """Every memo entry that might be fetched. Keeping all would take a gigabyte for a million chunks."""
     if file.size < _SCAN_BYTES or file.read(1, 1) < b"\x04":
         return None
+    import numpy as np
+
     recalled = set(range(256))
     for start in range(0, file.size, _SCAN_BYTES):
         data = np.frombuffer(file.read(start, min(_SCAN_BYTES + 4, file.size - start)), "u1")

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from samerun.core.boxes import c_strides
-from samerun.core.dtypes import DType, numbers
+from samerun.core.dtypes import DType
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base.blobs import Blob, transformed
 from samerun.formats.base.nodes import Deferred, Global, Lazy, Object, Spelled, resolved
@@ -23,6 +21,10 @@ def scalar_value(dtype: DType, data: bytes) -> Any:
     """One little-endian item as a Python number."""
     if dtype.kind == "opaque":
         return Spelled(f"{dtype.name}({data!r})")
+    import numpy as np
+
+    from samerun.core.numbers import numbers
+
     value = numbers(dtype, np.frombuffer(data, dtype.bits)).item()
     if isinstance(value, complex):
         return Object(Global("builtins.complex"), (value.real, value.imag), called=True)

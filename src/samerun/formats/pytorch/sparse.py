@@ -10,8 +10,9 @@ import numpy as np
 
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
-from samerun.core.dtypes import Array, DType, numbers, rounded, widened
+from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UnsupportedError
+from samerun.core.numbers import Array, numbers, rounded, widened
 from samerun.core.pieces import Piece, whole_piece
 from samerun.core.reader import Reader
 from samerun.core.source import Range, Source

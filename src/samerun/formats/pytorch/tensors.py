@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
-from samerun.core.dtypes import DTYPES, Array, DType, dtype_named, numbers
+from samerun.core.dtypes import DTYPES, DType, dtype_named
 from samerun.core.errors import UnsupportedError
-from samerun.core.reader import Reader
 from samerun.formats.base import limits, nodes
 from samerun.formats.base.blobs import Blob, transformed
 from samerun.formats.base.nodes import Global, Lazy, Object, Spelled, attributes_of, resolved
@@ -59,8 +58,11 @@ def storage_in(blob: Blob, dtype: DType, count: int, *, swap: bool = False) -> S
     return Storage(dtype, (count,), [piece], None, blob, swap)
 
 
-def read_small(machine: Machine, array: nodes.Array) -> Array:
+def read_small(machine: Machine, array: nodes.Array) -> Any:
     """The numbers of a tensor that describes another: scales, or sizes."""
+    from samerun.core.numbers import numbers
+    from samerun.core.reader import Reader
+
     tensor = Tensor((), array.dtype, array.shape, array.pieces)
     machine.spend(30 + tensor.nbytes // 64)
     if tensor.nbytes > limits.HEADER_BYTES:
