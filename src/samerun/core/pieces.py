@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from samerun.core.boxes import Box, Shape, c_strides, flat_boxes, slab_shape, tiles
+from samerun.core.boxes import Box, Shape, c_strides, slab_shape, tiles
 from samerun.core.dtypes import DType
 from samerun.core.source import Range, Source
 
@@ -89,10 +89,3 @@ def whole_piece(shape: Shape, itemsize: int, file: str, offset: int, strides: Sh
     """The one piece of a tensor that is not sharded."""
     items = math.prod(shape) if strides is None else extent(shape, strides)
     return Piece((0,) * len(shape), shape, file, offset, items * itemsize, strides)
-
-
-def flat_pieces(shape: Shape, itemsize: int, file: str, offset: int, *, first: int, count: int) -> Iterator[Piece]:
-    """Pieces for `count` items of the flattened tensor, from position `first`, stored in a row from `offset` on."""
-    for box in flat_boxes(shape, first, count):
-        yield Piece(box.start, box.shape, file, offset, box.volume * itemsize)
-        offset += box.volume * itemsize

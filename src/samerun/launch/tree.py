@@ -12,7 +12,7 @@ from typing import Any, Self
 import psutil
 
 # torchrun gives each rank a session of its own, and daemons lose their parent, but all inherit the environment.
-_TAGS = "SAMERUN_TREE"
+TAGS = "SAMERUN_TREE"
 _PATIENCE_SECONDS = 10
 _GONE = (psutil.Error, OSError)
 
@@ -23,7 +23,7 @@ class Tree:
     def __init__(self, command: Sequence[str], *, env: Mapping[str, str] | None = None, **options: Any) -> None:
         self._tag = secrets.token_hex(8)
         env = dict(os.environ if env is None else env)
-        env[_TAGS] = f"{env.get(_TAGS, '')} {self._tag}"
+        env[TAGS] = f"{env.get(TAGS, '')} {self._tag}"
         # The guard's input closes when we die, even by SIGKILL. It then runs this file, which kills the tree.
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", 'read line; exec "$@"', "samerun-guard", sys.executable, "-P", __file__, self._tag],
@@ -74,7 +74,7 @@ def _members(tag: str, session: int | None) -> list[psutil.Process]:
             process = psutil.Process(pid)
             if process.status() != psutil.STATUS_ZOMBIE:
                 children.setdefault(process.ppid(), []).append(process)
-                if os.getsid(pid) == session or tag in process.environ().get(_TAGS, ""):
+                if os.getsid(pid) == session or tag in process.environ().get(TAGS, ""):
                     found[pid] = process
     unvisited = list(found)
     while unvisited:

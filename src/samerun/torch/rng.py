@@ -32,7 +32,8 @@ def set_rng_state(state: Mapping[str, Any], **generators: torch.Generator) -> No
         raise ValueError(f"this random state holds no generator named {', '.join(sorted(missing))}")
     python, numpy = own["python"], own["numpy"]
     random.setstate((python["version"], tuple(python["words"].tolist()), python["gauss"]))
-    np.random.set_state(("MT19937", np.array(numpy["words"].tolist(), np.uint32), *numpy["rest"]))
+    position, has_gauss, gauss = numpy["rest"]
+    np.random.set_state(("MT19937", np.array(numpy["words"].tolist(), np.uint32), position, has_gauss, gauss))
     # `map_location` may have moved these to a GPU, where torch refuses them.
     torch.set_rng_state(own["torch"].cpu())
     if "cuda" in own:

@@ -24,10 +24,10 @@ import torch.distributed as dist
 from samerun.launch.ranks.imports import imported_since
 from samerun.launch.ranks.job import Failure, Job
 from samerun.launch.ranks.stacks import one_line, raised_at
+from samerun.launch.tree import TAGS
 
 # The host keeps the time. A time-out inside a collective would blame the rank that waited.
 _NEVER = datetime.timedelta(days=1)
-_TREE_TAGS = "SAMERUN_TREE"
 
 
 def device_for(job: Job) -> str:
@@ -127,10 +127,10 @@ class Rank:
 
     def _inherit(self) -> None:
         """Become what a process that the caller had just started would be."""
-        tags = os.environ.get(_TREE_TAGS, "")
+        tags = os.environ.get(TAGS, "")
         number, world = str(self.number), str(self.job.world)
         os.environ.clear()
-        os.environ.update(self.job.environment, **{_TREE_TAGS: tags})
+        os.environ.update(self.job.environment, **{TAGS: tags})
         os.environ.update(RANK=number, LOCAL_RANK=number, WORLD_SIZE=world, LOCAL_WORLD_SIZE=world)
         os.chdir(self.job.folder)
         sys.path[:] = self.job.path
