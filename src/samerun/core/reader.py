@@ -15,7 +15,7 @@ from samerun.core.source import Range, Source
 
 UNIT_BYTES = 16 << 20
 """How much of one checkpoint a work unit reads."""
-_CHUNK_BYTES = 256 << 10  # stays in a core's cache between the read and its use
+_CHUNK_BYTES = 1 << 20  # smaller ones stay in cache, but lose more than that to threads handing over the GIL
 _LARGEST_CHUNK_BYTES = 4 << 20
 _CHEAP_SPAN_BYTES = 32 << 10  # reading this much costs about what one more call does
 _END_BYTES = 2 << 10
