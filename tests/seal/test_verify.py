@@ -7,7 +7,11 @@ import pytest
 import torch
 
 import samerun
+from samerun.core.checkpoint import Guard
+from samerun.formats.base import zip_frames
+from samerun.formats.guards import check_guard
 from samerun.storage.local import LocalStore
+from samerun.storage.memory import MemoryStore
 from tests.seal import samples
 from tests.seal.samples import MIB, bytes_read, count_reads, files_of, find, flip, flipped, overwrite, seal_of, state
 from tests.support import causes
@@ -313,3 +317,18 @@ def test_a_range_past_the_end_of_a_whole_file_is_not_damage(tmp_path):
 
 def test_a_name_too_long_to_have_a_seal_beside_it(tmp_path):
     assert samerun.verify(samples.torch_zip(tmp_path, state()).rename(tmp_path / f"{'x' * 250}.pt"))
+
+
+def test_an_item_like_one_seen_before_is_checked_as_strictly(tmp_path, monkeypatch):
+    path = samples.dcp_one(tmp_path, state())
+    _, file, offset, length = samples.items_of(path)[-1]
+    guard, data = Guard("zip", "", 0, length), file.read_bytes()[offset : offset + length]
+
+    def damage(data):
+        return [str(error) for error in check_guard(MemoryStore("item", {"": data}), guard).damage]
+
+    assert not damage(data) and zip_frames.is_sound(data)
+    flips = [data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :] for at in range(length)]
+    accepted = list(filter(zip_frames.is_sound, flips))  # padding and data descriptors, which no reader looks at
+    monkeypatch.setattr(zip_frames, "is_sound", lambda data: False)
+    assert 0 < len(accepted) < length // 10 and not any(map(damage, accepted))

@@ -7,6 +7,7 @@ from zlib_ng import zlib_ng
 
 from samerun.core.checkpoint import Guard
 from samerun.core.errors import DamageError
+from samerun.formats.base import zip_frames
 from samerun.formats.base.blobs import Blob, Wrapping
 from samerun.formats.base.files import File
 from samerun.formats.base.zips import Zip, crc_mismatch
@@ -76,7 +77,9 @@ def _zip(file: File, detail: str) -> Checked:
         if codec:
             inner = Blob(file, Wrapping(codec, int(most))).open()
         elif file.size <= _CHUNK:  # One read rather than twenty.
-            inner = File.whole(Held(file.store, file.span, file.read()), "")
+            if zip_frames.is_sound(data := file.read()):
+                return Checked(True, [])
+            inner = File.whole(Held(file.store, file.span, data), "")
         zip = Zip(inner)
         zip.locate_all()
         damage = []
@@ -86,6 +89,8 @@ def _zip(file: File, detail: str) -> Checked:
                 blob.file, blob.wrapping.codec if blob.wrapping else "", entry.crc, entry.size, entry.name
             )
         vouched = zip.has_crcs
+        if vouched and not damage and inner.size <= _CHUNK:
+            zip_frames.learn(zip)
     except DamageError as fault:
         damage, vouched = [fault], True
     for error in damage:
