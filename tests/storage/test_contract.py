@@ -95,6 +95,15 @@ def test_any_range_reads_the_same_from_threads_preloads_and_copies(url):
         assert read == [BIG[offset : offset + length] for _, offset, length in spans]
 
 
+def test_small_neighbours_read_the_same_when_preloaded(url):
+    store, rng = open_store(url), random.Random(2)
+    spans = [Range("big.bin", rng.randrange(690_000), rng.choice([0, 1, 900, 9000])) for _ in range(300)]
+    source = store.preload([*spans[::2], Range("big.bin", 699_000, 500), Range("big.bin", 699_900, 500)])
+    assert [source.read(*span) for span in spans] == [BIG[offset : offset + length] for _, offset, length in spans]
+    with pytest.raises(DamageError, match="cut short"):
+        source.read("big.bin", 699_900, 500)
+
+
 @pytest.mark.parametrize("change", ["rewritten", "cut", "deleted"])
 @pytest.mark.parametrize("copied", [False, True])
 def test_a_change_while_reading_is_a_read_error(place, prefix, url, change, copied):

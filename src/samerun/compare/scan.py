@@ -19,10 +19,6 @@ class _Slab(NamedTuple):
     tensor: int
     window: Window
 
-    @property
-    def nbytes(self) -> int:
-        return self.window.nbytes
-
 
 def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
     def work(unit: list[_Slab]) -> list[Survey]:
@@ -33,10 +29,10 @@ def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
     totals = [Survey()] * len(tensors)
     slabs = (_Slab(index, window) for index, tensor in enumerate(tensors) for window in _slabs(tensor))
     with progress("scanning", sum(tensor.nbytes for tensor in tensors)) as advance:
-        for unit, surveys in run_units(work, units(slabs), threads=source.readers):
+        for unit, surveys in run_units(work, units(slabs, lambda slab: [slab.window]), threads=source.readers):
             for slab, found in zip(unit, surveys, strict=True):
                 totals[slab.tensor] = totals[slab.tensor].merged(found)
-                advance(slab.nbytes)
+                advance(slab.window.nbytes)
     return totals
 
 
@@ -56,7 +52,7 @@ def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:
 
     found = []
     with progress("hashing", sum(tensor.nbytes for tensor in tensors)) as advance:
-        for unit, digests in run_units(work, units(tensors), threads=source.readers):
+        for unit, digests in run_units(work, units(tensors, lambda tensor: [tensor]), threads=source.readers):
             found += digests
             advance(sum(tensor.nbytes for tensor in unit))
     return found

@@ -33,7 +33,7 @@ class Box(NamedTuple):
 
     def slices(self, origin: Shape) -> tuple[slice, ...]:
         """This box as an index into an array whose first element is at `origin`."""
-        return tuple(slice(s - o, s - o + n) for s, n, o in zip(self.start, self.shape, origin, strict=True))
+        return tuple([slice(s - o, s - o + n) for s, n, o in zip(self.start, self.shape, origin, strict=True)])
 
     def __str__(self) -> str:
         return "[" + ", ".join(f"{s}:{s + n}" for s, n in zip(self.start, self.shape, strict=True)) + "]"
@@ -42,7 +42,9 @@ class Box(NamedTuple):
 def intersect(a: Region, b: Region) -> Box | None:
     start, shape = [], []
     for a_start, a_size, b_start, b_size in zip(a.start, a.shape, b.start, b.shape, strict=True):
-        low, high = max(a_start, b_start), min(a_start + a_size, b_start + b_size)
+        # Calls of max and min would double the time, and this runs for every piece.
+        a_end, b_end = a_start + a_size, b_start + b_size
+        low, high = a_start if a_start > b_start else b_start, a_end if a_end < b_end else b_end
         if high <= low:
             return None
         start.append(low)

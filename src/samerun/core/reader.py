@@ -1,12 +1,13 @@
 """Reading any box of any tensor, whatever its pieces, in bounded memory."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from samerun.core.boxes import Box, c_strides, intersect, slab_shape
+from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import DType, real_part
 from samerun.core.errors import DamageError
 from samerun.core.numbers import Array
@@ -19,27 +20,28 @@ _CHUNK_BYTES = 1 << 20  # smaller ones stay in cache, but lose more than that to
 _LARGEST_CHUNK_BYTES = 4 << 20
 _CHEAP_SPAN_BYTES = 32 << 10  # reading this much costs about what one more call does
 _END_BYTES = 2 << 10
-_MOST_OPENED = 4096  # a unit of tiny pieces has 250,000
+_MOST_OPENED = 4096  # one slab of a tensor can have 250,000 tiny pieces
 _MOST_REMEMBERED = 1 << 14
 _MOST_PARTS = 1024
+_MOST_PIECES = 8192  # DCP stores some 2 kB for even the smallest
 
 _unwrapped: dict[tuple[str, Piece], Piece] = {}
 
 
-class _Sized(Protocol):
-    @property
-    def nbytes(self) -> int: ...
+_Part = TypeVar("_Part")
 
 
-_Part = TypeVar("_Part", bound=_Sized)
+def units(parts: Iterable[_Part], reads: Callable[[_Part], Iterable[Window | Tensor]]) -> Iterator[list[_Part]]:
+    """Consecutive parts, gathered into work units that read at most UNIT_BYTES of each checkpoint.
 
-
-def units(parts: Iterable[_Part]) -> Iterator[list[_Part]]:
-    """Consecutive parts, gathered into work units of at most UNIT_BYTES. A larger part is a unit of its own."""
+    `reads` gives what a part reads of each. A larger part is a unit of its own.
+    """
     unit: list[_Part] = []
     size = 0
     for part in parts:
-        nbytes = max(part.nbytes, UNIT_BYTES // _MOST_PARTS)
+        nbytes = UNIT_BYTES // _MOST_PARTS
+        for read in reads(part):
+            nbytes = max(nbytes, read.nbytes, len(read.pieces) * UNIT_BYTES // _MOST_PIECES)
         if unit and size + nbytes > UNIT_BYTES:
             yield unit
             unit, size = [], 0
@@ -107,7 +109,11 @@ class Reader:
         if len(window.pieces) != 1:
             return None
         source, piece = self._open(window.pieces[0], window.dtype)
-        if piece.transforms or not piece.is_contiguous(window.box):
+        if piece.transforms:
+            return None
+        if piece.strides is None and piece.shape == window.box.shape:
+            return source, Range(piece.file, piece.offset, piece.length)
+        if not piece.is_contiguous(window.box):
             return None
         return source, piece.span(window.box, window.dtype.itemsize)
 
@@ -174,6 +180,9 @@ def _slab_volumes(box: Box, items: int) -> list[int]:
 
 
 def _gather(out: Array, source: Source, piece: Piece, box: Box) -> None:
+    if box.shape == piece.shape and piece.strides is None and out.flags.c_contiguous:
+        source.read_into(piece.file, piece.offset, out.reshape(-1).view("u1").data)
+        return
     file, offset, length = piece.span(box, out.itemsize)
     if out.flags.c_contiguous and piece.is_contiguous(box):
         source.read_into(file, offset, out.reshape(-1).view("u1").data)

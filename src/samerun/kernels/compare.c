@@ -277,9 +277,7 @@ PyObject *samerun_equal(PyObject *module, PyObject *args) {
     Py_buffer a, b;
     int same;
     if (!PyArg_ParseTuple(args, "y*y*", &a, &b)) return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    same = a.len == b.len && (a.len == 0 || memcmp(a.buf, b.buf, (size_t)a.len) == 0);
-    Py_END_ALLOW_THREADS
+    WITHOUT_GIL_IF_LARGE(a.len, same = a.len == b.len && (a.len == 0 || memcmp(a.buf, b.buf, (size_t)a.len) == 0));
     return releasing(&a, &b, PyBool_FromLong(same));
 }
 
@@ -292,9 +290,7 @@ PyObject *samerun_differences(PyObject *module, PyObject *args) {
                           &limits.ulps))
         return NULL;
     if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
-    Py_BEGIN_ALLOW_THREADS
-    t = differences(&pair, &limits);
-    Py_END_ALLOW_THREADS
+    WITHOUT_GIL_IF_LARGE(a.len, t = differences(&pair, &limits));
     return releasing(&a, &b,
                      Py_BuildValue("LLLLLdddddddI", t.mismatched, t.first, t.nonfinite_a, t.nonfinite_b, t.nans,
                                    t.max_abs, t.excess, t.l1, t.dd, t.aa, t.bb, t.ab, t.bit_balance));
@@ -306,9 +302,7 @@ PyObject *samerun_factors(PyObject *module, PyObject *args) {
     float relative, absolute, low = -INFINITY, high = INFINITY;
     if (!PyArg_ParseTuple(args, "y*iy*iff", &a, &pair.kind_a, &b, &pair.kind_b, &relative, &absolute)) return NULL;
     if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
-    Py_BEGIN_ALLOW_THREADS
-    factors(&pair, relative, absolute, &low, &high);
-    Py_END_ALLOW_THREADS
+    WITHOUT_GIL_IF_LARGE(a.len, factors(&pair, relative, absolute, &low, &high));
     return releasing(&a, &b, Py_BuildValue("dd", (double)low, (double)high));
 }
 
@@ -321,8 +315,6 @@ PyObject *samerun_is_rounded(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*iy*idff", &a, &pair.kind_a, &b, &pair.kind_b, &epsilon, &smallest, &largest))
         return NULL;
     if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
-    Py_BEGIN_ALLOW_THREADS
-    holds = is_rounded(&pair, epsilon, smallest, largest);
-    Py_END_ALLOW_THREADS
+    WITHOUT_GIL_IF_LARGE(a.len, holds = is_rounded(&pair, epsilon, smallest, largest));
     return releasing(&a, &b, PyBool_FromLong(holds));
 }

@@ -16,6 +16,14 @@
 /* A helper must be inlined to be compiled with its caller's instructions. */
 #define INLINE static inline __attribute__((always_inline))
 
+/* Handing the GIL to another thread and back costs more than working through a small buffer. */
+#define WITHOUT_GIL_IF_LARGE(bytes, statement)                                                                         \
+    do {                                                                                                               \
+        PyThreadState *state = (bytes) > 16384 ? PyEval_SaveThread() : NULL;                                           \
+        statement;                                                                                                     \
+        if (state) PyEval_RestoreThread(state);                                                                        \
+    } while (0)
+
 PyObject *samerun_equal(PyObject *module, PyObject *args);
 PyObject *samerun_differences(PyObject *module, PyObject *args);
 PyObject *samerun_factors(PyObject *module, PyObject *args);

@@ -4,16 +4,21 @@ import errno
 import os
 import stat
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from samerun.core.errors import NotFoundError, ReadError
+from samerun.core.source import Range
 from samerun.core.work import usable_cores
 from samerun.storage.atomic import write_atomically
 from samerun.storage.listing import Listing, Stamp, changed
+from samerun.storage.preloaded import Preloaded
 from samerun.storage.store import Store
 
 _MOST_OPEN_FILES = 32
+_SMALL_BYTES = 16 << 10
+_WIDEST_GAP = 2 << 10
+_MOST_PRELOADED_BYTES = 32 << 20
 
 
 class _OpenFile:
@@ -73,6 +78,16 @@ class LocalStore(Store):
         except OSError as error:
             raise _read_error(error, self.describe(name)) from None
 
+    def preload(self, ranges: Iterable[Range]) -> Store:
+        """Small neighbours are read in one call: each call hands over the GIL, and may have to open its file again."""
+        sizes, held, room = self.files(), {}, _MOST_PRELOADED_BYTES
+        for span in _neighbourhoods(span for span in ranges if 0 < span.length <= _SMALL_BYTES):
+            # A range that lies outside its file is left for the read to report.
+            if span.length <= room and 0 <= span.offset <= sizes.get(span.file, 0) - span.length:
+                held[span] = self.read(*span)
+                room -= span.length
+        return Preloaded(self, held) if held else self
+
     def assert_unchanged(self) -> None:
         for name in sorted(self._touched):
             try:
@@ -119,6 +134,20 @@ def list_folder(path: str) -> tuple[list[str], list[str]]:
     except OSError as error:
         raise _opening_error(error, path) from None
     return [name for name, folder in kinds if folder], [name for name, folder in kinds if not folder]
+
+
+def _neighbourhoods(ranges: Iterable[Range]) -> Iterator[Range]:
+    """In order, the stretches that hold two or more of the ranges and little else."""
+    file, start, end, members = "", 0, 0, 0
+    for name, offset, length in sorted(ranges):
+        if members and name == file and offset <= end + _WIDEST_GAP:
+            end, members = max(end, offset + length), members + 1
+            continue
+        if members > 1:
+            yield Range(file, start, end - start)
+        file, start, end, members = name, offset, offset + length, 1
+    if members > 1:
+        yield Range(file, start, end - start)
 
 
 def _walk(root: str) -> dict[str, Stamp]:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ from samerun.storage.backends import backend_for
 from samerun.storage.backends.base import CONNECTIONS, Backend
 from samerun.storage.listing import Listing, changed
 from samerun.storage.locations import join, parent
+from samerun.storage.preloaded import Preloaded, copy_into
 from samerun.storage.ranges import REQUEST_BYTES, ReadAhead, plan, split
 from samerun.storage.store import Store
 
@@ -61,7 +61,7 @@ class RemoteStore(Store):
                 span = self._recent.widen(self._whole_if_small(Range(name, offset, len(buffer))), self.size(name))
                 self._recent.keep(span, fetched := self._fetch(span))
                 data = memoryview(fetched)[offset - span.offset :]
-            offset, buffer = _copy(data, offset, buffer)
+            offset, buffer = copy_into(data, offset, buffer)
 
     def preload(self, ranges: Iterable[Range]) -> Store:
         # A range that lies outside its file is left for the read to report.
@@ -72,7 +72,7 @@ class RemoteStore(Store):
             if len(self._recent.held_from(span.file, span.offset)) < span.length <= room:
                 requests[span] = self._start(span)
                 room -= span.length
-        return _Preloaded(self, requests)
+        return Preloaded(self, requests)
 
     def assert_unchanged(self) -> None:
         # What copies in other processes have read is not known here.
@@ -108,51 +108,4 @@ class RemoteStore(Store):
         while buffer:
             while parts and len(pending) < _LONG_READ_REQUESTS:
                 pending.append(self._start(parts.popleft()))
-            offset, buffer = _copy(memoryview(pending.popleft().result()), offset, buffer)
-
-
-class _Preloaded(Store):
-    """A store with some of its ranges on their way. A read waits only for the request that it needs."""
-
-    def __init__(self, store: RemoteStore, requests: dict[Range, Future[bytes]]) -> None:
-        super().__init__(store.location)
-        self.single, self.readers, self.token = store.single, store.readers, store.token
-        self._store = store
-        self._requests = requests
-        self._spans = list(requests)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Preloaded, (self._store, {})
-
-    def __del__(self) -> None:
-        for request in self._requests.values():
-            request.cancel()
-
-    def files(self) -> Mapping[str, int]:
-        return self._store.files()
-
-    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
-        self.require(name, offset, len(buffer))
-        while buffer:
-            position = bisect_right(self._spans, (name, offset + 1))
-            span = self._spans[position - 1] if position else None
-            if span is None or span.file != name or offset >= span.offset + span.length:
-                self._store.read_into(name, offset, buffer)
-                return
-            offset, buffer = _copy(memoryview(self._requests[span].result())[offset - span.offset :], offset, buffer)
-
-    def preload(self, ranges: Iterable[Range]) -> Store:
-        return self._store.preload(ranges)
-
-    def assert_unchanged(self) -> None:
-        self._store.assert_unchanged()
-
-    def write(self, name: str, data: bytes) -> None:
-        self._store.write(name, data)
-
-
-def _copy(data: memoryview, offset: int, buffer: memoryview) -> tuple[int, memoryview]:
-    """Fill the start of `buffer`, and return the file offset and the part that remain."""
-    count = min(len(data), len(buffer))
-    buffer[:count] = data[:count]
-    return offset + count, buffer[count:]
+            offset, buffer = copy_into(memoryview(pending.popleft().result()), offset, buffer)

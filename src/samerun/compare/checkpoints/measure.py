@@ -69,7 +69,8 @@ def measure(
         work = functools.partial(_measure_unit, sources, options, skip_equal)
         threads = max(source.readers for source in sources)
         with progress(label, total) as advance:
-            for unit, results in run_units(work, units(slabs), threads=threads, executor=executor):
+            batches = units(slabs, lambda slab: (slab.a, slab.b))
+            for unit, results in run_units(work, batches, threads=threads, executor=executor):
                 for slab, result in zip(unit, results, strict=True):
                     _record(found[slab.pair], slab, result)
                 advance(sum(slab.nbytes for slab in unit))

@@ -54,10 +54,6 @@ class _Question(NamedTuple):
     measurement: Measurement
     wants_map: bool
 
-    @property
-    def nbytes(self) -> int:
-        return self.tensors[0].nbytes
-
 
 def compare_tensors(
     sources: Sources, pairs: Sequence[tuple[str, Tensor, Tensor]], options: Options, executor: Executor | None
@@ -107,14 +103,15 @@ def _explain_all(sources: Sources, differing: list[Outcome], options: Options, e
     questions = [_Question((o.a, o.b), o.measurement, id(o) in mapped) for o in differing]
     work, waiting = functools.partial(_answer_unit, sources, options), iter(differing)
     threads = max(source.readers for source in sources)
-    with progress("explaining", sum(question.nbytes for question in questions)) as advance:
-        for unit, answers in run_units(work, units(questions), threads=threads, executor=executor):
+    with progress("explaining", sum(question.tensors[0].nbytes for question in questions)) as advance:
+        batches = units(questions, lambda question: question.tensors)
+        for unit, answers in run_units(work, batches, threads=threads, executor=executor):
             for answer, outcome in zip(answers, waiting, strict=False):
                 if isinstance(answer, DamageError):
                     outcome.measurement.damage = answer
                 else:
                     outcome.explanation, outcome.map = answer
-            advance(sum(question.nbytes for question in unit))
+            advance(sum(question.tensors[0].nbytes for question in unit))
 
 
 _Answer = tuple[Explanation, dict[str, Any] | None] | DamageError

@@ -1,0 +1,66 @@
+"""A store with some of its ranges in memory, or on their way there."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from samerun.core.source import Range
+from samerun.storage.store import Store
+
+
+class Preloaded(Store):
+    """`held` is sorted, and its ranges do not overlap. A read waits only for the one that it needs."""
+
+    def __init__(self, store: Store, held: Mapping[Range, Future[bytes] | bytes]) -> None:
+        self.location, self.single, self.readers, self.token = store.location, store.single, store.readers, store.token
+        self._store = store
+        self._sizes = store.files()
+        self._spans, self._held = list(held), list(held.values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Preloaded, (self._store, {})
+
+    def __del__(self) -> None:
+        for data in self._held:
+            if isinstance(data, Future):
+                data.cancel()
+
+    def files(self) -> Mapping[str, int]:
+        return self._sizes
+
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
+        if length and 0 < length <= len(data := self._held_from(name, offset)):
+            return bytes(data[:length])
+        return super().read(name, offset, length)
+
+    def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
+        while buffer and (data := self._held_from(name, offset)):
+            offset, buffer = copy_into(data, offset, buffer)
+            if not buffer:
+                return
+        self._store.read_into(name, offset, buffer)
+
+    def preload(self, ranges: Iterable[Range]) -> Store:
+        return self._store.preload(ranges)
+
+    def assert_unchanged(self) -> None:
+        self._store.assert_unchanged()
+
+    def write(self, name: str, data: bytes) -> None:
+        self._store.write(name, data)
+
+    def _held_from(self, name: str, offset: int) -> memoryview:
+        if position := bisect_right(self._spans, (name, offset + 1)):
+            file, start, length = self._spans[position - 1]
+            if file == name and offset < start + length:
+                data = self._held[position - 1]
+                return memoryview(data if isinstance(data, bytes) else data.result())[offset - start :]
+        return memoryview(b"")
+
+
+def copy_into(data: memoryview, offset: int, buffer: memoryview) -> tuple[int, memoryview]:
+    """Fill the start of `buffer`, and return the file offset and the part that remain."""
+    count = min(len(data), len(buffer))
+    buffer[:count] = data[:count]
+    return offset + count, buffer[count:]
