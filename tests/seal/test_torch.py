@@ -1,3 +1,4 @@
+import io
 import os
 import pickle
 
@@ -9,6 +10,7 @@ from torch.distributed.checkpoint._extension import ZStandard
 
 import samerun
 from samerun.torch import SealingWriter, VerifyingReader, load, load_safetensors
+from samerun.torch.items import Item
 from tests.seal import samples
 from tests.seal.samples import bytes_read, count_reads, find, flip, flipped, seal_of, state
 from tests.support import causes
@@ -162,6 +164,23 @@ class TestReader:
         _, file, *spec = samples.items_of(path)[1]
         assert asked == [(str(path / ".metadata"), None), (str(file), [tuple(spec)])]
         assert "refused" in refusal(path, state(), validate=lambda path, specs: specs is None)
+
+
+@pytest.mark.filterwarnings("ignore:.*(quantize|ComplexHalf|[Ss]parse|TypedStorage)")
+def test_an_item_gives_what_torch_load_gives_and_a_plain_one_is_not_copied():
+    noise = torch.arange(192, dtype=torch.uint8)
+    kinds = "uint8 int8 int16 int32 int64 uint16 uint64 half bfloat16 float double chalf cfloat cdouble float8_e5m2"
+    plain = [noise.view(getattr(torch, kind)).view(3, -1) for kind in kinds.split()]
+    plain += [noise > 9, noise[7], noise.view(12, 16)[2:, 3::2].T, noise[:3].expand(4, 3)]
+    weights = torch.arange(6.0)
+    others = [weights.cfloat().add(1j).conj(), weights._neg_view(), weights.to_sparse(), weights[:0].clone()]
+    others += [torch.nn.Parameter(weights), torch.quantize_per_tensor(weights, 0.5, 1, torch.qint8)]
+    for number, tensor in enumerate(plain + others):
+        torch.save(tensor, stream := io.BytesIO())
+        got = Item(data := memoryview(bytearray(stream.getvalue()))).tensor()
+        assert (got.dtype, got.shape, repr(got)) == (tensor.dtype, tensor.shape, repr(tensor))
+        data[:] = bytes(len(data))
+        assert (repr(got) != repr(tensor)) == (number < len(plain))
 
 
 def with_metadata(path, change):

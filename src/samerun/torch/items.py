@@ -1,7 +1,12 @@
 """One item of a .distcp file, in memory: checking its CRCs, and viewing its tensor."""
 
+import contextlib
+import functools
 import io
+import pickle
 import sys
+from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,43 +15,80 @@ from zlib_ng import zlib_ng
 from samerun.formats.base.files import File
 from samerun.formats.base.zips import MAGIC, Zip, crc_mismatch, is_ended
 from samerun.storage.memory import MemoryStore
-from samerun.torch.opening import Stream
-
-_WORTH_A_VIEW_BYTES = 256 << 10
 
 
-def is_zip(item: memoryview) -> bool:
-    """Whether either end says so. A planner may save plain values in a form of its own."""
-    return item[:4] == MAGIC or is_ended(item)
+class Item:
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+
+    def is_zip(self) -> bool:
+        """Whether either end says so. A planner may save plain values in a form of its own."""
+        return self.data[:4] == MAGIC or is_ended(self.data)
+
+    def check_crcs(self) -> bool:
+        """Raises DamageError. False if the writer stored no CRCs."""
+        for name, entry in self._zip.entries.items() if self._zip.has_crcs else ():
+            stored = self._zip.blob(name).file
+            if zlib_ng.crc32(self.data[stored.offset : stored.offset + stored.size]) != entry.crc:
+                raise crc_mismatch(name, stored)
+        return self._zip.has_crcs
+
+    def tensor(self) -> Any:
+        """What `torch.load` gives. A plain tensor is only a view of the item: the time saved pays for the check."""
+        with contextlib.suppress(_NotPlainError):
+            if self.data[:4] == MAGIC and self._entry("byteorder") == sys.byteorder.encode():
+                return _PlainUnpickler(self._entry).load()
+        return torch.load(io.BytesIO(self.data), map_location="cpu", weights_only=True)
+
+    @functools.cached_property
+    def _zip(self) -> Zip:
+        return Zip(File.whole(MemoryStore("the item", {"": self.data}), ""))
+
+    def _entry(self, name: str) -> memoryview:
+        name = next(iter(self._zip.entries), "").partition("/")[0] + "/" + name
+        blob = self._zip.blob(name) if name in self._zip.entries else None
+        if blob is None or blob.wrapping or not blob.file.size:
+            raise _NotPlainError
+        return self.data[blob.file.offset : blob.file.offset + blob.file.size]
 
 
-def check_crcs(item: memoryview) -> bool:
-    """Raises DamageError. False if the writer stored no CRCs."""
-    zip = _zip(item)
-    for name, entry in zip.entries.items() if zip.has_crcs else ():
-        data = zip.blob(name).file
-        if zlib_ng.crc32(item[data.offset : data.offset + data.size]) != entry.crc:
-            raise crc_mismatch(name, data)
-    return zip.has_crcs
+class _NotPlainError(Exception):
+    """The item holds a sparse, quantized, subclassed, conjugated or empty tensor, say."""
 
 
-def tensor_in(item: memoryview) -> Any:
-    """What `torch.load` gives. A large plain tensor shares the item's memory: the copy saved pays for the check."""
-    if len(item) < _WORTH_A_VIEW_BYTES or item[:4] != MAGIC:
-        return torch.load(io.BytesIO(item), map_location="cpu", weights_only=True)
-    zip = _zip(item)
-    entries = {name.partition("/")[2]: name for name in zip.entries}
-    pickle = zip.read(entries["data.pkl"])
-    native = "byteorder" in entries and zip.read(entries["byteorder"]) == sys.byteorder.encode()
-    # Sparse, quantized and subclassed tensors name other builders.
-    if native and pickle.startswith(b"\x80\x02ctorch._utils\n_rebuild_tensor_v") and "data/1" not in entries:
-        like = torch.load(io.BufferedReader(Stream(zip.file.store)), map_location="meta", weights_only=True)
-        data = zip.blob(entries["data/0"])
-        if data.wrapping is None and data.file.size and not (like.is_conj() or like.is_neg()):
-            storage = torch.frombuffer(item[data.file.offset :][: data.file.size], dtype=like.dtype)
-            return storage.as_strided(like.shape, like.stride(), like.storage_offset())
-    return torch.load(io.BufferedReader(Stream(zip.file.store)), map_location="cpu", weights_only=True)
+class _PlainUnpickler(pickle.Unpickler):
+    """Knows only the names in a plain tensor's pickle. `weights_only` is written in Python, and is most of a load."""
+
+    def __init__(self, entry: Callable[[str], memoryview]) -> None:
+        super().__init__(io.BytesIO(entry("data.pkl")))
+        self._entry = entry
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (found := _plain_names().get(f"{module}.{name}")) is None:
+            raise _NotPlainError
+        return found
+
+    def persistent_load(self, identifier: Any) -> torch.Tensor:
+        _, dtype, key, _, _ = identifier
+        return torch.frombuffer(self._entry(f"data/{key}"), dtype=dtype)
 
 
-def _zip(item: memoryview) -> Zip:
-    return Zip(File.whole(MemoryStore("the item", {"": item}), ""))
+@functools.cache
+def _plain_names() -> dict[str, Any]:
+    """A storage's class stands for its dtype."""
+    storages = torch.storage._storage_type_to_dtype_map()
+    return {
+        **{str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)},
+        **{f"torch.{name}": dtype for name, dtype in storages.items() if not name.startswith("Q")},
+        "torch.storage.UntypedStorage": torch.uint8,
+        "collections.OrderedDict": OrderedDict,
+        "torch._utils._rebuild_tensor_v2": _view,
+        "torch._utils._rebuild_tensor_v3": _view,
+    }
+
+
+def _view(storage: torch.Tensor, offset: int, shape: Any, strides: Any, _grad: bool, _hooks: Any, *more: Any) -> Any:
+    """`more` is the dtype if the storage has none, and then any flags, such as that for a conjugate."""
+    if not all(isinstance(each, torch.dtype) for each in more):
+        raise _NotPlainError
+    return (storage.view(*more) if more else storage).as_strided(shape, strides, offset)

@@ -14,8 +14,8 @@ from samerun.formats.base.files import File
 from samerun.formats.registry import module_for, unrecognised
 from samerun.formats.safetensors import describe_as_stored
 from samerun.integrity.audit import Audit
-from samerun.storage import Location, name_of
-from samerun.torch.opening import Stream, VerifiedFile, sealed_as
+from samerun.storage import Location, Store, name_of
+from samerun.torch.opening import VerifiedFile, sealed_as
 
 
 def load(
@@ -36,7 +36,7 @@ def load(
     file.require_sealed_size()
     if file.sealed is None or options.get("mmap"):
         _check_first(path, seal, file)
-    stream = Stream(file.store)
+    stream = _Stream(file.store)
     with file.naming_damage():
         try:
             loaded = torch.load(
@@ -102,3 +102,36 @@ def _check_first(path: Location, seal: Location | None, file: VerifiedFile) -> N
         raise error
     if audit.unvouched or not (audit.tally.by_seal or audit.tally.by_crc):
         file.warn_unchecked()
+
+
+class _Stream(io.RawIOBase):
+    """The one file of a store, as `torch.load` wants it."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        [(self._name, self._size)] = store.files().items()
+        self._position = 0
+        self.error: Exception | None = None
+        """The first failure, which torch's C++ reader would report as another."""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
+        return self._position
+
+    def readinto(self, buffer: Any, /) -> int:
+        part = memoryview(buffer).cast("B")[: max(self._size - self._position, 0)]
+        try:
+            if part:
+                self._store.read_into(self._name, self._position, part)
+        except Exception as error:
+            self.error = self.error or error
+            raise
+        self._position += len(part)
+        return len(part)

@@ -1,10 +1,8 @@
 """What the verified loads share: a file whose reads are checked, and errors that name what was hit."""
 
-import io
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from samerun.core.errors import DamageError
 from samerun.integrity.damage import findings_of, from_error
@@ -12,7 +10,7 @@ from samerun.seals import seal_is_required
 from samerun.seals.checked import CheckedStore
 from samerun.seals.find import find_seal
 from samerun.seals.manifest import SealedFile
-from samerun.storage import Location, Store, open_store
+from samerun.storage import Location, open_store
 
 _log = logging.getLogger("samerun")
 
@@ -61,36 +59,3 @@ def reworded(error: DamageError, reason: str) -> DamageError:
     return DamageError(
         reason, kind=error.kind, file=error.file, offset=error.offset, length=error.length, fix=error.fix
     )
-
-
-class Stream(io.RawIOBase):
-    """The one file of a store, as `torch.load` wants it."""
-
-    def __init__(self, store: Store) -> None:
-        super().__init__()
-        self._store = store
-        [(self._name, self._size)] = store.files().items()
-        self._position = 0
-        self.error: Exception | None = None
-        """The first failure, which torch's C++ reader would report as another."""
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._position = max((0, self._position, self._size)[whence] + offset, 0)
-        return self._position
-
-    def readinto(self, buffer: Any, /) -> int:
-        part = memoryview(buffer).cast("B")[: max(self._size - self._position, 0)]
-        try:
-            if part:
-                self._store.read_into(self._name, self._position, part)
-        except Exception as error:
-            self.error = self.error or error
-            raise
-        self._position += len(part)
-        return len(part)

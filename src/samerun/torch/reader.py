@@ -20,7 +20,7 @@ from samerun.core.errors import DamageError, NotFoundError, UnsupportedError
 from samerun.formats.base.files import MALFORMED
 from samerun.seals.find import Scope, find_seal
 from samerun.storage import Location, display, is_url, join
-from samerun.torch import items
+from samerun.torch.items import Item
 from samerun.torch.opening import VerifiedFile, reworded, sealed_as
 
 Validator = Callable[[str, list[tuple[int, int]] | None], bool]
@@ -97,9 +97,9 @@ class VerifyingReader(FileSystemReader):
         for requests, item in self._checked_items(plan, ask=self.use_collectives):
             if requests[0].type == LoadItemType.BYTE_IO:
                 for request in requests:
-                    planner.load_bytes(request, io.BytesIO(item))
+                    planner.load_bytes(request, io.BytesIO(item.data))
                 continue
-            tensor = items.tensor_in(item)
+            tensor = item.tensor()
             for request in requests:
                 _copy(tensor, request, planner)
         future: Future[None] = Future()
@@ -126,7 +126,7 @@ class VerifyingReader(FileSystemReader):
         meta.load_id = self.load_id
         return metadata
 
-    def _checked_items(self, plan: LoadPlan, *, ask: bool = True) -> Iterator[tuple[list[ReadItem], memoryview]]:
+    def _checked_items(self, plan: LoadPlan, *, ask: bool = True) -> Iterator[tuple[list[ReadItem], Item]]:
         """Each item, unwrapped, with the requests for it. The next overwrites it."""
         wanted: dict[tuple[str, int, int], list[ReadItem]] = {}
         for request in plan.items:
@@ -158,24 +158,24 @@ class VerifyingReader(FileSystemReader):
             if file and not vouched:
                 file.warn_unchecked()
 
-    def _unwrap(
-        self, file: VerifiedFile, request: ReadItem, offset: int, stored: memoryview
-    ) -> tuple[memoryview, bool]:
+    def _unwrap(self, file: VerifiedFile, request: ReadItem, offset: int, stored: memoryview) -> tuple[Item, bool]:
+        """The item, checked, and whether there was anything to check it against."""
+
         def damaged(reason: object) -> DamageError:
             reason = f"the item at byte {offset:,} is damaged: {reason}"
             return DamageError(reason, file=file.store.location, offset=offset, length=len(stored))
 
-        item = stored
+        item = Item(stored)
         if transforms := getattr(self.storage_data[request.storage_index], "transform_descriptors", None):
             stream = self.transforms.transform_load_stream(request, transforms, io.BytesIO(stored))
             try:
-                item = memoryview(bytearray(stream.read(-1)))
+                item = Item(memoryview(bytearray(stream.read(-1))))
             except Exception as error:  # each extension has errors of its own
                 raise damaged(error) from None
-        if file.sealed or (request.type == LoadItemType.BYTE_IO and not items.is_zip(item)):
+        if file.sealed or (request.type == LoadItemType.BYTE_IO and not item.is_zip()):
             return item, file.sealed is not None
         try:
-            return item, items.check_crcs(item)
+            return item, item.check_crcs()
         except (DamageError, UnsupportedError) as error:
             raise damaged(error.reason) from None
 
