@@ -5,13 +5,14 @@ import pytest
 from samerun.checks.roundtrip.check import run_case
 from samerun.checks.roundtrip.layouts import parse_layouts
 from samerun.checks.roundtrip.matrix import start_hosts
+from tests.roundtrip.leaks import no_leaks, nothing_left  # noqa: F401
 
 CASES = Path(__file__).parent / "cases"
 
 
 @pytest.fixture(scope="package")
 def hosts():
-    with start_hosts() as running:
+    with nothing_left(), start_hosts() as running:
         yield running
 
 

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 import samerun
 from tests.roundtrip.conftest import CASES
+from tests.roundtrip.leaks import nothing_left
 from tests.support import causes, cli_json
 
 TINY = """
@@ -109,6 +109,48 @@ def test_the_path_may_be_used_as_a_folder_a_file_or_a_string(check, tiny, path):
     assert (causes(report), report.findings[0].details["at_fault"]) == (["not_loaded"], "load")
 
 
+def test_a_save_that_fails_once_gets_no_second_chance(check, tiny, tmp_path):
+    case = tiny(
+        "import os\n"
+        "def save(state, path):\n"
+        f"    if not os.path.exists(mark := {str(tmp_path / 'mark')!r}):\n"
+        "        os.mkdir(mark), os.mkdir(mark)\n"
+        "    torch.save(state, f'{path}.pt')\n"
+        "def load(state, path): state.update(torch.load(f'{path}.pt'))\n"
+    )
+    assert causes(check(case, "dp=1", "dp=1")) == ["raised"]
+    assert check(case, "dp=1", "dp=1")
+
+
+@pytest.mark.parametrize(("calls", "verdict"), [(0, "pass"), (1, "inconclusive")])
+def test_a_case_that_cannot_load_in_the_layout_of_its_save(check, tiny, calls, verdict):
+    case = tiny(
+        "def build(mesh): return {'weight': torch.zeros(3), 'hidden': type('Counter', (), {'calls': 0})()}\n"
+        f"def step(state): state['hidden'].calls += {calls}\n"
+        "def save(state, path): pass\n"
+        "def load(state, path):\n"
+        "    assert torch.distributed.get_world_size() == 2\n"
+        "    state['weight'].zero_()\n"
+        "    state['hidden'].calls = 0\n"
+    )
+    report = check(case, "dp=1", "dp=2")
+    assert report.verdict == verdict, str(report)
+    assert "load at dp=1" in (report.findings[0].message if calls else report.not_covered[0])
+
+
+def test_gradients_left_before_a_step_that_does_not_repeat_are_not_judged(check, tiny):
+    case = tiny(
+        "def build(mesh): return {'model': torch.nn.ParameterDict({'weight': torch.zeros(3)})}\n"
+        "def step(state): torch.seed(), state['model'].weight.data.normal_()\n"
+        "def save(state, path): torch.save(state['model'].state_dict(), path)\n"
+        "def load(state, path):\n"
+        "    state['model'].load_state_dict(torch.load(path))\n"
+        "    state['model'].weight.grad = torch.ones(3)\n"
+    )
+    report = check(case, "dp=1", "dp=2")
+    assert causes(report) == ["unchecked"] and "leaves gradients in model.weight" in report.findings[0].message
+
+
 def test_a_load_alone_may_want_a_string(check, tiny):
     save = "def save(state, path): torch.save(state, f'{path}/state.pt')\n"
     assert check(tiny(save + "def load(state, path): state.update(torch.load(path + '/state.pt'))"), "dp=1", "dp=1")
@@ -196,26 +238,14 @@ def test_a_missing_case_is_named(tmp_path):
     assert status == 2 and "nowhere.py" in report["summary"]
 
 
-def tagged(tag):
-    def has_tag(process):
-        try:
-            return process.environ().get("TEST_TAG") == tag and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return False
-
-    return [process for process in psutil.process_iter() if has_tag(process)]
-
-
 def test_nothing_is_left_behind(tiny, tmp_path, monkeypatch):
     case = tiny("import subprocess\nsubprocess.Popen(['sleep', '600'], start_new_session=True)\nprint('noise')")
     (scratch := tmp_path / "scratch").mkdir()
-    monkeypatch.setenv("TEST_TAG", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    descriptors = psutil.Process().num_fds()
-    report = samerun.roundtrip(case, save="dp=1", load="dp=2")
+    with nothing_left(patience=0):
+        report = samerun.roundtrip(case, save="dp=1", load="dp=2")
     assert report.verdict == "pass" and report.cells[0]["load"] == "dp=2"
-    assert psutil.Process().num_fds() <= descriptors
-    assert not tagged(str(tmp_path)) and not list(scratch.iterdir())
+    assert not list(scratch.iterdir())
     assert sorted(path.name for path in tmp_path.iterdir()) == ["case.py", "scratch"]
 
 
@@ -231,12 +261,9 @@ def test_the_command_prints_one_json_object_and_the_matrix(tiny):
 def test_no_rank_outlives_the_command(tiny, tmp_path, number):
     case = tiny(f"import time\ndef save(state, path):\n    open({str(tmp_path / 'in')!r}, 'w')\n    time.sleep(3600)")
     command = [sys.executable, "-m", "samerun", "roundtrip", case, "--save", "dp=2"]
-    environment = {**os.environ, "TEST_TAG": str(tmp_path), "TMPDIR": str(tmp_path)}
-    with subprocess.Popen(command, env=environment) as process:
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with nothing_left(), subprocess.Popen(command, env=environment) as process:
         while not (tmp_path / "in").exists() and process.poll() is None:
             time.sleep(0.1)
         process.send_signal(number)
-    deadline = time.monotonic() + 120
-    while tagged(str(tmp_path)) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    assert process.returncode in (130, -signal.SIGKILL) and not tagged(str(tmp_path))
+    assert process.returncode in (130, -signal.SIGKILL)

@@ -49,7 +49,9 @@ FAULTS = {
     "float_narrowed": (ONE, ONE, "changed", "meter.best", "load", {}),
     "random_attribute": (ONE, ONE, "not_loaded", "model.offset", None, {}),
     "left_in_eval": (ONE, ONE, "changed", "model.drop.training", None, {}),
-    "global_counter": (ONE, ONE, "changed", "model.up.weight", None, {}),
+    "global_counter": (ONE, TWO, "changed", "model.up.weight", None, DDP),
+    "gradients_left": (ONE, "tp=2", "changed", "model.left.weight", "load", {}),
+    "gradients_left_at_2": (ONE, TWO, "changed", "model.left.weight", "load", {}),
 }
 
 
@@ -91,6 +93,11 @@ def test_what_only_the_same_layout_can_show_is_looked_for_there(check):
     report = check("planted.py", TWO, ONE, FAULT="rank_0s_generator", WRAP="ddp")
     assert [(finding.cause, finding.keys) for finding in report.findings] == [("replica", ["noise"])]
     validate(report.to_dict())
+
+
+def test_gradients_that_the_next_step_clears_are_no_fault(check):
+    report = check("planted.py", ONE, TWO, FAULT="gradients_left_at_2_and_cleared", WRAP="ddp")
+    assert report.verdict == "pass" and not report.findings, str(report)
 
 
 def test_a_load_that_raises_over_a_missing_key_names_it(check):
@@ -137,7 +144,8 @@ def test_a_clock_is_not_state(check):
         ("", "tp=2", ONE, "pass"),
         ("", ONE, "tp=2", "pass"),
         ("reversed", "tp=2", "tp=2", "fail"),
-        ("reversed", "tp=2", ONE, "inconclusive"),
+        ("reversed", "tp=2", ONE, "fail"),
+        ("both_reversed", "tp=2", ONE, "inconclusive"),
         ("rank_0_twice", "tp=2", ONE, "fail"),
     ],
 )

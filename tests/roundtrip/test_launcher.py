@@ -1,10 +1,14 @@
+import os
 import pickle
+import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from samerun.launch.ranks import Launcher, imports_of
+from tests.roundtrip.leaks import nothing_left
 
 WORK = """
 import os, sys
@@ -16,9 +20,26 @@ def total(rank):
     dist.all_reduce(count := torch.ones(()))
     return count.item()
 
+def descriptors(rank):
+    os.system("sleep 600 &")
+    return len(os.listdir("/dev/fd"))
+
+def forks(rank, status):
+    if not (child := os.fork()):
+        sys.exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
 def had(rank, name):
     before = name in sys.modules
     return before, getattr(__import__(name), "alive", bool)()
+"""
+
+DAEMON = """
+import os, time
+if child := os.fork():
+    print(child)
+else:
+    os.setsid(), os.close(1), time.sleep(600)
 """
 
 THREADED = """
@@ -52,6 +73,25 @@ def test_jobs_side_by_side_do_not_meet(hosts, work, backend):
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(host.run, "rank_work:total", world=2, timeout=300, backend=backend) for host in hosts]
         assert [results(job.result()) for job in jobs] == [[2, 2], [2, 2]]
+
+
+def test_a_job_leaves_the_host_no_descriptor_and_no_child_of_a_rank(hosts, work):
+    counts = [results(hosts.saving.run("rank_work:descriptors", world=1, timeout=300)) for _ in range(3)]
+    assert counts[1] == counts[2]
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_the_exit_of_a_ranks_own_fork_is_not_the_ranks(hosts, work, status):
+    assert results(hosts.saving.run("rank_work:forks", status, world=1, timeout=300)) == [status]
+
+
+def test_these_tests_would_notice_a_daemon_or_a_descriptor():
+    with pytest.raises(AssertionError, match="processes were left"), nothing_left(patience=0):
+        daemon = subprocess.check_output([sys.executable, "-c", DAEMON])
+    os.kill(int(daemon), signal.SIGKILL)
+    with pytest.raises(AssertionError, match="descriptors were left"), nothing_left():
+        descriptor = os.open(os.devnull, os.O_RDONLY)
+    os.close(descriptor)
 
 
 def test_the_host_learns_installed_imports_and_never_the_users_own(hosts, work):

@@ -27,7 +27,12 @@ def step(state):
 def joined(tensor, axis, tp):
     shards = [torch.empty_like(tensor) for _ in range(tp.size())]
     dist.all_gather(shards, tensor.detach(), group=tp.get_group())
-    return torch.cat({"reversed": shards[::-1], "rank_0_twice": shards[:1] * tp.size()}.get(FAULT, shards), axis)
+    return torch.cat(
+        {"reversed": shards[::-1], "both_reversed": shards[::-1], "rank_0_twice": shards[:1] * tp.size()}.get(
+            FAULT, shards
+        ),
+        axis,
+    )
 
 
 def save(state, path):
@@ -40,7 +45,8 @@ def save(state, path):
 
 def load(state, path):
     tp = state["tp"]
+    own = -1 - tp.get_local_rank() if FAULT == "both_reversed" else tp.get_local_rank()
     for name, pair in torch.load(path).items():
-        weight, momentum = (tensor.chunk(tp.size(), AXES[name])[tp.get_local_rank()].clone() for tensor in pair)
+        weight, momentum = (tensor.chunk(tp.size(), AXES[name])[own].clone() for tensor in pair)
         state["model"][name].data.copy_(weight)
         state["optimizer"].state[state["model"][name]]["momentum_buffer"] = momentum

@@ -93,6 +93,8 @@ def step(state):
     HIDDEN["steps"] += FAULT == "global_counter"
     if FAULT == "unseeded_step":
         torch.seed()
+    if FAULT == "gradients_left_at_2_and_cleared":
+        state["optimizer"].zero_grad()
     loss = state["model"](torch.randint(7, (3, 4), generator=state["noise"])).square().mean()
     (loss * (1 + HIDDEN["steps"])).backward()
     if FAULT == "last_bit" and HIDDEN.get("loaded"):
@@ -218,6 +220,8 @@ def load(state, path):
         loaded = state["optimizer"].state_dict()
         state["optimizer"] = torch.optim.AdamW(state["optimizer"].param_groups[0]["params"])
         state["optimizer"].load_state_dict(loaded)
+    if FAULT == "gradients_left" or (FAULT.startswith("gradients_left_at_2") and dist.get_world_size() == 2):
+        net(state).left.weight.grad = torch.ones_like(net(state).left.weight)
     if FAULT == "left_in_eval":
         state["model"].eval()
     if FAULT != "no_scheduler":

@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import pickle
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,19 +20,20 @@ from samerun.checks.roundtrip.loading import find_differences
 from samerun.checks.roundtrip.saving import judge_save
 from samerun.checks.roundtrip.sides import Loader, Saver
 from samerun.checks.roundtrip.snapshot import Snapshot
-from samerun.checks.roundtrip.stepping import is_in_doubt, judge_next_step
+from samerun.checks.roundtrip.stepping import is_in_doubt, judge_gradients, judge_next_step
 from samerun.checks.roundtrip.task import Task
-from samerun.checks.roundtrip.wording import failure_finding, keys_of
+from samerun.checks.roundtrip.wording import failure_finding
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import KeyPath
 from samerun.core.progress import progress
-from samerun.core.report import Finding
+from samerun.core.report import BLOCKING_CAUSES, Finding, blocked
 from samerun.launch.ranks import Failure, Launcher, Outcome, imports_of
 
 _WORK = "samerun.checks.roundtrip.inside.work"
 # torch imports the second when the first optimizer is made.
 _IMPORTS = [_WORK, "torch._dynamo"]
-_WANTS_FILE = re.compile(r"Is a directory|IsADirectoryError|FileExistsError|cannot be opened")
+# A save that failed for any other reason, such as a race to make a subfolder, must not get a second chance.
+_WANTS_FILE = ("Is a directory", "IsADirectoryError", "File exists: '{}'", "{} cannot be opened")
 _WANTS_STR = re.compile(r"(TypeError|AttributeError).*Path")
 
 
@@ -58,9 +60,21 @@ class Cell:
     tensors: list[dict[str, Any]] = field(default_factory=list)
     personal: list[KeyPath] = field(default_factory=list)
     """Keys that could not be compared, since the layouts differ."""
+    in_doubt: bool = False
+    """Whether something differs that only the next step, in the layout of the save, can judge."""
     compared: bool = False
     skipped: bool = False
     seconds: float = 0.0
+
+    @property
+    def verdict(self) -> str:
+        if self.skipped:
+            return "skipped"
+        if any(finding.severity == "error" for finding in self.findings):
+            return "fail"
+        if any(finding.cause in BLOCKING_CAUSES for finding in self.findings):
+            return "inconclusive"
+        return "pass" if self.compared else "not_run"
 
 
 @dataclass
@@ -75,26 +89,30 @@ class Matrix:
     def __init__(self, hosts: Hosts, task: Task, timeout: float) -> None:
         """`task` holds what all jobs share, and the folder to work in."""
         self.saves: dict[Layout, Save] = {}
+        self.cells: dict[tuple[Layout, Layout], Cell] = {}
+        """The pairs that were asked for, and each save's own layout where another pair needed it."""
         self.unsupported: dict[Layout, str] = {}
         self.devices: set[str] = set()
         self._hosts, self._task, self._timeout = hosts, task, timeout
         self._imports = imports_of(task.case)
-        self._cells: dict[tuple[Layout, Layout], Cell] = {}
         self._unbuilt: dict[Layout, Finding] = {}
-        self._loads: list[Layout] = []
         self._numbers = itertools.count()
         self._as_file = self._as_str = self._stopped = False
 
     def run(self, saves: list[Layout], loads: list[Layout]) -> list[Cell]:
-        self._loads = loads
         with progress("saving and loading", len(saves) * (len(loads) + 1)) as advance:
             for layout in saves:
                 self.saves[layout] = self._save(layout)
                 advance(1)
+            asked = []
             for pair in itertools.product(saves, loads):
-                self._cell(*pair)
+                asked.append(self._cell(*pair))
                 advance(1)
-        return [self._cells[pair] for pair in itertools.product(saves, loads)]
+            # These come last, so that a hang in a pair that nobody asked for stops none of the others.
+            for cell in asked:
+                if cell.save != cell.load and cell.compared and cell.verdict != "fail":
+                    cell.findings += _shown_by(self._cell(cell.save, cell.save), cell, asked=cell.save in loads)
+        return asked
 
     def _save(self, layout: Layout) -> Save:
         task = self._new_task(layout)
@@ -105,30 +123,30 @@ class Matrix:
             return Save(saver, [])
         outcome = self._run(self._hosts.saving, "train_and_save", saver.task)
         if failure := outcome.failure:
-            if self._try_another_path(failure):
+            if self._try_another_path(failure, saver.task):
                 return self._save(layout)
             return Save(saver, [self._failed(failure, layout, "save")])
         return Save(saver, []) if layout in self.unsupported else Save(saver, judge_save(saver), Witness(saver))
 
-    def _try_another_path(self, failure: Failure) -> bool:
+    def _try_another_path(self, failure: Failure, task: Task) -> bool:
         """`path` is an empty folder, as a Path, unless the first save wants a file, or any call wants a string."""
         if failure.stage not in ("save", "load"):
             return False
         before = self._as_file, self._as_str
         if not any(save.witness for save in self.saves.values()):
-            self._as_file |= bool(_WANTS_FILE.search(failure.reason))
+            self._as_file |= any(sign.format(task.path) in failure.reason for sign in _WANTS_FILE)
         self._as_str |= bool(_WANTS_STR.search(failure.reason))
         return before != (self._as_file, self._as_str)
 
     def _cell(self, save_layout: Layout, layout: Layout) -> Cell:
-        if cell := self._cells.get((save_layout, layout)):
+        if cell := self.cells.get((save_layout, layout)):
             return cell
         save, started = self.saves[save_layout], time.monotonic()
-        cell = self._cells[save_layout, layout] = Cell(save=save_layout, load=layout, findings=list(save.findings))
+        cell = self.cells[save_layout, layout] = Cell(save=save_layout, load=layout, findings=list(save.findings))
         if layout in self._unbuilt and save.witness:
             cell.findings.append(self._unbuilt[layout])
         elif save.witness and not self._stopped and layout not in self.unsupported:
-            loader, failure = self._load(save.saver, layout)
+            loader, failure = self._load(save.saver, layout, record_next_step=layout == save_layout)
             if loader.reached("loaded"):
                 self._judge(cell, save, loader, failure)
             elif failure:
@@ -144,42 +162,34 @@ class Matrix:
         findings, cell.tensors = explain(found, save.saver, loader)
         cell.findings += map(save.witness.blame, findings)
         cell.compared, cell.personal = True, list(found.kinds.get("personal", ()))
-        crash = [self._failed(failure, cell.load, "load")] if failure else []
-        if any(finding.severity == "error" for finding in cell.findings):
+        if cell.verdict == "fail":
             return  # the next step starts from the wrong state, so it has nothing to add
-        if crash:
-            cell.findings += crash
+        load_again = functools.partial(self._step_after_another_load, save.saver, cell.load)
+        if failure:
+            cell.findings.append(self._failed(failure, cell.load, "load"))
         elif cell.save == cell.load:
-            findings = judge_next_step(save.saver, loader, lambda: self._step_of_another_load(save.saver))
+            findings = judge_next_step(save.saver, loader, load_again)
             cell.of_next_step = [save.witness.blame(each) if each.cause == "not_loaded" else each for each in findings]
             cell.findings += cell.of_next_step
         else:
-            cell.findings += self._settled_in_same_layout(cell, save.saver, loader)
+            cell.in_doubt = is_in_doubt(save.saver, loader)
+            cell.findings += judge_gradients(save.saver, loader, load_again)
 
-    def _settled_in_same_layout(self, cell: Cell, saver: Saver, loader: Loader) -> list[Finding]:
-        """What this cell cannot judge, a load in the layout of the save can, whether it was asked for or not."""
-        findings = []
-        if is_in_doubt(saver, loader):
-            findings += self._cell(cell.save, cell.save).of_next_step
-        if cell.personal and cell.save not in self._loads:
-            keys = set(keys_of(cell.personal))
-            findings += [each for each in self._cell(cell.save, cell.save).findings if keys & set(each.keys)]
-        note = f" A load at {cell.save} shows this."
-        return [dataclasses.replace(each, message=each.message + note) for each in findings if each.severity == "error"]
-
-    def _step_of_another_load(self, saver: Saver) -> Snapshot | None:
-        loader, failure = self._load(saver, saver.task.layout)
+    def _step_after_another_load(
+        self, saver: Saver, layout: Layout, zero_gradients: Collection[KeyPath] = ()
+    ) -> Snapshot | None:
+        loader, failure = self._load(saver, layout, zero_gradients=zero_gradients)
         return None if failure else loader.stepped
 
-    def _load(self, saver: Saver, layout: Layout) -> tuple[Loader, Failure | None]:
+    def _load(self, saver: Saver, layout: Layout, **options: Any) -> tuple[Loader, Failure | None]:
+        """`options` are fields of the task."""
         path = str(saver.task.path) if self._as_str else saver.task.path
-        task = dataclasses.replace(self._new_task(layout), path=path)
-        same = layout == saver.task.layout
+        task = dataclasses.replace(self._new_task(layout), path=path, **options)
         # In another layout a rank may rightly keep its own generator as it was built.
-        spared = set() if same else self._personal()
-        outcome = self._run(self._hosts.loading, "spoil_and_load", task, _first_items(saver.trained), spared, same)
-        if outcome.failure and self._try_another_path(outcome.failure):
-            return self._load(saver, layout)
+        spared = set() if layout == saver.task.layout else self._personal()
+        outcome = self._run(self._hosts.loading, "spoil_and_load", task, _first_items(saver.trained), spared)
+        if outcome.failure and self._try_another_path(outcome.failure, task):
+            return self._load(saver, layout, **options)
         return Loader(task), outcome.failure
 
     def _personal(self) -> set[KeyPath]:
@@ -207,6 +217,21 @@ class Matrix:
         if failure.stage == "build":
             self._unbuilt[layout] = finding
         return finding
+
+
+def _shown_by(same: Cell, cell: Cell, *, asked: bool) -> list[Finding]:
+    """What a load in the `same` layout as the save adds to a `cell` that loads in another."""
+    findings = same.of_next_step if cell.in_doubt else []
+    # A pair that was asked for speaks for itself. Otherwise the case need not be able to load it at all.
+    if not asked and same.compared:
+        findings = same.findings
+    if errors := [each for each in findings if each.severity == "error"]:
+        note = f" A load at {cell.save} shows this."
+        return [dataclasses.replace(each, message=each.message + note) for each in errors]
+    if not asked and same.verdict != "pass" and (cell.in_doubt or cell.personal):
+        message = f"Part of the state can be judged only by a load at {cell.save}, and that gave no answer."
+        return [blocked(message, fix=f"Add --load {cell.save} to see why.")]
+    return []
 
 
 def _first_items(record: Snapshot) -> dict[KeyPath, bytes]:

@@ -72,6 +72,8 @@ class Notes(NamedTuple):
     """Things that we cannot look into."""
     junk: dict[KeyPath, bytes]
     """The item that each tensor was filled with."""
+    gradients: set[KeyPath]
+    """The tensors that hold a gradient other than zero."""
 
 
 def digest(data: Array | bytes) -> bytes:
@@ -105,6 +107,10 @@ class Snapshot:
     @functools.cached_property
     def store(self) -> Store:
         return open_store(self.folder)
+
+    @property
+    def gradients(self) -> set[KeyPath]:
+        return {path for notes in self.notes for path in notes.gradients}
 
     def first(self, path: KeyPath) -> Leaf:
         return next(iter(self.copies[path].values()))

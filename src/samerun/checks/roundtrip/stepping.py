@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from samerun.checks.roundtrip.sides import Loader, Saver
-from samerun.checks.roundtrip.snapshot import Snapshot
+from samerun.checks.roundtrip.snapshot import MODEL_ROLES, Snapshot
 from samerun.checks.roundtrip.wording import finding, named
 from samerun.core.checkpoint import KeyPath
 from samerun.core.dtypes import DTYPES, epsilon
@@ -65,6 +65,35 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
         message = f"The state was restored exactly, and the next step differs by rounding in {named(noisy)}."
         return [finding("rounding", message, noisy, severity="warning")]
     return []
+
+
+def judge_gradients(
+    saver: Saver, loader: Loader, load_again: Callable[[set[KeyPath]], Snapshot | None]
+) -> list[Finding]:
+    """For a load in another layout: whether gradients that it leaves behind get into the next step.
+
+    `load_again` gives the state after another load and step, with these tensors' gradients zeroed between the two.
+    """
+    if not (left := loader.loaded.gradients - saver.trained.gradients):
+        return []
+    paths = [path for path in loader.loaded.copies if path in left]
+    message = f"The load leaves gradients in {named(paths)}"
+    kept, zeroed = load_again(set()), load_again(left)
+    if kept and zeroed and not _apart(kept, zeroed):
+        return []
+    if kept and zeroed and (again := load_again(set())) and not _apart(kept, again):
+        message += ", and the next step adds to them."
+        return [finding("changed", message, paths, fix="End the load with zero_grad().", at_fault="load")]
+    message += ". We cannot tell whether they matter, since loading and stepping again does not give the same result."
+    return [finding("unchecked", message, paths, severity="warning")]
+
+
+def _apart(ours: Snapshot, theirs: Snapshot) -> bool:
+    """Whether the model or the optimizer differs by more than rounding."""
+    return any(
+        _role(path, ours, theirs) in MODEL_ROLES and not all(_is_noise(path, rank, ours, theirs) for rank in ranks)
+        for path, ranks in ours.differing(theirs).items()
+    )
 
 
 def is_in_doubt(saver: Saver, loader: Loader) -> bool:

@@ -15,7 +15,7 @@ from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked
 
 
 def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Report:
-    findings, verdicts = _merged(matrix, cells), [_verdict(cell) for cell in cells]
+    findings, verdicts = _merged(matrix, cells), [cell.verdict for cell in cells]
     if not findings and "pass" not in verdicts:
         findings.append(blocked("The case supports none of these pairs of layouts."))
     savers = [save.saver for save in matrix.saves.values() if save.witness]
@@ -27,7 +27,7 @@ def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Repor
         check="roundtrip",
         summary=_summary(verdicts),
         findings=findings,
-        covered=_covered(cells, savers, task),
+        covered=_covered(matrix, cells, savers, task),
         not_covered=_not_covered(matrix, cells, savers, task),
         details={
             "case": case,
@@ -38,11 +38,11 @@ def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Repor
             "cells": [
                 {
                     **_where(cell),
-                    "verdict": verdict,
+                    "verdict": cell.verdict,
                     "causes": list(dict.fromkeys(finding.cause for finding in cell.findings)),
                     "seconds": round(cell.seconds, 2),
                 }
-                for cell, verdict in zip(cells, verdicts, strict=True)
+                for cell in cells
             ],
             "tensors": list(tensors.values()),
         },
@@ -51,16 +51,6 @@ def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Repor
 
 def _where(cell: Cell) -> dict[str, str]:
     return {"save": str(cell.save), "load": str(cell.load)}
-
-
-def _verdict(cell: Cell) -> str:
-    if cell.skipped:
-        return "skipped"
-    if any(finding.severity == "error" for finding in cell.findings):
-        return "fail"
-    if any(finding.cause in BLOCKING_CAUSES for finding in cell.findings):
-        return "inconclusive"
-    return "pass" if cell.compared else "not_run"
 
 
 def _summary(verdicts: list[str]) -> str:
@@ -95,7 +85,7 @@ def _merged(matrix: Matrix, cells: list[Cell]) -> list[Finding]:
     return sorted(merged, key=lambda finding: (finding.severity != "error", finding.cause not in BLOCKING_CAUSES))
 
 
-def _covered(cells: list[Cell], savers: list[Saver], task: Task) -> list[str]:
+def _covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: Task) -> list[str]:
     compared = [cell for cell in cells if cell.compared]
     if not compared:
         return []
@@ -106,8 +96,8 @@ def _covered(cells: list[Cell], savers: list[Saver], task: Task) -> list[str]:
         f"every bit of {words.count(tensors, 'tensor')} and {words.count(len(leaves) - tensors, 'value')} "
         f"after {words.count(task.steps, 'step')}, on every rank"
     ]
-    if passed := [cell for cell in compared if _verdict(cell) == "pass"]:
-        alike = any(cell.save == cell.load for cell in passed)
+    if any(cell.verdict == "pass" for cell in compared):
+        alike = any(cell.save == cell.load and cell.verdict == "pass" for cell in matrix.cells.values())
         covered.append("that the next step runs" + ", and gives the same result in the same layout" * alike)
     return covered
 
@@ -117,12 +107,13 @@ def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: T
         f"{layout}, which the case does not support" + f" ({why})" * bool(why)
         for layout, why in matrix.unsupported.items()
     ]
-    if unrun := [_verdict(cell) for cell in cells].count("not_run"):
+    if unrun := [cell.verdict for cell in cells].count("not_run"):
         notes.append(f"{words.count(unrun, 'pair')} of layouts, not run after that")
     if not savers:
         return notes
-    if not any(cell.save == cell.load for cell in cells):
-        notes.append("the result of the next step, which takes a load in the layout of the save")
+    for layout in dict.fromkeys(cell.save for cell in cells if cell.verdict == "pass"):
+        if matrix.cells[layout, layout].verdict != "pass":
+            notes.append(f"the result of the next step after a save at {layout}, which takes a sound load at {layout}")
     saver = savers[0]
     declared = [path for path in saver.trained.copies if is_declared(saver, path)]
     if task.steps and not any(map(saver.changed_in_training, declared)):

@@ -1,9 +1,11 @@
 """What the ranks of one save or load are told."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from samerun.checks.roundtrip.layouts import Layout
+from samerun.core.checkpoint import KeyPath
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,3 +18,6 @@ class Task:
     """For the snapshots."""
     path: Path | str
     """What `save` and `load` are given."""
+    record_next_step: bool = True
+    zero_gradients: Collection[KeyPath] = ()
+    """Of these tensors, between the load and the next step."""

@@ -87,7 +87,7 @@ class Rank:
         return pickle.loads(self.file(kind).read_bytes()) if self.file(kind).exists() else None
 
     def live(self, server: socket.socket) -> NoReturn:
-        exit_now, modules = os._exit, set(sys.modules)
+        pid, exit_now, modules = os.getpid(), os._exit, set(sys.modules)
         try:
             result = None
             try:
@@ -98,6 +98,9 @@ class Rank:
                 # As at any exit, so that a save in the background can end.
                 threading._shutdown()  # type: ignore[attr-defined]
             except BaseException as error:
+                if os.getpid() != pid:  # the user's code forked, and this is how that child ends
+                    code = error.code if isinstance(error, SystemExit) else 1
+                    exit_now(code if isinstance(code, int) else int(code is not None))
                 self._raised(error)
             if self.number == 0:
                 self._write("imports", imported_since(modules))

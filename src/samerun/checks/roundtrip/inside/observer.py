@@ -1,7 +1,7 @@
 """Writing down a rank's state, and filling it with junk."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,8 @@ class Observer:
                 if self._wanted(path)
             }
         ties = {path: first for path, first in walk.ties.items() if self._wanted(path) and self._wanted(first)}
-        notes = Notes(leaves, walk.owners, ties, list(filter(self._wanted, walk.opaque)), self._junk)
+        gradients = {path for path in leaves if _has_gradient(walk.found[path].thing)}
+        notes = Notes(leaves, walk.owners, ties, list(filter(self._wanted, walk.opaque)), self._junk, gradients)
         partial = notes_file(self._folder, moment, self._rank).with_suffix(".partial")
         partial.write_bytes(pickle.dumps(notes))
         partial.rename(notes_file(self._folder, moment, self._rank))
@@ -60,6 +61,12 @@ class Observer:
                     item = next(item for item in items if raw_bytes(item).tobytes() != first_items.get(path))
                     shard.fill_(item)
                     self._junk[path] = raw_bytes(item).tobytes()
+
+    def zero_gradients(self, paths: Iterable[KeyPath]) -> None:
+        found = self.walk().found
+        for path in paths:
+            if path in found and _has_gradient(found[path].thing):
+                found[path].thing.grad.detach().zero_()
 
     def _wanted(self, path: KeyPath) -> bool:
         return not (self._ignored and self._ignored(join_key(path)))
@@ -91,6 +98,14 @@ class Observer:
             statistic=found.statistic,
             uniform=uniform,
         )
+
+
+def _has_gradient(thing: object) -> bool:
+    if not isinstance(thing, torch.Tensor) or not thing.is_leaf or thing.grad is None:
+        return False
+    # Only some ranks may have one, so a DTensor's pending sums must not be reduced.
+    own = getattr(thing.grad, "_local_tensor", thing.grad)
+    return any(raw_bytes(shard).any() for _, shard in local_part(own).shards)
 
 
 def _is_uniform(raw: Array, itemsize: int) -> bool:

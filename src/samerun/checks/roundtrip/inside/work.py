@@ -46,13 +46,11 @@ def train_and_save(rank: Rank, task: Task) -> str | None:
         dcp.save(state, Path(task.path), observer.walk(), constants, _place(rank, task))
     rank.enter("record")
     observer.note("saved")
-    _step_again(rank, case, state, observer, keep=True)
+    _step_again(rank, task, case, state, observer)
     return None
 
 
-def spoil_and_load(
-    rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath], same_layout: bool
-) -> str | None:
+def spoil_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> str | None:
     case, state = _build(rank, task, _LOADER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
@@ -67,7 +65,9 @@ def spoil_and_load(
         dcp.load(state, Path(task.path), observer.walk(), _place(rank, task))
     rank.enter("record")
     observer.note("loaded")
-    _step_again(rank, case, state, observer, keep=same_layout)
+    if task.zero_gradients:
+        observer.zero_gradients(task.zero_gradients)
+    _step_again(rank, task, case, state, observer)
     return None
 
 
@@ -90,11 +90,11 @@ def _build(rank: Rank, task: Task, seed: int) -> tuple[ModuleType, Any]:
     return case, state
 
 
-def _step_again(rank: Rank, case: ModuleType, state: Any, observer: Observer, *, keep: bool) -> None:
+def _step_again(rank: Rank, task: Task, case: ModuleType, state: Any, observer: Observer) -> None:
     rank.enter("next step")
     _seed(_NEXT_STEP_SEED)
     case.step(state)
-    if keep:
+    if task.record_next_step:
         rank.enter("record")
         observer.note("stepped")
 
