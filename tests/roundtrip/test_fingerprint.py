@@ -1,3 +1,4 @@
+import dataclasses
 import hashlib
 import pickle
 
@@ -88,6 +89,7 @@ def test_keys_shapes_and_dtypes_count_and_the_order_of_keys_does_not():
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_every_format_and_any_cut_into_work_gives_the_live_fingerprint(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "UNIT_BYTES", 64)
+    monkeypatch.setattr("samerun.core.reader.UNIT_BYTES", 64)
     monkeypatch.setattr("samerun.torch.sums._COPY_BYTES", 48)
     state = {
         "turned": torch.randn(9, 7).bfloat16().T,
@@ -107,6 +109,22 @@ def test_every_format_and_any_cut_into_work_gives_the_live_fingerprint(tmp_path,
     assert samerun.show(tmp_path / "dcp", fingerprint=True).fingerprint == fingerprint(state)
 
 
+@pytest.mark.parametrize("slots", [False, True])
+def test_the_tensors_of_a_dataclass_count(slots):
+    record = dataclasses.make_dataclass("Record", ["w"], slots=slots)(torch.ones(2))
+    assert fingerprint({"a": record, "b": [record.w]}) == fingerprint({"a.w": record.w, "b.0": record.w})
+
+
+def test_a_file_that_has_changed_or_is_flawed_gets_no_fingerprint(tmp_path):
+    save_file({"w": torch.ones(9)}, file := tmp_path / "w.safetensors")
+    opened = samerun.open_checkpoint(file)
+    file.write_bytes(file.read_bytes() + b"more")
+    with pytest.raises(samerun.SamerunError, match="changed"):
+        fingerprint_checkpoint(opened)
+    with pytest.raises(samerun.SamerunError, match="bytes"):
+        stored(file)
+
+
 def test_a_tensor_can_still_be_freed_as_fsdp_does_it():
     tensor = torch.ones(4)
     fingerprint({"w": tensor})
@@ -116,6 +134,10 @@ def test_a_tensor_can_still_be_freed_as_fsdp_does_it():
 def test_nothing_to_fingerprint_or_compare_is_no_answer():
     with pytest.raises(samerun.SamerunError, match="no tensors"):
         fingerprint({"step": 1})
+    with pytest.raises(samerun.SamerunError, match="no tensor matches 'v'"):
+        fingerprint({"w": torch.ones(2)}, only=["w", "v"])
+    with pytest.raises(samerun.SamerunError, match="no tensors"):
+        stored({"step": 1})
     assert check_replicas({"w": torch.ones(2)}).verdict == "inconclusive"
 
 
@@ -145,7 +167,15 @@ def test_ranks_may_hold_different_keys(on_four_ranks):
 def test_drifted_copies_are_named_with_their_ranks(on_four_ranks):
     assert on_four_ranks["healthy"] == ("pass", [])
     assert on_four_ranks["drifted"] == ("fail", [(["plain"], [0]), (["half"], [3]), (["cancelling"], [1, 2])])
-    assert on_four_ranks["in_groups"] == ("pass", [])
+    assert on_four_ranks["in_groups"] == on_four_ranks["staged"] == ("pass", [])
+    assert on_four_ranks["tied"] == ("fail", [(["w"], [1, 3])])
+    assert on_four_ranks["reshaped"] == ("fail", [(["w"], [0])])
+
+
+def test_what_was_not_compared_is_named_and_is_no_pass(on_four_ranks):
+    assert on_four_ranks["mistyped"] == "inconclusive"
+    assert on_four_ranks["one_copy"] == ["inconclusive"] * 2
+    assert on_four_ranks["left_out"] == ["plain values", "4 tensors with one copy", "keys that match half"]
 
 
 def test_a_drifted_copy_spoils_the_fingerprint(on_four_ranks):

@@ -12,9 +12,9 @@ from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.errors import UsageError
 from samerun.core.pieces import Window
 from samerun.core.progress import progress
-from samerun.core.reader import UNIT_BYTES, Reader
+from samerun.core.reader import UNIT_BYTES, Reader, units
 from samerun.core.source import Source
-from samerun.core.work import run_units, usable_cores
+from samerun.core.work import run_units
 from samerun.kernels.fingerprint import MODULUS, run_starts, sum_runs
 
 VERSION = 1
@@ -24,6 +24,10 @@ class _Slab(NamedTuple):
     tensor: int
     grid: Shape
     window: Window
+
+
+def hashed(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], "little")
 
 
 def layout_term(dtype: str, shape: Shape) -> int:
@@ -54,30 +58,19 @@ def fingerprint_checkpoint(checkpoint: Checkpoint) -> tuple[str, list[str]]:
 
 def _fingerprint_tensors(source: Source, tensors: Sequence[Tensor]) -> list[int]:
     totals = [layout_term(tensor.dtype.name, tensor.shape) for tensor in tensors]
-    threads = getattr(source, "readers", usable_cores())
+    work = units(_slabs(tensors), lambda slab: [slab.window])
     with progress("fingerprinting", sum(tensor.nbytes for tensor in tensors)) as advance:
-        for unit, sums in run_units(lambda unit: _sum_unit(source, unit), _units(tensors), threads=threads):
+        for unit, sums in run_units(lambda unit: _sum_unit(source, unit), work, threads=source.readers):
             for slab, part in zip(unit, sums, strict=True):
                 totals[slab.tensor] += part
                 advance(slab.window.nbytes)
     return [total % MODULUS for total in totals]
 
 
-def hashed(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:8], "little")
-
-
-def _units(tensors: Sequence[Tensor]) -> Iterator[list[_Slab]]:
-    unit: list[_Slab] = []
-    size = 0
+def _slabs(tensors: Sequence[Tensor]) -> Iterator[_Slab]:
     for index, tensor in enumerate(tensors):
         for window in tensor.window().slabs(UNIT_BYTES // tensor.dtype.itemsize) if tensor.nbytes else ():
-            if unit and size + window.nbytes > UNIT_BYTES:
-                yield unit
-                unit, size = [], 0
-            unit.append(_Slab(index, tensor.grid, window))
-            size += window.nbytes
-    yield unit
+            yield _Slab(index, tensor.grid, window)
 
 
 def _sum_unit(source: Source, unit: list[_Slab]) -> list[int]:

@@ -18,6 +18,8 @@ def fingerprint(state: Any, *, group: Any = None, only: Patterns = (), ignore: P
     between ranks, it warns, and the answer matches no checkpoint.
     """
     sums = sum_state(state, group, only, ignore)
+    if sums.unmatched:
+        raise UsageError(f"no tensor matches {sums.unmatched[0]!r}")
     if not sums.tensors:
         raise UsageError("the state holds no tensors to fingerprint")
     if sums.drifted:

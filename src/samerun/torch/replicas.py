@@ -3,8 +3,8 @@
 from typing import Any
 
 from samerun.core import words
-from samerun.core.globs import Patterns
-from samerun.core.report import Finding, Report
+from samerun.core.globs import Patterns, as_tuple
+from samerun.core.report import Finding, Report, blocked
 from samerun.torch.sums import sum_state
 
 _FIX = "Look for a missing gradient reduction, a seed that differs by rank, or a load that only some ranks made."
@@ -16,6 +16,7 @@ def check_replicas(state: Any, *, group: Any = None, only: Patterns = (), ignore
     Takes what `fingerprint` takes. A plain tensor is a copy on every rank of `group` that holds its key; a DTensor's
     shard is one on every rank that holds the same part. Call it on every rank: each gets the same report.
     """
+    only, ignore = as_tuple(only), as_tuple(ignore)
     sums = sum_state(state, group, only, ignore)
     by_ranks: dict[tuple[int, ...], list[str]] = {}
     for key, ranks in sums.drifted.items():
@@ -32,16 +33,26 @@ def check_replicas(state: Any, *, group: Any = None, only: Patterns = (), ignore
         )
         for ranks, keys in by_ranks.items()
     ]
-    if not sums.replicated:
-        return Report(check="replicas", summary="No tensor has more than one copy, so there is nothing to compare.")
-    compared = words.count(sums.replicated, "replicated tensor")
-    alone = sums.tensors - sums.replicated
+    findings += [blocked(f"No tensor matches {pattern!r}.", cause="usage") for pattern in sums.unmatched]
+    compared, alone = words.count(sums.replicated, "replicated tensor"), sums.tensors - sums.replicated
+    if sums.drifted:
+        summary = f"Copies differ in {len(sums.drifted):,} of {compared}."
+    elif sums.unmatched:
+        summary = findings[0].message
+    elif sums.replicated:
+        summary = f"All copies of {compared} agree."
+    else:
+        summary = "No tensor has more than one copy, so there is nothing to compare."
+    left_out = {
+        "plain values": True,
+        f"{words.count(alone, 'tensor')} with one copy": alone,
+        f"keys that do not match {', '.join(only)}": only,
+        f"keys that match {', '.join(ignore)}": ignore,
+    }
     return Report(
         check="replicas",
-        summary=f"Copies differ in {len(sums.drifted):,} of {compared}."
-        if findings
-        else f"All copies of {compared} agree.",
+        summary=summary,
         findings=findings,
-        covered=[f"every bit of {compared}"],
-        not_covered=["plain values", *[f"{words.count(alone, 'tensor')} with one copy"] * bool(alone)],
+        covered=[f"every bit of {compared}"] if sums.replicated else [],
+        not_covered=[what for what, applies in left_out.items() if applies],
     )

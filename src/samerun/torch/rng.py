@@ -8,6 +8,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from samerun.torch.shards import is_distributed
+
 
 def get_rng_state(**generators: torch.Generator) -> dict[str, Any]:
     """The state of Python's, NumPy's and torch's generators, and of any named here, for every rank.
@@ -16,7 +18,7 @@ def get_rng_state(**generators: torch.Generator) -> dict[str, Any]:
     It holds only tensors and numbers, so `torch.load(weights_only=True)` reads it.
     """
     states = [_capture(generators)]
-    if _distributed():
+    if is_distributed():
         own, states = states[0], [{}] * dist.get_world_size()
         dist.all_gather_object(states, own)
     return {f"rank{rank}": state for rank, state in enumerate(states)}
@@ -24,7 +26,7 @@ def get_rng_state(**generators: torch.Generator) -> dict[str, Any]:
 
 def set_rng_state(state: Mapping[str, Any], **generators: torch.Generator) -> None:
     """Give this rank its own part of what `get_rng_state` returned. Call it last, after `iter(loader)`."""
-    rank, size = (dist.get_rank(), dist.get_world_size()) if _distributed() else (0, 1)
+    rank, size = (dist.get_rank(), dist.get_world_size()) if is_distributed() else (0, 1)
     if len(state) != size:
         raise ValueError(f"this random state was saved by {len(state)} ranks, and cannot be restored on {size}")
     own = state[f"rank{rank}"]
@@ -40,10 +42,6 @@ def set_rng_state(state: Mapping[str, Any], **generators: torch.Generator) -> No
         torch.cuda.set_rng_state(own["cuda"].cpu())
     for name, generator in generators.items():
         generator.set_state(own["generators"][name].cpu())
-
-
-def _distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
 
 
 def _capture(generators: Mapping[str, torch.Generator]) -> dict[str, Any]:

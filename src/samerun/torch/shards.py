@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 
 from samerun.core.boxes import Box, Shape
 from samerun.core.numbers import Array
@@ -25,6 +26,10 @@ class Local(NamedTuple):
     """Whether this rank comes first among those of its mesh that hold the same part."""
     mesh_ranks: Sequence[int] | None = None
     """The ranks that it is spread over. None for a plain tensor."""
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def is_tensor(thing: object) -> bool:
@@ -79,14 +84,16 @@ def _of_dtensor(tensor: Any) -> Local:
 
     mesh, shape, dtype = tensor.device_mesh, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
     ranks, coordinate = mesh.mesh.flatten().tolist(), mesh.get_coordinate()
+    cuts = zip(tensor.placements, mesh.shape, strict=True)
+    ways = math.prod(size for placement, size in cuts if not (placement.is_replicate() or placement.is_partial()))
     if coordinate is None:
-        return Local(shape, dtype, [], 1, False, ranks)
+        return Local(shape, dtype, [], ways, False, ranks)
     with torch.no_grad():
         if any(placement.is_partial() for placement in tensor.placements):
             tensor = tensor.redistribute(placements=[Replicate() if p.is_partial() else p for p in tensor.placements])
         local = _plain(tensor.to_local())
     spans = [[range(size)] for size in shape]
-    ways, first_copy = 1, True
+    first_copy = True
     for placement, size, index in zip(tensor.placements, mesh.shape, coordinate, strict=True):
         if placement.is_replicate():
             first_copy &= index == 0
@@ -94,7 +101,6 @@ def _of_dtensor(tensor: Any) -> Local:
         # FSDP2 over tensor parallelism cuts each of the `split_factor` parts that the inner mesh will make.
         factor, own = int(getattr(placement, "split_factor", 1)), spans[placement.dim]
         spans[placement.dim] = [span for i in range(factor) for span in _chunk(_chunk(own, factor, i), size, index)]
-        ways *= size
     expected = tuple(_offsets(axis)[-1] for axis in spans)
     if expected != tuple(local.shape) and (all(expected) or local.numel()):
         raise ValueError(

@@ -1,5 +1,6 @@
 """Each rank's sums over its own shards, and the one all-reduce that joins them and notices copies that differ."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,9 +11,9 @@ from samerun.compare.fingerprint import hashed, key_factor, layout_term
 from samerun.core.boxes import Box, Shape, slab_shape, tiles
 from samerun.core.checkpoint import KeyPath, join_key
 from samerun.core.errors import UsageError
-from samerun.core.globs import Patterns, matcher
+from samerun.core.globs import Patterns, as_tuple, matcher
 from samerun.kernels.fingerprint import MODULUS, run_starts, sum_runs
-from samerun.torch.shards import Local, is_tensor, local_part, raw_bytes
+from samerun.torch.shards import Local, is_distributed, is_tensor, local_part, raw_bytes
 
 _COPY_BYTES = 32 << 20  # the most that is copied at once from a device, or out of a strided view
 
@@ -41,39 +42,39 @@ class Sums(NamedTuple):
     """How many tensors have more than one copy."""
     drifted: dict[str, list[int]]
     """For each tensor whose copies differ, the ranks that disagree with most, or in a tie with the first."""
+    unmatched: list[str]
+    """The patterns of `only` that match no tensor on any rank."""
 
 
 def sum_state(state: Any, group: Any, only: Patterns, ignore: Patterns) -> Sums:
-    ranks = dist.get_process_group_ranks(group or dist.group.WORLD) if _distributed() else [0]
+    ranks = dist.get_process_group_ranks(group or dist.group.WORLD) if is_distributed() else [0]
     parts: list[Part] = []
     whole = drift = tensors = replicated = 0
-    for path, tensor in _chosen(state, only, ignore):
+    patterns, unwanted = as_tuple(only), matcher(ignore)
+    found = [(path, join_key(path), tensor) for path, tensor in _tensors(state, ())]
+    matches = [int(any(map(matcher(pattern), (key for _, key, _ in found)))) for pattern in patterns]
+    wanted = matcher(patterns or "*")
+    for path, key, tensor in found:
+        if not wanted(key) or unwanted(key):
+            continue
         local = _local(path, tensor)
         own = _parts(path, local)
         parts += own
         copies = len(ranks) // local.ways
         tensors, replicated = tensors + 1, replicated + (copies > 1)
         # Of each set of copies, one counts toward the fingerprint and weighs against all the others in `drift`.
-        spread = local.mesh_ranks or [dist.get_rank() if _distributed() else 0]
+        spread = local.mesh_ranks or [dist.get_rank() if is_distributed() else 0]
         counts = local.first_copy and ranks[0] in spread
         whole += sum(part.term for part in own) if counts else 0
         drift += (1 - copies if counts else 1) * sum(hashed(repr(part)) for part in own)
         if not set(spread) <= set(ranks):
-            raise UsageError(f"{join_key(path)} is spread over ranks that are not in the group")
+            raise UsageError(f"{key} is spread over ranks that are not in the group")
     if len(ranks) > 1:
-        whole, drift = _all_reduce([whole, drift], group)
-        if drift:
-            return _by_part(parts, ranks, group)
-    return Sums(whole, tensors, replicated, {})
-
-
-def _distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
-def _chosen(state: Any, only: Patterns, ignore: Patterns) -> Iterator[tuple[KeyPath, Any]]:
-    wanted, unwanted = matcher(only or "*"), matcher(ignore)
-    return (leaf for leaf in _tensors(state, ()) if wanted(join_key(leaf[0])) and not unwanted(join_key(leaf[0])))
+        whole, drift, *matches = _all_reduce([whole, drift, *matches], group)
+    unmatched = [pattern for pattern, count in zip(patterns, matches, strict=True) if not count]
+    if len(ranks) > 1 and drift:
+        return _by_part(parts, ranks, group, unmatched)
+    return Sums(whole, tensors, replicated, {}, unmatched)
 
 
 def _tensors(thing: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
@@ -84,8 +85,9 @@ def _tensors(thing: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     elif isinstance(thing, Mapping | list | tuple):
         for name, item in thing.items() if isinstance(thing, Mapping) else enumerate(thing):
             yield from _tensors(item, (*path, name))
-    elif hasattr(thing, "__dataclass_fields__") and hasattr(thing, "__dict__"):
-        yield from _tensors(vars(thing), path)
+    elif dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        fields = {field.name: getattr(thing, field.name, None) for field in dataclasses.fields(thing)}
+        yield from _tensors(fields | getattr(thing, "__dict__", {}), path)
 
 
 def _local(path: KeyPath, tensor: Any) -> Local:
@@ -119,7 +121,7 @@ def _all_reduce(numbers: list[int], group: Any) -> list[int]:
     return [((high << 32) + low) % MODULUS for high, low in halves.tolist()]
 
 
-def _by_part(own: list[Part], ranks: list[int], group: Any) -> Sums:
+def _by_part(own: list[Part], ranks: list[int], group: Any, unmatched: list[str]) -> Sums:
     """Copies differ, or ranks hold different tensors, as pipeline stages do. The sums of all parts tell which."""
     gathered: list[Any] = [None] * len(ranks)
     dist.all_gather_object(gathered, own, group=group)
@@ -136,4 +138,4 @@ def _by_part(own: list[Part], ranks: list[int], group: Any) -> Sums:
             drifted[usual.key] = sorted({*drifted.get(usual.key, ()), *odd})
         if odd or len(versions[usual]) > 1:
             replicated.add(path)
-    return Sums(whole, len({path for path, _ in holders}), len(replicated), drifted)
+    return Sums(whole, len({path for path, _ in holders}), len(replicated), drifted, unmatched)

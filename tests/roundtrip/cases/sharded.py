@@ -4,6 +4,7 @@ import itertools
 import warnings
 from unittest import mock
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -14,6 +15,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 
+from samerun import SamerunError
 from samerun.torch import check_replicas, fingerprint
 
 
@@ -61,12 +63,23 @@ def run(rank, folder):
     copies = {"plain": torch.ones(3), "half": distribute_tensor(torch.ones(4), square, [Shard(0), Replicate()])}
     copies |= {"cancelling": torch.full((3,), 5), "right": torch.ones(2)}
     found["healthy"] = told(check_replicas(copies))
+    found["mistyped"] = check_replicas(copies, only=["plain", "hlaf"]).verdict
+    found["one_copy"] = [
+        check_replicas({"w": distribute_tensor(torch.ones(6), DeviceMesh("cpu", ranks), [Shard(0)])}).verdict
+        for ranks in ([0, 1, 2], [0, 1, 2, 3])
+    ]
+    found["left_out"] = check_replicas({**copies, f"own{rank.number}": torch.ones(1)}, ignore="half").not_covered
+    found["staged"] = told(check_replicas({f"stage{rank.number // 2}": torch.ones(1)}, only="stage1"))
     copies["plain"][1] += 2**-23 * (rank.number == 0)
     copies["half"].to_local()[0] += rank.number == 3
     copies["cancelling"][0] += [0, 1, -1, 0][rank.number]
     assert not check_replicas(copies, only="cancelling")
     verdict, findings = told(check_replicas(copies))
     found["drifted"] = verdict, sorted(findings, key=lambda finding: list(copies).index(finding[0][0]))
+    found["tied"] = told(check_replicas({"w": torch.tensor(rank.number % 2)}))
+    found["reshaped"] = told(check_replicas({"w": torch.zeros((2, 3) if rank.number else (3, 2))}))
+    with pytest.raises(SamerunError, match="not in the group"):
+        check_replicas(copies, group=square["dp"].get_group())
     by_hand = {"w": torch.full((2,), square["tp"].get_local_rank())}
     found["in_groups"] = told(check_replicas(by_hand, group=square["dp"].get_group()))
 
