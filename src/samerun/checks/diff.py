@@ -49,7 +49,7 @@ def diff(
         maps=maps,
     )
     if traces.is_trace(a) or traces.is_trace(b):
-        return traces.diff_traces(a, b)
+        return traces.diff_traces(a, b, ignore)
     sides = open_usable(a), open_usable(b)
     with executor_for(dask, executor) as pool:
         return _report(compare(*sides, options, pool), sides, options)

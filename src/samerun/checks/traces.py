@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from samerun.core.errors import UsageError
+from samerun.core.globs import Patterns
 from samerun.core.report import Report
 from samerun.probe.plan import MANIFEST
 
@@ -12,7 +13,7 @@ def is_trace(path: object) -> bool:
     return isinstance(path, str | os.PathLike) and os.path.isfile(os.path.join(path, MANIFEST))
 
 
-def diff_traces(a: Any, b: Any) -> Report:
+def diff_traces(a: Any, b: Any, ignore: Patterns = ()) -> Report:
     from samerun.checks.repeat.agreement import agreement
     from samerun.compare.traces.trace import read_trace
 
@@ -20,4 +21,4 @@ def diff_traces(a: Any, b: Any) -> Report:
         if not is_trace(side):
             name = os.fspath(side) if isinstance(side, str | os.PathLike) else None
             raise UsageError("is not a trace, and a trace can be compared only with another", file=name)
-    return agreement("diff", read_trace(a), read_trace(b), ("A", "B"))
+    return agreement("diff", read_trace(a), read_trace(b), ("A", "B"), ignore=ignore)
