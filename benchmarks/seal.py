@@ -53,7 +53,7 @@ def whole_process(name, path, *, has_crcs):
 
 def from_disk(name, path):
     commands = (read_only(path), [*SAMERUN, "seal", "--force", path], [*SAMERUN, "verify", path])
-    floor, *costs = (measure(command, repeats=1, before=lambda: evict(path)).seconds for command in commands)
+    floor, *costs = (measure(command, repeats=3, before=lambda: evict(path)).seconds for command in commands)
     row(f"{name}, cold cache", f"reading {floor:.2f} s, seal {costs[0] / floor:.2f}x, verify {costs[1] / floor:.2f}x")
 
 

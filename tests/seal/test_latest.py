@@ -44,6 +44,31 @@ def run_folder(folder, write=samples.dcp_one, steps=(9, 10, 100)):
         "model_100_20240101-0900.pt model_90_20240101-2300.pt",
         "model_20240102.pt model_20240101.pt",
         "checkpoint_2_1000.pt checkpoint_2_900.pt checkpoint_1_500.pt",
+        "step_1_000_000 step_10_000 step_1_000 step_900",
+        "step_1_234 step_999",
+        "step1,500.pt step900.pt",
+        "model_1_500.pt model_1_000.pt model_900.pt",
+        "step_1000_256 step_900_256",
+        "run_2_1000.pt run_2_500.pt run_2_000.pt",
+        "gpt2_1000.pt gpt2_100.pt gpt2_000.pt",
+        "epoch_2.pt epoch_1_500.pt epoch_1_000.pt",
+        "step1.5M step1M step900k step1.5k step1400",
+        "model_1M.pt model_10k.pt model_9500.pt",
+        "ckpt_1M ckpt_900k",
+        "tokens_10B tokens_2B tokens_900M",
+        "step_1e+05 step_2e4 step_9000",
+        "1000steps_gpu2.pt 900steps_gpu8.pt",
+        "epoch_2.pt epoch_1.5.pt epoch_1.25.pt epoch_1.pt",
+        "model_100_wer12.pt model_90_wer15.pt",
+        "model_100_a3f0c2.pt model_90_839201.pt",
+        "warmup_step500_step1000 warmup_step500_step900",
+        "steps1000_checkpoint-50 steps1000_checkpoint-9",
+        "2024-01-02_09-00-05 2024-01-01_23-30-59",
+        "model_20240102_0900.pt model_20240101_2300.pt",
+        "weights.10-0.21.hdf5 weights.09-0.95.hdf5",
+        "epoch2_batch5.pt epoch1_batch900.pt step_3.pt",
+        "epoch2_batch5.pt epoch1_batch900.pt eval_7",
+        "epoch_3.pth epoch_2.pth resnet50.pth",
     ],
 )
 def test_names_are_ordered_by_step(names):
@@ -78,6 +103,63 @@ def test_damaged_ones_are_passed_over(tmp_path, write):
         os.truncate(*find(paths[step], state()["model.a"][0]))
     report = samerun.latest(run)
     assert (report.verdict, report.path) == ("fail", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("step_1_000", 1000), ("ckpt-2.5k.pt", 2500), ("gpt2_100_gpu8.pt", 100), ("ckpt_7b_30", 30), ("9_steps.zip", 9)],
+)
+def test_the_step_of_a_name_alone(name, step):
+    assert newest_first([name])[0].number == step
+
+
+def saved_in_order(folder, names):
+    for second, name in enumerate(names.split(), 1):
+        torch.save(state(), folder / name)
+        os.utime(folder / name, (second, second))
+
+
+@pytest.mark.parametrize(
+    ("names", "newest", "warnings"),
+    [
+        ("epoch_5.pt step_100.pt", "step_100.pt", []),
+        ("step_100.pt epoch_5.pt", None, ["unchecked"]),
+        ("model_12-31-2023.pt model_01-01-2024.pt", None, ["unchecked"]),
+        ("model_900.pt model_1_500.pt", None, ["unchecked"]),
+        ("best_epoch_3.pt model_1000.pt", "model_1000.pt", []),
+        ("stage1_step5000.pt stage2_step100.pt", "stage1_step5000.pt", ["unexpected"]),
+        ("step_100.pt step_90.pt", "step_100.pt", []),
+        ("G_100.pt G_50.pt D_100.pt D_50.pt", "G_100.pt", []),
+    ],
+)
+def test_numbers_of_two_series_must_agree_with_the_files_times(tmp_path, names, newest, warnings):
+    saved_in_order(tmp_path, names)
+    (tmp_path / "version_1").mkdir()
+    report = samerun.latest(tmp_path)
+    assert (report.path, causes(report)) == (newest and str(tmp_path / newest), warnings)
+
+
+def test_a_model_and_its_optimizer_are_one_checkpoint(tmp_path):
+    saved_in_order(tmp_path, "model_1.pt optim_1_rank0.pt model_2.pt optim_2_rank0.pt last.pt")
+    for step in (1, 2):
+        torch.save({"last_epoch": step}, tmp_path / f"scheduler_{step}.pt")
+    (tmp_path / "model_2.onnx").write_bytes(b"an export of some kind")
+    report = samerun.latest(tmp_path)
+    assert report.path == str(tmp_path / "model_2.pt") and "last.pt" in report.not_covered[-1]
+    for name in ("model_2.pt", "optim_2_rank0.pt"):
+        with samples.flipped(*find(tmp_path / name, state()["model.a"])):
+            assert samerun.latest(tmp_path).path == str(tmp_path / "model_1.pt")
+
+
+@pytest.mark.parametrize("lost", ["model.pt", "rank0.pt"])
+def test_one_that_lost_a_sealed_file_is_passed_over(tmp_path, lost):
+    for step in (1, 2):
+        (folder := tmp_path / f"step-{step}").mkdir()
+        saved_in_order(folder, "model.pt rank0.pt rank1.pt")
+        assert all(map(samerun.seal, samples.files_of(folder)))
+    assert samerun.latest(tmp_path).step == 2
+    (folder / lost).unlink()
+    assert samerun.latest(tmp_path).step == 1
 
 
 def test_no_checksums_is_a_warning_unless_a_seal_is_required(tmp_path):
@@ -167,7 +249,7 @@ def test_a_step_that_lacks_some_ranks_files(tmp_path):
             torch.save(state(), tmp_path / f"ep0-ba{step}-rank{rank}.pt")
     report = samerun.latest(tmp_path)
     assert (report.step, causes(report)) == (2, ["incomplete", "unsealed"])
-    assert "rank 1 is missing" in report.findings[0].message and "2 ranks" in report.findings[1].message
+    assert "rank 1 is missing" in report.findings[0].message and "2 files" in report.findings[1].message
     torch.save(state(), tmp_path / "ep0-ba3-rank1.pt")
     assert ((report := samerun.latest(tmp_path)).step, report.findings) == (3, [])
 

@@ -109,6 +109,18 @@ def test_a_sealed_file_that_is_gone_is_missing(tmp_path):
     assert causes(samerun.verify(seal_of(path))) == ["usage"]
 
 
+def test_a_folder_misses_a_file_that_left_its_seal_unless_it_was_pruned(tmp_path):
+    for name in ("step-9.pt", "step-10.pt", "vocabulary.pt"):
+        assert samerun.seal(samples.torch_zip(tmp_path, state()).rename(tmp_path / name))
+    (tmp_path / "step-9.pt").unlink()
+    assert (report := samerun.verify(tmp_path)) and causes(report) == ["missing"]
+    (tmp_path / "vocabulary.pt").unlink()
+    report = samerun.verify(tmp_path)
+    assert (report.verdict, report.findings[0].file) == ("fail", "vocabulary.pt")
+    seal_of(tmp_path / "vocabulary.pt").unlink()
+    assert samerun.verify(tmp_path)
+
+
 def test_a_part_answers_to_its_folder_s_seal_and_a_folder_to_its_parts(tmp_path):
     paths = [samples.hf_shards(tmp_path, state()), samples.safetensors(tmp_path, state(5))]
     samerun.seal(tmp_path)

@@ -44,6 +44,11 @@ def natural(text: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,18})", text))]
 
 
+def masked(text: str) -> str:
+    """The same for names that differ only in their numbers."""
+    return re.sub(r"[0-9]+", "#", text)
+
+
 def fold(keys: Iterable[str]) -> dict[str, list[str]]:
     """Group keys that differ in one index: `layers.{0..31}.weight` maps to the keys that it stands for."""
     families: dict[tuple[str, ...], list[str]] = {}

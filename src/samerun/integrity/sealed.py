@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from samerun.core.errors import DamageError, SamerunError
+from samerun.core.words import masked, natural
 from samerun.integrity.damage import Damage, wrong_size
 from samerun.integrity.scan import Block, scan
 from samerun.integrity.selection import Selection
@@ -13,7 +14,7 @@ from samerun.integrity.zeros import longer
 from samerun.seals import is_ours
 from samerun.seals.find import Scope, find_seal, inner_seals, open_inner
 from samerun.seals.labels import Spans, byte_range
-from samerun.seals.manifest import Seal, SealedFile
+from samerun.seals.manifest import ONLY_FILE, Seal, SealedFile
 from samerun.storage import Location
 
 
@@ -26,8 +27,8 @@ class Seals:
     files: dict[str, SealedFile] = field(default_factory=dict)
     closed: set[str] = field(default_factory=set)
     """Files whose names start with one of these, and that are not listed, are out of place."""
-    orphans: list[str] = field(default_factory=list)
-    """Files that are gone and left their own seals behind, as pruning old checkpoints does."""
+    pruned: list[str] = field(default_factory=list)
+    """Files that are gone and left their own seals beside a later one of their series, as pruning does."""
 
     def add(self, scope: Scope, *, whole: bool) -> None:
         if whole:
@@ -53,9 +54,12 @@ def gather_seals(location: Location, tally: Tally, *, given: Location | None, wh
         tally.note(error)
     if store.single or "" in seals.closed or not inner:
         return seals
-    for path, target in inner_seals(store).items():
-        if not target.endswith("/") and target not in store.files():
-            seals.orphans.append(target)
+    if not (parts := inner_seals(store)):
+        return seals
+    last = {masked(name): natural(name) for name in sorted(store.files(), key=natural)}
+    for path, target in parts.items():
+        if not target.endswith("/") and target not in store.files() and last.get(masked(target), []) > natural(target):
+            seals.pruned.append(target)
         elif target not in seals.files and not seals.forbids(target):
             try:
                 seals.add(open_inner(location, path, target), whole=whole)
@@ -70,7 +74,9 @@ def check_names_and_sizes(seals: Seals, selection: Selection | None, tally: Tall
     for name, file in seals.files.items():
         size = sizes.get(name)
         if size != file.size and (selection is None or _loses_blocks(file, size, selection.get(name))):
-            tally.damage.append(wrong_size(name, size, file.size))
+            alone = size is None and ONLY_FILE in file.seal.files
+            fix = f"If it was removed on purpose, delete its seal: {file.seal.location}" if alone else None
+            tally.damage.append(wrong_size(name, size, file.size)._replace(fix=fix))
     if selection is None:
         for name, size in sizes.items():
             if seals.forbids(name) and not is_ours(name):

@@ -1,19 +1,18 @@
 """`samerun latest`: the newest checkpoint in a folder that verifies."""
 
+import os
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from samerun import storage
-from samerun.checks.latest.names import Candidate, newest_first
+from samerun.checks.latest.names import Candidate, may_be_checkpoint, newest_first
 from samerun.checks.verify import verify
-from samerun.checks.verify.report import is_merely_unchecked
+from samerun.checks.verify.report import LARGEST_NOTES_BYTES, is_merely_unchecked
 from samerun.core import words
 from samerun.core.errors import ReadError
 from samerun.core.report import Finding, Report, blocked, check
 from samerun.seals import is_ours
 from samerun.storage import Location
-
-_LARGEST_NOTES_BYTES = 1 << 20
 
 
 class _Passed(NamedTuple):
@@ -42,14 +41,19 @@ def latest(dir: Location, *, quick: bool = False, require_seal: bool = False) ->
             continue
         for one in passed:
             # Named like its neighbours, and large: a checkpoint in a format that we cannot read, rather than a stub.
-            if (one.foreign_bytes or 0) > _LARGEST_NOTES_BYTES and one.candidate.family == candidate.family:
+            if (one.foreign_bytes or 0) > LARGEST_NOTES_BYTES and one.candidate.family == candidate.family:
                 return _undecided(dir, one.path, blocked(one.reason), passed[: passed.index(one)])
         for path, report in reports.items():
             if not report and not is_merely_unchecked(report):
                 return _undecided(dir, path, report.findings[0] if report.findings else blocked(report.summary), passed)
+        older = candidates[candidates.index(candidate) + 1 :]
+        doubts = _doubts_of_order(dir, candidate, older)
+        if any(doubt.cause == "unchecked" for doubt in doubts):
+            return _report(f"{storage.display(dir)}: the names do not tell which is newest", passed, doubts)
         found = _found(candidate, reports, passed)
         look_inside = candidate.names[0] in folders and not _has_a_seal(reports[found.path])
-        found.findings += _lacking(dir, candidate, candidates[candidates.index(candidate) + 1 :], look_inside)
+        found.findings += [*_lacking(dir, candidate, older, look_inside), *doubts]
+        found.not_covered += _left_out([*folders, *files], candidates, candidate)
         return found
     if all(one.foreign_bytes is not None for one in passed):
         summary = f"{storage.display(dir)}: it holds no checkpoint with a step number in its name"
@@ -58,14 +62,20 @@ def latest(dir: Location, *, quick: bool = False, require_seal: bool = False) ->
 
 
 def _objection(candidate: Candidate, reports: dict[str, Report]) -> _Passed | None:
+    if all(map(_holds_nothing, reports.values())):
+        nbytes = sum(file["size"] for report in reports.values() for file in report.files)
+        reason = "it holds no tensors of a format that samerun knows"
+        return _Passed(candidate, next(iter(reports)), "incomplete", reason, nbytes)
     for path, report in reports.items():
-        if (report or is_merely_unchecked(report)) and not report.tensors and not _has_a_seal(report):
-            nbytes = sum(file["size"] for file in report.files)
-            return _Passed(candidate, path, "incomplete", "it holds no tensors of a format that samerun knows", nbytes)
-        if errors := [finding for finding in report.findings if finding.severity == "error"]:
+        # To `verify` a sealed file that is gone may be an old checkpoint, pruned. Within one, it is a loss.
+        if errors := [one for one in report.findings if one.severity == "error" or one.cause == "missing"]:
             more = f" (and {words.count(len(errors) - 1, 'more finding')})" if errors[1:] else ""
             return _Passed(candidate, path, errors[0].cause, errors[0].message + more)
     return None
+
+
+def _holds_nothing(report: Report) -> bool:
+    return (bool(report) or is_merely_unchecked(report)) and not report.tensors and not _has_a_seal(report)
 
 
 def _has_a_seal(report: Report) -> bool:
@@ -73,14 +83,14 @@ def _has_a_seal(report: Report) -> bool:
 
 
 def _found(candidate: Candidate, reports: dict[str, Report], passed: list[_Passed]) -> Report:
-    path = next(iter(reports))
+    path = next(path for path, report in reports.items() if not _holds_nothing(report))
     warnings = [
         Finding(severity="warning", cause="unsealed", message=f"{where}: {report.findings[0].message}", file=where)
         for where, report in reports.items()
         if not report
     ]
     report = _report(f"{path} is the newest checkpoint that is whole", passed, warnings)
-    report.details.update(path=path, step=candidate.step)
+    report.details.update(path=path, step=candidate.number)
     report.covered = [note for one in reports.values() for note in one.covered]
     report.not_covered = [*dict.fromkeys(note for one in reports.values() for note in one.not_covered), "older ones"]
     return report
@@ -93,15 +103,55 @@ def _lacking(dir: Location, newest: Candidate, older: list[Candidate], look_insi
         return []
     lack = None
     if len(newest.names) < len(before.names):
-        lack = (
-            f"has the files of {words.count(len(newest.names), 'rank')}, and {before.names[0]} of {len(before.names)}"
-        )
+        lack = f"is a save of {words.count(len(newest.names), 'file')}, and {before.names[0]} of {len(before.names)}"
     elif look_inside:
         with suppress(ReadError):
             has, had = (_names_in(storage.join(dir, one.names[0])) for one in (newest, before))
             lack = f"lacks {words.some(sorted(had - has))}, which {before.names[0]} has" if has < had else None
     message = f"{newest.names[0]} {lack}: its save may not have finished"
     return [Finding(severity="warning", cause="unsealed", message=message)] if lack else []
+
+
+def _doubts_of_order(dir: Location, newest: Candidate, older: list[Candidate]) -> list[Finding]:
+    """The numbers of two series may not compare, so the newest of each other series must not be written later."""
+    step, doubts, settled = newest.step, [], {newest.step.series}
+    for other in older:
+        if other.step.series in settled or other.why_unfinished:
+            continue
+        comparable = bool(step.unit) and other.step.unit in (step.unit, "")
+        ours, theirs = _written(dir, newest), _written(dir, other)
+        if other.step.number != step.number and (theirs > ours if ours and theirs else not comparable):
+            report = verify(storage.join(dir, other.names[0]), quick=True)
+            if report.verdict == "fail" or _holds_nothing(report):
+                continue
+            relation = "was written after" if ours and theirs else "may be newer than"
+            message = f"{other.names[0]} {relation} {newest.names[0]}, and is named in another way"
+            if ours and theirs and not comparable:
+                return [blocked(message, fix="Keep each series of checkpoints in a folder of its own.")]
+            doubts.append(Finding(severity="warning", cause="unexpected", message=message))
+        settled.add(other.step.series)
+    return doubts[:1]
+
+
+def _written(dir: Location, candidate: Candidate) -> float | None:
+    """A folder's own time changes when it is sealed, so it goes by one of its files."""
+    path = storage.join(dir, candidate.names[0])
+    if storage.is_url(path):
+        return None
+    with suppress(OSError):
+        inside = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names if not is_ours(name))
+        return os.stat(next(inside, path)).st_mtime
+    return None
+
+
+def _left_out(names: list[str], candidates: list[Candidate], newest: Candidate) -> list[str]:
+    numbered = {name for one in candidates for name in one.names}
+    older = candidates[candidates.index(newest) + 1 :]
+    left_out = {
+        "others of the same step": [one.names[0] for one in older if one.step.number == newest.step.number],
+        "names with no step": [name for name in names if may_be_checkpoint(name) and name not in numbered],
+    }
+    return [f"{kind}: {words.some(its)}" for kind, its in left_out.items() if its]
 
 
 def _names_in(folder: str) -> set[str]:
@@ -121,11 +171,11 @@ def _report(
             severity=severity,
             cause=one.cause,
             message=f"passed over {one.path}: {one.reason}",
-            step=one.candidate.step,
+            step=one.candidate.number,
             file=one.path,
         )
         for one in passed
     ]
-    over = [{"path": one.path, "step": one.candidate.step} for one in passed]
+    over = [{"path": one.path, "step": one.candidate.number} for one in passed]
     details = {"path": None, "step": None, "passed_over": over}
     return Report(check="latest", summary=summary, findings=[*reasons, *findings], details=details)

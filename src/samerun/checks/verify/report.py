@@ -8,7 +8,7 @@ from samerun.core import words
 from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked, blocked_by
 from samerun.integrity.audit import Audit
 
-_LARGEST_NOTES_BYTES = 1 << 20
+LARGEST_NOTES_BYTES = 1 << 20
 
 
 def pin_findings(audit: Audit, pinned: str) -> list[Finding]:
@@ -85,14 +85,14 @@ def _may_hold_tensors(audit: Audit) -> list[str]:
     """Files of no format that we know, and too large to be a checkpoint's notes."""
     sizes, layout = audit.store.files(), audit.layout
     unknown = set(layout.unread if layout and not layout.is_foreign else sizes)
-    large = max(_LARGEST_NOTES_BYTES, sum(sizes.values()) // 20)
+    large = max(LARGEST_NOTES_BYTES, sum(sizes.values()) // 20)
     return [name for name in audit.unsealed if name in unknown and sizes[name] > large]
 
 
 def _warnings(audit: Audit) -> list[Finding]:
     warnings = [
         Finding(severity="warning", cause="missing", message=f"{name} is gone, and its seal is left", file=name)
-        for name in audit.seals.orphans
+        for name in audit.seals.pruned
     ]
     for flaw in audit.elsewhere:
         message = f"outside what was asked for, {flaw.file or 'the checkpoint'}: {flaw.reason}"

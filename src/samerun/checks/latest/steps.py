@@ -1,0 +1,115 @@
+"""The step in a checkpoint's name. The names beside it tell which of its numbers that is: the one that changes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from samerun.core.words import masked
+
+_DIGITS = r"[0-9]{1,18}(?![0-9])"
+_POWER = r"(?:[kmb]|(?<![0-9]{3})e\+?[0-9]{1,2})(?![a-z0-9])"
+_SCALED = rf"{_DIGITS}(?:\.{_DIGITS})?{_POWER}"
+_WHOLE = rf"(?<![0-9])(?<![0-9]\.)({_SCALED}|{_DIGITS}(?!\.[0-9]))"
+_FRACTIONAL = rf"({_SCALED}|{_DIGITS}(?:\.{_DIGITS})?)"
+_NOT_A_SIZE = r"(?![0-9.]+[mb](?![a-z0-9]))"  # ckpt_7b_100
+_POWERS = {"k": "e3", "m": "e6", "b": "e9"}
+
+_STEP = "steps?|iters?|iterations?|updates?|ba"  # `ba` is Composer's word
+_AFTER = r"(?<![a-z])(?:global|train|total|num)?(?:{})[-_=:. ]?{}"
+_EPOCH = re.compile(_AFTER.format("epochs?|ep", _FRACTIONAL))
+# In order of trust, each with what it counts.
+_WORDS = [
+    ("step", re.compile(_AFTER.format("step", _FRACTIONAL))),
+    ("step", re.compile(_AFTER.format(_STEP, _FRACTIONAL))),
+    ("step", re.compile(rf"{_WHOLE}[-_ ]?(?:steps|iters|iterations|updates)(?![a-z])")),
+    ("checkpoint", re.compile(_AFTER.format("checkpoint|ckpt|chkpt", _NOT_A_SIZE + _WHOLE))),
+    ("step", re.compile(_AFTER.format("batch", _WHOLE))),
+]
+_NUMBER = re.compile(_WHOLE)
+_NO_STEP = re.compile(
+    r"(?<![a-z])(?:(?:rank|seed|fold|loss|acc|lr|bs)[-_=]?|v|fp|bf|int)[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?"
+    r"|[0-9]+(?:\.[0-9]+)?e-[0-9]+|\.(?:h5|hdf5|bz2|lz4)$"
+    r"|(?<=[a-z])[0-9]+[-_.](?:best|final|last|latest)"  # resnet50_best.pt
+)
+_DATE = re.compile(r"(?<![0-9])(20[1-9][0-9])([-_.])(0[1-9]|1[0-2])\2(0[1-9]|[12][0-9]|3[01])(?![0-9])")
+_GROUPS = re.compile(r"(?<![0-9])[1-9][0-9]{0,2}(?:[_,][0-9]{3}(?![0-9]|\.[0-9]))+")
+_NOT_GROUPS = re.compile(r"(?<![0-9])(?:[0-9]{4,}_[0-9]{3}|[0-9]{1,3}_[0-9]{4,7})(?![0-9])")
+_ENDS_IN_STEP = re.compile(rf"(?<![a-z])(?:global)?(?:{_STEP})[-_=:. ]?$")
+_ENDS_IN_OTHER_WORD = re.compile(r"(?:[a-z]|epoch.)$")
+
+
+class Step(NamedTuple):
+    number: Decimal
+    unit: str
+    """What the name says that it counts: "step", "epoch", "checkpoint", or "" for a bare number."""
+    series: str
+    """The name less this number and its epoch. Names of one series are surely in the order of their numbers."""
+    epoch: Decimal | None
+    is_doubtful: bool
+    """The number may be part of a model's name, as in `resnet50.pth`."""
+
+
+def steps_of(names: Iterable[str]) -> dict[str, Step]:
+    """For the entries of one folder, less those that have no step."""
+    plain = _ungrouped({name: _DATE.sub(r"\1\3\4", name.lower()) for name in names})
+    readings = {name: list(_readings(text)) for name, text in plain.items()}
+    seen: dict[str, set[Decimal]] = {}
+    for its in readings.values():
+        for _, match in its:
+            seen.setdefault(_place(match), set()).add(_value(match))
+    steps = {}
+    for name, its in readings.items():
+        changing = [(unit, match) for unit, match in its if len(seen[_place(match)]) > 1]
+        if chosen := changing or _likeliest(its):
+            unit, match = chosen[0]
+            rest = f"{match.string[: match.start(1)]}#{match.string[match.end(1) :]}"
+            epoch = _EPOCH.search(plain[name])
+            series = _EPOCH.sub("epoch#", _NO_STEP.sub("", rest))
+            is_doubtful = not unit and not changing and _follows_a_letter(match)
+            steps[name] = Step(_value(match), unit, series, _value(epoch) if epoch else None, is_doubtful)
+    return steps
+
+
+def _ungrouped(names: dict[str, str]) -> dict[str, str]:
+    """`step_1_000` is one number. `run_1_500` may be two, unless `run_1_000` lies beside it and no `run_1_1500`."""
+    padded = {_place(m, 0) for name in names.values() for m in _GROUPS.finditer(name) if "_0" in m[0]}
+    paired = {_place(m, 0) for name in names.values() for m in _NOT_GROUPS.finditer(name)}
+
+    def joined(match: re.Match[str]) -> str:
+        before = _place(match, 0)
+        is_likely = _ENDS_IN_STEP.search(before) or (before in padded and not _ENDS_IN_OTHER_WORD.search(before))
+        return re.sub("[_,]" if is_likely and before not in paired else ",", "", match[0])
+
+    return {name: _GROUPS.sub(joined, text) for name, text in names.items()}
+
+
+def _readings(name: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """The numbers that may be the step, each with its unit."""
+    worded = [(unit, match) for unit, pattern in _WORDS for match in pattern.finditer(name)]
+    yield from (
+        worded
+        or [("epoch", match) for match in _EPOCH.finditer(name)]
+        or [("", match) for match in _NUMBER.finditer(_NO_STEP.sub("_", name))]
+    )
+
+
+def _likeliest(readings: list[tuple[str, re.Match[str]]]) -> list[tuple[str, re.Match[str]]]:
+    """Where no neighbour helps. Of bare numbers the last comes first, less sizes (`7b`), and `gpt2`'s comes last."""
+    if readings and readings[0][0]:
+        return readings
+    counts = [(unit, match) for unit, match in reversed(readings) if not match[1].endswith(("m", "b"))]
+    return sorted(counts, key=lambda reading: _follows_a_letter(reading[1]))
+
+
+def _follows_a_letter(match: re.Match[str]) -> bool:
+    return _place(match)[-1:].isalpha()
+
+
+def _place(match: re.Match[str], group: int = 1) -> str:
+    return masked(match.string[: match.start(group)])
+
+
+def _value(match: re.Match[str]) -> Decimal:
+    text = match[1]
+    return Decimal(text[:-1] + _POWERS.get(text[-1], text[-1]))
