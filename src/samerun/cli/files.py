@@ -1,14 +1,29 @@
-"""Writing the files that --junit, --markdown and --html name."""
+"""The kinds of report file, and writing them.
+
+Each kind has an option and a module in `render`, both of its name. The module's `render(report, *, verbose)` returns
+the text, with SIGNATURE in its first 200 bytes.
+"""
 
 import importlib
 import os
+from typing import NamedTuple
 
 from samerun.core.errors import SamerunError, UsageError
 from samerun.core.report import Report
 from samerun.render.parts import SIGNATURE
 
+
+class Kind(NamedTuple):
+    suffixes: tuple[str, ...]
+    help: str
+
+
+KINDS = {
+    "junit": Kind((".xml",), "Also write the report as JUnit XML."),
+    "markdown": Kind((".md", ".markdown"), "Also write it as Markdown, for a job summary or a comment."),
+    "html": Kind((".html", ".htm"), "Also write it as one offline page, with pictures."),
+}
 STDOUT = "-"
-KINDS = {"junit": (".xml",), "markdown": (".md", ".markdown"), "html": (".html", ".htm")}
 
 
 def prepare(paths: dict[str, str], *, stdout_taken: bool) -> None:
@@ -49,20 +64,21 @@ def write(report: Report, kind: str, path: str, verbose: bool) -> None:
 def _prepare(kind: str, path: str) -> None:
     from samerun import storage
 
-    named_so = storage.name_of(path).lower().endswith(KINDS[kind])
+    suffixes = KINDS[kind].suffixes
+    named_so = storage.name_of(path).lower().endswith(suffixes)
     if storage.is_url(path):
         if not named_so:
-            raise UsageError(f"a URL for --{kind} must end in {KINDS[kind][0]}", file=storage.display(path))
+            raise UsageError(f"a URL for --{kind} must end in {suffixes[0]}", file=storage.display(path))
         return
     if os.path.isdir(path) or not os.path.basename(path):
-        raise UsageError(f"--{kind} takes the name of a file, such as report{KINDS[kind][0]}", file=path)
+        raise UsageError(f"--{kind} takes the name of a file, such as report{suffixes[0]}", file=path)
     if _is_stream(path):
         return
     # In `baseline --html run1.log run2.log`, a forgotten name must not cost a log.
     if os.path.exists(path) and not named_so:
         with open(path, "rb") as file:
             if (start := file.read(200)) and SIGNATURE.encode() not in start:
-                fix = f"Give --{kind} a name that ends in {KINDS[kind][0]}."
+                fix = f"Give --{kind} a name that ends in {suffixes[0]}."
                 raise UsageError("is not a report, and will not be overwritten", file=path, fix=fix)
     folder = os.path.dirname(os.path.realpath(path))
     os.makedirs(folder, exist_ok=True)

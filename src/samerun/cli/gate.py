@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from samerun.cli.gating import gating_options
+from samerun.cli.options import gating_options
 from samerun.cli.output import reporting
 from samerun.core.report import Report
 

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from samerun.cli import config, files
+from samerun.cli.options import together
 from samerun.core import progress
 from samerun.core.errors import SamerunError, UsageError
 from samerun.core.report import EXIT_CODES, Report, blocked, inconclusive
@@ -24,7 +25,7 @@ from samerun.render.text import printable
 Printer = Callable[[Report, bool], None]
 
 
-def print_text(report: Report, verbose: bool) -> None:
+def _print_text(report: Report, verbose: bool) -> None:
     # In a pipe, lines stay whole, for grep.
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     text = terminal.render(report, verbose=verbose, width=width)
@@ -36,14 +37,12 @@ def wants_pictures() -> bool:
     return click.get_current_context().params.get("html") is not None
 
 
-def reporting(printer: Printer = print_text) -> Callable[[Callable[..., Report]], Callable[..., None]]:
+def reporting(printer: Printer = _print_text) -> Callable[[Callable[..., Report]], Callable[..., None]]:
     """Turn a function that returns a Report into a command's callback. Put it below the command's own options."""
 
     def decorate(function: Callable[..., Report]) -> Callable[..., None]:
         @click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
-        @click.option("--junit", metavar="FILE", help="Also write the report as JUnit XML.")
-        @click.option("--markdown", metavar="FILE", help="Also write it as Markdown, for a job summary or a comment.")
-        @click.option("--html", metavar="FILE", help="Also write it as one offline page, with pictures.")
+        @together(*(click.option(f"--{name}", metavar="FILE", help=kind.help) for name, kind in files.KINDS.items()))
         @click.option("-v", "--verbose", is_flag=True, help="Show everything, however long.")
         @functools.wraps(function)
         def callback(*, as_json: bool, verbose: bool, **options: Any) -> None:
@@ -57,7 +56,7 @@ def reporting(printer: Printer = print_text) -> Callable[[Callable[..., Report]]
             except (click.ClickException, click.Abort, click.exceptions.Exit):
                 raise
             except Exception as error:
-                report = crashed(name, error)
+                report = _crashed(name, error)
             if settings := config.applied(ctx):
                 report = dataclasses.replace(report, details={**report.details, "config": settings})
             printed = next((kind for kind, path in paths.items() if path == files.STDOUT), None)
@@ -76,7 +75,7 @@ def reporting(printer: Printer = print_text) -> Callable[[Callable[..., Report]]
     return decorate
 
 
-def crashed(name: str, error: Exception) -> Report:
+def _crashed(name: str, error: Exception) -> Report:
     """Python's own exit status for a crash is 1, which scripts would read as "fail"."""
     if isinstance(error, SamerunError):
         return inconclusive(name, error)
@@ -99,9 +98,9 @@ def refuse(name: str, error: Exception, *, as_json: bool) -> int:
         error = SamerunError(error.strerror or str(error), file=error.filename or "standard output")
         _discard_stdout()
         as_json = False
-    report = crashed(name, error)
+    report = _crashed(name, error)
     with _reader_may_leave():
-        _print_json(report) if as_json else print_text(report, False)
+        _print_json(report) if as_json else _print_text(report, False)
     return report.exit_code
 
 
@@ -112,7 +111,7 @@ def _write_files(report: Report, paths: dict[str, str], verbose: bool) -> Report
             files.write(report, kind, path, verbose)
         except Exception as error:
             # The others are written again, so that no file says "pass" beside an exit status of 2.
-            report = dataclasses.replace(report, findings=report.findings + crashed(report.check, error).findings)
+            report = dataclasses.replace(report, findings=report.findings + _crashed(report.check, error).findings)
             return _write_files(report, {other: paths[other] for other in paths if other != kind}, verbose)
     return report
 
