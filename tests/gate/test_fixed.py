@@ -57,6 +57,18 @@ def test_rules_that_make_no_sense(rule):
     assert outcome(samerun.gate(good(), run(10), **rule)) == "inconclusive usage?"
 
 
+@pytest.mark.parametrize(
+    ("gated", "rule"),
+    [("loss", {"speed_ratio": 0.95}), ("step_time", {"rtol": 0.1}), ("step_time", {"max_final_loss": 9})],
+)
+def test_a_rule_with_no_series_to_judge_is_not_passed_over(gated, rule):
+    made = samerun.baseline(run(0), run(1), **{gated: gated}, **rule)
+    assert outcome(made) == "pass baseline?"
+    assert outcome(samerun.gate(made.baseline, run(0), **rule)) == "inconclusive unchecked?"
+    assert outcome(samerun.gate(good(), run(0), **rule)) == "pass"
+    assert outcome(samerun.gate(good(), run(0), **{gated: gated}, **rule)) == "pass"
+
+
 JAX_TOOLBOX = {
     "start_step": 100,
     "end_step": 300,

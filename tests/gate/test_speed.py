@@ -32,6 +32,28 @@ def test_verdicts(name):
     assert outcome(samerun.gate(baseline, as_throughput(run(10, time=factor)))) == expected
 
 
+@pytest.mark.parametrize(
+    ("good_times", "new", "expected"),
+    [
+        (["900ms"] * 3, "1.2s", "fail speed"),
+        (["900ms"] * 3, "0.9s", "pass"),
+        (["1.0s", "999ms", "1.0s"], "995ms", "pass"),
+        (["1.0s", "999ms", "1.0s"], "1.1s", "fail speed"),
+    ],
+)
+def test_runs_that_print_their_step_time_in_other_units(tmp_path, good_times, new, expected):
+    logs = [tmp_path / f"{i}.log" for i in range(4)]
+    for log, time in zip(logs, [*good_times, new], strict=True):
+        log.write_text("".join(f"step {step} dt={time}\n" for step in range(20)))
+    assert outcome(samerun.gate(samerun.baseline(logs[:3]).baseline, logs[3])) == expected
+
+
+@pytest.mark.parametrize(("recorded", "expected"), [(None, "pass"), ([90, 90], "pass time?")])
+def test_a_log_s_own_time_against_a_given_one_is_a_warning(tmp_path, recorded, expected):
+    logs = [write_events(tmp_path / name, [scalar("loss", s, 2) for s in (10, 50)]) for name in "abc"]
+    assert outcome(samerun.gate(samerun.baseline(logs[:2], e2e_time=recorded).baseline, logs[2])) == expected
+
+
 def test_no_throughput_is_slow():
     baseline = samerun.baseline([as_throughput(run(seed)) for seed in range(5)]).baseline
     assert outcome(samerun.gate(baseline, as_throughput(run(10, time=np.where(LATE, np.inf, 1))))) == "fail speed"

@@ -62,6 +62,12 @@ def test_series_in_memory(loss):
     assert series_of(samerun.metrics({"loss": loss})) == EXPECTED
 
 
+def test_columns_take_a_named_step(tmp_path):
+    columns = {"t": [5, 9], "loss": [2, 1]}
+    for report in (samerun.metrics(columns, step="t"), read(tmp_path, "a.json", json.dumps(columns), step="t")):
+        assert series_of(report) == {"loss": [[5, 2], [9, 1]]}
+
+
 @pytest.mark.parametrize("run", [{"loss": [[1, 2, 3]]}, {"loss": 3}, {"loss": ["x"]}, {"loss": []}, 7])
 def test_bad_series_in_memory(run):
     assert refusal(samerun.metrics(run))

@@ -13,7 +13,7 @@ from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.names import Names, named
 from samerun.gating.plans import plan, write_with_folders
 from samerun.gating.review import review
-from samerun.gating.rules import Rules
+from samerun.gating.rules import Rules, option
 from samerun.gating.sheet import TIME, Sheet, merged
 from samerun.logs import Reading, RunLike
 from samerun.storage import Location, display
@@ -124,7 +124,7 @@ def _note_what_is_left(sheet: Sheet, made: Baseline, runs: list[Run], earlier: B
     sheet.not_covered += [f"{run.location}: {note}" for run in runs for note in run.notes]
     stored = earlier.rules.given() if earlier else {}
     if dropped := [name for name in stored if name not in made.rules.given()]:
-        flags = ", ".join("--" + name.replace("_", "-") for name in dropped)
+        flags = ", ".join(map(option, dropped))
         sheet.warn("baseline", flags, f"The baseline that this one replaces stored {flags}, and this one does not.")
 
 

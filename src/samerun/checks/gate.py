@@ -16,18 +16,9 @@ from samerun.gating.inputs import Configurations, with_time
 from samerun.gating.judge import judge
 from samerun.gating.names import Names, named
 from samerun.gating.rules import Rules
-from samerun.gating.sheet import Sheet, merged
+from samerun.gating.sheet import FAULTS, Sheet, merged
 from samerun.logs import Reading, RunLike, read_run
 from samerun.storage import Location, Store, display, open_store
-
-_CAUSES = ("nonfinite", "missing", "loss", "speed", "time")
-_FAULTS = {
-    "nonfinite": "a value is not finite",
-    "missing": "values are missing",
-    "loss": "the loss departs",
-    "speed": "steps are slower",
-    "time": "the run takes longer",
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +90,9 @@ def _gate_one(sheet: Sheet, document: Any, file: str, read: Callable[[Reading], 
         run = read(request.reading)
         baseline = select.adopt(sheet, stored, run, request.named, request.rules, request.timed)
     judge(sheet, baseline, run)
+    # Naming series narrows the gate on purpose.
+    for flag in () if request.named else request.rules.idle(gated.kind for gated in baseline.gated.values()):
+        sheet.block(f"The baseline has no series that {flag} applies to.", f"Record one, or leave out {flag}.")
 
 
 def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report:
@@ -164,10 +158,10 @@ def _baseline_files(store: Store) -> dict[str, str]:
 def _summary(sheet: Sheet) -> str:
     errors = [finding for finding in sheet.findings if finding.severity == "error"]
     faults = []
-    for cause in _CAUSES:
+    for cause, fault in FAULTS.items():
         if found := [finding for finding in errors if finding.cause == cause]:
             steps = [finding.step for finding in found if finding.step is not None]
-            faults.append(_FAULTS[cause] + (f" (step {min(steps):,})" if steps else ""))
+            faults.append(fault + (f" (step {min(steps):,})" if steps else ""))
     if faults:
         return "; ".join(faults)
     if _report([sheet], "").verdict != "pass":
@@ -178,7 +172,7 @@ def _summary(sheet: Sheet) -> str:
 
 def _report(sheets: list[Sheet], summary: str) -> Report:
     whole = merged(sheets)
-    order = {cause: i for i, cause in enumerate(_CAUSES)}
+    order: dict[str, int] = {cause: i for i, cause in enumerate(FAULTS)}
     return Report(
         check="gate",
         summary=summary,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from samerun.core import words
-from samerun.core.errors import UsageError
+from samerun.core.globs import as_tuple
 from samerun.core.report import Finding, Report, check
-from samerun.core.series import list_names, match_name
+from samerun.core.series import require_name
 from samerun.logs import Reading, RunLike, read_run
 
 
@@ -21,11 +21,7 @@ def metrics(
 ) -> Report:
     """Read a log file or a run's folder. `report.series` maps each name to [[step, value], ...]."""
     found = read_run(run, Reading(pattern=pattern, step=step, decimal=decimal, run_id=run_id))
-    names = []
-    for name in [series] if isinstance(series, str) else series:
-        if (known := match_name(name, found.series)) is None:
-            raise UsageError(f"the log has no series {name!r}; it has {list_names(found.series)}", file=found.location)
-        names.append(known)
+    names = [require_name(name, found.series, found.location) for name in as_tuple(series)]
     shown = {name: found.series[name] for name in names or sorted(found.series, key=words.natural)}
     count = words.count(len(shown), "series", "series")
     time = f", {found.seconds:,.1f} s end to end" if found.seconds else ""

@@ -127,14 +127,17 @@ def check(function: Callable[P, Report]) -> Callable[P, Report]:
 
 def strict_json(value: Any) -> Any:
     """`value` in JSON's own types, with NaN and the infinities as strings."""
+    if isinstance(value, list):
+        # A log's millions of numbers are spared a call each.
+        return [x if type(x) is int or (type(x) is float and math.isfinite(x)) else strict_json(x) for x in value]
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
     if isinstance(value, Mapping):
         return {str(key): strict_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict_json(item) for item in value]
+    if isinstance(value, tuple):
+        return strict_json(list(value))
     if hasattr(value, "tolist"):
         return strict_json(value.tolist())
     return str(value)

@@ -1,6 +1,6 @@
 """What a training log holds: named series of values by step."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,12 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samerun.core import words
+from samerun.core.errors import UsageError
 
 Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
 
 # Up to here a float holds every whole number.
 LARGEST_STEP = 2**53
+# A duration, or a time since 1970, past this is junk.
+MOST_SECONDS = 1e12
+SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 
 
 class Series(NamedTuple):
@@ -44,12 +48,19 @@ class Run:
     """Where `seconds` came from: "real" (the shell's `time`), "log" (the log's own times) or "given"."""
     clock: Series | None = None
     """Seconds since the start, by step."""
+    units: dict[str, str] = field(default_factory=dict)
+    """For each series that was printed with a unit of time, that unit: a key of SECONDS_IN."""
     notes: list[str] = field(default_factory=list)
     """What was left out or assumed in reading."""
 
-    def find(self, name: str) -> Series | None:
-        found = match_name(name, self.series)
-        return None if found is None else self.series[found]
+    def find(self, name: str, unit: str | None = None) -> Series | None:
+        """Converted to `unit`, if the log gives its own: one run may print 900ms, and a slower one 1.2s."""
+        if (found := match_name(name, self.series)) is None:
+            return None
+        series, own = self.series[found], self.units.get(found)
+        if unit is None or own is None:
+            return series
+        return Series(series.steps, series.values * (SECONDS_IN[own] / SECONDS_IN[unit]))
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:
@@ -59,6 +70,12 @@ def match_name(name: str, names: Iterable[str]) -> str | None:
         return name
     alike = [other for other in names if plain_name(other) == plain_name(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def require_name(name: str, names: Collection[str], file: str) -> str:
+    if (found := match_name(name, names)) is None:
+        raise UsageError(f"nothing is named {name!r}; it has {list_names(names)}", file=file)
+    return found
 
 
 def plain_name(name: str) -> str:

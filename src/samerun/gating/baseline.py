@@ -19,6 +19,8 @@ class Gated(NamedTuple):
     kind: Kind
     window: int = 1
     """The series is kept as means over this many steps."""
+    unit: str | None = None
+    """The unit of time that it is kept in, if the log printed one."""
 
 
 @dataclass(kw_only=True)

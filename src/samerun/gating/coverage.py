@@ -25,9 +25,7 @@ def check_finite(sheet: Sheet, name: str, run: Series) -> None:
 def lengths_differ(good: list[Series]) -> bool:
     """Whether the good runs stop at a target, rather than at a step that they log in different ways."""
     ends = [series.end for series in good]
-    return (
-        2 * (max(ends) - min(ends)) > max(typical_gap(series.steps) for series in good) if len(set(ends)) > 1 else False
-    )
+    return len(set(ends)) > 1 and 2 * (max(ends) - min(ends)) > max(typical_gap(series.steps) for series in good)
 
 
 def check_length(sheet: Sheet, name: str, good: list[Series], run: Series) -> None:

@@ -9,8 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from samerun.core.errors import DamageError, UnsupportedError, UsageError
-from samerun.core.series import LARGEST_STEP, Series, Steps
-from samerun.core.version import VERSION
+from samerun.core.series import LARGEST_STEP, SECONDS_IN, Series, Steps
 from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind
 from samerun.gating.rules import Rules
 from samerun.logs import Reading, limits
@@ -26,14 +25,19 @@ _Step = Annotated[int, Meta(gt=-LARGEST_STEP, lt=LARGEST_STEP)]
 _Stride = Annotated[int, Meta(gt=0, lt=2 * LARGEST_STEP)]
 
 
-class _Series(Struct):
+class _Series(Struct, forbid_unknown_fields=True):
     steps: list[tuple[_Step, _Step, _Stride]]
     values: Annotated[list[float], Meta(min_length=1)]
 
 
-class _Gated(Struct, omit_defaults=True):
+class _Gated(Struct, omit_defaults=True, forbid_unknown_fields=True):
     kind: Kind
     window: _Stride = 1
+    unit: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.unit not in (None, *SECONDS_IN):
+            raise ValueError(f"{self.unit!r} is not a unit of time")
 
 
 class _Reading(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -42,7 +46,7 @@ class _Reading(Struct, omit_defaults=True, forbid_unknown_fields=True):
     decimal: str | None = None
 
 
-class _Run(Struct, kw_only=True, omit_defaults=True):
+class _Run(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     source: str
     format: str = "unknown"
     recorded: str | None = None
@@ -56,7 +60,6 @@ class _Run(Struct, kw_only=True, omit_defaults=True):
 class _File(Struct, kw_only=True, forbid_unknown_fields=True):
     format: str
     version: int
-    samerun: str = ""
     series: Annotated[dict[str, _Gated], Meta(min_length=1)]
     time: bool = False
     rules: Rules = msgspec.field(default_factory=Rules)
@@ -89,7 +92,7 @@ def from_document(document: Mapping[str, Any], file: str) -> Baseline:
     try:
         stored = msgspec.convert(document, _File)
         return Baseline(
-            gated={name: Gated(entry.kind, entry.window) for name, entry in stored.series.items()},
+            gated={name: Gated(entry.kind, entry.window, entry.unit) for name, entry in stored.series.items()},
             runs=[_good_run(run, stored.series) for run in stored.runs],
             time=stored.time,
             rules=stored.rules,
@@ -132,7 +135,6 @@ def to_document(baseline: Baseline) -> dict[str, Any]:
     stored = _File(
         format=FORMAT,
         version=FORMAT_VERSION,
-        samerun=VERSION,
         series={name: _Gated(*gated) for name, gated in baseline.gated.items()},
         time=baseline.time,
         rules=baseline.rules,

@@ -4,7 +4,7 @@ import posixpath
 from numbers import Real
 
 from samerun.core.errors import UsageError
-from samerun.core.series import Run
+from samerun.core.series import MOST_SECONDS, Run
 from samerun.logs import Reading, RunLike, console, read_run
 from samerun.logs.folders import logs_by_kind, real_time_in
 from samerun.storage import Location, join, open_store, subfolders_and_files
@@ -22,7 +22,7 @@ def with_time(run: Run, given: float | str | Location | None) -> Run:
             raise UsageError(
                 "--e2e-time needs seconds, or a file with a line like 'real 1m2.5s'", file=str(given)
             ) from None
-    if not 0 < seconds < 1e12:
+    if not 0 < seconds < MOST_SECONDS:
         raise UsageError(f"--e2e-time must be a positive number of seconds, not {given}")
     run.seconds, run.timer = seconds, timer
     return run

@@ -17,19 +17,19 @@ def judge(sheet: Sheet, baseline: Baseline, run: Run) -> None:
     ends = []
     with np.errstate(all="ignore"):
         for name, gated in baseline.gated.items():
-            series = run.find(name)
+            series = run.find(name, gated.unit)
             if series is None:
                 sheet.measure(name, "is logged", 0, 1, ("no", "yes"), False)
                 sheet.fail("missing", name, f"The run has no series {name!r}; it has {list_names(run.series)}.")
             else:
                 ends.append(series.end)
-                judge_series(sheet, name, gated, baseline.series(name), series, baseline.rules)
+                _series(sheet, name, gated, baseline.series(name), series, baseline.rules)
         if baseline.time:
             _time(sheet, baseline, run, max(ends, default=None))
     sheet.not_covered += run.notes
 
 
-def judge_series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logged: Series, rules: Rules) -> None:
+def _series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logged: Series, rules: Rules) -> None:
     logged = measurable(logged, gated.kind)
     run = windowed(logged, gated.window)
     coverage.check_finite(sheet, name, logged)
@@ -67,7 +67,7 @@ def judge_series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logg
             _one_run(sheet, name, band, usable)
         else:
             sheet.not_covered.append(f"{name} before its final value (no --rtol)")
-    sheet.draw(name, gated.kind, paired, tolerance if usable is paired else None)
+    sheet.draw(name, paired, tolerance if usable is paired else None)
     unit = "step" if gated.window == 1 else f"{gated.window}-step mean"
     sheet.covered.append(f"{name} at {words.count(len(paired.run.steps), unit)}")
     if run.end > max(compared, band.steps[-1]):
@@ -111,4 +111,4 @@ def _time(sheet: Sheet, baseline: Baseline, run: Run, end: int | None) -> None:
         fix = "Give it with --e2e-time, or keep the output of the shell's `time` in the run's log."
         sheet.fail("missing", TIME, f"The run has no {TIME}.", fix=fix)
     elif end is not None:
-        learnt.end_to_end(sheet, baseline, run, end, baseline.rules)
+        learnt.end_to_end(sheet, baseline, run, end)

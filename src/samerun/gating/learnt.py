@@ -18,7 +18,6 @@ from samerun.gating.sheet import TIME, Sheet, percent
 LEAST_SECONDS = 1.0
 
 _SUSPICIOUSLY_FAST = -0.8
-_TIMERS = {"real": "the shell's time", "log": "the log's own times"}
 
 
 def loss(sheet: Sheet, name: str, paired: Paired, alpha: float) -> None:
@@ -108,7 +107,8 @@ def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float
     return [timing.seconds_at(run, s.end, step) for run, s in zip(baseline.runs, longest, strict=True)], step
 
 
-def end_to_end(sheet: Sheet, baseline: Baseline, run: Run, end: int, rules: Rules) -> None:
+def end_to_end(sheet: Sheet, baseline: Baseline, run: Run, end: int) -> None:
+    rules = baseline.rules
     good, step = good_seconds(baseline, end)
     seconds = timing.seconds_at(run, end, end if step is None else step)
     if rules.time_ratio:
@@ -123,9 +123,8 @@ def end_to_end(sheet: Sheet, baseline: Baseline, run: Run, end: int, rules: Rule
     if not sheet.measure(TIME, f"seconds{where}", seconds, most, (f"{seconds:,.1f}", f"< {most:,.1f}"), seconds < most):
         message = f"The {TIME}{where} is {seconds:,.1f} s, against the baseline's {usual:,.1f} s"
         sheet.fail("time", TIME, f"{message}; the limit is {most:,.1f} s.")
-    theirs = {other.timer for other in baseline.runs}
-    if run.timer in _TIMERS and theirs <= _TIMERS.keys() and run.timer not in theirs:
-        message = (
-            f"The run's {TIME} comes from {_TIMERS[run.timer]}, and the baseline's from {_TIMERS[str(theirs.pop())]}."
-        )
+    # A log's own times leave out start-up and the last save.
+    if run.timer != "given" and (by_log := run.timer == "log") not in {each.timer == "log" for each in baseline.runs}:
+        one, other = ("run", "baseline") if by_log else ("baseline", "run")
+        message = f"The {one}'s {TIME} comes from its log's own times, and the {other}'s does not."
         sheet.warn("time", TIME, f"{message} Give it with --e2e-time.")

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 
 from samerun.core.errors import UsageError
+from samerun.core.globs import as_tuple
 from samerun.core.series import Run
 from samerun.gating.baseline import Kind
+from samerun.gating.rules import option
 
 Names = str | Sequence[str] | None
 
@@ -29,14 +31,10 @@ def named(loss: Names, step_time: Names, throughput: Names) -> dict[str, Kind]:
     kinds: dict[str, Kind] = {}
     given: dict[Kind, Names] = {"loss": loss, "step_time": step_time, "throughput": throughput}
     for kind, names in given.items():
-        for name in [names] if isinstance(names, str) else names or ():
+        for name in as_tuple(names):
             if kinds.setdefault(name, kind) != kind:
                 raise UsageError(f"{name!r} is named both as {option(kinds[name])} and as {option(kind)}")
     return kinds
-
-
-def option(kind: Kind) -> str:
-    return "--" + kind.replace("_", "-")
 
 
 def kind_by_name(name: str) -> Kind | None:

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import numpy as np
 
 from samerun.core.errors import UsageError
-from samerun.core.series import Run, Series, list_names, match_name
+from samerun.core.series import Run, Series, list_names, require_name
 from samerun.gating import names as naming
 from samerun.gating.align import band_of, typical_gap
 from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, measurable, windowed
-from samerun.gating.rules import Rules
+from samerun.gating.rules import Rules, option
 from samerun.logs import Reading
 
 _MOST_POINTS = 5000
@@ -31,10 +31,11 @@ def start(runs: list[Run], named: dict[str, Kind], rules: Rules, reading: Readin
         )
     gated = {}
     for name, kind in kinds.items():
-        name = _name_in(first, name)
+        name = require_name(name, first.series, first.location)
         steps = first.series[name].steps
         whole = len(steps) <= _MOST_POINTS or (kind == "loss" and rules.pointwise)
-        gated[name] = Gated(kind, 1 if whole else -(-len(steps) // _WINDOWS) * typical_gap(steps))
+        window = 1 if whole else -(-len(steps) // _WINDOWS) * typical_gap(steps)
+        gated[name] = Gated(kind, window, first.units.get(name))
     time = not named and all(run.seconds for run in runs)
     return Baseline(gated=gated, runs=[], time=time, rules=rules, reading=reading)
 
@@ -48,7 +49,7 @@ def add(baseline: Baseline, runs: list[Run]) -> None:
         if band is None:
             raise UsageError(f"the runs have no stretch of steps in common for {name!r}")
         if gated.kind != "loss" and not (band.values > 0).all(axis=0).any():
-            raise UsageError(f"{name!r} is never above zero, so it cannot be a {naming.option(gated.kind)}")
+            raise UsageError(f"{name!r} is never above zero, so it cannot be a {option(gated.kind)}")
         if gated.kind == "loss" and baseline.rules.exact:
             differing = band.steps[(band.values != band.values[0]).any(axis=0)]
             if len(differing):
@@ -58,17 +59,12 @@ def add(baseline: Baseline, runs: list[Run]) -> None:
                 )
 
 
-def _name_in(run: Run, name: str) -> str:
-    found = match_name(name, run.series)
-    if found is None:
-        raise UsageError(f"the run has no series {name!r}; it has {list_names(run.series)}", file=run.location)
-    return found
-
-
 def _good_run(baseline: Baseline, run: Run) -> GoodRun:
     kept = {}
     for name, gated in baseline.gated.items():
-        series = measurable(run.series[_name_in(run, name)], gated.kind)
+        logged = run.find(require_name(name, run.series, run.location), gated.unit)
+        assert logged
+        series = measurable(logged, gated.kind)
         broken = series.where(~(np.abs(series.values) < LARGEST_VALUE))
         if len(broken.steps):
             raise UsageError(

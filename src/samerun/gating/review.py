@@ -1,6 +1,7 @@
 """What a baseline can see, and which of its runs do not belong."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from samerun.gating.align import Band, band_of
 from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.coverage import SHORTEST_SHARE
 from samerun.gating.loss import LossGate
-from samerun.gating.rules import Rules
+from samerun.gating.rules import Rules, option
 from samerun.gating.sheet import TIME, Sheet, percent
 
 _FEWEST_TO_OUTVOTE = 3
@@ -37,7 +38,7 @@ def review(sheet: Sheet, baseline: Baseline) -> list[dict[str, Any]]:
             sheet.warn("baseline", name, message)
 
     with np.errstate(all="ignore"):
-        for name, (kind, _) in baseline.gated.items():
+        for name, (kind, *_) in baseline.gated.items():
             band = band_of(baseline.series(name))
             assert band
             if kind == "loss":
@@ -50,8 +51,10 @@ def review(sheet: Sheet, baseline: Baseline) -> list[dict[str, Any]]:
             seconds = np.log(learnt.good_seconds(baseline)[0])
             row(TIME, "time", 1, _time(seconds, rules), max(rules.least_slowdown, _MOMENT / math.exp(seconds.mean())))
             _warn_of_odd_times(sheet, baseline, seconds)
+    for flag in rules.idle(gated.kind for gated in baseline.gated.values()):
+        sheet.warn("baseline", flag, f"{flag} is stored, but no series that it applies to is gated.")
     sources = [run.location for run in baseline.runs if run.format != "memory"]
-    for source in {source for source in sources if sources.count(source) > 1}:
+    for source in [source for source, count in Counter(sources).items() if count > 1]:
         sheet.warn(
             "baseline", source, f"{source} is recorded more than once. If it is one run, noise will seem too low."
         )
@@ -97,7 +100,7 @@ def _warn_of_setup(sheet: Sheet, baseline: Baseline, name: str, kind: Kind) -> N
         message = f"One run shows no noise in {name}. Record more with --add, or give --rtol or --exact."
         sheet.warn("baseline", name, message)
     if by_name not in (None, kind):
-        message = f"{name} is recorded as {naming.option(kind)}, but is named like a {naming.option(by_name)}."
+        message = f"{name} is recorded as {option(kind)}, but is named like a {option(by_name)}."
         sheet.warn("baseline", name, f"{message} If so, a regression will pass.")
     good = baseline.series(name)
     usual = float(np.median([series.end for series in good]))

@@ -1,6 +1,7 @@
 """The rules of a gate. A baseline stores them, and the command line overrides them."""
 
 import math
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
@@ -22,6 +23,11 @@ _RANGES = {
     "speed_ratio": _RATIO,
     "time_ratio": _RATIO,
 }
+_FOR_LOSS, _FOR_SPEED = ("rtol", "atol", "exact", "max_final_loss"), ("speed_ratio",)
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -40,7 +46,7 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         for name, (low, high, wanted) in _RANGES.items():
             if (value := getattr(self, name)) is not None:
                 if not (isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)):
-                    raise UsageError(f"--{name.replace('_', '-')} must be {wanted}, not {value!r}")
+                    raise UsageError(f"{option(name)} must be {wanted}, not {value!r}")
                 setattr(self, name, float(value))
         if self.exact and self.tolerant:
             raise UsageError("--exact rules out --rtol and --atol")
@@ -51,6 +57,12 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     def over(self, stored: "Rules") -> "Rules":
         displaced = {"rtol": None, "atol": None} if self.exact else {"exact": None} if self.tolerant else {}
         return Rules(**{**stored.given(), **displaced, **self.given()})
+
+    def idle(self, kinds: Iterable[str]) -> list[str]:
+        """The fixed rules that are set, but apply to none of these kinds of series."""
+        is_loss = {kind == "loss" for kind in kinds}
+        unmet = [*(() if True in is_loss else _FOR_LOSS), *(() if False in is_loss else _FOR_SPEED)]
+        return [option(name) for name, value in self.given().items() if name in unmet and value is not False]
 
     @property
     def tolerant(self) -> bool:

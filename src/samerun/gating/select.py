@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from samerun.core.errors import DamageError, UnsupportedError, UsageError
-from samerun.core.series import Run, Series, list_names, match_name
+from samerun.core.series import Run, Series, list_names, match_name, require_name
 from samerun.gating import file as baseline_file
 from samerun.gating import names as naming
 from samerun.gating.align import typical_gap
 from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, measurable
-from samerun.gating.rules import Rules
+from samerun.gating.rules import Rules, option
 from samerun.gating.sheet import TIME, Sheet
 from samerun.logs import golden
 
@@ -33,12 +33,10 @@ def understand(document: Any, file: str) -> Baseline | Run:
 def narrow(sheet: Sheet, stored: Baseline, named: dict[str, Kind], rules: Rules, timed: bool, file: str) -> Baseline:
     gated = {} if named else stored.gated
     for name, kind in named.items():
-        found = match_name(name, stored.gated)
-        if found is None:
-            raise UsageError(f"the baseline has no series {name!r}; it has {list_names(stored.gated)}", file=file)
+        found = require_name(name, stored.gated, file)
         if stored.gated[found].kind != kind:
-            recorded = naming.option(stored.gated[found].kind)
-            raise UsageError(f"{name!r} was recorded as {recorded}, not {naming.option(kind)}", file=file)
+            recorded = option(stored.gated[found].kind)
+            raise UsageError(f"{name!r} was recorded as {recorded}, not {option(kind)}", file=file)
         gated[found] = stored.gated[found]
     time = timed or (stored.time and not named)
     left_out = [name for name in stored.gated if name not in gated] + [TIME] * (stored.time and not time)
@@ -63,7 +61,7 @@ def adopt(sheet: Sheet, theirs: Run, run: Run, named: dict[str, Kind], rules: Ru
         if logged and rules.exact and kind == "loss" and _is_rounded(theirs, good):
             rounded = [round(value, _MEGATRON_DECIMALS) for value in logged.values.tolist()]
             run.series[str(match_name(name, run.series))] = Series(logged.steps, np.array(rounded))
-        gated[name], series[name] = Gated(kind), good
+        gated[name], series[name] = Gated(kind, unit="s"), good
     # Their times are the shell's, which a log's own times would undercut.
     time = timed or bool(theirs.seconds and not named and run.timer == "real")
     if theirs.seconds and not time:

@@ -1,7 +1,7 @@
 """Where the judges write what they measured and found, for one configuration."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,16 @@ from samerun.core.series import Floats
 from samerun.gating.align import Paired
 
 TIME = "end-to-end time"
+
+Cause = Literal["nonfinite", "missing", "loss", "speed", "time"]
+FAULTS: dict[Cause, str] = {
+    "nonfinite": "a value is not finite",
+    "missing": "values are missing",
+    "loss": "the loss departs",
+    "speed": "steps are slower",
+    "time": "the run takes longer",
+}
+"""How a summary words each cause of a failure, the most upstream first."""
 
 _CURVE_POINTS = 400
 
@@ -38,7 +48,7 @@ class Sheet:
         return ok
 
     def fail(
-        self, cause: str, series: str | None, message: str, step: int | None = None, fix: str | None = None
+        self, cause: Cause, series: str | None, message: str, step: int | None = None, fix: str | None = None
     ) -> None:
         keys = [series] if series else []
         self.findings.append(Finding(cause=cause, message=message, keys=keys, step=step, fix=fix))
@@ -52,7 +62,7 @@ class Sheet:
     def errors(self, series: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error" and series in finding.keys]
 
-    def draw(self, name: str, kind: str, paired: Paired, tolerance: Floats | None = None) -> None:
+    def draw(self, name: str, paired: Paired, tolerance: Floats | None = None) -> None:
         """Record the curves, thinned to the point that strays most in each stretch."""
         band, center = paired.band, paired.band.center
         low, high = band.values.min(axis=0), band.values.max(axis=0)
@@ -68,7 +78,6 @@ class Sheet:
             {
                 "configuration": self.configuration,
                 "series": name,
-                "kind": kind,
                 "verdict": "fail" if errors else "pass",
                 "departs": min((f.step for f in errors if f.step is not None), default=None),
                 **{key: line[kept].tolist() for key, line in lines.items()},

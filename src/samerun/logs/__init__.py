@@ -23,7 +23,7 @@ def read_run(source: RunLike, reading: Reading) -> Run:
     # Logs hold NaN and huge values as data.
     with np.errstate(all="ignore"):
         if isinstance(source, Mapping):
-            run = memory.read(source)
+            run = memory.read(source, reading)
         elif isinstance(source, str | os.PathLike):
             store = open_store(source)
             if store.single:

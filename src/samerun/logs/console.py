@@ -1,18 +1,17 @@
 """What a job printed: `name: value` and `name=value`, or the user's patterns, and the shell's `real` line."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from samerun.core.errors import UnsupportedError
-from samerun.core.series import LARGEST_STEP, Floats, Run
+from samerun.core.series import LARGEST_STEP, SECONDS_IN, Floats, Run, Steps
 from samerun.logs import limits, numbers, phrasing
 from samerun.logs.points import across_epochs, build_run
 from samerun.logs.reading import Reading
-from samerun.logs.text import lines_of
 
 SUFFIXES = (".log", ".out", ".txt", ".err", ".stdout")
 
@@ -24,21 +23,44 @@ _ELAPSED = re.compile(r"system (?:(\d{1,9}):)?(\d{1,9}):(\d{1,9}(?:[.,]\d+)?)ela
 _NONFINITE = re.compile(r"(?<![^\W_])(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _STAND_IN = "7.07070707"
 _GROUPED = re.compile(r"[,._](?=\d{3}\b)")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
-
-_Pair = tuple[str, str, str]
-"""A name, its number and the number's unit."""
-_Line = tuple[str | None, str | None, list[_Pair]]
-"""What one line says: its step, its epoch and its values."""
 
 
 @dataclass
-class _Found:
-    rows: list[int] = field(default_factory=list)
+class _Printed:
+    """One name's numbers as text, with the line and the unit of each."""
+
     lines: list[int] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
+
+    def add(self, lines: Sequence[int], texts: Sequence[str], unit: str = "") -> None:
+        self.lines += lines
+        self.texts += texts
+        self.units += [unit] * len(lines)
+
+    def from_line(self, first: int) -> "_Printed":
+        """In the order of the lines, and tidied."""
+        lines = np.array(self.lines, np.int64)
+        order = np.argsort(lines, kind="stable")
+        order = order[lines[order] >= first]
+        texts, units = (np.array(each, object)[order].tolist() for each in (self.texts, self.units))
+        return _Printed(lines[order].tolist(), numbers.tidy_all(texts), units)
+
+
+@dataclass
+class _Said:
+    file: str
+    steps: _Printed = field(default_factory=_Printed)
+    epochs: _Printed = field(default_factory=_Printed)
+    values: dict[str, _Printed] = field(default_factory=lambda: defaultdict(_Printed))
+    count: int = 0
+
+    def add(self, name: str, lines: Sequence[int], texts: Sequence[str], unit: str = "") -> None:
+        self.values[name].add(lines, texts, unit)
+        self.count += len(lines)
+        limits.VALUES.check(self.count, self.file)
+        limits.SERIES.check(len(self.values), self.file)
 
 
 def real_time(text: str) -> float | None:
@@ -51,92 +73,91 @@ def real_time(text: str) -> float | None:
 
 
 def read(text: str, file: str, reading: Reading) -> Run:
-    lines = [_COLOUR.sub("", line[:_LONGEST_LINE].rstrip("\n")) for line in lines_of(text)]
-    patterns = [re.compile(pattern) for pattern in reading.pattern]
-    said: Iterator[_Line]
-    if any("step" in pattern.groupindex for pattern in patterns):
-        stepped, said = True, (_by_patterns(line, patterns, number, file) for number, line in enumerate(lines, 1))
-    else:
-        stepped, said = _by_phrasing(lines, patterns, reading.step, file)
-    found: dict[str, _Found] = {}
-    steps: list[int] = []
-    epochs: list[float] = []
-    count = 0
-    for number, (step, epoch, pairs) in enumerate(said, 1):
-        if step:
-            steps.append(_step(step, number, file))
-            epochs.append(float(epoch) if epoch else np.nan)
-        # What comes before the first step is set-up, such as a dump of the arguments.
-        if pairs and (steps or not stepped):
-            row = len(steps) - 1
-            for name, value, unit in pairs:
-                entry = found.get(name) or found.setdefault(name, _Found())
-                entry.rows.append(row)
-                entry.lines.append(number)
-                entry.texts.append(value)
-                entry.units.append(unit)
-            limits.VALUES.check(count := count + len(pairs), file)
-            limits.SERIES.check(len(found), file)
+    lines = [line[:_LONGEST_LINE] for line in _COLOUR.sub("", text).removesuffix("\n").split("\n")]
+    patterns, said = [re.compile(pattern) for pattern in reading.pattern], _Said(file)
+    for pattern in patterns:
+        _by_pattern(said, lines, pattern)
+    stepped = any("step" in pattern.groupindex for pattern in patterns)
+    if not stepped:
+        stepped = _by_phrasing(said, lines, reading.step, with_values=not patterns)
+    steps = said.steps.from_line(0)
+    # What comes before the first step is set-up, such as a dump of the arguments.
+    first = min(steps.lines, default=len(lines) + 1) if stepped else 0
+    found = {name: kept for name in list(said.values) if (kept := said.values.pop(name).from_line(first)).lines}
     if patterns and not found:
         raise UnsupportedError("no line matches --pattern", file=file)
     notes = [] if stepped else ["no line names a step, so each series' values are counted"]
-    counted = across_epochs(np.array(steps, np.int64), np.array(epochs), notes)
+    step_lines, epochs = np.array(steps.lines), np.full(len(steps.lines), np.nan)
+    epochs[np.searchsorted(step_lines, said.epochs.lines)] = list(map(float, said.epochs.texts))
+    counted = across_epochs(_steps(steps, file), epochs, notes)
     marks = numbers.decimal_marks(*(entry.texts for entry in found.values()))
-    logged = {}
+    logged, units = {}, {}
     for name, entry in found.items():
         values = numbers.parse(entry.texts, entry.lines, reading.decimal, marks, file)
         if (scale := _unit_scale(name, entry.units, notes)) is not None:
-            logged[name] = counted[entry.rows] if stepped else np.arange(1, len(values) + 1), values * scale
+            rows = np.searchsorted(step_lines, entry.lines, "right") - 1
+            logged[name] = counted[rows] if stepped else np.arange(1, len(values) + 1), values * scale
+            if entry.units[0] in SECONDS_IN:
+                units[name] = entry.units[0] if len(set(entry.units)) == 1 else "s"
     seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
-    return build_run(file, "console", logged, notes, seconds=seconds, timer="real" if seconds else None)
+    return build_run(file, "console", logged, notes, units=units, seconds=seconds, timer="real" if seconds else None)
 
 
-def _by_phrasing(
-    lines: list[str], patterns: list[re.Pattern[str]], name: str | None, file: str
-) -> tuple[bool, Iterator[_Line]]:
-    """Whether the log counts steps, and what each line says."""
-    counts, size = Counter[str](), 0
-    for line in map(phrasing.phrasing, lines):
-        if line not in counts:
-            limits.WORDING.check(size := size + max(len(line), _SHORTEST_LINE), file)
-        counts[line] += 1
-    counter, places = phrasing.counter(counts, name), {}
-    for line in counts:
-        step, rest = phrasing.step(line, counter)
-        places[line] = step, step and phrasing.epoch(line), [] if patterns else list(phrasing.pairs(rest))
-
-    def said() -> Iterator[_Line]:
-        for number, line in enumerate(lines, 1):
-            step, epoch, pairs = places[phrasing.phrasing(line)]
-            found = [((phase + line[key]).lower(), numbers.tidy(line[at]), unit) for phase, key, at, unit in pairs]
-            yield (
-                step and line[step],
-                epoch and line[epoch],
-                _matches(line, patterns, number, file) if patterns else found,
-            )
-
-    return counter is not None, said()
-
-
-def _by_patterns(line: str, patterns: list[re.Pattern[str]], number: int, file: str) -> _Line:
-    pairs = _matches(line, patterns, number, file)
-    step = next((text for name, text, _ in pairs if name == "step"), None)
-    epoch = phrasing.epoch(line) if step else None
-    return step, epoch and line[epoch], [pair for pair in pairs if pair[0] != "step"]
+def _by_phrasing(said: _Said, lines: list[str], step_name: str | None, *, with_values: bool) -> bool:
+    """Lines of one phrasing have everything at the same places. Returns whether the log counts steps."""
+    alike: dict[str, list[int]] = {}
+    size = 0
+    for number, phrase in enumerate(map(phrasing.phrasing, lines), 1):
+        if phrase not in alike:
+            limits.WORDING.check(size := size + max(len(phrase), _SHORTEST_LINE), said.file)
+            alike[phrase] = []
+        alike[phrase].append(number)
+    counter = phrasing.counter({phrase: len(at) for phrase, at in alike.items()}, step_name)
+    for phrase, at in alike.items():
+        group = [lines[number - 1] for number in at]
+        step, rest = phrasing.step(phrase, counter)
+        if step:
+            said.steps.add(at, [line[step] for line in group])
+            if epoch := phrasing.epoch(phrase):
+                said.epochs.add(at, [line[epoch] for line in group])
+        for phase, name, value, unit in phrasing.pairs(rest) if with_values else ():
+            if "0" not in phrase[name]:
+                said.add((phase + phrase[name]).lower(), at, [line[value] for line in group], unit)
+                continue
+            # Names such as top1 and top5 share a phrasing.
+            named = defaultdict(list)
+            for number, line in zip(at, group, strict=True):
+                named[line[name]].append(number)
+            for own, its in named.items():
+                said.add((phase + own).lower(), its, [lines[number - 1][value] for number in its], unit)
+    return counter is not None
 
 
-def _matches(line: str, patterns: list[re.Pattern[str]], number: int, file: str) -> list[_Pair]:
-    pairs = []
-    for pattern in patterns:
+def _by_pattern(said: _Said, lines: list[str], pattern: re.Pattern[str]) -> None:
+    found = {name: _Printed() for name in pattern.groupindex}
+    count = said.count
+    for number, line in enumerate(lines, 1):
         for groups in _groups(line, pattern):
             for name, text in groups.items():
-                if not text:
-                    continue
-                value = text.strip() if name == "step" else numbers.tidy(text).rstrip(",;")
-                if name != "step" and not numbers.is_number(value):
-                    raise UnsupportedError(f"line {number}: --pattern gives {name} {text!r}, not a number", file=file)
-                pairs.append((name, value, ""))
-    return pairs
+                if text:
+                    found[name].lines.append(number)
+                    found[name].texts.append(text)
+                    count += name != "step"
+        limits.VALUES.check(count, said.file)
+    steps = found.pop("step", _Printed())
+    # A line has one step: the first that matches.
+    taken = set(said.steps.lines)
+    first = {n: text.strip() for n, text in zip(steps.lines[::-1], steps.texts[::-1], strict=True) if n not in taken}
+    said.steps.add(list(first), list(first.values()))
+    for number in first:
+        if "epoch" in (line := lines[number - 1]).lower() and (epoch := phrasing.epoch(line)):
+            said.epochs.add([number], [line[epoch]])
+    for name, entry in found.items():
+        texts = [text.rstrip(",;") for text in numbers.tidy_all(entry.texts)]
+        if junk := numbers.not_numbers(texts):
+            number, text = entry.lines[junk[0]], entry.texts[junk[0]]
+            raise UnsupportedError(f"line {number}: --pattern gives {name} {text!r}, not a number", file=said.file)
+        said.add(name, entry.lines, texts)
 
 
 def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
@@ -150,21 +171,24 @@ def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
     return [{name: text.replace(_STAND_IN, word[0]) for name, text in m.groupdict("").items()} for m in matches]
 
 
-def _step(text: str, number: int, file: str) -> int:
-    digits = text if text.isdecimal() else _GROUPED.sub("", text)
-    if not (digits.isdecimal() and len(digits) < 20 and int(digits) < LARGEST_STEP):
-        raise UnsupportedError(f"line {number}: {text!r} is not a step", file=file)
-    return int(digits)
+def _steps(printed: _Printed, file: str) -> Steps:
+    steps = []
+    for number, text in zip(printed.lines, printed.texts, strict=True):
+        digits = text if text.isdecimal() else _GROUPED.sub("", text)
+        if not (digits.isdecimal() and len(digits) < 20 and (step := int(digits)) < LARGEST_STEP):
+            raise UnsupportedError(f"line {number}: {text!r} is not a step", file=file)
+        steps.append(step)
+    return np.array(steps, np.int64)
 
 
 def _unit_scale(name: str, units: list[str], notes: list[str]) -> Floats | float | None:
     kinds = set(units)
+    if len(kinds) == 1:
+        return _MULTIPLES.get(units[0], 1.0)
     if kinds <= {"", *_MULTIPLES}:
         return np.array([_MULTIPLES.get(unit, 1.0) for unit in units])
-    if len(kinds) == 1:
-        return 1.0
-    if kinds <= _SECONDS.keys():
+    if kinds <= SECONDS_IN.keys():
         notes.append(f"{name!r} is printed in several units, and was read as seconds")
-        return np.array([_SECONDS[unit] for unit in units])
+        return np.array([SECONDS_IN[unit] for unit in units])
     notes.append(f"{name!r} was left out: it is printed in several units")
     return None

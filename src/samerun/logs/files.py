@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.series import Run
+from samerun.core.series import MOST_SECONDS, Run
 from samerun.logs import console, events, golden, memory, mlflow, records, tables, wandb
 from samerun.logs.events.framing import starts_with_record
 from samerun.logs.reading import Reading
@@ -50,10 +50,10 @@ def _read_text(text: str, name: str, file: str, reading: Reading) -> Run:
 def _read_json(text: str, name: str, file: str, reading: Reading) -> Run:
     if not _STARTS_AS_ARRAY.match(text) and (name.endswith(records.SUFFIXES) or _TWO_RECORDS.match(text)):
         return records.read_lines(text, file, reading)
-    return read_document(records.load_document(text, file), file, reading)
+    return _read_document(records.load_document(text, file), file, reading)
 
 
-def read_document(document: Any, file: str, reading: Reading) -> Run:
+def _read_document(document: Any, file: str, reading: Reading) -> Run:
     if isinstance(document, list):
         return records.read_list(document, file, "json", reading)
     if not isinstance(document, dict):
@@ -65,8 +65,8 @@ def read_document(document: Any, file: str, reading: Reading) -> Run:
     if document.get("format") == "samerun-baseline":
         raise UnsupportedError("this is a baseline, not a run", file=file, fix="The order is: samerun gate FILE RUN.")
     if isinstance(document.get("series"), dict):
-        run = memory.read(document["series"], file, "json")
-        if isinstance(seconds := document.get("e2e_seconds"), int | float) and 0 < seconds < 1e12:
+        run = memory.read(document["series"], reading, file, "json")
+        if isinstance(seconds := document.get("e2e_seconds"), int | float) and 0 < seconds < MOST_SECONDS:
             run.seconds, run.timer = float(seconds), "given"
         return run
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
@@ -74,4 +74,5 @@ def read_document(document: Any, file: str, reading: Reading) -> Run:
         return records.read_list(nested[0], file, "json", reading)
     if not lists and "step" in document:
         return records.read_list([document], file, "json", reading)
-    return memory.read({key: value for key, value in lists.items() if not isinstance(value[0], str)}, file, "json")
+    columns = {key: value for key, value in lists.items() if not isinstance(value[0], str)}
+    return memory.read(columns, reading, file, "json")

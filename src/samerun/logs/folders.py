@@ -100,8 +100,10 @@ def _merge(store: Store, names: list[str], reading: Reading, *, skip_empty: bool
             shared = sum(key in other.series for other in runs.values()) > 1
             if shared and "loss" in key.lower() and not _PHASE.fullmatch(plain_name(stem)):
                 raise _several_runs(store, list(runs))
-            if merged.series.setdefault(f"{stem}/{key}" if shared else key, series) is not series:
+            if merged.series.setdefault(whole := f"{stem}/{key}" if shared else key, series) is not series:
                 raise _several_runs(store, list(runs))
+            if key in run.units:
+                merged.units[whole] = run.units[key]
         merged.format = run.format
         merged.notes += [f"{name}: {note}" for note in run.notes]
         if run.seconds and run.seconds > (merged.seconds or 0):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from samerun.core.errors import DamageError
-from samerun.core.series import Run, Series
+from samerun.core.series import MOST_SECONDS, Run, Series
 from samerun.logs import limits
 from samerun.logs.points import build_run, whole_steps
 
@@ -49,7 +49,7 @@ def _jax_toolbox(document: Mapping[str, Any], file: str) -> Run:
     elif "step_time_avg" in document:
         logged["steps_per_second"] = Series(losses.steps, np.full(len(losses.steps), float(document["step_time_avg"])))
     seconds = float(document.get("e2e_time_seconds") or 0)
-    return build_run(file, JAX_TOOLBOX, logged, seconds=seconds if 0 < seconds < 1e12 else None, timer="real")
+    return build_run(file, JAX_TOOLBOX, logged, seconds=seconds if 0 < seconds < MOST_SECONDS else None, timer="real")
 
 
 def _megatron(document: Mapping[str, Any], file: str) -> Run:

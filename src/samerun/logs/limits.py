@@ -28,6 +28,7 @@ class Limit(NamedTuple):
 
 BYTES = Limit(64 << 20, "bytes")
 LINES = Limit(1 << 20, "lines")
+ROWS = Limit(1 << 19, "rows or records")
 VALUES = Limit(2 << 20, "cells or values")
 SERIES = Limit(10_000, "series")
 WORDING = Limit(

@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 
 from samerun.core.errors import UsageError
-from samerun.core.series import Run
+from samerun.core.series import Run, match_name
 from samerun.logs import limits
 from samerun.logs.points import build_run, step_name, whole_steps
+from samerun.logs.reading import Reading
 
 
-def read(given: Mapping[Any, Any], location: str = "the run in memory", format: str = "memory") -> Run:
+def read(
+    given: Mapping[Any, Any], reading: Reading, location: str = "the run in memory", format: str = "memory"
+) -> Run:
     """Each value is [[step, value], ...], {step: value}, or plain values, whose steps are under "step" or counted."""
     limits.SERIES.check(len(given), location)
     arrays = {str(name): _array(str(name), points, location) for name, points in given.items()}
-    step = step_name([name for name, array in arrays.items() if array.ndim == 1], None, location)
+    plain = [name for name, array in arrays.items() if array.ndim == 1]
+    # A baseline's stored --step may be of another kind of log.
+    step = (reading.step and match_name(reading.step, plain)) or step_name(plain, None, location)
     counted = arrays.pop(step) if step else None
     logged = {}
     for name, array in arrays.items():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from samerun.core.errors import DamageError, UnsupportedError, UsageError
-from samerun.core.series import Run, list_names
+from samerun.core.series import MOST_SECONDS, Run, list_names
 from samerun.logs.points import build_run, timing_from, whole_steps
 from samerun.logs.reading import Reading
 from samerun.logs.text import decode, read_whole
@@ -129,6 +129,6 @@ def _run(file: str, points: dict[str, list[_Point]], start: Any, end: Any, notes
         longest = max(timed, key=lambda name: len(arrays[name]))
         timing = timing_from(logged[longest][0], arrays[longest][:, 0] / 1000)
     with contextlib.suppress(TypeError, ValueError):
-        if 0 < (seconds := (float(end) - float(start)) / 1000) < 1e12:
+        if 0 < (seconds := (float(end) - float(start)) / 1000) < MOST_SECONDS:
             timing.update(seconds=seconds, timer="log")
     return build_run(file, "mlflow", logged, notes, **timing)

@@ -15,6 +15,7 @@ _Lines = Sequence[int] | Steps
 _SPELLINGS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u221e": "inf", **dict.fromkeys("\u00a0\u202f\u2009", " ")})
 _ONES = bytes.maketrans(b"0123456789\0", b"11111111110")
 _PLAIN = "0123456789.,e+-"
+_BARE_LINES = re.compile(r"[0-9A-Za-z.,+\n-]*")
 _EXPONENT = r"(?:e[-+]?[0-9]+)?"
 _FORMS = {
     mark: re.compile(
@@ -30,14 +31,22 @@ _BROKEN = {"#num!", "#div/0!", "nan(ind)", "-nan(ind)"}
 
 def tidy(text: str) -> str:
     """The number's own characters, in lower case, less any wrapping."""
+    text = text.strip().lower()
     if not text.strip(_PLAIN):
         return text
-    text = text.strip().lower()
     if not text.isascii():
         text = text.translate(_SPELLINGS)
     if wrapped := _WRAPPED.fullmatch(text):
         text = wrapped[wrapped.lastindex or 0].strip()
     return "nan" if text in _BROKEN else text
+
+
+def tidy_all(texts: list[str]) -> list[str]:
+    """As `tidy` on each, and at once where none is wrapped."""
+    joined = "\n".join(texts)
+    if joined.count("\n") == len(texts) - 1 and _BARE_LINES.fullmatch(joined):
+        return texts if (lowered := joined.lower()) == joined else lowered.split("\n")
+    return list(map(tidy, texts))
 
 
 def is_number(text: str) -> bool:
@@ -47,6 +56,11 @@ def is_number(text: str) -> bool:
 
 def all_numbers(texts: Sequence[str]) -> bool:
     return all(map(is_number, _forms_of(texts)))
+
+
+def not_numbers(texts: Sequence[str]) -> list[int]:
+    """Their positions."""
+    return [] if all_numbers(texts) else [i for i, text in enumerate(texts) if not is_number(text)]
 
 
 def decimal_marks(*columns: Sequence[str]) -> set[str]:
@@ -80,13 +94,14 @@ def parse(texts: Sequence[str], lines: _Lines, decimal: str | None, elsewhere: s
     mark = next(iter(marks)) if len(marks) == 1 else "."
     if mark == ".":
         try:
-            return np.array([float(text) for text in texts])
+            return np.array(list(map(float, texts)))
         except ValueError:
             pass
     if not all(_fits(form, mark) for form in _forms_of(texts)):
         text, line = next(each for each in zip(texts, lines, strict=True) if not _fits(each[0], mark))
         raise UnsupportedError(f"line {line}: {text!r} is not a number with {mark!r} as decimal mark", file=file)
-    return np.array([_value(text, mark) for text in texts])
+    plain = "\n".join(texts).translate(_GROUPING[mark]).splitlines()
+    return np.array([float(text[:-1]) / 100 if text[-1] == "%" else float(text) for text in plain])
 
 
 def parse_steps(texts: Sequence[str], lines: _Lines, elsewhere: set[str], file: str) -> Floats:
@@ -99,8 +114,3 @@ def parse_steps(texts: Sequence[str], lines: _Lines, elsewhere: set[str], file: 
 
 def _fits(text: str, mark: str) -> bool:
     return _FORMS[mark].fullmatch(text) is not None
-
-
-def _value(text: str, mark: str) -> float:
-    number = float(text.translate(_GROUPING[mark]).removesuffix("%"))
-    return number / 100 if text.endswith("%") else number

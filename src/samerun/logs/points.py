@@ -7,14 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from samerun.core import words
-from samerun.core.errors import UnsupportedError, UsageError
-from samerun.core.series import LARGEST_STEP, Floats, Run, Series, Steps, list_names, match_name, plain_name
+from samerun.core.errors import UnsupportedError
+from samerun.core.series import LARGEST_STEP, MOST_SECONDS, Floats, Run, Series, Steps, plain_name, require_name
 
-STEP_NAMES = (
+_STEP_NAMES = (
     *("trainer/global_step", "train/global_step", "global_step", "step", "steps", "train/step", "train_step"),
     *("training_step", "current_steps", "optimizer_step", "iteration", "iterations", "iter", "it", "num_updates"),
     *("update", "updates", "batch", "batch_idx", "epoch", "epochs"),
 )
+
+# In a log with a row a value, the series' name is under the first of these; and the phase, if any, under the second.
+NAME_KEYS = ("tag", "metric", "metric_name", "name", "key", "variable")
+PHASE_KEYS = ("split", "phase", "mode", "stage")
 
 Logged = Mapping[str, tuple[ArrayLike, ArrayLike]]
 """Each name's steps and values, as logged."""
@@ -24,11 +28,9 @@ def step_name(names: Iterable[str], wanted: str | None, file: str) -> str | None
     """Which of a table's columns or a record's keys counts the steps."""
     names = list(names)
     if wanted is not None:
-        if (found := match_name(wanted, names)) is None:
-            raise UsageError(f"nothing is named {wanted!r}; the log has {list_names(names)}", file=file)
-        return found
+        return require_name(wanted, names, file)
     by_plain = {plain_name(name).replace("_", ""): name for name in reversed(names)}
-    return next((by_plain[key] for name in STEP_NAMES if (key := name.replace("_", "")) in by_plain), None)
+    return next((by_plain[key] for name in _STEP_NAMES if (key := name.replace("_", "")) in by_plain), None)
 
 
 def step_among(counts: Mapping[str, int], rows: int, wanted: str | None, file: str) -> str | None:
@@ -61,19 +63,19 @@ def across_epochs(steps: Steps, epochs: Floats, notes: list[str]) -> Steps:
     return steps + np.cumsum(added)
 
 
-def build_run(location: str, format: str, logged: Logged, notes: Iterable[str] = (), **timing: Any) -> Run:
+def build_run(location: str, format: str, logged: Logged, notes: Iterable[str] = (), **fields: Any) -> Run:
     series, affected = {}, dict[str, list[str]]()
     for name, (steps, values) in logged.items():
         steps, values = np.asarray(steps, np.int64), np.asarray(values, np.float64)
         if len(steps):
-            series[name], note = in_order(steps, values)
+            series[name], note = _in_order(steps, values)
             if note:
                 affected.setdefault(note, []).append(name)
     notes = [*notes, *(f"{note} ({words.some(names)})" for note, names in affected.items())]
-    return Run(location=location, format=format, series=series, notes=notes, **timing)
+    return Run(location=location, format=format, series=series, notes=notes, **fields)
 
 
-def in_order(steps: Steps, values: Floats) -> tuple[Series, str | None]:
+def _in_order(steps: Steps, values: Floats) -> tuple[Series, str | None]:
     moves = np.diff(steps)
     if (moves > 0).all():
         return Series(steps, values), None
@@ -103,7 +105,7 @@ def _merge_repeats(steps: Steps, values: Floats) -> tuple[Series, str | None]:
 def timing_from(steps: ArrayLike, times: ArrayLike, start: float | None = None) -> dict[str, Any]:
     """The `Run` fields that follow from when each step was logged."""
     steps, times = np.asarray(steps, np.int64), np.asarray(times, np.float64)
-    sane = np.abs(times) < 1e12
+    sane = np.abs(times) < MOST_SECONDS
     if not sane.any():
         return {}
     steps, times = steps[sane], times[sane]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from samerun.core.errors import UsageError
+from samerun.core.globs import as_tuple
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class Reading:
     """Which run of an MLflow store, by id or name."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pattern", (self.pattern,) if isinstance(self.pattern, str) else tuple(self.pattern))
+        object.__setattr__(self, "pattern", as_tuple(self.pattern))
         if self.decimal not in (None, ".", ","):
             raise UsageError(f"--decimal takes '.' or ',', not {self.decimal!r}")
         for pattern in self.pattern:

@@ -1,7 +1,6 @@
 """Logs that are a list of JSON objects: JSON Lines, a JSON array, Trainer's trainer_state.json."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
@@ -10,9 +9,9 @@ import numpy as np
 
 from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.series import Run, Steps, plain_name
+from samerun.core.series import MOST_SECONDS, Floats, Run, Steps, plain_name
 from samerun.logs import limits, numbers
-from samerun.logs.points import across_epochs, build_run, step_among, whole_steps
+from samerun.logs.points import NAME_KEYS, PHASE_KEYS, across_epochs, build_run, step_among, whole_steps
 from samerun.logs.reading import Reading
 from samerun.logs.text import lines_of
 
@@ -20,9 +19,7 @@ SUFFIXES = (".jsonl", ".ndjson")
 
 _DEEPEST = 8
 _LONGEST_NAME = 1000
-_SCALARS = (float, int, str)
-_NAME_KEYS = ("tag", "metric", "name", "key")
-_PHASE_KEYS = ("split", "phase", "mode", "stage")
+_SCALARS = frozenset({float, int, str, type(None)})
 
 Record = tuple[int, Mapping[str, Any]]
 """A line or position, for messages, and the object there."""
@@ -68,6 +65,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
 
 def read_lines(text: str, file: str, reading: Reading) -> Run:
     check_size(text, file)
+    limits.ROWS.check(text.count("\n"), file)
     notes: list[str] = []
     return from_records(_records(text, file, notes), file, "jsonl", reading, notes)
 
@@ -89,7 +87,8 @@ def _records(text: str, file: str, notes: list[str]) -> Iterator[Record]:
 
 
 def read_list(items: list[Any], file: str, format: str, reading: Reading) -> Run:
-    if not all(isinstance(item, Mapping) for item in items):
+    limits.ROWS.check(len(items), file)
+    if not all(isinstance(item, dict) for item in items):
         raise UnsupportedError("the list holds something other than objects", file=file)
     return from_records(enumerate(items, 1), file, format, reading, [])
 
@@ -99,7 +98,7 @@ def read_trainer_state(state: Mapping[str, Any], file: str, reading: Reading) ->
     if not isinstance(history, list):
         raise DamageError("log_history is not a list", file=file)
     run = read_list(history, file, "trainer_state", reading)
-    if (runtime := run.series.get("train_runtime")) and 0 < runtime.values[-1] < math.inf:
+    if (runtime := run.series.get("train_runtime")) and 0 < runtime.values[-1] < MOST_SECONDS:
         run.seconds, run.timer = float(runtime.values[-1]), "log"
     return run
 
@@ -123,7 +122,8 @@ def from_records(records: Iterable[Record], file: str, format: str, reading: Rea
         raise UnsupportedError(f"{step!r} holds no steps", file=file, fix="Name another key with --step.")
     stepped, counted = columns.pop(step)
     # A record without a step belongs to the last one.
-    steps = whole_steps(counted, step, file)[np.maximum(np.searchsorted(stepped, range(len(lines)), "right") - 1, 0)]
+    latest = np.searchsorted(stepped, np.arange(len(lines)), "right") - 1
+    steps = whole_steps(counted, step, file)[np.maximum(latest, 0)]
     if "epoch" in columns:
         epochs = np.full(len(lines), np.nan)
         epochs[columns["epoch"][0]] = columns["epoch"][1]
@@ -138,7 +138,7 @@ def _columns(records: Iterable[Record], file: str, notes: list[str]) -> tuple[St
     nulls: dict[str, int] = {}
     for row, (line, record) in enumerate(records):
         lines.append(line)
-        for name, value in _leaves(_by_name(record), "", 0):
+        for name, value in _leaves(_by_name(record) if "value" in record else record, "", 0):
             if name not in found:
                 found[name] = _Column([], [])
                 limits.SERIES.check(len(found), file)
@@ -162,6 +162,8 @@ def _is_fraction(value: Any) -> bool:
 
 def _from_first_step(found: dict[str, _Column], step: str, lines: Steps, notes: list[str]) -> dict[str, _Column]:
     """What precedes the first step is set-up. A later record without a step counts if it holds a number."""
+    if len(found[step].rows) == len(lines):
+        return found
     kept = np.zeros(len(lines), bool)
     for rows, values in found.values():
         kept[[row for row, value in zip(rows, values, strict=True) if not isinstance(value, str)]] = True
@@ -174,7 +176,7 @@ def _from_first_step(found: dict[str, _Column], step: str, lines: Steps, notes: 
 
 
 def _by_phase(found: dict[str, _Column], step: str | None, file: str) -> dict[str, _Column]:
-    key = next((key for key in _PHASE_KEYS if key in found and len(set(map(str, found[key].values))) > 1), None)
+    key = next((key for key in PHASE_KEYS if key in found and len(set(map(str, found[key].values))) > 1), None)
     if key is None:
         return found
     prefixes = {row: f"{phase[:_LONGEST_NAME]}/" for row, phase in zip(*found[key], strict=True) if type(phase) is str}
@@ -191,42 +193,45 @@ def _by_phase(found: dict[str, _Column], step: str | None, file: str) -> dict[st
 
 def _by_name(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """{"name": "loss", "value": 2} is {"loss": 2}."""
-    if "value" in record and (key := next((key for key in _NAME_KEYS if isinstance(record.get(key), str)), None)):
-        return {**{k: v for k, v in record.items() if k not in (key, "value")}, record[key]: record["value"]}
+    for key in NAME_KEYS:
+        if isinstance(record.get(key), str):
+            rest = dict(record)
+            del rest[key], rest["value"]
+            return rest | {record[key]: record["value"]}
     return record
 
 
 def _leaves(record: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
-        if isinstance(value, list) and len(value) == 1:
+        if type(value) is list and len(value) == 1:
             value = value[0]
-        if value is None or isinstance(value, _SCALARS):
-            if not isinstance(value, bool) and value != "":
-                yield prefix + str(key).strip(), value
+        if type(value) in _SCALARS and value != "":
+            yield prefix + key.strip(), value
         elif isinstance(value, dict) and depth < _DEEPEST and len(prefix) + len(key) < _LONGEST_NAME:
             yield from _leaves(value, f"{prefix}{key}/", depth + 1)
 
 
 def _numbers(
     name: str, values: list[Any], lines: Steps, reading: Reading, whole: bool, file: str, notes: list[str]
-) -> Any:
+) -> Floats | None:
     """The values as an array, or None if they are text. JSON has no NaN, so writers often quote their numbers."""
-    quoted = {i: numbers.tidy(value) for i, value in enumerate(values) if isinstance(value, str)}
-    junk = [i for i, text in quoted.items() if not numbers.is_number(text)]
+    quoted = [i for i, value in enumerate(values) if type(value) is str]
+    texts = numbers.tidy_all([values[i] for i in quoted])
+    junk = [quoted[i] for i in numbers.not_numbers(texts)]
     if len(junk) > len(values) / 2:
         if len(junk) < len(values):
             notes.append(f"{name!r} was left out: most of its values are text")
         return None
     if junk:
         raise DamageError(f"record {lines[junk[0]]}: {values[junk[0]]!r} in {name!r} is not a number", file=file)
-    texts, at = list(quoted.values()), lines[list(quoted)]
+    at = lines[quoted]
     parsed = (
         numbers.parse_steps(texts, at, set(), file) if whole else numbers.parse(texts, at, reading.decimal, set(), file)
     )
     try:
-        result = np.array([0 if isinstance(value, str) else value for value in values], np.float64)
+        result = np.array([0 if type(value) is str else value for value in values], np.float64)
     except OverflowError:
         notes.append(f"{name!r} was left out: it holds a number too large for a float")
         return None
-    result[list(quoted)] = parsed
+    result[quoted] = parsed
     return result

@@ -13,7 +13,16 @@ from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.series import Floats, Run, Steps, plain_name
 from samerun.logs import limits, numbers
-from samerun.logs.points import across_epochs, build_run, step_among, step_name, timing_from, whole_steps
+from samerun.logs.points import (
+    NAME_KEYS,
+    PHASE_KEYS,
+    across_epochs,
+    build_run,
+    step_among,
+    step_name,
+    timing_from,
+    whole_steps,
+)
 from samerun.logs.reading import Reading
 from samerun.logs.text import lines_of
 
@@ -23,13 +32,11 @@ _DELIMITERS = ("\t", ";", ",", "|", " ")
 _HEADER_WITHIN = 100
 _HEAD = 1 << 17
 _NO_VALUE = {"", "-", "--", "\u2014", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "nil", "\\n", "?"}
-_NAME_COLUMNS = ("tag", "metric", "metric_name", "key", "name", "variable")
-_PHASE_COLUMNS = ("split", "phase", "mode", "stage")
 _RUN_COLUMNS = ("run", "run_id", "run_name", "run_uuid", "seed")
 _RULE = "-=:+_ "
 
 
-class _Row(NamedTuple):
+class _Header(NamedTuple):
     line: int
     cells: list[str]
 
@@ -52,9 +59,9 @@ def looks_like_table(text: str) -> bool:
     if found is None or step_name(found[1].cells, None, "") is None:
         return False
     delimiter, header = found
-    below = next(row for row in _rows(text[:_HEAD], delimiter, "") if row.line > header.line)
-    filled = [cell for cell in below.cells if cell]
-    return len(below.cells) == len(header.cells) and 2 * _count_numbers(filled) > len(filled)
+    below = next(cells for line, cells in _rows(text[:_HEAD], delimiter, "") if line > header.line)
+    filled = [cell for cell in below if cell]
+    return len(below) == len(header.cells) and 2 * _count_numbers(filled) > len(filled)
 
 
 def _count_numbers(cells: list[str]) -> int:
@@ -98,18 +105,18 @@ def read(text: str, file: str, reading: Reading) -> Run:
     return build_run(file, "table", logged, notes, **(timing_from(*logged[clock]) if clock else {}))
 
 
-def _rows(text: str, delimiter: str, file: str) -> Iterator[_Row]:
+def _rows(text: str, delimiter: str, file: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines_of(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
+            cells = list(map(str.strip, cells))
             if "".join(cells).strip(_RULE):
-                yield _Row(reader.line_num, cells)
+                yield reader.line_num, cells
     except csv.Error as error:
         raise DamageError(f"line {reader.line_num}: {error}", file=file) from None
 
 
-def _find_header(text: str, file: str) -> tuple[str, _Row] | None:
+def _find_header(text: str, file: str) -> tuple[str, _Header] | None:
     """The row of names that has numbers below it. One that names the step wins, then the widest."""
     best, best_score = None, (False, False, 0)
     for delimiter in _DELIMITERS:
@@ -117,15 +124,15 @@ def _find_header(text: str, file: str) -> tuple[str, _Row] | None:
             rows = list(islice(_rows(text[:_HEAD], delimiter, file), _HEADER_WITHIN))
         except DamageError:
             continue
-        counts = [_count_numbers(row.cells) for row in rows]
-        for i, row in enumerate(rows):
-            cells = [row.cells[0].lstrip("# "), *row.cells[1:]]
+        counts = [_count_numbers(cells) for _, cells in rows]
+        for i, (line, cells) in enumerate(rows):
+            cells = [cells[0].lstrip("# "), *cells[1:]]
             if counts[i] == 0 and any(counts[i + 1 : i + 3]) and not (delimiter == " " and _has_pairs(cells)):
                 width = sum(map(bool, cells))
                 has_step = step_name(cells, None, file) is not None and width > 1
                 score = (has_step and delimiter != " ", has_step, min(width, max(counts[i + 1 : i + 3])))
                 if score > best_score and (has_step or counts[i + 1]):
-                    best, best_score = (delimiter, _Row(row.line, cells)), score
+                    best, best_score = (delimiter, _Header(line, cells)), score
     return best
 
 
@@ -133,14 +140,15 @@ def _has_pairs(cells: list[str]) -> bool:
     return any(mark in cell for cell in cells for mark in ",;:=\t")
 
 
-def _body(text: str, delimiter: str, header: _Row, file: str, notes: list[str]) -> _Table:
+def _body(text: str, delimiter: str, header: _Header, file: str, notes: list[str]) -> _Table:
     width = len(header.cells)
     limits.SERIES.check(width, file)
+    limits.ROWS.check(text.count("\n"), file)
     # Before any row is cut up, since one row can hold them all.
     if text.count(delimiter) > limits.VALUES.most:
         gaps = re.finditer(" +" if delimiter == " " else re.escape(delimiter), text)
         limits.VALUES.check(sum(1 for _ in islice(gaps, limits.VALUES.most + 1)), file)
-    lines, widths, flat = [], [], []
+    lines, widths, flat = [], [], list[str]()
     for line, cells in _rows(text, delimiter, file):
         if line <= header.line or cells == header.cells or cells[0].startswith("#"):
             continue
@@ -154,8 +162,9 @@ def _body(text: str, delimiter: str, header: _Row, file: str, notes: list[str]) 
                     fix="Quote numbers that have a comma in them." if delimiter == "," else None,
                 )
             cells = cells[:width] + [""] * (width - len(cells))
+            limits.VALUES.check(len(flat) + width, file)
         flat += cells
-        limits.VALUES.check(len(flat), file)
+    limits.VALUES.check(len(flat), file)
     if len(lines) > 1 and not text.endswith("\n") and widths[-1] < min(widths[:-1]):
         notes.append(f"line {lines.pop()} is cut short, and was left out")
         del widths[-1], flat[-width:]
@@ -173,27 +182,29 @@ def _body(text: str, delimiter: str, header: _Row, file: str, notes: list[str]) 
 
 def _with_step(table: _Table, step: str, file: str, notes: list[str]) -> _Table:
     """Rows above and below the data may hold units or totals. Among the data, a value without a step is an error."""
-    if table.cells[step] and numbers.all_numbers(table.cells[step]):
-        return table
-    stepped = [numbers.is_number(numbers.tidy(cell)) for cell in table.cells[step]]
-    if not any(stepped):
+    stepless = numbers.not_numbers(numbers.tidy_all(table.cells[step]))
+    if len(stepless) == len(table.lines):
         raise UnsupportedError("the step column holds no numbers", file=file, fix="Name another with --step.")
+    if not stepless:
+        return table
+    stepped = np.ones(len(table.lines), bool)
+    stepped[stepless] = False
     first, last = np.flatnonzero(stepped)[[0, -1]].tolist()
     left_out = []
-    for i, has_step in enumerate(stepped):
-        if not has_step and _count_numbers([cells[i] for cells in (*table.cells.values(), *table.unnamed)]):
+    for i in stepless:
+        if _count_numbers([cells[i] for cells in (*table.cells.values(), *table.unnamed)]):
             if first < i < last:
                 cell = table.cells[step][i]
                 raise DamageError(f"line {table.lines[i]} has values, but {cell!r} for a step", file=file)
             left_out.append(str(table.lines[i]))
     if left_out:
         notes.append(f"rows without a step were left out (line {words.some(left_out)})")
-    kept = {name: list(compress(cells, stepped)) for name, cells in table.cells.items()}
+    kept = {name: list(compress(cells, stepped.tolist())) for name, cells in table.cells.items()}
     return _Table(table.lines[stepped], kept, [])
 
 
 def _column(cells: list[str]) -> _Column:
-    texts = list(map(numbers.tidy, cells))
+    texts = numbers.tidy_all(cells)
     filled = [text not in _NO_VALUE for text in texts]
     return _Column(np.flatnonzero(filled), list(compress(texts, filled)))
 
@@ -206,7 +217,7 @@ def _labels(table: _Table, file: str) -> dict[str, list[str]]:
             raise UnsupportedError(
                 f"the table holds {len(runs)} runs, told apart by {name!r}", file=file, fix="Give each run a file."
             )
-    wanted = {"name": _NAME_COLUMNS if "value" in cells else (), "phase": _PHASE_COLUMNS}
+    wanted = {"name": NAME_KEYS if "value" in cells else (), "phase": PHASE_KEYS}
     labels = {}
     for label, options in wanted.items():
         if name_column := next((name for name in options if name in cells), None):
@@ -223,9 +234,8 @@ def _is_numeric(
         return True
     if "name" in labels and plain_name(name) != "value" and step_name([name], None, file) is None:
         return False
-    if numbers.all_numbers(column.texts):
+    if not (junk := numbers.not_numbers(column.texts)):
         return bool(column.texts)
-    junk = [i for i, text in enumerate(column.texts) if not numbers.is_number(text)]
     if len(junk) <= len(column.texts) / 2:
         raise DamageError(
             f"line {table.lines[column.rows[junk[0]]]}: {column.texts[junk[0]]!r} in column {name!r} is not a number",

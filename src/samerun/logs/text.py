@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 
 from samerun.core.errors import UnsupportedError
 from samerun.logs import limits
@@ -44,7 +45,7 @@ def decode(data: bytes, file: str) -> str:
 
 def lines_of(text: str) -> Iterator[str]:
     """Each with its line feed. Unlike `split`, this makes no second copy of the text."""
-    return (line[0] for line in re.finditer(r".*\n|.+", text))
+    return map(itemgetter(0), re.finditer(r".*\n|.+", text))
 
 
 def _unmarked_utf16(data: bytes) -> str | None:

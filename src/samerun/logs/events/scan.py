@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samerun.core.series import Floats, Series, Steps
+from samerun.core.series import MOST_SECONDS, Floats, Series, Steps
 from samerun.logs.events import framing
 from samerun.logs.events.framing import Offsets, Rows
 from samerun.logs.events.layout import Layout, Scalar, layout_of
@@ -38,7 +38,7 @@ def scan(store: Store, name: str, notes: list[str]) -> Scan:
         for layout, offsets, rows in _by_layout(*batch, file):
             steps = _varints(rows[:, layout.step]) if layout.step else np.zeros(len(rows), np.int64)
             times = _fixed(rows[:, layout.time], "<f8") if layout.time else np.full(len(rows), np.nan)
-            if layout.opens and result.opened is None and abs(times[0]) < 1e12:
+            if layout.opens and result.opened is None and abs(times[0]) < MOST_SECONDS:
                 result.opened = float(times[0])
             if layout.restarts:
                 restarts += zip(offsets.tolist(), steps.tolist(), strict=True)
@@ -59,7 +59,7 @@ def scan(store: Store, name: str, notes: list[str]) -> Scan:
 
 
 def _note_times(result: Scan, clock: Series) -> None:
-    clock = clock.where((clock.values > 0) & (clock.values < 1e12))
+    clock = clock.where((clock.values > 0) & (clock.values < MOST_SECONDS))
     if len(clock.steps):
         times = (*result.span, float(clock.values.min()), float(clock.values.max()))
         result.span = min(times), max(times)
