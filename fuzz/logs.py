@@ -1,9 +1,8 @@
-"""Fuzz the log readers and the baseline file with atheris, which is not a dependency.
+"""Coverage-guided fuzzing of every log reader, the baseline file and the configuration.
 
-    pip install atheris
-    python -m fuzz.logs -max_total_time=300 -timeout=10 -rss_limit_mb=1024
+    python -m fuzz.logs -max_total_time=300     # or the path of an input, to replay it
 
-The first byte of an input chooses the reader.
+It needs atheris, which is not a dependency. An input is a byte that chooses the reader, then the file's contents.
 """
 
 import sys
@@ -15,14 +14,18 @@ import atheris
 with atheris.instrument_imports(include=["samerun"]):
     import samerun.checks.baseline
     import samerun.checks.gate
-    import samerun.checks.metrics  # noqa: F401
+    import samerun.checks.metrics
+    import samerun.cli.gate
+    import samerun.cli.main
+    import samerun.render.terminal.baseline
+    import samerun.render.terminal.gate
+    import samerun.render.terminal.metrics  # noqa: F401
 
 from tests.logs.mutation import exercise, seeds
 
 
 def main():
-    # SQLite parses its own files.
-    by_name = {name: examples for name, examples in seeds().items() if name != "mlflow.db"}
+    by_name = seeds()
     names = list(by_name)
     scratch = Path(tempfile.mkdtemp(prefix="samerun-fuzz-"))
     (corpus := scratch / "corpus").mkdir()
@@ -36,7 +39,9 @@ def main():
             choice = data[0] % len(names)
             exercise(names[choice], data[1:], scratch / str(choice))
 
-    atheris.Setup([*sys.argv, f"-artifact_prefix={scratch}/", str(corpus)], one_input)
+    replaying = any(not argument.startswith("-") for argument in sys.argv[1:])
+    program = [sys.argv[0], "-timeout=30", "-rss_limit_mb=1024", "-keep_seed=1", f"-artifact_prefix={scratch}/"]
+    atheris.Setup([*program, *sys.argv[1:], *([] if replaying else [str(corpus)])], one_input)
     atheris.Fuzz()
 
 

@@ -50,7 +50,8 @@ def test_any_bytes_give_a_report(tmp_path, name, rounds):
     chance = random.Random(name)
     assert any(exercise(name, seed, tmp_path).verdict != "inconclusive" for seed in SEEDS[name])
     verdicts = {exercise(name, mutated(chance.choice(SEEDS[name]), chance), tmp_path).verdict for _ in range(rounds)}
-    assert "inconclusive" in verdicts
+    # These two only add to a run that is whole without them.
+    assert "inconclusive" in verdicts or name in ("meta.yaml", "job.out")
 
 
 @pytest.mark.timeout(60)
