@@ -102,3 +102,12 @@ def test_rounding_is_that_of_ml_dtypes(name):
     items = stored(values, name)
     np.testing.assert_array_equal(rounded(values.astype("f8"), dtype), numbers(dtype, items))
     assert both(lambda: Comparer(DTYPES["float32"], dtype).is_cast(values.view("u4"), items, 1, dtype)) == (True, True)
+
+
+def test_every_float16_widens_to_its_own_value():
+    halves = np.arange(1 << 16, dtype="u2")
+    singles = halves.view("f2").astype("f4").view("u4")
+    comparer = Comparer(DTYPES["float16"], DTYPES["float32"])
+    assert comparer.differences(halves, singles).mismatched == 0
+    # Nor do two of them become one, as NaNs might.
+    assert Comparer(DTYPES["float16"], DTYPES["float16"]).differences(halves, halves ^ 1).mismatched == 1 << 16

@@ -82,7 +82,7 @@ def _sum_slab(reader: Reader, slab: _Slab) -> int:
     window, itemsize = slab.window, slab.window.dtype.itemsize
     # A slab is one run of the whole tensor, and so is each of its chunks.
     total, start = 0, run_starts(window.box, slab.grid, itemsize)
-    for chunk in reader.chunks(window, max(reader.chunk_bytes(window) // itemsize, 1)):
+    for chunk in reader.chunks(window):
         total += sum_runs(chunk, start)
         start += chunk.nbytes
     return total

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from samerun.core.checkpoint import Tensor
-from samerun.core.numbers import Array
 from samerun.core.pieces import Window
 from samerun.core.progress import progress
 from samerun.core.reader import UNIT_BYTES, Reader, units
@@ -23,7 +22,7 @@ class _Slab(NamedTuple):
 def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
     def work(unit: list[_Slab]) -> list[Survey]:
         reader = Reader(source, (slab.window for slab in unit))
-        each = ((survey(slab.window.dtype, items) for items in _chunks(reader, slab.window)) for slab in unit)
+        each = ((survey(slab.window.dtype, items) for items in reader.chunks(slab.window)) for slab in unit)
         return [functools.reduce(Survey.merged, surveys) for surveys in each]
 
     totals = [Survey()] * len(tensors)
@@ -45,7 +44,8 @@ def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:
         for tensor in unit:
             digest = hashlib.sha256()
             for window in _slabs(tensor):
-                for items in _chunks(small if tensor.nbytes <= UNIT_BYTES else Reader(source, [window]), window):
+                reader = small if tensor.nbytes <= UNIT_BYTES else Reader(source, [window])
+                for items in reader.chunks(window):
                     digest.update(items.view("u1").data)
             digests.append(digest.hexdigest())
         return digests
@@ -60,7 +60,3 @@ def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:
 
 def _slabs(tensor: Tensor) -> Iterator[Window]:
     return tensor.window().slabs(UNIT_BYTES // tensor.dtype.itemsize) if tensor.nbytes else iter(())
-
-
-def _chunks(reader: Reader, window: Window) -> Iterator[Array]:
-    return reader.chunks(window, max(reader.chunk_bytes(window) // window.dtype.itemsize, 1))

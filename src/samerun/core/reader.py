@@ -78,10 +78,15 @@ class Reader:
             out[index], filled[index] = copy, True
         return out
 
-    def chunks(self, window: Window, items: int) -> Iterator[Array]:
-        """The window's slabs of at most `items` items, flat. Each array is overwritten by the next."""
+    def chunks(self, window: Window, items: int | None = None, room: Array | None = None) -> Iterator[Array]:
+        """The window's slabs of at most `items` items, flat. Each array is overwritten by the next.
+
+        `room` is an array of bytes to read into, in place of a new one.
+        """
         box, dtype = window.box, window.dtype
-        buffer = np.empty(min(items, box.volume), dtype.bits)
+        items = items or max(self.chunk_bytes(window) // dtype.itemsize, 1)
+        nbytes = min(items, box.volume) * dtype.itemsize
+        buffer = (np.empty(nbytes, "u1") if room is None else room[:nbytes]).view(dtype.bits)
         if not buffer.size:
             return
         if (run := self._single_run(window)) is None:

@@ -44,10 +44,11 @@ INLINE uint32_t to_bits(float value) {
 INLINE float larger(float x, float y) { return x > y ? x : y; }
 
 INLINE float from_half(uint32_t half) {
-    uint32_t exponent = half & 0x7c00, bits = ((half & 0x7fff) << 13) + (112u << 23);
-    uint32_t subnormal = to_bits(from_bits(bits + (1u << 23)) - 0x1p-14f);
-    bits = exponent == 0 ? subnormal : exponent == 0x7c00 ? bits + (112u << 23) : bits;
-    return from_bits(bits | (half & 0x8000) << 16);
+    uint32_t bits = ((half & 0x7fff) << 13) + (112u << 23);
+    /* The second is the smaller just where the exponent is zero. */
+    float normal = from_bits(bits), subnormal = 2 * normal - 0x1p-14f;
+    uint32_t nonfinite = (int32_t)bits >= 143 << 23 ? 0x7f800000 : 0;
+    return from_bits(to_bits(normal < subnormal ? normal : subnormal) | nonfinite | (half << 16 & 0x80000000));
 }
 
 /* Loads go through memcpy, since the buffers need not be aligned. A short block is padded with zeros. */

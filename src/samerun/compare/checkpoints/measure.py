@@ -3,11 +3,14 @@
 import functools
 import itertools
 import math
+import threading
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from samerun.compare.checkpoints.evidence import Evidence, examine
 from samerun.compare.checkpoints.options import Options
@@ -56,6 +59,13 @@ class _Slab(NamedTuple):
         return self.a.box.volume * max(self.a.dtype.itemsize, self.b.dtype.itemsize)
 
 
+class _Kept(threading.local):
+    """One buffer for each side. The page faults of new ones for each slab would take a tenth of the time."""
+
+    buffers: Array = np.empty((2, 0), "u1")
+
+
+_kept = _Kept()
 _Result = tuple[tuple[Head, Head], Evidence | None] | DamageError
 
 
@@ -144,4 +154,7 @@ def _measure_slab(readers: tuple[Reader, Reader], slab: _Slab, options: Options,
 def _chunks(readers: tuple[Reader, Reader], slab: _Slab) -> Iterator[tuple[Array, Array]]:
     size = max(readers[0].chunk_bytes(slab.a), readers[1].chunk_bytes(slab.b))
     items = size // max(slab.a.dtype.itemsize, slab.b.dtype.itemsize)
-    return zip(readers[0].chunks(slab.a, items), readers[1].chunks(slab.b, items), strict=True)
+    if _kept.buffers.shape[1] < size:
+        _kept.buffers = np.empty((2, size), "u1")
+    a, b = _kept.buffers
+    return zip(readers[0].chunks(slab.a, items, a), readers[1].chunks(slab.b, items, b), strict=True)
