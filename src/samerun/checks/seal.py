@@ -1,5 +1,6 @@
 """`samerun seal`: record the digests of a checkpoint's bytes."""
 
+import dataclasses
 import os
 import shlex
 import time
@@ -80,7 +81,7 @@ def _against_earlier_seals(audit: Audit, executor: Executor | None) -> Report | 
     if audit.tally.damage:
         fix = f"If the change was meant: samerun seal --force {shlex.quote(audit.store.location)}"
         first, *rest = audit.findings()
-        return _refusal(audit.tally, [Finding(**{**vars(first), "fix": fix}), *rest], "it no longer matches its seal")
+        return _refusal(audit.tally, [dataclasses.replace(first, fix=fix), *rest], "it no longer matches its seal")
     if audit.tally.unreadable:
         return _refusal(audit.tally, [], "some of it could not be read")
     return None

@@ -164,9 +164,9 @@ class Checksums:
         last = self._tally.damage[-1] if self._tally.damage else None
         if damage.file is None or damage.span is None:
             self._tally.damage.append(damage)
-        elif not (
-            unless_known and last and last.file == damage.file and Spans([damage.span]).touches(last.span or (0, 0))
-        ):
+            return
+        is_known = last and last.file == damage.file and Spans([damage.span]).touches(last.span or (0, 0))
+        if not (unless_known and is_known):
             self._tally.damage.append(damage._replace(zeros=self._zeros(damage.file, damage.span)))
 
     def _zeros(self, name: str, span: Span) -> Span | None:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 
 from samerun.core.checkpoint import Checkpoint, Guard
-from samerun.core.errors import DamageError, NotFoundError
+from samerun.core.errors import DamageError, DamageKind, NotFoundError
 from samerun.core.source import Range
 from samerun.formats import open_checkpoint
 from samerun.formats.base.files import File
@@ -43,8 +43,8 @@ def _data_file(location: Location, file: File, ranges: Sequence[Range]) -> Check
     described.guards = list(_items(file, 0, file.size))
     lost = described.guards[-1].offset if described.guards else file.size
     if lost > min((span.offset for span in ranges), default=0):
-        kind = "corrupt" if described.guards else "truncated"
-        described.flaws.append(file.damaged(f"no item ends at byte {lost:,}", 0, lost, kind=kind))  # type: ignore[arg-type]
+        kind: DamageKind = "corrupt" if described.guards else "truncated"
+        described.flaws.append(file.damaged(f"no item ends at byte {lost:,}", 0, lost, kind=kind))
     return described
 
 

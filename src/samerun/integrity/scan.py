@@ -101,15 +101,18 @@ def _run(unit: _Unit) -> list[Any]:
     results: list[Any] = []
     for job in unit.jobs:
         try:
-            results.append(_read(store, job, buffer) if isinstance(job, Block) else job.function(store, *job.arguments))
+            if isinstance(job, Block):
+                store.read_into(job.file, job.start, data := buffer[: job.end - job.start])
+                results.append(_reading(job, data, unit.store))
+            else:
+                results.append(job.function(store, *job.arguments))
         except SamerunError as error:
             results.append(error.with_traceback(None))
     return results
 
 
-def _read(store: Store, block: Block, buffer: memoryview) -> Reading:
-    data = buffer[: block.end - block.start]
-    store.read_into(block.file, block.start, data)
+def _reading(block: Block, data: memoryview, store: Store) -> Reading:
+    """`store` is for reading again, so it must not be a preloaded one."""
     crcs = [zlib_ng.crc32(data[start - block.start : end - block.start]) for start, end in block.crc_spans]
     if block.algorithm is None:
         return Reading(b"", crcs, None)

@@ -24,8 +24,13 @@ def ranges_of_keys(patterns: tuple[str, ...], contents: Iterable[tuple[str, Cont
     wanted = matcher(patterns)
     ranges: list[Range] = []
     keys: dict[str, None] = {}
+    unlabelled: dict[str, int] = {}
+    labelled: set[str] = set()
     for name, file in contents:
-        labels = file.labels()
+        if labels := file.labels():
+            labelled.add(name)
+        elif file.role == "data":
+            unlabelled[name] = file.size
         keys.update((label.key, None) for label in labels)
         spans = [label.span for label in labels if wanted(label.key)]
         if spans or file.role == "index":
@@ -35,4 +40,5 @@ def ranges_of_keys(patterns: tuple[str, ...], contents: Iterable[tuple[str, Cont
         if not any(map(matcher(pattern), keys)):
             known = f"The keys are {words.some(list(words.fold(keys)), 8)}." if keys else None
             raise UsageError(f"no tensor matches {pattern!r}", fix=known)
-    return ranges
+    # A seal leaves out a file's labels if there are too many. Any key may be in such a file.
+    return ranges + [Range(name, 0, size) for name, size in unlabelled.items() if name not in labelled]
