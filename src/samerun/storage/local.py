@@ -15,7 +15,7 @@ from samerun.storage.listing import Listing, Stamp, changed
 from samerun.storage.preloaded import Preloaded
 from samerun.storage.store import Store
 
-_MOST_OPEN_FILES = 32
+_MOST_OPEN_FILES = 64
 _SMALL_BYTES = 16 << 10
 _WIDEST_GAP = 2 << 10
 _MOST_PRELOADED_BYTES = 32 << 20
@@ -50,7 +50,8 @@ class LocalStore(Store):
         self._listed = Listing({os.path.basename(absolute): _stamp(status)}) if self.single else None
         self._is_copy = False
         self._touched: set[str] = set()
-        self._open: dict[str, _OpenFile] = {}
+        # By name and thread: Linux reads ahead for each open file, and threads that shared one would defeat that.
+        self._open: dict[tuple[str, int], _OpenFile] = {}
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,7 +67,7 @@ class LocalStore(Store):
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         self.require(name, offset, len(buffer))
         try:
-            file = self._open.get(name) or self._open_file(name)
+            file = self._open.get((name, threading.get_ident())) or self._open_file(name)
             while buffer:
                 count = os.preadv(file.descriptor, [buffer], offset)
                 if count == 0:
@@ -109,7 +110,7 @@ class LocalStore(Store):
             self._touched.add(name)
             if len(self._open) >= _MOST_OPEN_FILES:
                 del self._open[next(iter(self._open))]
-            self._open[name] = file
+            self._open[name, threading.get_ident()] = file
         return file
 
     def _compare(self, name: str, status: os.stat_result) -> None:
