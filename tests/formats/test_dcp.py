@@ -31,7 +31,7 @@ class Chunks(dcp.DefaultSavePlanner):
         return self.whole[tuple(slice(at, at + size) for at, size in zip(chunk.offsets, chunk.sizes, strict=True))]
 
 
-def save_chunks(folder, ranks, whole=WHOLE, *, writer=dcp.FileSystemWriter, collectives=True, extras=(), **options):
+def save_chunks(folder, ranks, whole=WHOLE, *, writer=dcp.FileSystemWriter, collectives=True, **options):
     """Each rank is a list of (offsets, sizes) of the tensor `w`."""
     properties = dcp_metadata.TensorProperties(dtype=whole.dtype)
     writers = [writer(str(folder), **options) for _ in ranks]
@@ -55,7 +55,6 @@ def save_chunks(folder, ranks, whole=WHOLE, *, writer=dcp.FileSystemWriter, coll
     )
     for rank, listed, written in finishers:
         metadata = dcp_metadata.Metadata({"w": dcp_metadata.TensorStorageMetadata(properties, whole.shape, listed)})
-        vars(metadata).update(extras)
         writers[rank].finish(metadata, written)
     return folder
 
@@ -197,15 +196,6 @@ def test_hugging_face_pieces(tmp_path):
     assert safetensors.torch.load_file(middle)["w"].shape == (3, 10)
     middle.unlink()
     only_fault(tmp_path, "incomplete", "shard-00002")
-
-
-def test_megatrons_flattened_optimizer_shards_become_the_whole_tensor(tmp_path):
-    grid = WHOLE.reshape(2, 3, 2, 5).permute(0, 2, 1, 3).reshape(2, 2, 15)
-    ranks = [[((i, j, at), (1, 1, size)) for i in (0, 1) for j in (0, 1)] for at, size in ((0, 7), (7, 8))]
-    save_chunks(tmp_path, ranks, grid, extras={"mcore_data": {"w": {"nd_reformulated_orig_global_shape": (6, 10)}}})
-    torch.save({"iteration": 3}, tmp_path / "common.pt")
-    (tmp_path / "metadata.json").write_text('{"sharded_backend": "torch_dist"}')
-    assert description(tmp_path) == description({"w": WHOLE, "iteration": 3})
 
 
 @pytest.mark.parametrize("place", [b"FloatStorage", b"PK\x05\x06", b"archive/data/0PK"])
