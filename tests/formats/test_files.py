@@ -94,6 +94,10 @@ def test_several_arrays_in_one_npy(tmp_path):
     assert description(tmp_path / "a") == description([np.ones(2), np.arange(3)])
 
 
+def test_a_second_torch_save_into_one_file_is_not_overlooked(samples, written):
+    refusal(written(samples["legacy.pt"].read_bytes() * 2), "saved one after another")
+
+
 def test_every_msgpack_type(written):
     plain = {
         "numbers": [0, 127, 128, -1, -33, 70_000, -70_000, 1 << 63, -(1 << 40), 0.1],

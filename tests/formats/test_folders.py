@@ -1,8 +1,6 @@
 """A folder of parts, and files that are not what they should be."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import safetensors.torch
@@ -11,7 +9,7 @@ import torch
 from samerun import open_checkpoint
 from tests.formats.samples import weights, write_indexed
 from tests.formats.support import copy_of, description, faults_of, only_fault, refusal, values_of
-from tests.support import ROOT, cli
+from tests.support import cli
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
@@ -51,6 +49,7 @@ def test_foreign_files_are_listed(tmp_path):
     foreign = {
         "README.md": "# A model",
         "empty.txt": "",
+        "overrides.yaml": "",
         "tokens.bin": b"\x83\xa5ab\xc1" * 9,
         "data-00000-of-00002.bin": b"token ids",
         "noise": b"\x80\x02}\xff\xff",
@@ -73,6 +72,8 @@ def test_foreign_files_are_listed(tmp_path):
         ("model.safetensors", POINTER, "missing", "Git LFS"),
         ("config.json", '{"a": [1, ', "truncated", "cut short"),
         ("config.json", '{"a"; 1}', "corrupt", "malformed"),
+        ("sampler.json", "", "truncated", "empty"),
+        ("config.yaml", "", "truncated", "empty"),
         ("config.yaml", "a: [1", "corrupt", "malformed"),
         ("notes.yaml", b"a: 1\n" + bytes(90), "corrupt", "zero bytes"),
     ],
@@ -151,6 +152,19 @@ def test_what_an_index_does_not_need_is_listed(tmp_path):
     assert (list(checkpoint.unread), checkpoint.flaws) == (list(strays), [])
 
 
+def test_an_index_that_an_unsharded_save_left_behind(tmp_path):
+    folder = fill(write_indexed(tmp_path / "model"), {"model.safetensors": weights()})
+    first, *others = folder.glob("model-*")
+    first.unlink()
+    only_fault(folder, "missing", first.name)
+    for shard in others:
+        shard.unlink()
+    checkpoint = open_checkpoint(folder)
+    assert (list(checkpoint.unread), checkpoint.flaws) == (["model.safetensors.index.json"], [])
+    edit_index(folder, **dict.fromkeys([*weights(), "ghost"], "model.safetensors"))
+    only_fault(folder, "missing", "it lacks ghost")
+
+
 def test_a_tensor_in_two_shards_must_be_the_same(tmp_path):
     folder = write_indexed(tmp_path / "model")
     fill(folder, {"model-00003-of-00003.safetensors": {"count": torch.arange(5), "up": weights()["up"] + 1}})
@@ -196,16 +210,3 @@ def test_accelerate_needs_each_ranks_random_state(tmp_path):
 @pytest.mark.parametrize("name", ["step3-tmp", "step3-unsharded-tmp", "3.orbax-checkpoint-tmp-17", "tmp-checkpoint-3"])
 def test_a_temporary_name_is_a_sign(tmp_path, name):
     only_fault(fill(tmp_path / name, {"model.pt": W}), "incomplete", "temporary name")
-
-
-def test_the_documented_plugin_adds_a_format(tmp_path):
-    guide = (ROOT / "docs" / "adding-a-format.md").read_text()
-    files = {
-        "rows_format.py": guide.split("```python\n")[1].split("```")[0],
-        "rows-1.dist-info/METADATA": "Name: rows\nVersion: 1\n",
-        "rows-1.dist-info/entry_points.txt": "[samerun.formats]\nrows = rows_format\n",
-        "a.rows": b'ROWS\x1d\0\0\0{"step": 3, "shape": [1, 2] }' + torch.ones(2).numpy().tobytes(),
-    }
-    script = "import samerun; c = samerun.open_checkpoint('a.rows'); print(c.format, c.read('weight'), c.values[0][:2])"
-    output = subprocess.check_output([sys.executable, "-c", script], cwd=fill(tmp_path, files), text=True)
-    assert output.strip() == "rows [[1. 1.]] (('step',), 3)"

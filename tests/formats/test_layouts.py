@@ -15,6 +15,7 @@ from tests.formats.support import copy_of, description, faults_of, only_fault, p
         ("deepspeed_zero2", "*/*model_states.pt", "missing", "mp_rank_00_model_states.pt"),
         ("deepspeed_zero2", "*/*", "missing", "global_step3"),
         ("deepspeed_zero3", "*/*rank_0_*model_states.pt", "missing", "zero_pp_rank_0_mp_rank_00_model_states.pt"),
+        ("deepspeed_zero1_model_parallel", "*/*mp_rank_01*", "incomplete", "only 1 of its 2 model-parallel ranks"),
         ("megatron_torch_dist", "metadata.json", "incomplete", "Megatron writes last"),
         ("megatron_torch_dist", "common.pt", "missing", "common.pt"),
         ("olmo_core", ".metadata.json", "incomplete", "written last"),
@@ -52,6 +53,28 @@ def test_deepspeed_variants_are_refused_by_name(tmp_path, name, words):
     folder = copy_of("deepspeed_zero2", tmp_path)
     torch.save({}, folder / "global_step3" / name)
     refusal(folder, words)
+
+
+def test_deepspeed_without_zero_needs_each_model_parallel_rank(tmp_path):
+    model = {"module": {"w": torch.ones(2)}, "param_shapes": None, "mp_world_size": 2}
+    torch.save(model, tmp_path / "mp_rank_00_model_states.pt")
+    only_fault(tmp_path, "incomplete", "only 1 of its 2 model-parallel ranks")
+    torch.save(model, tmp_path / "mp_rank_01_model_states.pt")
+    assert not faults_of(tmp_path)
+
+
+def test_a_universal_checkpoint_has_no_rank_files(tmp_path):
+    copy_of(path_of("deepspeed_zero2") / "global_step3" / "mp_rank_00_model_states.pt", tmp_path)
+    only_fault(tmp_path, "incomplete", "no rank has written")
+    (tmp_path / "zero" / "w").mkdir(parents=True)
+    torch.save({"param": torch.ones(2)}, tmp_path / "zero" / "w" / "fp32.pt")
+    assert not faults_of(tmp_path)
+
+
+def test_olmo_cores_marker_must_be_whole(tmp_path):
+    folder = copy_of("olmo_core", tmp_path)
+    (folder / ".metadata.json").write_bytes(b"")
+    only_fault(folder, "corrupt", ".metadata.json")
 
 
 def test_megatrons_zarr_backend_is_refused_by_name(tmp_path):
@@ -125,6 +148,14 @@ def test_what_only_one_zero_rank_holds_is_listed(tmp_path):
     assert [tensor.key for tensor in open_checkpoint(folder).tensors if "mean" in tensor.key] == ["mean", "rank2.mean"]
 
 
+def test_the_callers_state_and_each_ranks_extra_state_are_kept(tmp_path):
+    def edit(rank, model, optimizer):
+        model["optimizer"], model["module"]["_extra_state"] = {"mine": 1}, {"scale": rank}
+
+    kept = {"optimizer.mine": 1, "module._extra_state.scale": 0, "rank1.module._extra_state.scale": 1}
+    assert values_of(save_zero(tmp_path / "zero", 3, 2, edit)).items() >= kept.items()
+
+
 def test_zero_ranks_from_different_steps(tmp_path):
     folder = save_zero(tmp_path / "zero", 2, 2, lambda rank, _, optimizer: optimizer["state"][0]["step"].add_(rank))
     assert not faults_of(folder)
@@ -132,8 +163,7 @@ def test_zero_ranks_from_different_steps(tmp_path):
 
 
 @pytest.mark.parametrize("stage", [2, 3])
-def test_optimizer_state_that_is_not_split_as_the_weights_are_is_refused(tmp_path, stage):
-    folder = save_zero(
-        tmp_path / "zero", stage, 2, lambda _, __, optimizer: optimizer["state"][0].update(absmax=torch.ones(1))
-    )
+@pytest.mark.parametrize("absmax", [torch.ones(1), {"nested": torch.ones(22)}])
+def test_optimizer_state_that_is_not_split_as_the_weights_are_is_refused(tmp_path, stage, absmax):
+    folder = save_zero(tmp_path / "zero", stage, 2, lambda _, __, saved: saved["state"][0].update(absmax=absmax))
     refusal(folder, "deepspeed layout cannot be read .the optimizer's absmax")

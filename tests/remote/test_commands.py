@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import threading
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 import samerun
+from tests.formats.support import description, path_of
 from tests.remote import servers
 from tests.remote.servers import upload
 from tests.support import causes, cli
@@ -75,6 +77,29 @@ def test_a_seal_made_on_disk_is_found_on_a_web_server(web, prefix, saved, name):
     shutil.copytree(saved, web.root / prefix)
     assert samerun.seal(web.root / prefix / name)
     assert samerun.verify(f"{web.url}/{prefix}/{name}", require_seal=True)
+
+
+def test_a_marker_that_the_index_page_hides_is_found(web, prefix):
+    assert not samerun.open_checkpoint(upload(web, path_of("olmo_core"), prefix)).flaws
+
+
+def test_the_files_of_a_folder_are_opened_side_by_side(web, prefix):
+    """Each zip has an entry's header in its middle, and no request for one is answered until all have come."""
+    (folder := web.root / prefix).mkdir()
+    for rank in range(8):
+        torch.save({"a": torch.full((50_000,), rank), "b": torch.ones(100_000)}, folder / f"rank{rank}.pt")
+    middles = threading.Barrier(8, timeout=20)
+
+    def wait_for_the_others(request, forward):
+        if 300_000 < request.range.ranges[0][0] < 500_000:
+            middles.wait()
+        return forward()
+
+    web.fault = wait_for_the_others
+    checkpoint = samerun.open_checkpoint(f"{web.url}/{prefix}/")
+    web.reset()
+    assert not middles.broken
+    assert description(checkpoint) == description(folder)
 
 
 @pytest.mark.parametrize("fault", [servers.status(503), servers.short_body, servers.ignored_range])

@@ -5,9 +5,9 @@ from samerun.core.errors import DamageError
 from samerun.formats.base.blobs import Blob, Wrapping
 from samerun.formats.base.files import HEAD_BYTES, File
 from samerun.formats.base.part import Part
-from samerun.formats.registry import describe_file, is_part_name, module_for
+from samerun.formats.registry import describe_file, is_part_name, module_for, plugin_for
 from samerun.storage.codecs import codec_of, expand
-from samerun.storage.expanded import Derived
+from samerun.storage.expanded import Derived, Held
 
 _FIRST_READ = 32 << 10
 
@@ -23,7 +23,7 @@ def describe(file: File) -> Part:
     except DamageError:
         if is_part_name(file.name):
             raise
-    if module_for(head) in (None, "compressed"):
+    if module_for(head) in (None, "compressed") and not plugin_for(File.whole(Held(file.store, file.span, head), "")):
         raise file.foreign(f"a {codec} file that holds no checkpoint")
     blob = Blob(file, Wrapping(codec))
     try:

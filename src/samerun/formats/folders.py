@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from samerun.core.errors import DamageError
 from samerun.formats import registry, text
-from samerun.formats.base.files import MALFORMED, File, Folder, ForeignError, explain, with_heads
+from samerun.formats.base.fetching import side_by_side
+from samerun.formats.base.files import MALFORMED, File, Folder, ForeignError, explain
 from samerun.formats.base.part import Part
 from samerun.formats.unfinished import signs
 
-_SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,11})?(\.(gz|bz2|xz|lzma|zst|lz4))?$")
+_SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,11})?" + registry.COMPRESSED_SUFFIX + "$")
 
 
 def describe_folder(folder: Folder) -> Part:
@@ -60,23 +61,27 @@ def _parts(folder: Folder) -> list[Part]:
 
 
 def _single_files(folder: Folder) -> Iterator[Part]:
-    for name, file in with_heads(dict(folder.files)):
+    def describe(file: File, name: str) -> Part | ForeignError:
         try:
-            part = _single_file(file, name)
+            return _single_file(file, name)
         except ForeignError as error:
-            folder.skip(name, error.reason)
-            continue
+            return error
         except DamageError as flaw:
-            part = Part("", flaws=[flaw])
-        part.name, part.file = (_stem(name),), name
-        yield part
+            return Part("", flaws=[flaw])
+
+    for name, _, part in side_by_side(dict(folder.files), describe):
+        if isinstance(part, ForeignError):
+            folder.skip(name, part.reason)
+        else:
+            part.name, part.suffixed = (_stem(name),), name
+            yield part
 
 
 def _single_file(file: File, name: str) -> Part:
     if name.startswith("."):
         raise file.foreign("a hidden file")
     head, kind = file.head(), text.kind_of(name)
-    if registry.is_part_name(name) or (kind == "json" and registry.is_placeholder(head)):
+    if registry.is_part_name(name) or (text.cannot_be_empty(name) and registry.is_placeholder(head)):
         return registry.describe_part(file, name)
     if registry.is_placeholder(head):
         raise file.foreign("a Git LFS pointer" if head else "an empty file")
@@ -89,5 +94,5 @@ def _tell_apart(parts: list[Part]) -> None:
     """`model.pt` and `model.safetensors` keep their suffixes."""
     names = Counter(part.name for part in parts if part.tensors)
     for part in parts:
-        if part.tensors and part.file and len(part.name) == 1 and names[part.name] > 1:
-            part.name = (part.file,)
+        if part.tensors and part.suffixed and len(part.name) == 1 and names[part.name] > 1:
+            part.name = (part.suffixed,)

@@ -6,9 +6,9 @@ import warnings
 from typing import Any
 
 from samerun.core.dtypes import DType, opaque
-from samerun.core.source import Range
 from samerun.formats.base.blobs import Blob
-from samerun.formats.base.files import File, preloaded
+from samerun.formats.base.fetching import preloaded
+from samerun.formats.base.files import File
 from samerun.formats.base.numpy_types import dense_array, typestr_dtype
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.base.tree import describe_tree
@@ -19,7 +19,6 @@ from samerun.storage.expanded import Held
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 64 << 10
 _MOST_ARRAYS = 100_000
-_BATCH = 256
 
 
 def describe(file: File) -> Part:
@@ -42,17 +41,12 @@ def describe(file: File) -> Part:
 
 def describe_npz(archive: Zip) -> Part:
     part = Part("npz")
-    archive.locate_all()
     part.guards += archive.guards()
-    names = list(archive.entries)
-    for first in range(0, len(names), _BATCH):
-        blobs = [archive.blob(name) for name in names[first : first + _BATCH]]
-        heads = (Range(blob.file.name, blob.file.offset, min(blob.file.size, 4 << 10)) for blob in blobs)
-        for name, blob, file in zip(
-            names[first:], blobs, preloaded((blob.file for blob in blobs), heads), strict=False
-        ):
-            with part.surviving(), file.parsing(f"the entry {name}"):
-                _add_entry(part, Blob(file, blob.wrapping), archive.entries[name].size, name.removesuffix(".npy"))
+    blobs = [archive.blob(name) for name in archive.entries]
+    files = preloaded([blob.file for blob in blobs], lambda file: [file.slice(0, min(file.size, 4 << 10)).span])
+    for entry, blob, file in zip(archive.entries.values(), blobs, files, strict=True):
+        with part.surviving(), file.parsing(f"the entry {entry.name}"):
+            _add_entry(part, Blob(file, blob.wrapping), entry.size, entry.name.removesuffix(".npy"))
     return part
 
 

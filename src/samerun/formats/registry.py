@@ -5,14 +5,17 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from samerun.core.errors import DamageError, UsageError
-from samerun.formats.base.files import File, Folder, ForeignError
+from samerun.core.errors import DamageError, UnsupportedError, UsageError
+from samerun.formats.base.fetching import side_by_side
+from samerun.formats.base.files import MALFORMED, File, Folder, ForeignError
 from samerun.formats.base.part import Part
 
-ENTRY_POINTS = "samerun.formats"
+_ENTRY_POINTS = "samerun.formats"
+COMPRESSED_SUFFIX = r"(\.(gz|bz2|xz|lzma|zst|lz4))?"
 _LFS_POINTER = b"version https://git-lfs"
 
 # What a file's first bytes look like, and the module whose `describe(file)` reads it. The first match wins.
@@ -33,8 +36,8 @@ _ALSO_FOREIGN = ("zipped", "pytorch.plain", "flax")
 _TELLING_WORDS = rb"data\.pkl|\.npy|torch|numpy|(float|int)(8|16|32|64)"
 # Damage to a file's first bytes hides its format. With one of these names it is still no foreign file.
 _PART_NAME = (
-    r".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp)(\.(gz|bz2|xz|lzma|zst|lz4))?"
-    r"|.*\.(tgz|tar(\.(gz|bz2|xz|lzma|zst|lz4))?)|(random_states|custom_checkpoint)_\d+\.pkl"
+    rf".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp|tar|tgz){COMPRESSED_SUFFIX}"
+    r"|(random_states|custom_checkpoint)_\d+\.pkl"
     r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
 )
 # A file or subfolder/ that marks a folder, and the module whose `claim(folder)` takes its files. All are tried.
@@ -55,9 +58,8 @@ def describe_file(file: File) -> Part:
     if is_placeholder(head):
         raise unrecognised(file, "a checkpoint")
     with file.parsing("the file"):
-        for plugin in _plugins():
-            if hasattr(plugin, "describe") and plugin.detect(file):
-                return plugin.describe(file)  # type: ignore[no-any-return]
+        if plugin := plugin_for(file):
+            return plugin.describe(file)  # type: ignore[no-any-return]
         if module := module_for(head):
             return import_module(f"samerun.formats.{module}").describe(file)  # type: ignore[no-any-return]
     raise file.foreign("not a checkpoint of any format that samerun knows")
@@ -71,6 +73,22 @@ def describe_part(file: File, name: str) -> Part:
         if module_for(file.head()) in (None, "flax"):
             raise unrecognised(file, f"a {name[name.rfind('.') :]} file") from None
         raise
+
+
+def describe_parts(whole: Part, files: dict[str, File]) -> Iterator[tuple[str, File, Part]]:
+    """The shards that can be described. Each of the others is a flaw of the whole."""
+
+    def describe(file: File, name: str) -> Part | DamageError:
+        try:
+            return describe_part(file, name)
+        except DamageError as flaw:
+            return flaw
+
+    for name, file, shard in side_by_side(files, describe):
+        if isinstance(shard, DamageError):
+            whole.flaws.append(shard)
+        else:
+            yield name, file, shard
 
 
 def describe_named(file: File, name: str) -> Part:
@@ -114,6 +132,15 @@ def module_for(head: bytes) -> str | None:
     return next((module for pattern, module in _FILES if re.match(pattern, head)), None)
 
 
+def plugin_for(file: File) -> Any:
+    """Another package's module for this file, or None. Each is shown every file, so failing to parse one means no."""
+    for plugin in _plugins():
+        with suppress(DamageError, UnsupportedError, *MALFORMED):
+            if hasattr(plugin, "detect") and plugin.detect(file):
+                return plugin
+    return None
+
+
 def claimants(folder: Folder) -> Iterator[Callable[[Folder], Iterator[Part]]]:
     """The `claim` of each format that the folder's remaining files suggest."""
     yield from (plugin.claim for plugin in _plugins() if hasattr(plugin, "claim"))
@@ -129,9 +156,11 @@ def _plugins() -> list[Any]:
     from importlib.metadata import entry_points
 
     plugins = []
-    for entry in entry_points(group=ENTRY_POINTS):
+    for entry in entry_points(group=_ENTRY_POINTS):
         try:
-            plugins.append(entry.load())
+            plugins.append(plugin := entry.load())
+            if hasattr(plugin, "detect") != hasattr(plugin, "describe") or not {"detect", "claim"} & {*dir(plugin)}:
+                raise TypeError("it must define detect and describe, or claim")
         except Exception as error:
             reason = f"the format {entry.name!r} ({entry.value}) cannot be loaded: {error}"
             raise UsageError(reason, fix="Mend or uninstall the package that adds it.") from error
@@ -148,7 +177,7 @@ def _declares_formats(folder: str) -> bool:
         if name.endswith((".dist-info", ".egg-info")):
             try:
                 with open(os.path.join(folder, name, "entry_points.txt"), "rb") as file:
-                    if f"[{ENTRY_POINTS}]".encode() in file.read():
+                    if f"[{_ENTRY_POINTS}]".encode() in file.read():
                         return True
             except OSError:
                 continue

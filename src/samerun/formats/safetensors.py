@@ -65,7 +65,9 @@ def describe_as_stored(file: File) -> Part:
 def _tensor(file: File, start: int, name: str, entry: Any, place: Any) -> Tensor:
     if entry["dtype"] not in _DTYPES:
         raise file.unsupported(f"{name} has the unknown dtype {entry['dtype']!s:.40}")
-    dtype, shape = _DTYPES[entry["dtype"]], tensor_shape(entry["shape"] + [])
+    if type(entry["shape"]) is not list:
+        raise TypeError(f"the shape of {name} is not a list")
+    dtype, shape = _DTYPES[entry["dtype"]], tensor_shape(entry["shape"])
     first, end = map(natural_number, entry["data_offsets"])
     # The header counts 4-bit elements, where PyTorch counts their pairs.
     packed = 2 if entry["dtype"] == "F4" else dtype.block

@@ -8,7 +8,7 @@ from typing import Any
 from samerun.formats.base.files import File, Folder
 from samerun.formats.base.part import Part
 from samerun.formats.folders import describe_folder
-from samerun.formats.registry import is_part_name, module_for
+from samerun.formats.registry import is_part_name, module_for, plugin_for
 from samerun.seals import is_ours
 
 _MOST_MEMBERS = 200_000
@@ -20,7 +20,7 @@ def describe(file: File) -> Part:
     members = _members(file)
     if members.keys() >= {"pickle", "storages", "tensors"}:
         raise file.unsupported("torch.save's tar container from before 2017", "Load it with torch and save it again.")
-    if not any(is_part_name(name) or module_for(member.head()) for name, member in members.items()):
+    if not any(is_part_name(name) or module_for(each.head()) or plugin_for(each) for name, each in members.items()):
         raise file.foreign("a tar archive that holds no checkpoint")
     location = file.store.describe(file.name)
     folder = Folder.of(location, "", members.items())

@@ -22,6 +22,12 @@ def kind_of(name: str) -> str | None:
     return {"json": "json", "yaml": "yaml", "yml": "yaml"}.get(name.rpartition(".")[2].lower())
 
 
+def cannot_be_empty(name: str) -> bool:
+    """An empty file is what a kill between `open` and `close` leaves. No JSON is empty, though some YAML is."""
+    kind = kind_of(name)
+    return kind == "json" or (kind == "yaml" and _FROM_A_FRAMEWORK.fullmatch(name) is not None)
+
+
 def describe(file: File, name: str, kind: str) -> Part:
     """A file that does not parse is damaged if a framework wrote it, or shows it. Else it is one value: its text."""
     if file.size > limits.HEADER_BYTES:

@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from samerun.core.errors import DamageError, DamageKind, UnsupportedError
 from samerun.core.source import Range
@@ -14,12 +14,7 @@ from samerun.core.words import natural
 from samerun.formats.base import limits
 from samerun.storage import Store
 
-Name = TypeVar("Name")
-
 HEAD_BYTES = 512
-_PRELOADED_HEAD = 32 << 10
-_PRELOADED_TAIL = 8 << 10
-_BATCH = 256
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error)
 """What Python raises when parsed data is not of the form that the code expects."""
 
@@ -181,14 +176,6 @@ class Folder:
         return folder, base
 
 
-def preloaded(files: Iterable[File], ranges: Iterable[Range]) -> Iterator[File]:
-    """Files of one store, for which remote storage fetches these ranges side by side."""
-    store = None
-    for file in files:
-        store = store or file.store.preload(ranges)
-        yield File(store, file.name, file.offset, file.size)
-
-
 def decoded(data: bytes) -> str:
     """UTF-8, or what a byte order mark says. Bytes of another encoding are kept apart, each as a lone surrogate."""
     encoding = json.detect_encoding(data)
@@ -203,18 +190,3 @@ def parse_json(text: str, **options: Any) -> Any:
 
 def explain(error: Exception) -> str:
     return (f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split()))[:200]
-
-
-def with_heads(files: dict[Name, File]) -> Iterator[tuple[Name, File]]:
-    """Each name and file, with the files' first and last bytes fetched side by side, a batch at a time."""
-    names = list(files)
-    for first in range(0, len(names), _BATCH):
-        batch = [files[name] for name in names[first : first + _BATCH]]
-        heads = (span for file in batch for span in _ends(file))
-        yield from zip(names[first:], preloaded(batch, heads), strict=False)
-
-
-def _ends(file: File) -> Iterator[Range]:
-    yield Range(file.name, file.offset, min(file.size, _PRELOADED_HEAD))
-    if file.size > _PRELOADED_HEAD and not file.name.endswith(".safetensors"):  # A zip's directory is at its end.
-        yield Range(file.name, file.offset + file.size - _PRELOADED_TAIL, _PRELOADED_TAIL)

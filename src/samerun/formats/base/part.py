@@ -1,9 +1,10 @@
 """What a format returns."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from samerun.core.boxes import Shape
@@ -24,13 +25,14 @@ class Part:
     format: str
     name: KeyPath = ()
     """What its keys start with in its folder, unless it is the only set of tensors there."""
+    _: KW_ONLY
     tensors: list[Tensor] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     flaws: list[DamageError] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)
-    file: str = ""
-    """What its keys start with when another part has the same name."""
+    suffixed: str = ""
+    """Its name with the file's suffix, for when another part has the same name."""
     spent: int = 0
     """How much of `limits.DESCRIPTION_BYTES` it has used."""
 
@@ -42,25 +44,25 @@ class Part:
         except DamageError as flaw:
             self.flaws.append(flaw)
 
-    def add_tensor(self, path: KeyPath, dtype: str, shape: Iterable[int], shards: Iterable[Shard]) -> None:
+    def add_tensor(self, path: KeyPath | str, dtype: str, shape: Iterable[int], shards: Iterable[Shard]) -> None:
         """Each shard is its start, its shape, and the bytes that hold it: little-endian, in C order."""
         from samerun.formats.base.flat import moved
 
-        tensor = Tensor(tuple(path), dtype_named(dtype), tensor_shape(shape), [])
+        tensor = Tensor(_key_path(path), dtype_named(dtype), tensor_shape(map(operator.index, shape)), [])
         pieces = []
         for start, size, data in shards:
-            piece = whole_piece(tensor_shape(size), tensor.dtype.itemsize, data.name, data.offset)
+            piece = whole_piece(tensor_shape(map(operator.index, size)), tensor.dtype.itemsize, data.name, data.offset)
             if piece.length != data.size:
                 raise data.damaged(f"a shard of {tensor.key} has {data.size:,} bytes and should have {piece.length:,}")
-            pieces.append(moved(piece, shape_of(start), tensor.shape))
+            pieces.append(moved(piece, shape_of(map(operator.index, start)), tensor.shape))
         tensor.pieces = pieces
         self.tensors.append(tensor)
 
-    def add_values(self, path: KeyPath, state: Any, file: File) -> None:
+    def add_values(self, path: KeyPath | str, state: Any, file: File) -> None:
         """Nested dicts and lists of plain values, which were parsed from `file`."""
         from samerun.formats.base.tree import describe_tree
 
-        describe_tree(self, state, file.name, tuple(path))
+        describe_tree(self, state, file.name, _key_path(path))
 
     def include(self, other: "Part", prefix: KeyPath = ()) -> None:
         """Move all of another part into this one."""
@@ -74,9 +76,19 @@ class Part:
         self.unread |= other.unread
 
 
+def _key_path(path: KeyPath | str) -> KeyPath:
+    return (path,) if isinstance(path, str) else tuple(path)
+
+
 def natural_number(value: Any) -> int:
     if type(value) is not int or not 0 <= value < 1 << 63:
         raise ValueError("a size or an offset is not a whole number from 0 up")
+    return value
+
+
+def text_of(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError("a name is not text")
     return value
 
 

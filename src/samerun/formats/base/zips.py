@@ -13,7 +13,8 @@ from samerun.core.checkpoint import Guard
 from samerun.core.errors import DamageError
 from samerun.core.source import Range
 from samerun.formats.base.blobs import Blob, Wrapping
-from samerun.formats.base.files import File, preloaded
+from samerun.formats.base.fetching import preloaded
+from samerun.formats.base.files import File
 
 MAGIC = b"PK\x03\x04"
 _END = struct.Struct("<4sIHHII2x")
@@ -59,7 +60,7 @@ class Zip:
             return
         name, start = self.file.name, self.file.offset
         headers = (Range(name, start + e.header, _LOCAL.size + len(e.name) + 64) for e in self.entries.values())
-        [file] = preloaded([self.file], headers)
+        [file] = preloaded([self.file], lambda _: headers)
         for entry in self.entries.values():
             self._locate(entry, file)
 

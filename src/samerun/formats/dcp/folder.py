@@ -9,7 +9,8 @@ from samerun.core.errors import DamageError
 from samerun.core.pieces import Piece
 from samerun.formats.base import limits, zips
 from samerun.formats.base.blobs import Blob, Wrapping
-from samerun.formats.base.files import File, Folder, preloaded, with_heads
+from samerun.formats.base.fetching import preloaded, with_heads
+from samerun.formats.base.files import File, Folder
 from samerun.formats.base.nodes import attributes_of
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.base.tree import describe_tree
@@ -19,7 +20,6 @@ from samerun.formats.pytorch.archive import load_saved
 from samerun.formats.registry import module_for, unrecognised
 
 _PLAIN = Item()
-_BATCH = 256
 
 
 def describe_dcp(folder: Folder, mcore_data: dict[str, Any] | None = None) -> Part:
@@ -144,12 +144,10 @@ class _Reader:
                 if (file := self._files[place.file]) and place.offset + place.length <= file.size:
                     items.append((name, path, place, file.slice(place.offset, place.length)))
         seen: dict[str, tuple[Part, File]] = {}
-        for first in range(0, len(items), _BATCH):
-            batch = items[first : first + _BATCH]
-            files = preloaded((item[3] for item in batch), (item[3].span for item in batch if item[3].size < 1 << 20))
-            for (name, path, place, _), file in zip(batch, files, strict=True):
-                with self.part.surviving():
-                    self._add_object(_object(file, name, path, place.compressed, self.part), file, name, seen)
+        files = preloaded([item[3] for item in items], lambda file: [file.span] if file.size < 1 << 20 else [])
+        for (name, path, place, _), file in zip(items, files, strict=True):
+            with self.part.surviving():
+                self._add_object(_object(file, name, path, place.compressed, self.part), file, name, seen)
 
     def _add_object(self, found: Part, file: File, name: str, seen: dict[str, tuple[Part, File]]) -> None:
         """With per-rank metadata every rank saves its own copy."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from samerun.core.checkpoint import Tensor
-from samerun.formats.base.files import Folder, with_heads
+from samerun.formats.base.files import Folder
 from samerun.formats.base.part import Part
-from samerun.formats.registry import describe_part
+from samerun.formats.registry import describe_parts
 
 _SHARD = r"shard-(\d{1,6})-model-\d+-of-\d+\.safetensors"
 
@@ -14,10 +14,9 @@ def claim(folder: Folder) -> Iterator[Part]:
     matches = folder.matching(_SHARD)
     part = Part("dcp (safetensors)", ("model",))
     tensors: dict[str, Tensor] = {}
-    for name, file in with_heads({match[0]: folder.take(match[0]) for match in matches}):
+    for _, file, shard in describe_parts(part, {match[0]: folder.take(match[0]) for match in matches}):
+        part.flaws += shard.flaws
         with part.surviving():
-            shard = describe_part(file, name)
-            part.flaws += shard.flaws
             for tensor in shard.tensors:
                 whole = tensors.setdefault(tensor.key, Tensor(tensor.path, tensor.dtype, (0,) * len(tensor.shape), []))
                 if (whole.dtype, len(whole.shape)) != (tensor.dtype, len(tensor.shape)):

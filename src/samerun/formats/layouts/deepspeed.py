@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
+from samerun.core.errors import DamageError
 from samerun.core.reader import Reader
 from samerun.formats.base.files import File, Folder
 from samerun.formats.base.flat import Run
@@ -13,18 +14,23 @@ from samerun.formats.base.part import Part, natural_number, tensor_shape
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.base.widened import as_float32
 from samerun.formats.layouts import zero
-from samerun.formats.layouts.ranks import Replicated, load_ranks, require_ranks, take_ranks
+from samerun.formats.layouts.ranks import Loaded, Replicated, load_ranks, require_ranks, take_ranks
 
 _STATES = r".*_(optim|model)_states\.pt"
 _OPTIM = r"(?:bf16_|fp16_)?zero_pp_rank_(\d{{1,9}})_mp_rank_{}_optim_states\.pt"
 # What says how the state is cut, rather than what it is.
-_MODEL_LAYOUT = ("module", "buffer_names", "param_shapes", "frozen_param_shapes", "frozen_param_fragments")
+_MODEL_LAYOUT = (
+    *("module", "buffer_names", "param_shapes", "shared_params"),
+    *("frozen_param_shapes", "frozen_param_fragments"),
+)
 _OPTIM_LAYOUT = (
     *("base_optimizer_state", "optimizer_state_dict", "single_partition_of_fp32_groups", "fp32_flat_groups"),
     *("group_paddings", "param_alignment_paddings", "partition_count", "param_slice_mappings", "zero_stage"),
     *("ds_version", "universal_checkpoint_info"),
 )
 _LARGEST_RANK_LOCAL = 1 << 20
+_PARTITIONED = (0,)
+"""The shape of a parameter in `module` in stage 3."""
 
 
 def claim(folder: Folder) -> Iterator[Part]:
@@ -43,15 +49,12 @@ def claim(folder: Folder) -> Iterator[Part]:
     if latest not in tags:
         raise folder.missing(latest or "latest")
     yield from _tag(folder.folders[latest])
-    for match in folder.matching(r"zero_to_fp32\.py"):
-        folder.skip(match[0], "DeepSpeed's converter")
 
 
 def _tag(folder: Folder) -> Iterator[Part]:
     slices = sorted({match[1] for match in folder.matching(r".*mp_rank_(\d+)_(optim|model)_states\.pt")})
     if not folder.matching(r".*zero_pp_rank_.*"):
-        if (file := folder.files.get("mp_rank_00_model_states.pt")) and _needs_optimizer_files(file):
-            yield Part("", flaws=[folder.unfinished("no rank has written its ZeRO optimizer file")])
+        yield Part("", flaws=list(_signs_without_zero(folder, len(slices))))
         return
     for kind, pattern in (("pipeline", r"layer_\d+-model_.*"), ("mixture-of-experts", r".*expert_.*|expp_rank_.*")):
         if folder.matching(pattern):
@@ -64,18 +67,26 @@ def _tag(folder: Folder) -> Iterator[Part]:
         yield part
 
 
-def _needs_optimizer_files(file: File) -> bool:
-    return any(
-        isinstance(state, dict) and state.get("param_shapes") and state.get("optimizer") is None
-        for _, _, state in load_ranks(Part(""), {0: file})
-    )
+def _signs_without_zero(folder: Folder, slices: int) -> Iterator[DamageError]:
+    """Stage 0 and the universal layout, which has a folder `zero`, are ordinary files, and are read one by one."""
+    first = [folder.files[match[0]] for match in folder.matching(r"mp_rank_\d+_model_states\.pt")[:1]]
+    for _, _, model in load_ranks(Part(""), dict(enumerate(first))):
+        if isinstance(model, dict):
+            if model.get("param_shapes") and model.get("optimizer") is None and "zero" not in folder.folders:
+                yield folder.unfinished("no rank has written its ZeRO optimizer file")
+            yield from _lost_slices(folder, model, slices)
+
+
+def _lost_slices(folder: Folder, model: dict[str, Any], slices: int) -> Iterator[DamageError]:
+    if (expected := natural_number(model.get("mp_world_size", 1))) > slices:
+        yield folder.unfinished(f"only {slices} of its {expected} model-parallel ranks wrote files")
 
 
 def _add_slice(part: Part, folder: Folder, number: str, slices: int) -> None:
     lead = next((match[0].partition("zero_pp")[0] for match in folder.matching(_OPTIM.format(number))), "")
     optim_files = take_ranks(folder, _OPTIM.format(number))
     model_files = take_ranks(folder, rf"zero_pp_rank_(\d{{1,9}})_mp_rank_{number}_model_states\.pt")
-    sharded = bool(model_files)
+    sharded = bool(model_files)  # Stage 3.
     if not sharded:
         model_files = {0: folder.take(f"mp_rank_{number}_model_states.pt")}
     models, optims = list(load_ranks(part, model_files)), list(load_ranks(part, optim_files))
@@ -92,58 +103,75 @@ def _add_slice(part: Part, folder: Folder, number: str, slices: int) -> None:
     if len(optims) == world == max(optim_files) + 1 and [m[0] for m in models] == list(range(world if sharded else 1)):
         if any("ds_zero_partition_groups" in optim["optimizer_state_dict"] for _, _, optim in optims):
             raise folder.unsupported("a DeepSpeed AutoEP checkpoint, whose experts cannot be put together")
-        if natural_number(models[0][2].get("mp_world_size", 1)) > slices:
-            part.flaws.append(folder.unfinished(f"only {slices} of its model-parallel ranks have files"))
-        _add_weights(part, models, optims, sharded)
-        _add_rest(part, models, sharded)
+        part.flaws += _lost_slices(folder, models[0][2], slices)
+        parameters = _parameters(models[0][2], optims, sharded)
+        weights = _weights(models, parameters)
+        describe_tree(part, weights, models[0][1].name)
+        _add_optimizer(part, optims, parameters, sharded)
+        _add_rest(part, models, weights, sharded)
 
 
-def _add_weights(part: Part, models: list[Any], optims: list[Any], sharded: bool) -> None:
-    _, file, model = models[0]
+def _base_optimizer(saved: dict[str, Any], sharded: bool) -> dict[str, Any]:
+    """The wrapped optimizer's state dict. An elastic checkpoint has only its states, as a list."""
+    base = saved.get("optimizer_state_dict" if sharded else "base_optimizer_state", [])
+    return {"state": dict(enumerate(base))} if isinstance(base, list) else base
+
+
+def _parameters(model: dict[str, Any], optims: list[Loaded], sharded: bool) -> list[zero.Parameter]:
     saved = [optim["optimizer_state_dict"] for _, _, optim in optims]
-    bases = [each.get("optimizer_state_dict" if sharded else "base_optimizer_state", {"state": {}}) for each in saved]
-    bases = [{"state": dict(enumerate(base))} if isinstance(base, list) else base for base in bases]
-    states, groups = [base["state"] for base in bases], model["param_shapes"]
+    groups, states = model["param_shapes"], [_base_optimizer(each, sharded)["state"] for each in saved]
     if sharded:
-        parameters = list(zero.stage3(groups, [each["fp32_flat_groups"] for each in saved], states))
-    else:
-        masters = [each["single_partition_of_fp32_groups"] for each in saved]
-        parameters = list(zero.stage2(groups, masters, states, saved[0].get("param_alignment_paddings")))
+        return list(zero.stage3(groups, [each["fp32_flat_groups"] for each in saved], states))
+    masters = [each["single_partition_of_fp32_groups"] for each in saved]
+    return list(zero.stage2(groups, masters, states, saved[0].get("param_alignment_paddings")))
+
+
+def _weights(models: list[Loaded], parameters: list[zero.Parameter]) -> dict[str, Any]:
+    """What DeepSpeed's zero_to_fp32.py exports."""
+    _, _, model = models[0]
     buffers = set(model["buffer_names"])
     weights = {name: as_float32(value) for name, value in model["module"].items() if name in buffers}
     for name, size in (model.get("frozen_param_shapes") or {}).items():
         fragments = [Run([each["frozen_param_fragments"][name]]) for _, _, each in models]
         weights[name] = zero.gathered(fragments, 0, tensor_shape(size))
-    weights |= {name: array for name, array, _, _ in parameters}
-    weights |= {alias: weights[name] for alias, name in (model.get("shared_params") or {}).items() if name in weights}
-    describe_tree(part, weights, file.name)
-    if not sharded:
-        describe_tree(part, model["module"], file.name, ("module",))
-    elif extra := {name: value for name, value in model["module"].items() if name not in weights}:
-        describe_tree(
-            part, {k: v for k, v in extra.items() if getattr(v, "shape", None) != (0,)}, file.name, ("module",)
-        )
-    for name, _, _, moments in parameters:
-        if moments:
-            describe_tree(part, moments, file.name, ("optimizer", "state", name))
+    weights |= {parameter.name: parameter.weights for parameter in parameters}
+    aliases = model.get("shared_params") or {}
+    return weights | {alias: weights[name] for alias, name in aliases.items() if name in weights}
+
+
+def _add_optimizer(part: Part, optims: list[Loaded], parameters: list[zero.Parameter], sharded: bool) -> None:
+    for parameter in parameters:
+        if parameter.moments:
+            describe_tree(part, parameter.moments, optims[0][1].name, ("optimizer", "state", parameter.name))
     replicated = Replicated(part)
-    for (rank, file, _), each, base in zip(optims, saved, bases, strict=True):
+    for rank, file, optim in optims:
+        saved = optim["optimizer_state_dict"]
+        base = _base_optimizer(saved, sharded)
         scalars = {
             index: {key: value for key, value in state.items() if key not in zero.flat_state(state)}
             for index, state in base["state"].items()
         }
-        rest = {key: value for key, value in each.items() if key not in _OPTIM_LAYOUT}
-        rest["state"] = {name: scalars[index] for name, _, index, _ in parameters if scalars.get(index)}
-        rest["param_groups"] = [{k: v for k, v in g.items() if k != "params"} for g in base.get("param_groups", ())]
+        rest = {key: value for key, value in saved.items() if key not in _OPTIM_LAYOUT}
+        rest["state"] = {each.name: scalars[each.group] for each in parameters if scalars.get(each.group)}
+        if "param_groups" in base:
+            rest["param_groups"] = [{k: v for k, v in group.items() if k != "params"} for group in base["param_groups"]]
         replicated.add(rank, file, {key: value for key, value in rest.items() if value != {}}, ("optimizer",))
 
 
-def _add_rest(part: Part, models: list[Any], sharded: bool) -> None:
+def _add_rest(part: Part, models: list[Loaded], weights: dict[str, Any], sharded: bool) -> None:
     """Counters, the scheduler and the caller's own state. In stage 3 every rank saves them, and its own buffers."""
     replicated = Replicated(part)
     first: dict[Any, Tensor] = {}
     for rank, file, model in models:
-        rest = {key: value for key, value in model.items() if key not in (*_MODEL_LAYOUT, "shared_params", "optimizer")}
+        rest = {key: value for key, value in model.items() if key not in _MODEL_LAYOUT}
+        if rest.get("optimizer") is None:  # DeepSpeed's placeholder, unless the caller's state has this key.
+            rest.pop("optimizer", None)
+        if module := {
+            name: value
+            for name, value in model["module"].items()
+            if not sharded or (name not in weights and getattr(value, "shape", None) != _PARTITIONED)
+        }:
+            rest = {"module": module} | rest
         found = Part("")
         describe_tree(found, rest, file.name)
         replicated.add_values(rank, found.values, ())

@@ -6,26 +6,33 @@ from typing import Any
 
 from samerun.core import words
 from samerun.core.checkpoint import KeyPath, Tensor
-from samerun.formats.base.files import File, Folder, with_heads
-from samerun.formats.base.part import Part
-from samerun.formats.registry import describe_part, is_part_name, is_placeholder, module_for, unrecognised
+from samerun.formats.base.files import File, Folder
+from samerun.formats.base.part import Part, text_of
+from samerun.formats.registry import (
+    describe_part,
+    describe_parts,
+    is_part_name,
+    is_placeholder,
+    module_for,
+    unrecognised,
+)
 
 _INDEX = r"(.+)\.(safetensors|bin|msgpack|pt)\.index(\.\w+)?\.json"
 _SHARD = r"(.+?)-(\d{5,6})(?:-of-(\d{5,6}))?\.(safetensors|bin|msgpack|gguf)"
-_WEIGHTS = r"(pytorch_|flax_)?model\b.*\.(safetensors|bin|msgpack)"
+_WEIGHTS = r"(diffusion_pytorch_|pytorch_|flax_)?model\b.*\.(safetensors|bin|msgpack)"
 _COLOSSAL_STEMS = ("model", "pytorch_model", "pytorch_optim")
 
 
 def claim(folder: Folder) -> Iterator[Part]:
     indexed = set()
-    weights = {match[2] for match in folder.matching(_WEIGHTS)}
+    weights = [match[0] for match in folder.matching(_WEIGHTS)]
     for match in folder.matching(_INDEX):
         name, stem = match[0], match[1] + (match[3] or "")
-        part = Part("", (stem,), file=f"{stem}.{match[2]}")
+        if _is_left_over(match, folder.files[name], weights):
+            folder.skip(name, f"none of its shards is here; the weights are in {words.some(weights, 1)}")
+            continue
+        part = Part("", (stem,), suffixed=f"{stem}.{match[2]}")
         with part.surviving():
-            if _is_for_other_weights(match, weights):
-                folder.skip(name, f"none of its shards is here; the weights are in {min(weights)} files")
-                continue
             _add_index(part, folder, folder.take(name))
             indexed.add((stem, match[2]))
         yield part
@@ -44,9 +51,17 @@ def claim(folder: Folder) -> Iterator[Part]:
         folder.skip("sharded", "the pieces that the indexed files were consolidated from")
 
 
-def _is_for_other_weights(index: re.Match[str], weights: set[str]) -> bool:
-    """A download of `*.json` and `*.safetensors` from a model with both kinds brings the other kind's index along."""
-    return bool(weights) and index[2] not in weights and re.fullmatch(_WEIGHTS, f"{index[1]}.{index[2]}") is not None
+def _is_left_over(index: re.Match[str], file: File, weights: list[str]) -> bool:
+    """Whether the weights are in files that loaders take in place of this index, and none of its shards is here.
+
+    `save_pretrained` removes an earlier save's shards and leaves its index. A download of `*.json` and `*.safetensors`
+    from a model with both kinds brings the other kind's index along.
+    """
+    unsharded, kind = f"{index[1]}{index[3] or ''}.{index[2]}", f".{index[2]}"
+    if not weights or not re.fullmatch(_WEIGHTS, unsharded):
+        return False
+    own_kind = [name for name in weights if name.endswith(kind)]
+    return not own_kind or (own_kind == [unsharded] and f'"{unsharded}"'.encode() not in file.read())
 
 
 def _add_index(part: Part, folder: Folder, file: File) -> None:
@@ -56,7 +71,7 @@ def _add_index(part: Part, folder: Folder, file: File) -> None:
         index = file.json()
         expected: dict[str, list[str]] = {}
         for key, name in index["weight_map"].items():
-            expected.setdefault(name + "", []).append(key)
+            expected.setdefault(text_of(name), []).append(key)
         groups = (index.get("metadata") or {}).get("param_groups")
     found = _add_shards(part, folder, sorted(expected, key=words.natural), ("state",) if groups else ())
     for name, (shard, keys) in found.items():
@@ -69,7 +84,7 @@ def _add_index(part: Part, folder: Folder, file: File) -> None:
 
 
 def _without_index(folder: Folder, stem: str, suffix: str, matches: list[re.Match[str]]) -> Part:
-    part = Part("", (stem,), file=f"{stem}.{suffix}")
+    part = Part("", (stem,), suffixed=f"{stem}.{suffix}")
     names, first = [match[0] for match in matches], matches[0]
     if first[3] and int(first[3]) <= 10_000:
         numbers = range(int(first[2]) > 0, int(first[3]) + (int(first[2]) > 0))
@@ -88,12 +103,11 @@ def _add_shards(part: Part, folder: Folder, names: list[str], prefix: KeyPath) -
             files[name] = folder.take(name)
     found = {}
     tensors: dict[KeyPath, Tensor] = {}
-    for name, file in with_heads(files):
+    for name, file, shard in describe_parts(part, files):
+        part.format = shard.format
+        leaves: list[Any] = [*shard.tensors, *shard.values]
+        found[name] = file, {key for leaf in leaves for key in _index_keys(leaf.path)}
         with part.surviving():
-            shard = describe_part(file, name)
-            part.format = shard.format
-            leaves: list[Any] = [*shard.tensors, *shard.values]
-            found[name] = file, {key for leaf in leaves for key in _index_keys(leaf.path)}
             shard.tensors = [tensor for tensor in shard.tensors if _is_new(tensor, tensors, file)]
             part.include(shard, prefix)
     return found

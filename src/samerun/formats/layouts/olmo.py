@@ -25,7 +25,8 @@ def claim(folder: Folder) -> Iterator[Part]:
     model, shared = folder.folders.get("model"), folder.folders.get("model_and_optim")
     current = ".metadata.json" in folder.files
     if current and (shared or "train" in folder.folders):
-        folder.take(".metadata.json")
+        with part.surviving():
+            folder.take(".metadata.json").json()
         if not shared:
             part.flaws.append(folder.missing("model_and_optim"))
     elif shared and "config.yaml" in folder.files:

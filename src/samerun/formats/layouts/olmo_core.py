@@ -6,14 +6,14 @@ from typing import Any
 
 from samerun.core.checkpoint import Tensor
 from samerun.core.pieces import Piece
-from samerun.formats.base.files import File, Folder, with_heads
+from samerun.formats.base.files import File, Folder
 from samerun.formats.base.flat import Run, moved
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import Part, shape_of, tensor_shape
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.tensors import BUILDERS
-from samerun.formats.registry import describe_part
+from samerun.formats.registry import describe_parts
 from samerun.storage.memory import MemoryStore
 
 
@@ -43,14 +43,11 @@ def add_folder(part: Part, folder: Folder, name: str) -> None:
         part.flaws.append(folder.unfinished("metadata.json, which is written last, is missing"))
         return
     shards: dict[str, dict[str, Tensor]] = {}
-    for rank, file in with_heads(files):
-        with part.surviving():
-            shard = describe_part(file, rank)
-            part.flaws += shard.flaws
-            shards[rank] = {tensor.key: tensor for tensor in shard.tensors}
+    for rank, _, shard in describe_parts(part, files):
+        part.flaws += shard.flaws
+        shards[rank] = {tensor.key: tensor for tensor in shard.tensors}
     with part.surviving():
-        metadata = folder.take("metadata.json")
-        entries = metadata.json()["tensors"]
+        entries = folder.take("metadata.json").json()["tensors"]
         named = dict.fromkeys(rank for entry in entries.values() for rank in entry["shard_spec_per_file"])
         part.flaws += [folder.missing(rank) for rank in named if not folder.find(rank) and rank not in files]
         for key, entry in entries.items():

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from samerun.core.checkpoint import KeyPath, Tensor, Value, join_key
-from samerun.core.errors import DamageError
-from samerun.formats.base.files import File, Folder, with_heads
+from samerun.formats.base.fetching import side_by_side
+from samerun.formats.base.files import File, Folder
 from samerun.formats.base.nodes import Spelled
 from samerun.formats.base.part import Part
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.pytorch.archive import load_saved
 
 _MOST_LISTED = 100
+
+Loaded = tuple[int, File, Any]
+"""A rank, its file, and the object that it saved."""
 
 
 def take_ranks(folder: Folder, pattern: str) -> dict[int, File]:
@@ -27,14 +30,18 @@ def require_ranks(part: Part, folder: Folder, files: dict[int, File], world: int
         part.flaws.append(folder.unfinished(f"{name.format(max(files))} is from a save at another world size"))
 
 
-def load_ranks(part: Part, files: dict[int, File]) -> Iterator[tuple[int, File, Any]]:
+def load_ranks(part: Part, files: dict[int, File]) -> Iterator[Loaded]:
     """Each rank's saved object. A file that cannot be loaded is a flaw."""
-    for rank, file in with_heads(files):
-        try:
-            state = load_saved(file, part)
-        except DamageError as flaw:
-            part.flaws.append(flaw)
-        else:
+
+    def load(file: File, rank: int) -> tuple[Part, Any]:
+        own, state = Part(""), None
+        with own.surviving():
+            state = load_saved(file, own)
+        return own, state
+
+    for rank, file, (own, state) in side_by_side(files, load):
+        part.include(own)
+        if not own.flaws:
             yield rank, file, state
 
 

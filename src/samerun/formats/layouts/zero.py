@@ -2,19 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from samerun.core.boxes import Shape
 from samerun.formats.base.flat import Run
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import natural_number, tensor_shape
 
-Parameter = tuple[str, Array, int, dict[str, Array]]
-"""A name, the fp32 weights, the index of the flat group that holds them, and the optimizer's tensors of that shape."""
+
+class Parameter(NamedTuple):
+    name: str
+    weights: Array
+    group: int
+    """The flat group that holds it."""
+    moments: dict[str, Array]
 
 
 def flat_state(state: dict[Any, Any]) -> dict[str, Array]:
     """The tensors in one flat group's optimizer state that are not scalars."""
+    for name, value in state.items():
+        if isinstance(value, dict | list):
+            raise ValueError(f"the optimizer's {name} is not split as the weights are")
     return {name: value for name, value in state.items() if isinstance(value, Array) and value.shape}
 
 
@@ -22,7 +30,7 @@ def stage2(
     groups: Sequence[dict[str, Any]], masters: list[list[Array]], states: list[dict[int, Any]], paddings: Any
 ) -> Iterator[Parameter]:
     """Stages 1 and 2 join a group's parameters, and split the result evenly. `masters` and `states` are by rank."""
-    if any(len(flats) != len(groups) for flats in masters):
+    if any(len(flats) != len(groups) for flats in masters) or any(len(state) > len(groups) for state in states):
         raise ValueError("its flat groups are not its parameter groups")
     for index, shapes in enumerate(groups):
         sizes = [math.prod(flats[index].shape) for flats in masters]
@@ -36,7 +44,7 @@ def stage2(
         for (name, size), gap in zip(shapes.items(), gaps, strict=True):
             shape = tensor_shape(size)
             found = {key: _whole(run, position, shape) for key, run in runs.items()}
-            yield name, _whole(weights, position, shape), index, found
+            yield Parameter(name, _whole(weights, position, shape), index, found)
             position += math.prod(shape) + natural_number(gap)
         if abs(weights.size - position) >= 2 * len(masters):
             raise ValueError(f"group {index} has {weights.size:,} elements, and its parameters {position:,}")
@@ -61,7 +69,7 @@ def stage3(
         found = {
             key: gathered(by_rank, position - starts[index], shape) for key, by_rank in runs.get(index, {}).items()
         }
-        yield name, gathered(weights, position, shape), index, found
+        yield Parameter(name, gathered(weights, position, shape), index, found)
         position += -(-math.prod(shape) // len(masters))
     if any(run.size != position for run in weights):
         raise ValueError(f"a rank holds {weights[0].size:,} elements, and its parameters need {position:,}")

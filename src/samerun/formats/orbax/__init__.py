@@ -8,8 +8,9 @@ from samerun.core.errors import DamageError
 from samerun.core.reader import Reader
 from samerun.formats import text
 from samerun.formats.base.blobs import Blob, Wrapping
-from samerun.formats.base.files import File, Folder, with_heads
-from samerun.formats.base.part import Part
+from samerun.formats.base.fetching import with_heads
+from samerun.formats.base.files import File, Folder
+from samerun.formats.base.part import Part, text_of
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.orbax.zarr import Arrays
 from samerun.formats.pickles.numpy import scalar_value
@@ -93,7 +94,7 @@ def _add_leaves(part: Part, folder: Folder, files: dict[str, File], metadata: An
     strings = files["_strings.json"].json() if "_strings.json" in files else {}
     for leaf in metadata["tree_metadata"].values():
         keys, kind = leaf["key_metadata"], leaf["value_metadata"]["value_type"]
-        path = prefix + tuple(int(key["key"]) if key["key_type"] == _SEQUENCE else key["key"] + "" for key in keys)
+        path = prefix + tuple(int(key["key"]) if key["key_type"] == _SEQUENCE else text_of(key["key"]) for key in keys)
         name = ".".join(key["key"] for key in keys)
         with part.surviving():
             if kind in _EMPTY:

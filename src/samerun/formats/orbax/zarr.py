@@ -14,7 +14,8 @@ from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.pieces import Piece
 from samerun.formats.base.blobs import Blob, Wrapping, transformed
-from samerun.formats.base.files import File, Folder, preloaded
+from samerun.formats.base.fetching import preloaded
+from samerun.formats.base.files import File, Folder
 from samerun.formats.base.flat import moved
 from samerun.formats.base.numpy_types import fortran_strides, named_dtype, typestr_dtype
 from samerun.formats.base.part import Part, tensor_shape
@@ -105,9 +106,11 @@ class Arrays:
             return
         counts = tuple(whole // size for whole, size in zip(layout.shard, layout.chunk, strict=True))
         length = 16 * math.prod(counts) + 4
-        files = [blob.file for blob in shards.values()]
-        tails = (file.slice(file.size - length, length).span for file in files if file.size > length)
-        for (shard, blob), file in zip(shards.items(), preloaded(files, tails), strict=True):
+        files = preloaded(
+            [blob.file for blob in shards.values()],
+            lambda file: [file.slice(file.size - length, length).span] if file.size > length else [],
+        )
+        for (shard, blob), file in zip(shards.items(), files, strict=True):
             with self._part.surviving():
                 data = Blob(file, blob.wrapping).open()
                 index = data.read(max(data.size - length, 0), length)

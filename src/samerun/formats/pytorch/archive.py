@@ -7,7 +7,7 @@ from samerun.core.checkpoint import Guard
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import Global, Object
-from samerun.formats.base.part import Part
+from samerun.formats.base.part import Part, text_of
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.base.zips import Zip
 from samerun.formats.pickles.machine import Machine
@@ -77,7 +77,7 @@ class Archive:
         if identifier[0] != "storage":
             return Object(Global("pickle.persistent_id"), (identifier,), called=True)
         _, cls, key, _, count = identifier
-        name = f"{self.prefix}data/{key + ''}"
+        name = f"{self.prefix}data/{text_of(key)}"
         if name not in self.zip.entries:
             raise self.zip.file.damaged(f"the zip lacks the entry {name}")
         return storage_in(self.zip.blob(name), storage_dtype(cls), count, swap=self.swap)

@@ -5,8 +5,9 @@ from typing import Any
 from samerun.core.dtypes import DType
 from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob
-from samerun.formats.base.files import File, preloaded
-from samerun.formats.base.part import Part, natural_number
+from samerun.formats.base.fetching import preloaded
+from samerun.formats.base.files import File
+from samerun.formats.base.part import Part, natural_number, text_of
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.tensors import BUILDERS, storage_dtype, storage_in
@@ -30,7 +31,7 @@ def load(file: File, *, nested: bool = False) -> Any:
 
     def measure(identifier: Any) -> None:
         if identifier[0] == "storage":
-            sizes.setdefault(identifier[2] + "", (storage_dtype(identifier[1]), natural_number(identifier[4])))
+            sizes.setdefault(text_of(identifier[2]), (storage_dtype(identifier[1]), natural_number(identifier[4])))
 
     def locate(identifier: Any) -> Any:
         if identifier[0] == "module":  # A class, with its source.
@@ -51,11 +52,13 @@ def load(file: File, *, nested: bool = False) -> Any:
     offset = machine.end
     with file.parsing("the list of storages"):
         for key in keys:
-            dtype, count = sizes[key + ""]
+            dtype, count = sizes[text_of(key)]
             blobs[key] = Blob(file.slice(offset + 8, count * dtype.itemsize))
             offset += 8 + count * dtype.itemsize
     counts = [blob.file._replace(offset=blob.file.offset - 8, size=8) for blob in blobs.values()]
-    for key, stored in zip(blobs, preloaded(counts, (count.span for count in counts)), strict=True):
+    for key, stored in zip(blobs, preloaded(counts, lambda count: [count.span]), strict=True):
         if int.from_bytes(stored.read(), "little") != sizes[key][1]:
             raise stored.damaged("a storage's length disagrees with the pickle", 0, 8)
+    if file.slice(offset, file.size - offset).head().startswith(b"\x80"):
+        raise file.foreign("several objects that were saved one after another into one file")
     return Machine(file, {} if nested else BUILDERS, locate, end=start).load()

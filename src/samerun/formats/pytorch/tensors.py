@@ -10,7 +10,7 @@ from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits, nodes
 from samerun.formats.base.blobs import Blob, transformed
 from samerun.formats.base.nodes import Global, Lazy, Object, Spelled, attributes_of, resolved
-from samerun.formats.base.part import natural_number, shape_of, tensor_shape
+from samerun.formats.base.part import natural_number, shape_of, tensor_shape, text_of
 from samerun.formats.pickles import numpy, python
 from samerun.formats.pickles.machine import Machine
 
@@ -172,7 +172,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     **numpy.BUILDERS,
     "torch.Size": _size,
     "torch.torch_version.TorchVersion": lambda machine, version: version,
-    "torch.serialization._get_layout": lambda machine, name: Global(name[:100] + ""),
+    "torch.serialization._get_layout": lambda machine, name: Global(text_of(name)[:100]),
     "torch.storage._load_from_bytes": _from_bytes,
     "torch._tensor._rebuild_from_type": _subclass,
     "torch._tensor._rebuild_from_type_v2": _subclass,

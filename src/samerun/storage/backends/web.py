@@ -24,7 +24,7 @@ from samerun.storage.locations import name_of
 T = TypeVar("T")
 
 # Index pages often leave out names that start with a dot, and these decide whether a checkpoint is whole.
-_HIDDEN_NAMES = (".samerun-seal", ".metadata", ".zarray")
+_HIDDEN_NAMES = (".samerun-seal", ".metadata", ".metadata.tmp", ".metadata.json", ".zarray")
 _LINK = re.compile(r"""<a\s[^>]*?href=["']?([^"'\s>]+)""", re.IGNORECASE)
 _DEEPEST = 16
 
@@ -83,15 +83,7 @@ class WebBackend(Backend):
 
     async def _index(self, folder: str) -> tuple[list[str], list[str]]:
         async with self._get(folder) as answer:
-            base, page = str(answer.url), await answer.text(errors="replace")
-        here = urlsplit(base)
-        names = set()
-        for link in _LINK.findall(page):
-            there = urlsplit(urljoin(base, html.unescape(link)))
-            below = re.fullmatch(re.escape(unquote(here.path)) + "([^/]+/?)", unquote(there.path))
-            if below and there.netloc == here.netloc and below[1].strip("./"):
-                names.add(below[1])
-        return [name[:-1] for name in names if name[-1] == "/"], [name for name in names if name[-1] != "/"]
+            return linked_names(str(answer.url), await answer.text(errors="replace"))
 
     async def _walk(self, folder: str) -> dict[str, Stamp]:
         if folder.count("/") > _DEEPEST:
@@ -138,6 +130,18 @@ class WebBackend(Backend):
             if answer.headers.get("Content-Encoding", "identity") not in ("", "identity"):
                 raise ReadError("the server compresses it, so its ranges cannot be read", file=self.describe(name))
             yield answer
+
+
+def linked_names(base: str, page: str) -> tuple[list[str], list[str]]:
+    """The folders and the files one level below `base` that its index page links to."""
+    here = urlsplit(base)
+    names = set()
+    for link in _LINK.findall(page):
+        there = urlsplit(urljoin(base, html.unescape(link)))
+        below = re.fullmatch(re.escape(unquote(here.path)) + "([^/]+/?)", unquote(there.path))
+        if below and there.netloc == here.netloc and below[1].strip("./"):
+            names.add(below[1])
+    return [name[:-1] for name in names if name[-1] == "/"], [name for name in names if name[-1] != "/"]
 
 
 def _version(headers: Mapping[str, str]) -> str | None:
