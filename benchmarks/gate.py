@@ -8,7 +8,7 @@ import argparse
 import csv
 import itertools
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,13 @@ from scipy.special import stdtrit
 
 import samerun
 from benchmarks.common import heading, row
+from samerun.gating import record
 from samerun.gating.align import Band
+from samerun.gating.judge import judge
 from samerun.gating.loss import LossGate
 from samerun.gating.noise import TUNING
+from samerun.gating.rules import Rules
+from samerun.gating.sheet import Sheet
 from samerun.gating.timing import SpeedGate, limit_for
 from samerun.logs import Reading, read_run
 
@@ -50,10 +54,10 @@ def learnt_loss(band, tuning=TUNING):
     return lambda run: gate.examine(run).departs is not None
 
 
-def t_limit(band):
+def t_limit(band, alpha=ALPHA):
     late = band.steps >= band.steps[-1] / 2
     means = np.log(band.values[:, late]).mean(axis=1)
-    limit = means.mean() - stdtrit(len(means) - 1, ALPHA) * means.std(ddof=1) * np.sqrt(1 + 1 / len(means))
+    limit = means.mean() - stdtrit(len(means) - 1, alpha) * means.std(ddof=1) * np.sqrt(1 + 1 / len(means))
     return lambda run: np.log(run[late]).mean() > limit
 
 
@@ -92,6 +96,7 @@ def megatron_speed(band):
 LOSS_GATES = {
     "samerun": learnt_loss,
     "t limit on the second half": t_limit,
+    "the same at alpha 0.002, for about as few false alarms as samerun": lambda band: t_limit(band, 0.002),
     "fixed 3%": fixed_loss,
     "Megatron-LM": megatron_loss,
     "mean ± 3 sd": three_deviations,
@@ -181,6 +186,27 @@ def end_to_end(root, size):
     return rates(trial(series, learnt, TIME_CHANGES, size))
 
 
+def uncut(root, size):
+    """% of good runs that fail, by cause, under the default rules: each at its own length, with its end-to-end time."""
+    configurations, failed = defaultdict(list), Counter()
+    for source in ("modded-nanogpt", "mlperf-v5.1"):
+        with open(root / source / "index.csv") as index:
+            for entry in csv.DictReader(index):
+                run = read_run(root / source / entry["config"] / f"{entry['run']}.csv", Reading())
+                run.seconds, run.timer = float(entry["total_s"]), "given"
+                configurations[entry["config"]].append(run)
+    for name, runs in configurations.items():
+        for good, others in draws(name, len(runs), size):
+            recorded = [runs[i] for i in good]
+            record.add(baseline := record.start(recorded, {}, Rules(), Reading()), recorded)
+            for i in others:
+                judge(sheet := Sheet(), baseline, runs[i])
+                causes = {finding.cause for finding in sheet.findings if finding.severity == "error"}
+                for cause in causes and causes | {"any"}:
+                    failed[cause] += 100 / (len(others) * DRAWS * len(configurations))
+    return failed
+
+
 def through_the_library(series, size):
     """The median time of `samerun.gate`, which must agree with the limits measured above."""
     seconds = []
@@ -220,6 +246,9 @@ def main():
     row("false alarms, a step-time series", f"{by_speed['false alarms']:.2f}%", "1% or less")
     row("false alarms, a whole run", f"{whole_runs(loss['samerun'], speed['samerun']):.2f}%", "1.5% or less")
     row("the same under the fixed rules", f"{whole_runs(loss['fixed 3%'], speed['fixed 0.95']):.1f}%")
+    failed = uncut(options.corpus, size)
+    row("false alarms, an uncut run with its end-to-end time", f"{failed.pop('any', 0):.2f}%", "1.5% or less")
+    row("the same, by cause", ", ".join(f"{cause} {rate:.2f}%" for cause, rate in failed.most_common()))
     row("loss +0.5% from mid-run found", f"{by_loss['mid +0.5%']:.1f}%", "48%, aim 60%")
     row("loss +1% from mid-run found", f"{by_loss['mid +1%']:.1f}%", "61%, aim 70%")
     row("step time +2% found", f"{by_speed['+2%']:.1f}%", "92%, aim 97%")

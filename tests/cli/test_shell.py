@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,41 @@ def test_completion_in_bash(project):
         try samerun diff --ht
         try samerun diff a.saf
     """
+    assert shell("bash", "-c", script) == ["repeat resume", "--html", "compopt -o default"]
+
+
+def test_completion_in_fish(project):
+    script = """
+        samerun --completion fish | source
+        for line in 'samerun ro' 'samerun diff --ht' 'samerun diff a.saf'; complete -C $line | cut -f1; end
+    """
+    assert shell("fish", "--no-config", "-c", script) == ["roundtrip", "--html", "a.safetensors"]
+
+
+@pytest.mark.timeout(120)
+def test_completion_in_zsh(project):
+    """zsh completes only in its line editor, so keys are typed at a terminal: Tab, then one that saves the line."""
+    script = r"""
+        zmodload zsh/zpty
+        zpty typed zsh -f -i
+        zpty -w typed 'autoload -Uz compinit; compinit -u -D; eval "$(samerun --completion zsh)"'
+        zpty -w typed 'save() { print -r -- $=BUFFER >> lines; BUFFER= }; zle -N save; bindkey "^T" save; echo $((6*7))'
+        zpty -r typed screen '*42*'
+        for line in 'samerun ro' 'samerun diff --ht' 'samerun diff a.saf'; zpty -w -n typed $line$'\t\C-t'
+        zpty -w typed exit
+        zpty -r typed > screen
+        cat lines
+    """
+    assert shell("zsh", "-f", "-c", script) == [
+        "samerun roundtrip",
+        "samerun diff --html",
+        "samerun diff a.safetensors",
+    ]
+
+
+def shell(name, *arguments):
+    if not shutil.which(name):
+        pytest.skip(f"no {name}")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=os.environ | {"PATH": path})
-    assert done.stdout.strip().splitlines() == ["repeat resume", "--html", "compopt -o default"]
+    done = subprocess.run([name, *arguments], capture_output=True, text=True, env=os.environ | {"PATH": path})
+    return done.stdout.strip().splitlines()

@@ -41,7 +41,8 @@ def check_length(sheet: Sheet, name: str, good: list[Series], run: Series) -> No
     if sheet.measure(name, "last step", run.end, needed, (f"{run.end:,}", f">= {needed:,}"), run.end >= needed):
         sheet.warn("missing", name, message, run.end)
     else:
-        sheet.fail("missing", name, message, run.end)
+        fix = "If it stopped at a target, and is a good run, record it too: samerun baseline --add"
+        sheet.fail("missing", name, message, run.end, fix if run.end >= SHORTEST_SHARE * shortest.end else None)
 
 
 def _ends_between_logs(good: Series, run: Series) -> bool:
