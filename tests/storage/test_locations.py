@@ -69,3 +69,7 @@ def test_a_copy_of_a_store_of_many_files_is_small_and_shares_its_listing(tmp_pat
     packed = pickle.dumps(open_store(tmp_path))
     assert len(packed) < 12 * 1024
     assert pickle.loads(packed).files() is pickle.loads(packed).files()
+
+
+def test_a_name_that_is_not_utf8_keeps_its_bytes():
+    assert join("https://host/run", "caf\udce9.pt") == "https://host/run/caf%E9.pt"

@@ -55,7 +55,7 @@ def join(location: Location, name: str) -> str:
     if _WITH_QUERY.match(text):
         from urllib.parse import quote
 
-        name = quote(name)
+        name = quote(name, errors="surrogateescape")
     return f"{url.removesuffix('/')}/{name}{query}"
 
 
