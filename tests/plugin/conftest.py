@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.roundtrip.leaks import no_leaks, nothing_left  # noqa: F401
+
 
 class Run(NamedTuple):
     status: int
@@ -25,7 +27,8 @@ def run_pytest(folder, *arguments, plugins=("_samerun_pytest",), **files):
     command = [sys.executable, "-m", "pytest", *(f"-p{name}" for name in plugins), "--junitxml=out.xml", *arguments]
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     (folder / "out.xml").unlink(missing_ok=True)
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    with nothing_left():
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     outcomes, texts = {}, {}
     for case in ElementTree.parse(folder / "out.xml").iter("testcase") if (folder / "out.xml").exists() else ():
         name, result = case.get("name"), next(iter(case), None)

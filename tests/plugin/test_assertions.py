@@ -53,6 +53,13 @@ def test_a_check_that_cannot_be_made_fails(call):
         call()
 
 
+@pytest.mark.parametrize("assertion", [assert_repeats, assert_resumes, assert_roundtrip])
+def test_each_makes_its_own_check_with_the_options_given(assertion):
+    with pytest.raises(AssertionError, match="--steps") as caught:
+        assertion(__file__ if assertion is assert_roundtrip else ["true", "{out}"], steps=-1)
+    assert assertion.__name__.startswith(f"assert_{caught.value.report.check}")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("check", "fault"), [(assert_repeats, "unseeded"), (assert_resumes, "no_optimizer")])
 def test_assertions_on_a_training_command(tmp_path, check, fault):

@@ -49,13 +49,15 @@ def test_deterministic_mode_gives_each_test_its_own_seed_in_any_order(suite, tmp
     run = suite("--samerun-deterministic", conftest=early, test_it=MODE)
     assert list(run.outcomes.values()) == ["passed"] * 3, run.output
     assert suite("-k", "draws and b]", **{"pytest.ini": "[pytest]\nsamerun_deterministic = true"}).status == 0
-    a, b, b_alone = map(json.loads, (tmp_path / "draws").read_text().splitlines())
-    assert b == b_alone and all(x != y for x, y in zip(a, b, strict=True))
+    assert suite("-k", "draws and b]", "--samerun-deterministic", "-o", "samerun_seed=1").status == 0
+    a, b, b_alone, b_reseeded = map(json.loads, (tmp_path / "draws").read_text().splitlines())
+    assert b == b_alone != b_reseeded and all(x != y for x, y in zip(a, b, strict=True))
 
 
-def test_a_wrong_seed_is_refused(suite):
-    run = suite("--samerun-deterministic", "-o", "samerun_seed=many")
-    assert run.status == pytest.ExitCode.USAGE_ERROR and "samerun_seed" in run.output
+@pytest.mark.parametrize("wrong", ["--samerun-deterministic -o samerun_seed=many", "--samerun-update --samerun-add"])
+def test_wrong_options_are_refused(suite, wrong):
+    run = suite(*wrong.split())
+    assert run.status == pytest.ExitCode.USAGE_ERROR and "ERROR: " in run.output and "samerun" in run.output
 
 
 def test_a_baseline_is_recorded_only_on_request_and_then_holds(suite, tmp_path):
@@ -73,6 +75,39 @@ def test_a_baseline_is_recorded_only_on_request_and_then_holds(suite, tmp_path):
     assert "samerun/" not in worse.texts["test_curve"].replace(str(tmp_path), "")
     assert run(0.001, "--samerun-add").status == 0
     assert len(json.loads(file.read_text())["runs"]) == 2
+    assert run(0.0005).status == 0
+
+
+def test_each_run_of_a_test_has_a_baseline_of_its_own(suite, tmp_path):
+    test = """
+    import os, pytest
+
+    def curve(shift=0.0):
+        return {"loss": [[step, 5 / step**0.5 + shift] for step in range(1, 41)]}
+
+    SHIFT = 0.001 * os.path.exists("baselines")
+
+    def test_named(samerun_baseline):
+        samerun_baseline(curve(1), name="a/b")
+        samerun_baseline(curve(2), name="a:b")
+
+    def test_twice(samerun_baseline):
+        samerun_baseline(curve())
+        samerun_baseline(curve())
+
+    def test_no_points(samerun_baseline):
+        samerun_baseline({"loss": []})
+
+    @pytest.mark.parametrize("atol", [0.01, 0.0001])
+    def test_within(samerun_baseline, atol):
+        samerun_baseline(curve(SHIFT), atol=atol if SHIFT else 1)
+    """
+
+    def failed(*arguments):
+        return [name for name, outcome in suite(*arguments, test_it=test).outcomes.items() if outcome != "passed"]
+
+    assert failed("--samerun-update") == ["test_twice", "test_no_points"]
+    assert failed() == ["test_no_points", "test_within[0.0001]"]
 
 
 def test_a_failed_assertion_shows_the_report_and_the_tests_own_line(suite):

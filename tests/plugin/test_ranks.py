@@ -14,7 +14,7 @@ def in_rank(request):
 """
 
 TESTS = """
-import os, sys, time
+import os, sys, time, unittest
 import pytest
 import torch
 import torch.distributed as dist
@@ -80,6 +80,27 @@ def test_teardown(broken):
 def test_unstable_id(pid):
     pass
 
+@pytest.mark.ranks(1)
+def test_exits():
+    pytest.exit("enough", returncode=0)
+
+@pytest.mark.ranks(1)
+def test_xfails_itself():
+    pytest.xfail("known")
+
+class TestUnit(unittest.TestCase):
+    @pytest.mark.ranks(1)
+    def test_unit_passes(self):
+        self.assertTrue(dist.is_initialized())
+
+    @pytest.mark.ranks(1)
+    def test_unit_fails(self):
+        self.assertFalse(dist.is_initialized())
+
+@pytest.mark.ranks(0)
+def test_no_ranks():
+    pass
+
 @pytest.mark.ranks("two")
 def test_wrong_marker():
     pass
@@ -90,6 +111,7 @@ def test_sharded_state():
     whole = torch.arange(5.0)
     sharded = {"w": distribute_tensor(whole, init_device_mesh("cpu", (2,)), [Shard(0)])}
     assert_same(sharded, {"w": whole})
+    assert_same([torch.nn.ParameterDict(sharded)], [{"w": whole}])
     with pytest.raises(AssertionError, match="permuted|changed"):
         assert_same(sharded, {"w": whole.flip(0)})
 
@@ -100,7 +122,10 @@ def test_here():
 OUTCOMES = {
     **dict.fromkeys(["test_sum[1]", "test_sum[3]", "test_own_init", "test_sharded_state", "test_here"], "passed"),
     **dict.fromkeys(["test_fails", "test_dies", "test_hangs", "test_teardown", "test_xfail[True]"], "failure"),
-    **dict.fromkeys(["test_unstable_id[here]", "test_wrong_marker"], "failure"),
+    **dict.fromkeys(["test_unstable_id[here]", "test_wrong_marker", "test_no_ranks", "test_exits"], "failure"),
+    "test_unit_passes": "passed",
+    "test_unit_fails": "failure",
+    "test_xfails_itself": "xfail",
     "test_skips": "skipped",
     "test_xfail[False]": "xfail",
 }
@@ -120,6 +145,8 @@ def test_ranks_pass_fail_skip_and_say_where(run):
     assert "Rank 0 hung" in hung and "time.sleep(3600)" in hung
     assert not any(harness in failed + died + hung for harness in ("pluggy", "_pytest/", "samerun/testing"))
     assert "not today" in run.texts["test_skips"] and "in teardown" in run.texts["test_teardown"]
+    assert "found no test" in run.texts["test_unstable_id[here]"] and "enough" in run.texts["test_exits"]
+    assert "Wrong use" in run.texts["test_no_ranks"]
     assert "output of rank 1" in run.output and "hello from 1" in run.output
 
 

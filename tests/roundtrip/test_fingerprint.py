@@ -125,6 +125,14 @@ def test_a_file_that_has_changed_or_is_flawed_gets_no_fingerprint(tmp_path):
         stored(file)
 
 
+def test_each_tensor_has_its_own_whatever_its_key_and_however_many_reads_it_takes(tmp_path):
+    large = torch.randn(3 << 20)
+    save_file({"a": large, "b": large.clone(), "c": large.flip(0)}, file := tmp_path / "w.safetensors")
+    report = samerun.show(file, fingerprint=True)
+    a, b, c = (tensor["fingerprint"] for tensor in report.tensors)
+    assert a == b != c and report.fingerprint == fingerprint({"a": large, "b": large, "c": large.flip(0)})
+
+
 def test_a_tensor_can_still_be_freed_as_fsdp_does_it():
     tensor = torch.ones(4)
     fingerprint({"w": tensor})
@@ -168,7 +176,8 @@ def test_drifted_copies_are_named_with_their_ranks(on_four_ranks):
     assert on_four_ranks["healthy"] == ("pass", [])
     assert on_four_ranks["drifted"] == ("fail", [(["plain"], [0]), (["half"], [3]), (["cancelling"], [1, 2])])
     assert on_four_ranks["in_groups"] == on_four_ranks["staged"] == ("pass", [])
-    assert on_four_ranks["tied"] == ("fail", [(["w"], [1, 3])])
+    assert on_four_ranks["tied"] == ("fail", [(["v", "w"], [1, 3])])
+    assert on_four_ranks["both_halves"] == ("fail", [(["w"], [1, 3])])
     assert on_four_ranks["reshaped"] == ("fail", [(["w"], [0])])
 
 

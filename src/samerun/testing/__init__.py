@@ -3,3 +3,7 @@
 from samerun.testing.assertions import assert_repeats, assert_resumes, assert_roundtrip, assert_same
 
 __all__ = ["assert_repeats", "assert_resumes", "assert_roundtrip", "assert_same"]
+
+
+def __dir__() -> list[str]:
+    return __all__

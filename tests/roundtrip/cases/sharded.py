@@ -76,7 +76,9 @@ def run(rank, folder):
     assert not check_replicas(copies, only="cancelling")
     verdict, findings = told(check_replicas(copies))
     found["drifted"] = verdict, sorted(findings, key=lambda finding: list(copies).index(finding[0][0]))
-    found["tied"] = told(check_replicas({"w": torch.tensor(rank.number % 2)}))
+    found["tied"] = told(check_replicas(dict.fromkeys("vw", torch.tensor(rank.number % 2))))
+    halves = DTensor.from_local(torch.tensor([rank.number]), square, [Shard(0), Replicate()])
+    found["both_halves"] = told(check_replicas({"w": halves}))
     found["reshaped"] = told(check_replicas({"w": torch.zeros((2, 3) if rank.number else (3, 2))}))
     with pytest.raises(SamerunError, match="not in the group"):
         check_replicas(copies, group=square["dp"].get_group())

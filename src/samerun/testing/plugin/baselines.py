@@ -12,7 +12,7 @@ import pytest
 import samerun
 from samerun.core.report import Report
 from samerun.testing.assertions import require
-from samerun.testing.plugin.names import name_in_file
+from samerun.testing.plugin.names import in_rank, name_in_file
 
 __tracebackhide__ = True
 
@@ -29,7 +29,7 @@ def check_against_baseline(item: pytest.Item, run: Any, *, name: str | None = No
         if file in used:
             raise AssertionError(f"This test records {file} twice. Give each run a name=.")
         used.add(file)
-        writes = not item.config.pluginmanager.has_plugin("samerun-rank") or os.environ["RANK"] == "0"
+        writes = not in_rank(item) or os.environ["RANK"] == "0"
         # Other ranks only check that the run could be recorded.
         output: dict[str, Any] = {"output": file, "add": add and file.exists()} if writes else {}
         return require(samerun.baseline([run], **output, **options))

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from samerun.probe.determinism import deterministic, environment
-from samerun.testing.plugin.names import name_in_file
+from samerun.testing.plugin.names import in_rank, name_in_file
 
 _UNDO = pytest.StashKey[contextlib.ExitStack]()
 
@@ -30,7 +30,7 @@ class Determinism:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         # A test for ranks gets the mode there, which spares this process the import of torch.
-        elsewhere = item.get_closest_marker("ranks") and not item.config.pluginmanager.has_plugin("samerun-rank")
+        elsewhere = item.get_closest_marker("ranks") and not in_rank(item)
         if not elsewhere and not item.get_closest_marker("nondeterministic"):
             item.stash[_UNDO] = deterministic(self._seed(item))
         return (yield)

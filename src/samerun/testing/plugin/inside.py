@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pytest
 
-from samerun.testing.plugin.names import name_in_file
+from samerun.testing.plugin.names import RANK_PLUGIN, name_in_file
 
 if TYPE_CHECKING:
     from samerun.launch.ranks.rank import Rank
 
-PLUGIN = "samerun-rank"
 XFAILED = "xfailed: "
 
 # The pytest that the user started selects, distributes, debugs and reports.
@@ -50,16 +49,18 @@ def run_test(rank: "Rank", request: Request) -> str | None:
     arguments[end:end] = ["-s", "-W", "ignore::pytest.PytestAssertRewriteWarning"]
     with contextlib.redirect_stdout(chatter):
         pytest.main(arguments, plugins=[plugin])
-    if not plugin.ran:
+    if not plugin.found:
         reason = f"it found no test {request.name}. Is the test's id the same in every process?"
         rank.fail(reason, chatter.getvalue().splitlines())
+    elif not plugin.finished:
+        rank.fail("pytest stopped before the test had ended", chatter.getvalue().splitlines())
     return plugin.skipped
 
 
 class _InRank:
     def __init__(self, rank: "Rank", request: Request) -> None:
-        self.__name__ = PLUGIN
-        self.ran = False
+        self.__name__ = RANK_PLUGIN
+        self.found = self.finished = False
         self.skipped: str | None = None
         self._rank, self._request, self._stdout = rank, request, sys.stdout
 
@@ -73,6 +74,7 @@ class _InRank:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         items[:] = [item for item in items if name_in_file(item) == self._request.name][:1]
+        self.found = bool(items)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
@@ -83,7 +85,7 @@ class _InRank:
             return (yield)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.ran = True
+        self.finished |= report.when == "teardown"
         # A failure is told at once: teardown may wait for ranks that wait for this one.
         if report.skipped and hasattr(report, "wasxfail"):
             self._rank.fail(XFAILED + report.wasxfail.removeprefix("reason: "), [])

@@ -10,10 +10,8 @@ import pytest
 
 from samerun.core.errors import SamerunError
 from samerun.launch.ranks import Failure, Launcher, Outcome, imports_of
-from samerun.testing.plugin.inside import PLUGIN, XFAILED, Request
-from samerun.testing.plugin.names import name_in_file
-
-__tracebackhide__ = True
+from samerun.testing.plugin.inside import XFAILED, Request
+from samerun.testing.plugin.names import in_rank, name_in_file
 
 _WORK = "samerun.testing.plugin.inside:run_test"
 _LAUNCHER = pytest.StashKey[Launcher]()
@@ -22,8 +20,8 @@ _FAILED = {"raised": "failed", "died": "died with", "hung": "hung:"}
 
 def send_to_ranks(item: Any, marker: pytest.Mark) -> None:
     """Skip and xfail marks, reports and time-outs work on the item as on any other."""
-    if not item.config.pluginmanager.has_plugin(PLUGIN):
-        item.setup = lambda: None
+    if not in_rank(item):
+        item.setup = item.teardown = lambda: None
         item.runtest = functools.partial(_run, item, marker)
 
 
