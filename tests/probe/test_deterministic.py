@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import samerun
-from samerun.probe.determinism import environment
+from samerun.probe.determinism import conflicts, environment
 from samerun.torch import get_rng_state, set_rng_state
 from tests.support import cli
 
@@ -63,6 +63,13 @@ def test_run_keeps_the_users_values_and_warns():
     done = cli("run", "--", "sh", "-c", "echo $CUBLAS_WORKSPACE_CONFIG $MKL_NUM_THREADS $XLA_FLAGS; exit 7", env=env)
     assert (done.returncode, done.stdout) == (7, ":0:0 3 --own --xla_gpu_deterministic_ops=true\n")
     assert "CUBLAS_WORKSPACE_CONFIG=:0:0 is kept" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "warned"), [("ring,CollnetChain", False), ("^Tree,NVLS", False), ("Ring,NVLS", True), ("^Ring", True)]
+)
+def test_nccl_takes_a_list_of_algorithms(value, warned):
+    assert bool(conflicts({"NCCL_ALGO": value})) == warned
 
 
 def test_run_passes_on_signals():

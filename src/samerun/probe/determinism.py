@@ -15,7 +15,7 @@ _XLA_FLAG = "--xla_gpu_deterministic_ops"
 # Each variable's deterministic values (the first is ours), and what happens with any other.
 _SWITCHES = {
     _CUBLAS: ((":4096:8", ":16:8"), "cuBLAS may pick another kernel when streams share a workspace"),
-    "NCCL_ALGO": (("Ring", "^NVLS", "CollnetDirect", "CollnetChain"), "NCCL may add in another order"),
+    "NCCL_ALGO": (("Ring", "CollnetDirect", "CollnetChain", "^NVLS"), "NCCL may add in another order"),
     "NVTE_ALLOW_NONDETERMINISTIC_ALGO": (("0",), "TransformerEngine may use nondeterministic kernels"),
     "OMP_DYNAMIC": (("FALSE",), "OpenMP may change the number of threads, and so the order of sums"),
     "MKL_DYNAMIC": (("FALSE",), "MKL may change the number of threads, and so the order of sums"),
@@ -42,13 +42,21 @@ def conflicts(current: Mapping[str, str]) -> list[str]:
     broken = {
         name: risk
         for name, (values, risk) in _SWITCHES.items()
-        if current.get(name) and current[name].lower() not in map(str.lower, values)
+        if current.get(name) and not _is_among(current[name], values)
     }
     if current.get("PYTHONHASHSEED") == "random":
         broken["PYTHONHASHSEED"] = "the order of sets changes from run to run"
     if "deterministic_ops=false" in current.get("XLA_FLAGS", "").lower():
         broken["XLA_FLAGS"] = "XLA may use nondeterministic kernels"
     return [f"{name}={current[name]} is kept, but {risk}." for name, risk in broken.items()]
+
+
+def _is_among(given: str, values: tuple[str, ...]) -> bool:
+    """NCCL takes a list, in any case. After a ^ it names what is left out, and more may be."""
+    known, items = {value.lower() for value in values}, given.lower().replace(" ", "").split(",")
+    if given.startswith("^"):
+        return any(f"^{item.removeprefix('^')}" in known for item in items)
+    return known.issuperset(items)
 
 
 def switch_torch(torch: Any, *, warn_only: bool, fill_memory: bool) -> None:
