@@ -13,4 +13,5 @@ export PYTHONPATH="$copy/lib" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so)"
 export LD_PRELOAD
 python -c "from samerun import kernels; assert kernels.native.__file__.startswith('$copy')"
-python -m pytest -q -s tests/kernels tests/diff/test_statistics.py tests/diff/test_causes.py "$@"
+python -c "from samerun.probe import digest; assert digest.compiled and digest.__file__.startswith('$copy')"
+python -m pytest -q -s tests/probe/test_digest_c.py tests/kernels tests/diff/test_statistics.py tests/diff/test_causes.py "$@"
