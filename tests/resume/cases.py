@@ -66,6 +66,16 @@ HEALTHY = [
     Case("by_hand", "one-file"),
     Case("by_hand", "idle-generator"),
     Case("by_hand", "", options=DURING),
+    Case("rounds", "pickle random-folder", options={"after": 4}),
+    Case("rounds", "champion"),
+    Case("rounds", "", options=DURING),
+    Case("agent", "rollouts diary needs-flag", options={"restart_args": "--resume {checkpoint}"}),
+    Case("agent", "", options=DURING),
+    Case("functional", ""),
+    Case("ahead", "", options={"after": [0, 8]}),
+    Case("ahead", "odd-folder", options={"checkpoint": "tmp/iter*", "after": 8}),
+    Case("fused", "", options={"after": 3}),
+    Case("evolve", "diary"),
 ]
 
 ROUNDING = [
@@ -76,6 +86,7 @@ ROUNDING = [
     Case("stream", "noise"),
     Case("gan", "noise"),
     Case("critic", "noise"),
+    Case("rounds", "noise champion", options={"after": 4}),
     Case("ranks", "three", words="buckets"),
 ]
 
@@ -189,6 +200,26 @@ FAULTS = [
     Case("by_hand", "ignore-checkpoint", "checkpoint"),
     Case("by_hand", "one-file read-and-ignore", "checkpoint", "from scratch"),
     Case("by_hand", "one-file not-atomic", "checkpoint", options=DURING),
+    Case("rounds", "pickle lose-server", "weights", "initial ones"),
+    Case("rounds", "lose-chooser", "rng", "`choose.chance`"),
+    Case("rounds", "noise lose-momentum", "weights", options={"after": 4}),
+    Case("rounds", "noise drop-spread", "weights", "only one run has it"),
+    Case("agent", "rollouts lose-target", "weights"),
+    Case("agent", "lose-third", "optimizer", "like a new optimizer"),
+    Case("agent", "lose-replay", "data"),
+    Case("agent", "lose-total_time_steps lose-next_episode_id", "unknown", "and 1 more"),
+    Case("agent", "any-file", "checkpoint", ".tmp", options=DURING | {"after": 12}),
+    Case("functional", "first-slot", "checkpoint", "goes on from step 3"),
+    Case("functional", "lose-picker", "rng", "`run.picker`"),
+    Case("functional", "lose-average", "weights", "never saved"),
+    Case("functional", "lose-warm-up", "hyperparameters", "began again"),
+    Case("ahead", "draw-again", "data"),
+    Case("ahead", "lose-wait", "unknown", "stopper.wait"),
+    Case("ahead", "lose-lowest_loss", "unknown", "lowest_loss"),
+    Case("ahead", "stale-link", "checkpoint", "goes on from step 4"),
+    Case("fused", "lose-first", "optimizer"),
+    Case("fused", "count-fetched", "data", "2 steps ahead"),
+    Case("evolve", "lose-log_sigma", "unknown", "log_sigma"),
 ]
 
 INCONCLUSIVE = [
@@ -198,6 +229,7 @@ INCONCLUSIVE = [
     Case("loader", "only-on-sigterm", words="saves no checkpoint", options={"checkpoint": "step_*"}),
     Case("loader", "", words="offers: 4, 8, 12, 16", options={"after": 5}),
     Case("loader", "", words="before it read", options={"restart": "false"}),
+    Case("ahead", "lock", words="at its first try"),
     Case("by_hand", "unseeded", words="Two straight runs"),
     Case("by_hand", "never-save", words="does not save"),
 ]

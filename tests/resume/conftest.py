@@ -1,6 +1,7 @@
 import pytest
 
 from tests.resume.warm import Warm
+from tests.roundtrip.leaks import no_leaks  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+from samerun.checks.resume.families import family
 from samerun.checks.resume.saves import Layout, Save
 from tests.resume.cases import Case
 
@@ -17,6 +18,19 @@ def test_the_default_kills_are_in_a_later_epoch_and_at_an_epochs_end(warm):
 def test_only_the_rank_at_fault_is_named(warm):
     [finding] = Case("ranks", "rank-0-rng").run(warm, after=6)["findings"]
     assert (finding["cause"], finding["rank"], finding["step"]) == ("rng", 1, 7)
+
+
+def test_a_pass_names_what_it_left_out(warm):
+    report = Case("ahead", "lose-history").run(warm, after=8)
+    assert (report["verdict"], report["not_covered"][0][:24]) == ("pass", "history.{0..3}: differen")
+    report = Case("ahead", "lose-wait").run(warm, after=12)
+    assert (report["verdict"], "no later checkpoint was compared" in report["not_covered"][-1]) == ("pass", True)
+
+
+def test_a_family_leaves_out_what_varies_in_a_name():
+    assert family("e1-reward=-3.5-lr=1e-05.pt") == family("e20-reward=12-lr=0.001.pt")
+    assert family("run_3fa9c2d1/step-8/a.pt") == family("run_deadbeef/step-12/a.pt") != family("run_1/step-8/b.pt")
+    assert family("d/3fa9c2d17e55aa01") != family("d/ffa9c2d17e55aa0b")
 
 
 def test_kept_folders_hold_each_run(warm, tmp_path):

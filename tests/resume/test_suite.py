@@ -7,6 +7,9 @@ import pytest
 from tests.render.schema import validate
 from tests.resume.cases import FAULTS, HEALTHY, INCONCLUSIVE, ROUNDING
 
+ONE_KILL = {"loader": 8, "manual": 5, "gan": 9, "critic": 6, "stream": 8}
+ONE_KILL |= {"rounds": 4, "agent": 6, "functional": 6, "ahead": 8, "fused": 3}
+
 
 def each(cases):
     marked = [pytest.param(case, id=str(case), marks=[pytest.mark.slow] * case.slow) for case in cases]
@@ -45,7 +48,7 @@ def test_a_fault_is_named(case, warm):
 
 @each([case for case in FAULTS if not case.slow])
 def test_a_fault_is_named_by_one_kill(case, warm):
-    step = {"loader": 8, "manual": 5, "gan": 9, "critic": 6, "stream": 8}.get(case.job)
+    step = ONE_KILL.get(case.job)
     fixed = step and not {"newest-by-name", "background-live", "late"} & set(case.switches.split())
     assert_named(case._replace(options={"after": step, **case.options}) if fixed else case, warm)
 

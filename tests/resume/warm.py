@@ -33,7 +33,7 @@ class Warm:
         )
         answer = json.loads(self._server.stdout.readline())
         assert "crash" not in answer, answer["crash"]
-        assert not answer.pop("leaks"), "a process or a descriptor was left"
+        assert not answer.pop("leaks"), "a child or a descriptor was left"  # `no_leaks` finds orphans
         return answer
 
     def close(self):
@@ -79,7 +79,7 @@ def _become(command, env, log):
         )
         runpy.run_path(command[1], run_name="__main__")
     except SystemExit as ending:
-        status = ending.code or 0
+        status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
     except BaseException:
         traceback.print_exc()
         status = 1
@@ -113,7 +113,6 @@ def _serve():
         descriptors = own.num_fds()
         try:
             answer = getattr(samerun, check)(command, **options).to_dict()
-            gc.collect()
             answer["leaks"] = bool(own.children(recursive=True)) or own.num_fds() > descriptors
         except Exception:
             answer = {"crash": traceback.format_exc()}

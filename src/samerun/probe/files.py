@@ -63,9 +63,10 @@ class Files:
         with self._journal.guard():
             name, renamed = self._name(path), self._name(target)
             if op == "read":
+                name = name and (self._name(os.path.realpath(path)) or name)  # `latest` is often a link
                 if name and name not in self._read and os.path.isfile(path):
                     self._read.add(name)
-                    self._journal.write("read", file=name, update=self._update)
+                    self._journal.write("read", file=name)
             elif (shown := renamed or name) and not is_log(shown) and not (op == "write" and os.path.isdir(path)):
                 background = threading.current_thread() is not threading.main_thread()
                 self._writes += 1

@@ -67,13 +67,10 @@ class _Watcher:
             with self._recorder.looking():
                 if iterator not in self._opened:
                     self._opened[iterator] = self._recorder.updates
-                sampler = self._samplers.get(iterator)
-                epoch = getattr(sampler, "epoch", None)
                 self._recorder.batch = {
                     "content": list(marks_of(leaves(batch)).values()),
                     "opened": self._opened[iterator] + 1,
-                    "epoch": epoch if isinstance(epoch, int) else None,
-                    "shuffled_by_torch": getattr(sampler, "generator", False) is None,
+                    "shuffled_by_torch": getattr(self._samplers.get(iterator), "generator", False) is None,
                 }
         return batch
 

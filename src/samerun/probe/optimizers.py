@@ -21,6 +21,13 @@ def held_weights(optimizer: torch.optim.Optimizer, models: Models) -> dict[str, 
     }
 
 
+def label(optimizer: torch.optim.Optimizer, held: dict[str, torch.Tensor], models: Models) -> str:
+    """Its class and first weight. Tensors outside any model have no names, so their shape tells them apart."""
+    name, first = next(iter(held.items()), ("", None))
+    shape = "" if first is None or models.name(first) else list(first.shape)
+    return f"{type(optimizer).__name__}({name}{shape})"
+
+
 def settings(optimizer: torch.optim.Optimizer, plateau: Any) -> dict[str, Any]:
     """`plateau` is a weak reference to its ReduceLROnPlateau, whose state may not show in the rate for a long time."""
     found = {

@@ -60,8 +60,7 @@ class Recorder:
     def begin_call(self, module: torch.nn.Module) -> dict[str, Any]:
         buffers = {key: made for key, buffer in buffers_of(module) if (made := mark(buffer))}
         evaluating = [part for part in module.modules() if not part.training and minds_mode(part)]
-        call = {"module": module, "rng": self._rng(), "buffers": buffers, "evaluating": evaluating}
-        return call | {"backwards": self._backwards}
+        return {"module": module, "rng": self._rng(), "buffers": buffers, "evaluating": evaluating}
 
     def end_call(self, call: dict[str, Any], args: Any, kwargs: Any, output: Any) -> None:
         # A call that nothing is learnt through is a metric or a transform.
@@ -93,12 +92,10 @@ class Recorder:
 
     def is_dummy(self, optimizer: torch.optim.Optimizer) -> bool:
         """Loading code steps an optimizer to create its state, as DCP's does, or to wind a scheduler on."""
-        if self._backwards:
+        if self._backwards or (self._learning and any(group.get("lr", 1) != 0 for group in optimizer.param_groups)):
             return False
         gradients = (weight.grad for group in optimizer.param_groups for weight in group["params"])
-        if not self._learning and not any(given is not None and given.any() for given in gradients):
-            return True
-        return all(group.get("lr", 1) == 0 for group in optimizer.param_groups)
+        return not any(given is not None and given.any() for given in gradients)
 
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
         """Weights are read here, where FSDP has sharded them again and compiled code hides nothing."""
@@ -114,7 +111,7 @@ class Recorder:
         self.half |= any(weight.element_size() < 4 for weight in held.values())
         live = (*weights.values(), *gradients.values(), *buffers.values(), *state.values())
         self._record |= {
-            "optimizer": f"{type(optimizer).__name__}({next(iter(held), '')})",
+            "optimizer": optimizers.label(optimizer, held, models),
             "weights": marks_of(weights),
             "copies": marks_of(survey.copies(held.values(), live), whole=self._closely),
             "ties": models.ties,

@@ -3,12 +3,14 @@
 `gc` would not do: it cannot see a torch.Generator, and gives no names.
 """
 
+import contextlib
+import functools
 import itertools
 import random
 import re
 import sys
 import types
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -20,7 +22,7 @@ _DEPTH = 4
 _MOST_ITEMS = 16
 _MOST_OBJECTS = 2000
 _MOST_NUMBERS = 200
-_BARREN = (torch.Tensor, type, types.FunctionType, str, bytes, int, float, type(None), torch.optim.Optimizer)
+_BARREN = (torch.Tensor, type, str, bytes, int, float, type(None), torch.optim.Optimizer)
 _MODULES_OWN = frozenset(vars(torch.nn.Module()))
 _EPOCH = re.compile(r"(^|\.)_?(cur_|current_)?(ep|epoch)(_?(idx|index|num|no|id))?$", re.IGNORECASE)
 
@@ -101,11 +103,13 @@ def _is_vector(value: Any) -> bool:
 
 
 def _worth(part: Any, depth: int) -> bool:
+    if type(part) is types.FunctionType:
+        return part.__closure__ is not None
     return type(part) not in _BARREN or _is_vector(part) or (depth < 3 and type(part) in (int, float, bool))
 
 
 def _all_tensors(value: Any) -> dict[Any, torch.Tensor]:
-    if type(value) not in (dict, OrderedDict, list, tuple) or not 0 < len(value) < 10_000:
+    if type(value) not in (dict, OrderedDict, defaultdict, list, tuple) or not 0 < len(value) < 10_000:
         return {}
     items = list(value.values() if isinstance(value, dict) else value)  # another thread may be changing it
     if not all(issubclass(type(item), torch.Tensor) for item in items):
@@ -114,23 +118,54 @@ def _all_tensors(value: Any) -> dict[Any, torch.Tensor]:
 
 
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Read through the built-in types' own methods, so that none of the user's code runs."""
     kind = type(value)
-    if kind is dict:
-        return [(key, part) for key, part in list(itertools.islice(value.items(), 4 * _MOST_ITEMS)) if _plain(key)]
-    if kind in (list, tuple):
-        return [(key, part) for key, part in enumerate(value[:_MOST_ITEMS]) if type(part) not in _BARREN]
     if kind is types.GeneratorType:
         return list(value.gi_frame.f_locals.items()) if value.gi_frame else ()
+    if kind is types.FunctionType:
+        return _enclosed(value) if is_users(value.__code__.co_filename) else ()
+    if kind is functools.partial:
+        return [*enumerate(value.args), *value.keywords.items()]
+    return _items(value) if kind in (dict, list, tuple) else _items(value) + _attributes(value)
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if issubclass(type(value), dict):
+        first = list(itertools.islice(dict.items(value), 4 * _MOST_ITEMS))
+        return [(key, part) for key, part in first if type(key) in (str, int)]
+    for base in (list, tuple):
+        if issubclass(type(value), base):
+            first = list(enumerate(itertools.islice(base.__iter__(value), _MOST_ITEMS)))
+            return [(key, part) for key, part in first if type(part) not in _BARREN]
+    return []
+
+
+def _enclosed(function: types.FunctionType) -> list[tuple[str, Any]]:
+    found = []
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            found.append((name, cell.cell_contents))
+    return found
+
+
+def _attributes(value: Any) -> list[tuple[Any, Any]]:
+    kind: type = type(value)
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except AttributeError:
-        return ()
+        attributes = {}
     if issubclass(kind, types.ModuleType) and not is_users(attributes.get("__file__") or "<frozen"):
-        return ()
+        return []
+    attributes = dict(attributes)
     if issubclass(kind, torch.nn.Module):
         attributes = attributes.get("_modules", {}) | {k: v for k, v in attributes.items() if k not in _MODULES_OWN}
-    return [(key, part) for key, part in list(attributes.items()) if not str(key).startswith("__")]
+    for slot in _slots(kind):
+        with contextlib.suppress(AttributeError):
+            attributes[slot.__name__] = slot.__get__(value)
+    return [(key, part) for key, part in attributes.items() if not str(key).startswith("__")]
 
 
-def _plain(key: Any) -> bool:
-    return type(key) in (str, int)
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[types.MemberDescriptorType]:
+    members = [member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values()]
+    return [member for member in members if type(member) is types.MemberDescriptorType]

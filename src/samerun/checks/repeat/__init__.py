@@ -4,8 +4,9 @@ import os
 from dataclasses import replace
 
 from samerun.checks.repeat.agreement import agreement
-from samerun.checks.resume.outputs import compare_outputs, describe
-from samerun.checks.resume.report import failed_job
+from samerun.checks.resume.entries import describe
+from samerun.checks.resume.outputs import compare_outputs
+from samerun.checks.resume.report import NO_STEPS, failed_job
 from samerun.checks.resume.saves import Layout
 from samerun.compare.traces.spotlight import Culprit, find_culprit
 from samerun.compare.traces.trace import Trace, read_trace, step_numbers
@@ -116,7 +117,7 @@ def _by_outputs(a: str, b: str, ignore: Patterns) -> Report:
         check="repeat",
         summary=f"the runs end in {'different states' if different else 'the same state'}",
         covered=[f"the last checkpoints: {words.some(found.compared)}"],
-        not_covered=["each step: the probe saw no torch optimizer, so the job is judged by its checkpoints alone"],
+        not_covered=[NO_STEPS, *found.not_covered()],
     )
     if different:
         message = f"The last checkpoints differ: {describe(different)}."

@@ -82,11 +82,16 @@ def _judge(straight: Straight) -> Report:
             break
     if not trials:
         where = f"matching {request.glob}" if request.glob else "in {out}"
-        fix = "Let the job save into {out}, which is also in $SAMERUN_OUT, at least once before its last step."
+        fix = (
+            "Let the job save into {out}, which is also in $SAMERUN_OUT, at least once before its last step. If it "
+            "does, name the files with --checkpoint."
+        )
         message = f"the job saves no checkpoint {where} that it could be killed after"
         trials.append(Trial(message, [blocked(message, fix=fix)]))
     trials[0].findings += probe_failures(trace)
     not_covered = [*unseen(trace), "kills at other places"] if any(trial.covered for trial in trials) else []
     if not straight.whole:
         not_covered.append("later steps and the last checkpoints, because of --steps")
+    elif all(trial.verdict == "pass" and not trial.fields.get("last_checkpoint") for trial in trials):
+        not_covered.append("state that is saved but that no step uses: no later checkpoint was compared")
     return reporting.build(trials, not_covered, {"steps": straight.steps[-1], "ranks": len(trace.ranks)})

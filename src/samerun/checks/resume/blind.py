@@ -7,11 +7,12 @@ import re
 from typing import NamedTuple
 
 from samerun.checks.resume import writes
+from samerun.checks.resume.entries import describe, lost_state
+from samerun.checks.resume.families import family
 from samerun.checks.resume.kills import tears
-from samerun.checks.resume.outputs import describe
-from samerun.checks.resume.report import ATOMIC, IGNORED, Trial, crashed_restart
+from samerun.checks.resume.report import ATOMIC, IGNORED, NO_STEPS, Trial, crashed_restart
 from samerun.checks.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
-from samerun.checks.resume.saves import Save, family
+from samerun.checks.resume.saves import Save, Written
 from samerun.checks.resume.straight import Straight
 from samerun.checks.resume.watching import Version, Watcher
 from samerun.compare.traces.records import Write
@@ -23,7 +24,6 @@ from samerun.launch.job import Job, JobError
 from samerun.probe.folder import Stamp, is_temporary, listing
 from samerun.probe.plan import PARKED, Plan, Tear
 
-_UNSEEN = "each step: the probe saw no torch optimizer, so the job is judged by its checkpoints alone"
 _VERBS = {AFTER_SAVE: "killed after", DURING_SAVE: "killed in the save after", SIGTERM: "sent SIGTERM after"}
 _ALL_STATE = "Save and load all that a step depends on: the optimizer's state, the random state, the place in the data."
 _POLL_SECONDS = 0.002
@@ -44,7 +44,8 @@ class Blind:
         largest = {family(name): size for name, size in sorted(self._sizes.items(), key=lambda item: item[1])}
         seen = [name for name, _ in straight.versions]
         written = list(filter(None, writes.final_names(self._writes)))
-        self._layout.learn((name, largest.get(family(name), 0), True) for name in written + seen)
+        files = [Written(name, largest.get(family(name), 0)) for name in written + seen]
+        self._layout.learn(files, straight.trace, straight.out)
         self._starts = writes.save_starts(self._writes, self._layout)
         self._total = len(self._starts) or self._count(straight.versions)
 
@@ -82,7 +83,7 @@ class Blind:
         before = listing(out)
         path = self._newest(before, place)
         title = f"{_VERBS[request.kill]} checkpoint {place.finished} of {self._total}{place.words}"
-        trial = Trial(title, [], {"kill": request.kill, "checkpoint": path}, unseen=[_UNSEEN])
+        trial = Trial(title, [], {"kill": request.kill, "checkpoint": path}, unseen=[NO_STEPS])
         watcher = Watcher(out)
         with space.start(
             f"{name}-restart-1", "the restart", request.restart_command(out, path), Plan(), out=out
@@ -137,12 +138,12 @@ class Blind:
 
     def _count(self, versions: list[Version]) -> int:
         """Saves, as the folder showed them."""
-        mains = [(name, stamp[0]) for name, stamp in versions if family(name) == self._layout.main]
+        mains = [(name, stamp[0]) for name, stamp in versions if self._layout.is_main(name)]
         names, largest = {name for name, _ in mains}, max((size for _, size in mains), default=0)
         return len(names) if len(names) > 1 else sum(2 * size > largest for _, size in mains)
 
     def _newest(self, files: dict[str, Stamp], place: _Place) -> str | None:
-        mains = [name for name in files if family(name) == self._layout.main]
+        mains = [name for name in files if self._layout.is_main(name)]
         mains.sort(key=lambda name: (files[name][1], words.natural(name)))
         if self._request.kill == DURING_SAVE and len(mains) > place.finished:
             mains.pop()
@@ -156,7 +157,7 @@ class Blind:
     ) -> list[Finding]:
         """A restart from scratch ends in the same state, so there must be evidence that it was not one."""
         layout, kill = self._layout, self._request.kill
-        mains = list(dict.fromkeys(name for name, _ in self._straight.versions if family(name) == layout.main))
+        mains = list(dict.fromkeys(name for name, _ in self._straight.versions if layout.is_main(name)))
         if self._starts:
             saved = self._total * writes.main_writes(_busiest(trace), layout) / writes.main_writes(self._writes, layout)
             scratch, countable = saved >= self._total, True
@@ -169,7 +170,7 @@ class Blind:
         if kill == AFTER_SAVE and saved > self._total - place.finished:
             message = "The restart does not go on from the newest checkpoint: it writes that one again."
             return [Finding(cause="checkpoint", message=message, fix="Pick the newest checkpoint by its number.")]
-        if read := [name for name in trace.reads if name in before and family(name) == layout.main]:
+        if read := [name for name in trace.reads if name in before and layout.is_main(name)]:
             trial.fields["evidence"] = f"it read {read[0]}"
         elif countable:
             trial.fields["evidence"] = "it did not write the earlier checkpoints again"
@@ -181,22 +182,20 @@ class Blind:
     def _last_checkpoint(self, trial: Trial, out: str, restart: Trace) -> list[Finding]:
         straight = self._straight
         found = straight.compare_with(out, restart)
-        lost = [entry for entry in found.different if entry.name not in straight.unrepeatable]
-        noisy = [entry for entry in found.different if entry not in lost and not entry.is_incidental]
-        if noisy:
+        found.excuse(lambda entry: entry.is_incidental and entry.name in straight.unrepeatable)
+        if noisy := [entry for entry in found.different if entry.name in straight.unrepeatable]:
             message = f"Two straight runs end differently too, in {describe(noisy)}, so the restart cannot be judged."
             return [blocked(message, fix="Seed the job, or try --deterministic. Leave a clock out with --ignore.")]
-        if lost:
+        if lost := found.different:
             # By the end, whatever was lost has changed everything downstream of it.
             causes = {entry.cause for entry in lost}
             cause = "rng" if "rng" in causes else "unknown" if "weights" in causes or len(causes) > 1 else lost[0].cause
-            message = f"The restart's last checkpoint differs from the straight run's: {describe(lost)}."
-            keys = [entry.key for entry in lost]
-            return [Finding(cause=cause, message=message, keys=keys, file=lost[0].file, fix=_ALL_STATE)]
+            return [lost_state(cause, lost, _ALL_STATE)]
         if not found.is_whole:
             names = words.some(found.skipped) or "the last checkpoints"
             message = f"Cannot compare {names}: empty, unreadable, or written by one run only."
             return [blocked(message, fix="Name the checkpoints with --checkpoint.")]
+        trial.unseen += found.not_covered()
         trial.fields["last_checkpoint"] = "hold the same state"
         trial.covered = f"the last checkpoints: {words.some(found.compared)}"
         return []

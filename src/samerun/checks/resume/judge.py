@@ -136,8 +136,8 @@ class Judge:
             return [Finding(cause="checkpoint", message=message, step=1, file=path, fix=fix)]
         by_name = newest.main not in read and any(save.main in read for save in saves)
         # A background save lands some steps after its own, and the job's real checkpoint may not be our guess.
-        excused = self.lineage.background or (joint.read and not by_name)
-        if joint.offset >= newest.update or (excused and not by_name):
+        other_file = joint.read and not any(save.update == joint.offset and save.main in read for save in saves)
+        if joint.offset >= newest.update or ((self.lineage.background or other_file) and not by_name):
             return []
         message = f"The restart goes on from step {step(joint.offset)}, but {path} is from step {step(newest.update)}."
         fix = "Pick the newest checkpoint by its number, not by the order of names, and save the live state."

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from samerun.checks.resume.saves import Layout, Save, family
+from samerun.checks.resume.saves import Layout, Save
 from samerun.compare.traces import marks, randomness
-from samerun.compare.traces.records import Loaded, Marks, Update
+from samerun.compare.traces.naming import aligned
+from samerun.compare.traces.records import Fetch, Marks, Update
 from samerun.compare.traces.runs import EXACT_TOLERANCE
 from samerun.compare.traces.trace import Ranks, Trace
 
@@ -17,7 +18,7 @@ class Lineage:
     """What the killed processes computed and wrote."""
 
     ranks: Ranks
-    fetches: list[Loaded]
+    fetches: list[Fetch]
     written: list[Save]
     background: bool
     drift: float | None = None
@@ -50,7 +51,9 @@ class Lineage:
         following = list(rest)
         for place, update in enumerate(rest[: len(latest)]):
             if last := latest.pop(update.optimizer, None):
-                following[place] = replace(update, state=last.state_after or update.state)
+                # Between the two, the job may have reset the optimizer or made a new one.
+                kept = bool(update.state) if self.drift is not None else marks.all_same(last.state_after, update.state)
+                following[place] = replace(update, state=(kept and last.state_after) or update.state)
                 if self.drift is not None:
                     following[place] = _as_left(following[place], own, last)
         return following
@@ -105,7 +108,7 @@ def locate(
 
     if all(_match(reference[0], first)[:4]) and (remaining or len(reference)) >= len(reference):
         return Joint(0, "it begins as the first run did")
-    named = [s for s in saves if any(name in s.files and family(name) == layout.main for name in restart.reads)]
+    named = [s for s in saves if any(name in s.files and layout.is_main(name) for name in restart.reads)]
     expected = (named or saves or [Save(0, "")])[-1].update
     candidates = list(range(1 if expected else 0, min(len(lineage), len(reference) - 1) + 1))
     if not lineage.background:
@@ -120,6 +123,7 @@ def locate(
 
 
 def _match(a: Update, b: Update) -> _Match:
+    b = aligned(a, b)
     if a.calls and b.calls:
         ends = [(a.calls[end].inputs, b.calls[end].inputs) for end in (0, -1) if a.calls[end].inputs]
         inputs = not ends or any(x.keys() == y.keys() and _is_alike(x, y) for x, y in ends)

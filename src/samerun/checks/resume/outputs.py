@@ -1,105 +1,25 @@
 """Comparing the last checkpoints in two runs' folders, where paths, clocks and the like do not count."""
 
 import filecmp
-import json
 import os
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from samerun.checks.resume.saves import Layout, family
+from samerun.checks.resume.contents import items, open_unit, units
+from samerun.checks.resume.entries import ALONE, Entry, Kind
+from samerun.checks.resume.families import family
+from samerun.checks.resume.saves import Layout
 from samerun.compare.checkpoints import Options, compare
 from samerun.core import words
-from samerun.core.checkpoint import Checkpoint
+from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.errors import DamageError, SamerunError
-from samerun.formats import open_checkpoint
 from samerun.probe.folder import listing
 
-
-def _any_word(choices: str) -> str:
-    return rf"(?<![a-z])({choices})s?(?![a-z])"
-
-
-_CLOCKS = _any_word(
-    "time|timestamp|ts|clock|date|elapsed|duration|runtime|wall|walltime|second|sec|speed|throughput|flo|memory|pid|host"
-    "|hostname|path|dir|uuid|id|resume|resumed|restart|restarted|start|started|attempt|session|launch|log|history"
-)
-_RANDOM = _any_word("rng|random|generator|gen|prng|seed|torch|cuda|numpy|np|python|py")
-# As NumPy and Python give their state: numbered parts, under the library's name.
-_GLOBAL_STREAM = _any_word("numpy|np|python|py") + r"(_state)?(\.\d+)+$"
-# What a job merely reports, and what would show in its steps if it mattered.
-_REPORTED = _any_word("loss|losse|metric|acc|accuracy|loop|callback|loader|dataloader|sampler") + r"|[./]_"
-_ARGUMENTS = _any_word("arg|argv|argument|config|cfg|conf|flag|option|setting|hparam|hyper_parameter")
-_BY_RESULTS = "best|patience|bad|wait|stop|improv|skip|overflow|scale|cooldown|correct|clip"
-_CAUSES = (
-    ("hyperparameters", f"sched|{_any_word('lr')}|param_groups"),
-    ("scaler", "scaler"),
-    ("optimizer", _any_word("opt|optim|optimizer|momentum|velocity|exp_avg|adam")),
-    ("rng", _any_word("rng|random|prng")),
-    ("buffers", "running_|num_batches"),
-)
-# In a name such as `step5-loss0.31-seed1.pt`, these say nothing of what the file holds.
-_LABEL = re.compile(r"(loss|acc|accuracy|metric|lr|seed)[=_-]*\d", re.IGNORECASE)
-_STATUS = _any_word("status|progress|summary|stat|result|report|heartbeat")
 _PART = r"(?:rank|shard|part|proc|layer|worker|rng_state|random_states|(?<![a-z])r)[_-]?(\d+)"
-_WHOLE_FOLDER = (".metadata", "_METADATA", ".index.json", "manifest.ocdbt")
 _MONTH_SECONDS = 30 * 86400
-
-Kind = Literal["tensor", "count", "number", "text"]
-
-
-class Entry(NamedTuple):
-    """A tensor or value that differs."""
-
-    file: str
-    key: str
-    kind: Kind
-    text: str
-
-    @property
-    def name(self) -> tuple[str, str]:
-        return family(self.file), self.key
-
-    @property
-    def cause(self) -> str:
-        named = (cause for cause, pattern in _CAUSES if self._mentions(pattern))
-        return next(named, "weights" if self.kind == "tensor" else "unknown")
-
-    @property
-    def is_count(self) -> bool:
-        """Whether rounding cannot have changed it."""
-        return self.kind == "count" and not self._mentions(_BY_RESULTS)
-
-    @property
-    def is_incidental(self) -> bool:
-        """Whether it may differ between two straight runs of a job that repeats."""
-        return self.kind == "text" or self.cause == "rng" or self._mentions(_GLOBAL_STREAM)
-
-    @property
-    def is_status(self) -> bool:
-        """Whether its file may be meant for people, and not for the restart."""
-        return self.file.endswith(".json") and re.search(_STATUS, self.file, re.IGNORECASE) is not None
-
-    @property
-    def is_argument(self) -> bool:
-        """Whether it may be a copy of the command line."""
-        return self.kind != "tensor" and self._mentions(_ARGUMENTS)
-
-    @property
-    def shows_in_steps(self) -> bool:
-        """Whether it can be left to the comparison of steps, which knows if it has an effect."""
-        if self.kind == "text" or self._mentions(_RANDOM):
-            return True
-        return "best" not in self.key and self._mentions(
-            _any_word("loader|dataloader|sampler|losses") if self.kind == "tensor" else _REPORTED
-        )
-
-    def _mentions(self, pattern: str) -> bool:
-        stem = _LABEL.sub("", PurePosixPath(self.file).stem)
-        return re.search(pattern, f"{stem}/{self.key}", re.IGNORECASE) is not None
 
 
 @dataclass
@@ -108,15 +28,24 @@ class Outputs:
     different: list[Entry] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Unreadable, or in one folder only."""
+    excused: list[Entry] = field(default_factory=list)
+    """These differ too, but are guessed to do no harm. A report must name them."""
 
     @property
     def is_whole(self) -> bool:
         return bool(self.compared) and not self.skipped
 
+    def excuse(self, harmless: Callable[[Entry], bool]) -> None:
+        self.excused += filter(harmless, self.different)
+        self.different = [entry for entry in self.different if not harmless(entry)]
 
-def describe(entries: list[Entry]) -> str:
-    rest = f", and {len(entries) - 1:,} more" if len(entries) > 1 else ""
-    return f"`{entries[0].key}` in {entries[0].file} ({entries[0].text}){rest}"
+    def not_covered(self) -> list[str]:
+        keys = words.some(list(words.fold(entry.key for entry in self.excused)), 6)
+        notes = (
+            (words.some(self.skipped), "unreadable, or written by one run only"),
+            (keys, "different in the last checkpoints, but taken for clocks, logs or the like"),
+        )
+        return [f"{names}: {why}" for names, why in notes if names]
 
 
 def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Layout) -> Outputs:
@@ -127,52 +56,41 @@ def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Layo
             paths = os.path.join(a, name), os.path.join(b, theirs[kind])
             if not _same_bytes(*paths, a, b):
                 entries = _entries(name, open_unit(paths[0]), open_unit(paths[1]), (a, b))
-                found.different += [entry for entry in entries if not _is_clock(entry) and not ignored(entry.key)]
+                found.different += [entry for entry in entries if not ignored(entry.key)]
             if os.path.getsize(paths[0]):
                 found.compared.append(name)
         except (KeyError, SamerunError, OSError):
             found.skipped.append(name)
+    found.excuse(lambda entry: entry.is_clock)
     return found
 
 
-def units(names: Collection[str]) -> list[str]:
-    """What to open, in order: a sharded checkpoint as a folder, and anything else file by file."""
-    folders = sorted({str(PurePosixPath(name).parent) for name in names if name.endswith(_WHOLE_FOLDER)}, key=len)
-    found = (next((top for top in folders if top == "." or name.startswith(f"{top}/")), name) for name in names)
-    return list(dict.fromkeys(found))
-
-
-def open_unit(path: str) -> Checkpoint:
-    """A JSON file is no checkpoint by itself, but it may hold a part of the state."""
-    if not path.endswith(".json"):
-        return open_checkpoint(path)
-    try:
-        with open(path, "rb") as file:
-            state = json.load(file)
-    except (ValueError, RecursionError) as error:
-        raise DamageError(f"is not JSON: {error}", file=path) from None
-    return open_checkpoint(state if isinstance(state, dict) else {"value": state})
-
-
 def _entries(file: str, a: Checkpoint, b: Checkpoint, folders: tuple[str, str]) -> list[Entry]:
-    if flaws := a.flaws + b.flaws:
-        raise flaws[0]
     comparison = compare(a, b, Options())
-    alone = {tensor.key for tensor in a.tensors} ^ {tensor.key for tensor in b.tensors}
-    entries = [Entry(file, key, "tensor", "only one run has it") for key in sorted(alone, key=words.natural)]
-    reshaped = [finding for finding in comparison.findings if finding.cause in ("shape", "dtype")]
+    if damage := [finding for finding in comparison.findings if finding.cause == "unreadable"]:
+        raise DamageError(damage[0].message)
+
+    def general(text: object) -> str:
+        """Keys may hold paths too, as those of Lightning's best models do."""
+        return str(text).replace(folders[0], "{out}").replace(folders[1], "{out}")
+
+    ours, theirs = ({general(item.key): item for item in items(side)} for side in (a, b))
+    found: list[tuple[str, Kind, str]] = []
+    for key in sorted(ours.keys() ^ theirs.keys(), key=words.natural):
+        if isinstance(item := ours.get(key) or theirs[key], Tensor):
+            found.append((key, "tensor", ALONE))
+        elif key in ours:  # a restart may well note more than a first run does
+            found.append((key, _kind_of(item.value), ALONE))
     told = {tensor["key"] for tensor in comparison.tensors}
-    entries += [Entry(file, key, "tensor", f"another {f.cause}") for f in reshaped for key in f.keys if key not in told]
-    for tensor in comparison.tensors:
-        entries.append(
-            Entry(file, tensor["key"], "tensor" if tensor["elements"] != 1 else "number", tensor["explanation"])
-        )
+    reshaped = [finding for finding in comparison.findings if finding.cause in ("shape", "dtype")]
+    found += [(key, "tensor", f"another {f.cause}") for f in reshaped for key in f.keys if key not in told]
+    found += [(t["key"], "tensor" if t["elements"] != 1 else "number", t["explanation"]) for t in comparison.tensors]
     for value in comparison.values:
         x, y = value["a"], value["b"]
-        same_path = isinstance(x, str) and x.replace(*folders) == y
-        if not same_path and not _is_timestamp(x):
-            entries.append(Entry(file, value["key"], _kind_of(x), f"{words.brief(y)}, not {words.brief(x)}"))
-    return entries
+        is_path = isinstance(y, str) and folders[1] in y and (not x or general(x) == general(y))
+        if not is_path and not _is_timestamp(x):
+            found.append((value["key"], _kind_of(x), f"{words.brief(y)}, not {words.brief(x)}"))
+    return [Entry(file, general(key), kind, text) for key, kind, text in found]
 
 
 def _kind_of(value: Any) -> Kind:
@@ -183,11 +101,6 @@ def _is_timestamp(value: Any) -> bool:
     """In seconds, or down to nanoseconds."""
     is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**64)
     return is_number and any(abs(value / 1000**power - time.time()) < _MONTH_SECONDS for power in range(4))
-
-
-def _is_clock(entry: Entry) -> bool:
-    pattern = "history" if entry.kind == "tensor" else _CLOCKS
-    return re.search(pattern, entry.key, re.IGNORECASE) is not None or entry.key.endswith("_at")
 
 
 def _same_bytes(a: str, b: str, *folders: str) -> bool:

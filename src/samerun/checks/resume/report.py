@@ -14,6 +14,7 @@ IGNORED = (
     "file is not its checkpoint, name that with --checkpoint."
 )
 ATOMIC = "Write each checkpoint under a temporary name, and rename it when it is whole. Remove old ones after that."
+NO_STEPS = "each step: the probe saw no torch optimizer, so the job is judged by its checkpoints alone"
 _ABORTS = ("terminate called", "SIGABRT", "SIGSEGV")
 _FIELDS = (
     "kill", "checkpoint", "checkpoint_step", "killed_step", "resumed_step", "evidence", "first_step", "last_step",

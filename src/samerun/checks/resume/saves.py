@@ -1,16 +1,30 @@
 """Finding a run's checkpoints among all that it wrote."""
 
 import fnmatch
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
+from samerun.checks.resume.contents import may_be_checkpoint
+from samerun.checks.resume.families import family
 from samerun.compare.traces.trace import Trace
 from samerun.probe.folder import Stamp, is_log, is_temporary, listing
 
-_SIDE_PRODUCT = re.compile(r"best|final|eval|sample|export|pred|cache", re.IGNORECASE)
+_SIDE_PRODUCT = re.compile(
+    r"best|final|export|cache|(?<![a-z])(eval|(sample|pred|prediction)s?(?![a-z]))", re.IGNORECASE
+)
 _SHARD = re.compile(r"rank|shard|distcp|-of-|process|states?_\d|^[0-9a-f]{16,}$", re.IGNORECASE)
+
+
+class Written(NamedTuple):
+    """One version of a file, and the update that it followed."""
+
+    name: str
+    size: int
+    update: int = 0
 
 
 @dataclass
@@ -26,34 +40,36 @@ class Save:
     """Backward passes made towards the next update."""
 
 
-def family(name: str) -> str:
-    """What the same file of every checkpoint has in common."""
-    return re.sub(r"\d+(\.\d+)?", "#", name)
-
-
 @dataclass
 class Layout:
     """Which files are checkpoints. By default, those of the largest kind that is written again and again."""
 
     glob: str | None
-    main: str | None = None
+    mains: set[str] = field(default_factory=set)
+    """The family that stands for a checkpoint, or the two if saves take turns between them."""
 
     def admits(self, name: str) -> bool:
         return self._matched(name) is not None if self.glob else not is_log(name) and not is_temporary(name)
 
-    def learn(self, versions: Iterable[tuple[str, int, bool]]) -> None:
-        """From each version's name and size, and whether it was written in mid-run."""
-        families: dict[str, list[tuple[int, bool]]] = {}
-        for name, size, mid_run in versions:
-            if self.admits(name) and not is_temporary(name):
-                families.setdefault(family(name), []).append((size, mid_run))
+    def is_main(self, name: str) -> bool:
+        return family(name) in self.mains
 
-        def merit(kind: str) -> tuple[bool, bool, bool, int, int]:
-            sizes, mid_run = zip(*families[kind], strict=True)
-            # To the nearest few percent, so that of two copies of the state the more frequent wins.
-            return any(mid_run), not _SIDE_PRODUCT.search(kind), len(sizes) > 1, int(max(sizes) ** 0.1 * 40), len(sizes)
+    def learn(self, files: Iterable[Written], trace: Trace, out: str) -> None:
+        families: dict[str, list[Written]] = {}
+        for file in files:
+            if self.admits(file.name):
+                families.setdefault(family(file.name), []).append(file)
 
-        self.main = max(sorted(families), key=merit, default=None)
+        def merit(kind: str) -> tuple[bool, bool, bool, bool, int, int]:
+            own = families[kind]
+            mid_run = not trace.ranks or any(0 < file.update < len(trace.updates) for file in own)
+            return mid_run, not is_temporary(kind), not _SIDE_PRODUCT.search(kind), len(own) > 1, _bulk(own), len(own)
+
+        if ranked := sorted(sorted(families), key=merit, reverse=True):
+            rivals = [(kind, families[kind][-1]) for kind in ranked if merit(kind)[:2] == merit(ranked[0])[:2]]
+            likely = (kind for kind, file in rivals if may_be_checkpoint(trace, out, file.name, file.update))
+            main = next(likely, ranked[0])
+            self.mains = {main, *(kind for kind in families if _take_turns(families[main], families[kind]))}
 
     def path(self, save: Save) -> str:
         """What `{checkpoint}` stands for: the file, or the folder that was written with it."""
@@ -79,6 +95,20 @@ class Layout:
         return next((p for p in paths if fnmatch.fnmatchcase(p, pattern) or PurePosixPath(p).match(pattern)), None)
 
 
+def _bulk(files: list[Written]) -> int:
+    """The size to the nearest few percent, so that of two copies of the state the more frequent wins."""
+    return int(max(file.size for file in files) ** 0.1 * 40)
+
+
+def _take_turns(a: list[Written], b: list[Written]) -> bool:
+    """As `slot_a.pt` and `slot_b.pt` do, so that one is always whole."""
+    turns = sorted(a + b, key=lambda file: file.update)
+    names = {file.name for file in turns}
+    if len(turns) < 3 or len(names) != 2 or abs(_bulk(a) - _bulk(b)) > 1 or any(map(_SIDE_PRODUCT.search, names)):
+        return False
+    return all(x.update < y.update and x.name != y.name for x, y in itertools.pairwise(turns))
+
+
 def find_saves(trace: Trace, out: str, layout: Layout) -> list[Save]:
     return [save for save in find_written(trace, out, layout) if save.main]
 
@@ -97,14 +127,14 @@ def find_written(
         seen.setdefault(version, (last, 0))
     for version in before:
         seen.pop(version, None)
-    if layout.main is None:
-        layout.learn((name, stamp[0], 0 < update < last) for (name, stamp), (update, _) in seen.items())
+    if not layout.mains:
+        layout.learn((Written(name, stamp[0], update) for (name, stamp), (update, _) in seen.items()), trace, out)
     saves: dict[int, Save] = {}
     for (name, stamp), (update, backwards) in sorted(seen.items(), key=lambda item: (item[1][0], item[0][1][1])):
         if layout.admits(name):
             save = saves.setdefault(update, Save(update, ""))
             save.files[name] = stamp[0]
-            if family(name) == layout.main:
+            if layout.is_main(name):
                 # A rank that waits for the writer may see the file only later in the step.
                 save.main, save.pending = name, min(backwards, save.pending) if save.main else backwards
     for save in saves.values():

@@ -2,23 +2,28 @@
 
 import bisect
 import functools
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass
 
-from samerun.checks.resume.outputs import Entry, Outputs, compare_outputs, describe
+from samerun.checks.resume.contents import is_text
+from samerun.checks.resume.entries import lost_state
+from samerun.checks.resume.families import family
+from samerun.checks.resume.outputs import Outputs, compare_outputs
 from samerun.checks.resume.report import Trial
 from samerun.checks.resume.request import Request
-from samerun.checks.resume.saves import Layout, Save, family, find_saves
+from samerun.checks.resume.saves import Layout, Save, find_saves
 from samerun.checks.resume.watching import Version, Watcher
 from samerun.checks.resume.writes import final_names
 from samerun.compare.traces.trace import Trace, read_trace, step_numbers
 from samerun.compare.traces.walk import ORDER
 from samerun.core import words
-from samerun.core.report import Finding
 from samerun.launch.job import Job
 from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
+
+_LOAD_IT = "Load this from the checkpoint too. If it may differ, leave it out with --ignore."
 
 
 @dataclass
@@ -62,19 +67,22 @@ class Straight:
         """Of a file that is written only at the end, such as a summary of the process's work, only tensors count."""
         written = [name for writes in self.trace.writes for name in final_names(writes) if name]
         times = Counter(map(family, written)) | Counter(family(name) for name, stamp in set(self.versions) if stamp[0])
-        kinds = {kind for kind in times if times[kind] > 1} | {self.layout.main or ""}
+        kinds = {kind for kind in times if times[kind] > 1} | self.layout.mains
         kinds |= {family(name) for save in self.saves if save.update < len(self.trace.updates) for name in save.files}
+        read = set(map(family, restart.reads))
 
         def recurs(unit: str) -> bool:
             return unit == "." or any(f"{kind}/".startswith(f"{family(unit)}/") for kind in kinds)
 
+        def is_diary(unit: str) -> bool:
+            return bool(read) and family(unit) not in read and is_text(os.path.join(self.out, unit))
+
         found = compare_outputs(self.out, out, self.request.ignored, self.layout)
-        different = [entry for entry in found.different if entry.kind == "tensor" or recurs(entry.file)]
-        read = set(map(family, restart.reads))
-        different = [entry for entry in different if not entry.is_status or family(entry.file) in read]
-        if self.request.restart != self.request.command:
-            different = [entry for entry in different if not entry.is_argument]
-        return Outputs(found.compared, different, list(filter(recurs, found.skipped)))
+        found.skipped = [unit for unit in found.skipped if recurs(unit) and not is_diary(unit)]
+        found.excuse(lambda entry: entry.kind != "tensor" and not recurs(entry.file))
+        found.excuse(lambda entry: entry.is_status and family(entry.file) not in read)
+        found.excuse(lambda entry: entry.is_argument and self.request.restart != self.request.command)
+        return found
 
     def judge_last_checkpoint(self, trial: Trial, out: str, restart: Trace, saved_after: int, *, drifted: bool) -> None:
         """This finds state that the job saves, but that neither the probe sees nor any step depends on."""
@@ -82,27 +90,22 @@ class Straight:
             trial.unseen.append("the last checkpoints: the restart saves at other steps")
             return
         found = self.compare_with(out, restart)
-        lost = [entry for entry in found.different if not entry.shows_in_steps]
-        if judged := [entry for entry in lost if not trial.errors and (entry.is_count or not drifted)]:
-            lost = [entry for entry in lost if entry.name not in self.unrepeatable]
-            trial.findings += lost_state([entry for entry in judged if entry in lost])
+        found.excuse(lambda entry: entry.shows_in_steps)
+        if judged := [
+            entry for entry in found.different if not trial.errors and (entry.is_beyond_rounding or not drifted)
+        ]:
+            found.excuse(lambda entry: entry.name in self.unrepeatable)
+            lost = [entry for entry in judged if entry.name not in self.unrepeatable]
+            for cause in sorted({entry.cause for entry in lost}, key=ORDER.index):
+                trial.findings.append(lost_state(cause, [entry for entry in lost if entry.cause == cause], _LOAD_IT))
         if found.compared:
-            state = f"differ in {words.count(len(lost), 'key')}" if lost else "hold the same state"
-            trial.fields["last_checkpoint"] = state + (
-                ", as the drift explains" if lost and drifted and not trial.errors else ""
+            state = (
+                f"differ in {words.count(len(found.different), 'key')}" if found.different else "hold the same state"
             )
-        if skipped := found.skipped:
-            trial.unseen.append(f"{words.some(skipped)}: unreadable, or written by one run only")
-
-
-def lost_state(entries: list[Entry]) -> list[Finding]:
-    findings = []
-    for cause in sorted({entry.cause for entry in entries}, key=ORDER.index):
-        own = [entry for entry in entries if entry.cause == cause]
-        message = f"The restart's last checkpoint differs from the straight run's: {describe(own)}."
-        fix = "Load this from the checkpoint too. If it may differ, leave it out with --ignore."
-        findings.append(Finding(cause=cause, message=message, keys=[e.key for e in own], file=own[0].file, fix=fix))
-    return findings
+            explained = bool(found.different) and drifted and not trial.errors
+            trial.fields["last_checkpoint"] = state + ", as the drift explains" * explained
+        if not trial.errors:
+            trial.unseen += found.not_covered()
 
 
 def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | None:

@@ -4,26 +4,23 @@ import functools
 import os
 import time
 
+from samerun.checks.resume.contents import inventory
 from samerun.checks.resume.judge import Judge, Noise
 from samerun.checks.resume.kills import Kill
 from samerun.checks.resume.lineage import Lineage
-from samerun.checks.resume.outputs import open_unit, units
-from samerun.checks.resume.report import Trial
+from samerun.checks.resume.report import Trial, job_finding
 from samerun.checks.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
-from samerun.checks.resume.saves import Save, find_written
+from samerun.checks.resume.saves import find_written
 from samerun.checks.resume.straight import Straight
-from samerun.compare.traces.inventory import Inventory
 from samerun.compare.traces.runs import EXACT_TOLERANCE
 from samerun.compare.traces.straight import compare_straight, noise_floor, probe_failures, wild_streams
 from samerun.compare.traces.trace import Trace, read_trace
-from samerun.core.errors import SamerunError
 from samerun.core.report import Finding, blocked
 from samerun.launch.job import Job, JobError
 from samerun.probe.folder import listing
 from samerun.probe.plan import PARKED, SIGNALLED, Plan
 
 _BACKGROUND_QUIET_SECONDS = 0.5
-_LARGEST_MARKER_BYTES = 256
 _REPEAT = "Find the line with `samerun repeat`, or seed the global generators with --deterministic."
 
 
@@ -39,18 +36,20 @@ class Series:
         straight, kill = self._straight, self._kills[0]
         title = f"the run to be killed at step {straight.step(kill.update)}"
         # The straight run got there, so a failure is most likely a rendezvous that went wrong.
-        for attempt in ("", "-again"):
-            with straight.space.start(
-                f"{self._name}-killed{attempt}", title, straight.request.command, kill.plan
-            ) as job:
+        failures = []
+        for name in (f"{self._name}-killed", f"{self._name}-killed-again"):
+            with straight.space.start(name, title, straight.request.command, kill.plan) as job:
                 if self._stop(job, kill):
                     break
+            failures.append(f"why a first try of {title} {job.ending()}: {''.join(job.tail()[-1:])}")
         else:
             raise JobError(f"{title} {job.ending()} before it got there, unlike the straight run", job.tail())
         try:
-            return self._restarts(read_trace(job.trace), job.out)
+            trials = self._restarts(read_trace(job.trace), job.out)
         finally:
             straight.space.discard(job.out)
+        trials[0].unseen += failures
+        return trials
 
     def _stop(self, job: Job, kill: Kill) -> bool:
         """Wait until the job is where it is to be killed. False if it ends before that."""
@@ -85,7 +84,8 @@ class Series:
         if killed.ranks.keys() != straight.trace.ranks.keys():
             return [blocked("The run to be killed made no step on some of the straight run's ranks.")]
         if self._kills[0].mode == AFTER_SAVE and not lineage.saves:
-            return [blocked("A second run had saved nothing by the step at which the straight run had.")]
+            fix = "Save by the count of steps, under names that are the same in every run but for their numbers."
+            return [blocked("A second run had saved no such checkpoint by the step at which the first had.", fix=fix)]
         names = ("the straight run", "a second run")
         runs, outcome = compare_straight(straight.trace, killed, names, straight.request.ignored)
         if errors := outcome.errors:
@@ -104,13 +104,14 @@ class Series:
         straight = self._straight
         newest = lineage.saves[-1] if lineage.saves else None
         start = newest.update if newest else 0
-        judge = Judge(straight, lineage, noise, kill, self._cut_short, _inventory(out, newest))
+        judge = Judge(straight, lineage, noise, kill, self._cut_short, inventory(out, newest.files if newest else {}))
         # Whoever restarts a job by hand names a checkpoint that was finished.
         paths = [straight.layout.path(save) for save in [*lineage.saves[-1:] * bool(judge.finished), *judge.finished]]
         named = next((path for path in reversed(paths) if os.path.exists(os.path.join(out, path))), None)
         command, before = straight.request.restart_command(out, named), listing(out)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
         plan = plan._replace(restart=True)
+        crash = None
         for attempt in ("", "-again"):
             with straight.space.start(name + attempt, "the restart", command, plan, out=out) as job:
                 parked = functools.partial(job.all_parked, len(lineage.ranks))
@@ -119,13 +120,17 @@ class Series:
             # A crash that came before the checkpoint was touched may have nothing to do with it.
             if not job.status or restart.ranks or restart.reads or restart.writes:
                 break
+            crash = JobError(f"The restart {job.ending()} at its first try, and got further at a second.", job.tail())
         trial, offset = judge.verdict(job, restart, stopped=stopped, last=following is None)
         if offset is None:
             return trial
+        if crash:  # or it may: the first try may have cleared a lock that the kill left
+            trial.findings.append(job_finding(crash))
         written = find_written(restart, out, straight.layout, before=before.items(), signalled=plan.terminate)
+        final = straight.saves[-1].update if straight.saves else 0
         if following and trial.verdict == "pass":
             lineage.join(restart, offset, written)
-        elif job.status == 0 and not stopped and straight.whole and written:
+        elif job.status == 0 and not stopped and straight.whole and (written or offset < final):
             saved_after = offset + max((save.update for save in written if save.main), default=0)
             straight.judge_last_checkpoint(trial, out, restart, saved_after, drifted=lineage.drift is not None)
         return trial
@@ -136,14 +141,3 @@ class Series:
         if straight.request.steps is None:
             return len(straight.trace.updates) + 1
         return max(straight.last_update_of(straight.step(start) + straight.request.steps) - start, 1)
-
-
-def _inventory(out: str, save: Save | None) -> Inventory:
-    """Taken before the restart, which may overwrite the files."""
-    inventory, sizes = Inventory(complete=save is not None), save.files if save else {}
-    for name in units(sizes):
-        try:
-            inventory.add(open_unit(os.path.join(out, name)))
-        except (SamerunError, OSError):
-            inventory.complete &= name in sizes and sizes[name] <= _LARGEST_MARKER_BYTES
-    return inventory

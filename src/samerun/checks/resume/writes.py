@@ -1,8 +1,7 @@
 """Cutting a process's writes into saves, where no optimizer step lies between them."""
 
-import re
-
-from samerun.checks.resume.saves import Layout, family
+from samerun.checks.resume.families import counters, family
+from samerun.checks.resume.saves import Layout
 from samerun.compare.traces.records import Write
 from samerun.probe.folder import is_temporary
 
@@ -36,14 +35,14 @@ def final_names(writes: list[Write]) -> list[str]:
 
 
 def main_writes(writes: list[Write], layout: Layout) -> int:
-    return sum(family(name) == layout.main for name in final_names(writes))
+    return sum(layout.is_main(name) for name in final_names(writes))
 
 
 def save_starts(writes: list[Write], layout: Layout) -> list[int]:
     """The index of each save's first write: that of the first file which is written as often as the main one."""
     names = [name if name and layout.admits(name) else "" for name in final_names(writes)]
     kinds = _without_counters(names)
-    mains = [kind for name, kind in zip(names, kinds, strict=True) if family(name) == layout.main]
+    mains = [kind for name, kind in zip(names, kinds, strict=True) if layout.is_main(name)]
     if not mains:
         return []
     first = next(kind for kind in kinds if kind and kinds.count(kind) == mains.count(mains[0]))
@@ -52,7 +51,7 @@ def save_starts(writes: list[Write], layout: Layout) -> list[int]:
 
 def _without_counters(names: list[str]) -> list[str]:
     """Mask the numbers that only grow, as a step does. A shard's number comes round again, and stays."""
-    numbers = [[int(digits) for digits in re.findall(r"[0-9]+", name)] for name in names]
+    numbers = list(map(counters, names))
     rows: dict[str, list[list[int]]] = {}
     for name, row in zip(names, numbers, strict=True):
         rows.setdefault(family(name), []).append(row)

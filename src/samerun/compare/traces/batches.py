@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from samerun.compare.traces import marks, randomness
-from samerun.compare.traces.records import Loaded, Marks, Update
+from samerun.compare.traces.records import Fetch, Marks, Update
 from samerun.compare.traces.runs import Pair
 from samerun.core import words
 from samerun.core.report import Finding
@@ -125,7 +125,7 @@ class Batches:
         message = f"At step {pair.step}, the loader changes its samples differently: {randomness.label(stream)} is in "
         return pair.finding("rng", f"{message}another state while they are loaded.", keys=keys, fix=_IN_LOADER)
 
-    def _fetch(self, side: int, update: Update, inputs: Marks) -> Loaded | None:
+    def _fetch(self, side: int, update: Update, inputs: Marks) -> Fetch | None:
         """Fetches run ahead of steps, so they are matched by content."""
         tensors = [*inputs.values(), *(update.batch.content if update.batch else ())]
         loaded = self._pair.runs.loaded[side]

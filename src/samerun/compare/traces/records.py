@@ -24,7 +24,6 @@ class Call(Struct):
 class Batch(Struct):
     content: list[str]
     opened: int
-    epoch: int | None
     shuffled_by_torch: bool
 
 
@@ -35,7 +34,7 @@ class Event(Struct):
     site: str | None = None
 
 
-class Loaded(Struct):
+class Fetch(Record):
     indices: list[int] | None
     content: list[str]
     drew: Streams
@@ -56,7 +55,7 @@ class Update(Record):
     scaler: Marks = {}
     calls: list[Call] = []
     batch: Batch | None = None
-    fetches: list[Loaded] = []
+    fetches: list[Fetch] = []
     losses: list[str] = []
     backwards: int = 0
     carried: Marks | None = None
@@ -73,12 +72,6 @@ class Update(Record):
 class Process(Record):
     rank: int
     environment: dict[str, Any]
-
-
-class Fetch(Record):
-    indices: list[int] | None
-    content: list[str]
-    drew: Streams
 
 
 class Files(Record):

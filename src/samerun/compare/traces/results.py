@@ -53,9 +53,10 @@ def gradients(pair: Pair) -> Iterator[Finding]:
         fix = "Zero the gradients before each step's first backward pass, or save and load each weight's .grad."
         yield pair.finding("gradients", message, keys=names, fix=fix)
     elif runs.restart:
-        yield _unknown(pair, f"{size}, from the same loss", names)
+        yield _unknown(pair, size + ", from the same loss" * bool(a.losses), names)
     else:
-        yield pair.finding("gradients", f"At step {pair.step}, the loss is the same, but {size}.", keys=names)
+        same_loss = "the loss is the same, but " * bool(a.losses)
+        yield pair.finding("gradients", f"At step {pair.step}, {same_loss}{size}.", keys=names)
 
 
 def frozen(pair: Pair, names: list[str]) -> Finding:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from samerun.compare.traces import marks
 from samerun.compare.traces.inventory import Inventory
-from samerun.compare.traces.records import Call, Loaded, Marks, Update
+from samerun.compare.traces.naming import aligned
+from samerun.compare.traces.records import Call, Fetch, Marks, Update
 from samerun.compare.traces.trace import Ranks, epoch_starts, step_numbers
 from samerun.core.report import Finding
 
@@ -24,7 +25,7 @@ class Runs:
 
     a: Ranks
     b: Ranks
-    fetches: tuple[list[Loaded], list[Loaded]]
+    fetches: tuple[list[Fetch], list[Fetch]]
     names: tuple[str, str]
     tolerance: float
     ignored: Callable[[str], bool]
@@ -39,6 +40,10 @@ class Runs:
     pending: int = 0
     """Backward passes that the step had already made when the checkpoint was saved."""
     inventory: Inventory = field(default_factory=Inventory)
+
+    def __post_init__(self) -> None:
+        theirs = {rank: self.a.get(rank, [])[self.offset :] for rank in self.b}
+        self.b = {rank: [*map(aligned, theirs[rank], own), *own[len(theirs[rank]) :]] for rank, own in self.b.items()}
 
     @functools.cached_property
     def first(self) -> list[Update]:
@@ -58,7 +63,7 @@ class Runs:
         return {name for updates in self.a.values() for update in updates for name in update.after}
 
     @functools.cached_property
-    def loaded(self) -> tuple[dict[str, Loaded], ...]:
+    def loaded(self) -> tuple[dict[str, Fetch], ...]:
         return tuple(map(_by_digest, self.fetches))
 
     def pair(self, rank: int, index: int) -> "Pair | None":
@@ -178,9 +183,9 @@ def _shown(value: object) -> str:
     return f"{value:.9g}" if isinstance(value, float) else str(value)
 
 
-def _by_digest(fetches: list[Loaded]) -> dict[str, Loaded]:
+def _by_digest(fetches: list[Fetch]) -> dict[str, Fetch]:
     """Each fetch by the digests of its tensors, less those that other samples gave too, such as a mask of ones."""
-    found: dict[str, Loaded] = {}
+    found: dict[str, Fetch] = {}
     ambiguous = set()
     for fetch in fetches:
         for digest in map(marks.digest, fetch.content):

@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from samerun.compare.traces import records
-from samerun.compare.traces.records import Loaded, Update
+from samerun.compare.traces.records import Fetch, Update
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.probe.plan import MANIFEST, TRACE_VERSION
 
@@ -18,14 +18,14 @@ _decode = msgspec.json.Decoder(records.AnyRecord).decode
 
 
 class _Manifest(msgspec.Struct):
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 @dataclass
 class Trace:
     ranks: Ranks = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
-    fetches: list[Loaded] = field(default_factory=list)
+    fetches: list[Fetch] = field(default_factory=list)
     files: list[records.Files] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     writes: list[list[records.Write]] = field(default_factory=list)
@@ -51,8 +51,9 @@ def read_trace(folder: str | os.PathLike[str]) -> Trace:
         version = msgspec.json.decode(manifest.read_bytes(), type=_Manifest).version
     except (ValueError, RecursionError) as error:
         raise DamageError(f"is not a trace's manifest: {error}", file=str(manifest)) from None
-    if version != TRACE_VERSION:
-        raise UnsupportedError(f"is a trace of version {version}", file=str(folder), fix="Upgrade samerun.")
+    if version > TRACE_VERSION:
+        reason = f"is a trace of version {version}, but this samerun reads up to version {TRACE_VERSION}"
+        raise UnsupportedError(reason, file=str(folder), fix="Upgrade samerun.")
     trace = Trace()
     for file in sorted(Path(folder).glob("*.jsonl")):
         _add_process(trace, _records(file), file)
@@ -91,8 +92,8 @@ def _add_process(trace: Trace, found: list[records.AnyRecord], file: Path) -> No
         match record:
             case Update():
                 trace.fetches += record.fetches
-            case records.Fetch():
-                trace.fetches.append(Loaded(record.indices, record.content, record.drew))
+            case Fetch():
+                trace.fetches.append(record)
             case records.Files():
                 trace.files.append(record)
             case records.Read():
