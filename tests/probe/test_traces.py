@@ -4,25 +4,30 @@ import random
 import shutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
+import msgspec
 import pytest
+import torch
 
 import samerun
+from samerun.compare.traces import records
 from samerun.compare.traces.trace import read_trace
+from samerun.probe.marks import mark
 from tests.resume.cases import JOBS
 from tests.support import causes, cli
 
 HERE = Path(__file__).parent
-VERSION_1 = HERE / "trace-v1"
+VERSION_1, EVERY_KIND = HERE / "trace-v1", HERE / "trace-v1-every-kind"
 
 
 def edited(tmp_path, edit):
     """A copy of the stored trace. `edit` changes each record, and drops it by returning False."""
     copy = shutil.copytree(VERSION_1, tmp_path / "copy")
     for file in copy.glob("*.jsonl"):
-        records = [json.loads(line) for line in file.read_text().splitlines()]
-        file.write_text("".join(json.dumps(record) + "\n" for record in records if edit(record) is not False))
+        lines = [json.loads(line) for line in file.read_text().splitlines()]
+        file.write_text("".join(json.dumps(record) + "\n" for record in lines if edit(record) is not False))
     return copy
 
 
@@ -58,6 +63,27 @@ def test_a_trace_of_version_1_opens_whole():
     assert samerun.diff(VERSION_1, VERSION_1).summary == "the runs agree bit for bit over 3 steps"
 
 
+def holds(read, stored):
+    if isinstance(stored, dict):
+        return all(key in read and holds(read[key], item) for key, item in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(holds, read, stored))
+    return read == stored
+
+
+def test_every_kind_and_field_of_version_1_is_still_read():
+    lines = [line for file in EVERY_KIND.glob("*.jsonl") for line in file.read_bytes().splitlines()]
+    read = [msgspec.json.decode(line, type=records.AnyRecord) for line in lines]
+    assert set(map(type, read)) == set(typing.get_args(records.AnyRecord))
+    for record, line in zip(read, lines, strict=True):
+        assert holds(msgspec.to_builtins(record), json.loads(line)), line
+    assert read_trace(EVERY_KIND).reads == ["old.pt"]
+
+
+def test_a_tensor_has_the_mark_that_version_1_gave_it():
+    assert str(mark(torch.arange(5001.0))) == read_trace(EVERY_KIND).updates[0].buffers["Linear.ramp"]
+
+
 def test_two_traces_part_where_a_setting_changes(tmp_path):
     def edit(record):
         if record["kind"] == "process":
@@ -70,6 +96,7 @@ def test_two_traces_part_where_a_setting_changes(tmp_path):
     assert "the runs part at step 3" in done.stdout
     assert "the learning rate is 0.2 in B, but 0.1 in A" in done.stdout
     assert "9.0" in done.stdout
+    assert samerun.diff(VERSION_1, tmp_path / "copy", ignore="*.lr")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +121,9 @@ def test_an_error_in_the_probe_rules_out_a_pass(tmp_path):
 
 def test_a_newer_version_and_a_checkpoint_are_refused(tmp_path):
     (tmp_path / "samerun-trace.json").write_text('{"version": 2}')
-    assert "version 2" in samerun.diff(VERSION_1, tmp_path).summary
+    [refusal] = samerun.diff(VERSION_1, tmp_path).findings
+    assert refusal.message.endswith("is a trace of version 2, but this samerun reads up to version 1")
+    assert (refusal.cause, refusal.fix) == ("unreadable", "Upgrade samerun.")
     assert "is not a trace" in samerun.diff(VERSION_1, __file__).summary
 
 

@@ -1,0 +1,1 @@
+from tests.roundtrip.leaks import no_leaks  # noqa: F401
