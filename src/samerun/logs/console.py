@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,9 +27,17 @@ _GROUPED = re.compile(r"[,._](?=\d{3}\b)")
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 
 
+class _Column(NamedTuple):
+    """One name's numbers as tidied text, with the line and the unit of each."""
+
+    lines: Steps
+    texts: list[str]
+    units: list[str]
+
+
 @dataclass
 class _Printed:
-    """One name's numbers as text, with the line and the unit of each."""
+    """A column as it is gathered, in any order."""
 
     lines: list[int] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
@@ -39,13 +48,12 @@ class _Printed:
         self.texts += texts
         self.units += [unit] * len(lines)
 
-    def from_line(self, first: int) -> "_Printed":
-        """In the order of the lines, and tidied."""
+    def from_line(self, first: int) -> _Column:
         lines = np.array(self.lines, np.int64)
         order = np.argsort(lines, kind="stable")
         order = order[lines[order] >= first]
         texts, units = (np.array(each, object)[order].tolist() for each in (self.texts, self.units))
-        return _Printed(lines[order].tolist(), numbers.tidy_all(texts), units)
+        return _Column(lines[order], numbers.tidy_all(texts), units)
 
 
 @dataclass
@@ -54,6 +62,8 @@ class _Said:
     steps: _Printed = field(default_factory=_Printed)
     epochs: _Printed = field(default_factory=_Printed)
     values: dict[str, _Printed] = field(default_factory=lambda: defaultdict(_Printed))
+    stepped: bool = False
+    seconds: float | None = None
     count: int = 0
 
     def add(self, name: str, lines: Sequence[int], texts: Sequence[str], unit: str = "") -> None:
@@ -73,34 +83,41 @@ def real_time(text: str) -> float | None:
 
 
 def read(text: str, file: str, reading: Reading) -> Run:
-    lines = [line[:_LONGEST_LINE] for line in _COLOUR.sub("", text).removesuffix("\n").split("\n")]
-    patterns, said = [re.compile(pattern) for pattern in reading.pattern], _Said(file)
-    for pattern in patterns:
-        _by_pattern(said, lines, pattern)
-    stepped = any("step" in pattern.groupindex for pattern in patterns)
-    if not stepped:
-        stepped = _by_phrasing(said, lines, reading.step, with_values=not patterns)
+    said = _search(text, file, reading)
     steps = said.steps.from_line(0)
     # What comes before the first step is set-up, such as a dump of the arguments.
-    first = min(steps.lines, default=len(lines) + 1) if stepped else 0
-    found = {name: kept for name in list(said.values) if (kept := said.values.pop(name).from_line(first)).lines}
-    if patterns and not found:
+    first = int(steps.lines.min(initial=LARGEST_STEP)) if said.stepped else 0
+    columns = ((name, said.values.pop(name).from_line(first)) for name in list(said.values))
+    found = {name: column for name, column in columns if column.texts}
+    if reading.pattern and not found:
         raise UnsupportedError("no line matches --pattern", file=file)
-    notes = [] if stepped else ["no line names a step, so each series' values are counted"]
-    step_lines, epochs = np.array(steps.lines), np.full(len(steps.lines), np.nan)
-    epochs[np.searchsorted(step_lines, said.epochs.lines)] = list(map(float, said.epochs.texts))
+    notes = [] if said.stepped else ["no line names a step, so each series' values are counted"]
+    epochs = np.full(len(steps.lines), np.nan)
+    epochs[np.searchsorted(steps.lines, said.epochs.lines)] = list(map(float, said.epochs.texts))
     counted = across_epochs(_steps(steps, file), epochs, notes)
     marks = numbers.decimal_marks(*(entry.texts for entry in found.values()))
     logged, units = {}, {}
     for name, entry in found.items():
         values = numbers.parse(entry.texts, entry.lines, reading.decimal, marks, file)
         if (scale := _unit_scale(name, entry.units, notes)) is not None:
-            rows = np.searchsorted(step_lines, entry.lines, "right") - 1
-            logged[name] = counted[rows] if stepped else np.arange(1, len(values) + 1), values * scale
+            rows = np.searchsorted(steps.lines, entry.lines, "right") - 1
+            logged[name] = counted[rows] if said.stepped else np.arange(1, len(values) + 1), values * scale
             if entry.units[0] in SECONDS_IN:
                 units[name] = entry.units[0] if len(set(entry.units)) == 1 else "s"
-    seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
-    return build_run(file, "console", logged, notes, units=units, seconds=seconds, timer="real" if seconds else None)
+    timer = "real" if said.seconds else None
+    return build_run(file, "console", logged, notes, units=units, seconds=said.seconds, timer=timer)
+
+
+def _search(text: str, file: str, reading: Reading) -> _Said:
+    lines = [line[:_LONGEST_LINE] for line in _COLOUR.sub("", text).removesuffix("\n").split("\n")]
+    patterns, said = [re.compile(pattern) for pattern in reading.pattern], _Said(file)
+    for pattern in patterns:
+        _by_pattern(said, lines, pattern)
+    said.stepped = any("step" in pattern.groupindex for pattern in patterns)
+    if not said.stepped:
+        said.stepped = _by_phrasing(said, lines, reading.step, with_values=not patterns)
+    said.seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
+    return said
 
 
 def _by_phrasing(said: _Said, lines: list[str], step_name: str | None, *, with_values: bool) -> bool:
@@ -171,9 +188,9 @@ def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
     return [{name: text.replace(_STAND_IN, word[0]) for name, text in m.groupdict("").items()} for m in matches]
 
 
-def _steps(printed: _Printed, file: str) -> Steps:
+def _steps(column: _Column, file: str) -> Steps:
     steps = []
-    for number, text in zip(printed.lines, printed.texts, strict=True):
+    for number, text in zip(column.lines.tolist(), column.texts, strict=True):
         digits = text if text.isdecimal() else _GROUPED.sub("", text)
         if not (digits.isdecimal() and len(digits) < 20 and (step := int(digits)) < LARGEST_STEP):
             raise UnsupportedError(f"line {number}: {text!r} is not a step", file=file)
