@@ -2,12 +2,19 @@
 
 from collections.abc import Sequence
 
+from samerun.core import words
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a key cannot move the cursor or forge a line."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def left_out(count: int, noun: str, plural: str | None = None) -> list[str]:
+    """The line that owns up to a cut, if there was one."""
+    return [f"... and {words.count(count, noun, plural)} (--verbose shows all)"] if count > 0 else []
 
 
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> list[str]:

@@ -12,7 +12,7 @@ import click
 from samerun.core import words
 from samerun.core.report import Finding, Report
 from samerun.render.parts import coverage, is_listing, keys_of, listed, own_details, ranks_of
-from samerun.render.text import printable
+from samerun.render.text import left_out, printable
 
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _MOST_FINDINGS = 8
@@ -34,8 +34,7 @@ def render(report: Report, *, verbose: bool = False, width: int = 120) -> str:
     for finding in shown:
         colour = "red" if finding.severity == "error" else "yellow"
         lines += _labelled(finding.cause, colour, _paragraphs(finding, report, verbose), column, width)
-    if len(shown) < len(findings):
-        lines.append(f"  ... and {words.count(len(findings) - len(shown), 'more finding')} (--verbose shows all)")
+    lines += [f"  {line}" for line in left_out(len(findings) - len(shown), "more finding")]
     if table := body(report, verbose):
         lines += ["", *(f"  {line}".rstrip() for line in table), ""]
     for label, items in footer.items():

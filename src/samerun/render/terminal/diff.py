@@ -5,7 +5,7 @@ from typing import Any
 
 from samerun.core import words
 from samerun.core.report import Report
-from samerun.render.text import table
+from samerun.render.text import left_out, table
 
 _MOST_ROWS = 6
 _MOST_VALUES = 4
@@ -66,4 +66,4 @@ def _number(value: float | str | None, digits: int) -> str:
 
 
 def _rest(count: int, limit: int | None) -> list[str]:
-    return [f"... and {count - limit:,} more (--verbose shows all)"] if limit and count > limit else []
+    return left_out(count - limit, "more", "more") if limit else []

@@ -3,9 +3,8 @@
 import math
 import sys
 
-from samerun.core import words
 from samerun.core.report import Report
-from samerun.render.text import table
+from samerun.render.text import left_out, table
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.,-=+*#"
 _WIDTH = 24
@@ -23,12 +22,7 @@ def body(report: Report, verbose: bool) -> list[str]:
         figures = [f"{value:.6g}" for value in (values[0], values[-1], min(finite), max(finite))]
         steps = f"{first:,}" if first == last else f"{first:,} to {last:,}"
         rows.append([name, f"{len(points):,}", steps, *figures, _sparkline(values)])
-    lines = table(rows, right=range(1, 7))
-    if len(shown) < len(series):
-        lines.append(
-            f"... and {words.count(len(series) - len(shown), 'more series', 'more series')} (--verbose shows all)"
-        )
-    return lines
+    return table(rows, right=range(1, 7)) + left_out(len(series) - len(shown), "more series", "more series")
 
 
 def _sparkline(values: list[float]) -> str:

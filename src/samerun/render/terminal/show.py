@@ -6,7 +6,7 @@ from typing import Any
 
 from samerun.core import words
 from samerun.core.report import Report
-from samerun.render.text import table
+from samerun.render.text import left_out, table
 
 Record = dict[str, Any]
 
@@ -74,5 +74,4 @@ def _grouped(records: list[Record], kind: Callable[[Record], Hashable] | None) -
 
 
 def _rest(groups: list[tuple[str, list[Record]]], noun: str) -> list[str]:
-    count = sum(len(members) for _, members in groups)
-    return [f"... and {words.count(count, f'more {noun}')} (--verbose shows all)"] if count else []
+    return left_out(sum(len(members) for _, members in groups), f"more {noun}")
