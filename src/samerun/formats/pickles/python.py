@@ -1,5 +1,6 @@
 """Python's own types, so that every pickle protocol and Python version gives one description."""
 
+import posixpath
 from collections.abc import Callable
 from typing import Any
 
@@ -53,13 +54,14 @@ def _reconstructor(machine: Machine, cls: Any, base: Any, state: Any) -> Any:
 
 
 def _path(machine: Machine, *steps: Any) -> Any:
-    """Python 3.11 pickles a path's parts, and later versions its text."""
+    """Python 3.11 pickles a path's parts, and later versions its text. pathlib would add 5 ms to opening any DCP."""
     if not all(type(step) is str for step in steps):
         return Object(Global("pathlib.Path"), steps, called=True)
-    from pathlib import PurePosixPath
-
     machine.spend(sum(map(len, steps)))
-    return Spelled(f"Path({str(PurePosixPath(*steps))!r})")
+    path = posixpath.join("", *steps)
+    root = "//" if path.startswith("//") and not path.startswith("///") else "/" * path.startswith("/")
+    text = root + "/".join(step for step in path.split("/") if step not in ("", "."))
+    return Spelled(f"Path({text or '.'!r})")
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {
