@@ -61,7 +61,7 @@ def test_a_healthy_state_passes_under_the_default_save(check, shape, save, load)
         *(
             pytest.param(*row, marks=slow)
             for row in [
-                ("STYLE=full", "dp=2,tp=2", "dp=3"),
+                ("STYLE=full", "tp=2", "dp=3"),  # PyTorch cannot load a full state at dp=2,tp=2
                 ("STYLE=full WRAP=ddp", "dp=2", "dp=2"),
                 ("STYLE=per_rank", "dp=2", "dp=2"),
                 ("STYLE=default EXTRA=many WRAP=ddp", "dp=2", "dp=2"),
