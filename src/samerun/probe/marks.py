@@ -52,9 +52,11 @@ def mark(tensor: torch.Tensor, *, norm: bool = False, whole: bool = True, sample
     if (flat := _flat(tensor)) is None:
         return None
     some = flat[_spread(flat.numel(), samples)]
+    compiled = flat.is_cpu and digest.compiled
+    # The digest goes first: it prefetches, and leaves the tensor in cache for the norm.
+    value = digest.of_memory(flat.data_ptr(), flat.nbytes) if compiled and whole else 0
     size = _norm(flat) if norm and flat.is_floating_point() else None
-    if flat.is_cpu and digest.compiled:
-        value = digest.of_memory(flat.data_ptr(), flat.nbytes) if whole else 0
+    if compiled:
         sketch = array("f", [0.0 if size is None else size.item(), *some.tolist()])
         return Mark(flat.dtype, struct.pack("<Q", value) + sketch.tobytes())
     nothing = flat.new_zeros(2, dtype=torch.float32)
