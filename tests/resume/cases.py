@@ -75,7 +75,7 @@ HEALTHY = [
     Case("ahead", "", options={"after": [0, 8]}),
     Case("ahead", "odd-folder", options={"checkpoint": "tmp/iter*", "after": 8}),
     Case("fused", "", options={"after": 3}),
-    Case("evolve", "diary"),
+    Case("evolve", "diary dataset"),
 ]
 
 ROUNDING = [

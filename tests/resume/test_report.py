@@ -22,7 +22,7 @@ def test_only_the_rank_at_fault_is_named(warm):
 
 def test_a_pass_names_what_it_left_out(warm):
     report = Case("ahead", "lose-history").run(warm, after=8)
-    assert (report["verdict"], report["not_covered"][0][:24]) == ("pass", "history.{0..3}: differen")
+    assert (report["verdict"], report["not_covered"][0].partition(":")[0]) == ("pass", "history")
     report = Case("ahead", "lose-wait").run(warm, after=12)
     assert (report["verdict"], "no later checkpoint was compared" in report["not_covered"][-1]) == ("pass", True)
 

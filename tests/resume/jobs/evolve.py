@@ -13,6 +13,9 @@ if found := sorted(out.glob("gen_*.json")):
     state |= {name: value for name, value in saved.items() if f"lose-{name}" not in switches}
     state["parent"] = str(found[-1])
 
+if "dataset" in switches:
+    (out / "points.bin").write_bytes(bytes(9000))
+
 with open(out / "evolution.txt", "a", buffering=1) as diary:
     print("starting at", state["generation"], file=diary)
     while state["generation"] < 12:

@@ -42,8 +42,9 @@ class Blind:
         self._writes = _busiest(straight.trace)
         self._sizes = {name: stamp[0] for name, stamp in straight.versions}
         largest = {family(name): size for name, size in sorted(self._sizes.items(), key=lambda item: item[1])}
-        seen = [name for name, _ in straight.versions]
         written = list(filter(None, writes.final_names(self._writes)))
+        known = set(map(family, written))
+        seen = [name for name, _ in straight.versions if family(name) not in known]
         files = [Written(name, largest.get(family(name), 0)) for name in written + seen]
         self._layout.learn(files, straight.trace, straight.out)
         self._starts = writes.save_starts(self._writes, self._layout)

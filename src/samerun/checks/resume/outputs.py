@@ -28,6 +28,8 @@ class Outputs:
     different: list[Entry] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Unreadable, or in one folder only."""
+    minor: list[str] = field(default_factory=list)
+    """Skipped too, but no part of a checkpoint."""
     excused: list[Entry] = field(default_factory=list)
     """These differ too, but are guessed to do no harm. A report must name them."""
 
@@ -40,10 +42,10 @@ class Outputs:
         self.different = [entry for entry in self.different if not harmless(entry)]
 
     def not_covered(self) -> list[str]:
-        keys = words.some(list(words.fold(entry.key for entry in self.excused)), 6)
+        keys = words.some(list(dict.fromkeys(re.split(r"\.\d+(?:\.|$)", entry.key)[0] for entry in self.excused)), 6)
         notes = (
-            (words.some(self.skipped), "unreadable, or written by one run only"),
-            (keys, "different in the last checkpoints, but taken for clocks, logs or the like"),
+            (words.some(self.skipped + self.minor), "unreadable, or written by one run only"),
+            (keys, "different in the last checkpoints, but taken for clocks, logs or unused random states"),
         )
         return [f"{names}: {why}" for names, why in notes if names]
 

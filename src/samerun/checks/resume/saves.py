@@ -62,7 +62,7 @@ class Layout:
 
         def merit(kind: str) -> tuple[bool, bool, bool, bool, int, int]:
             own = families[kind]
-            mid_run = not trace.ranks or any(0 < file.update < len(trace.updates) for file in own)
+            mid_run = any(0 < file.update < len(trace.updates) for file in own) if trace.ranks else len(own) > 1
             return mid_run, not is_temporary(kind), not _SIDE_PRODUCT.search(kind), len(own) > 1, _bulk(own), len(own)
 
         if ranked := sorted(sorted(families), key=merit, reverse=True):

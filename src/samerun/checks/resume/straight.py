@@ -78,7 +78,8 @@ class Straight:
             return bool(read) and family(unit) not in read and is_text(os.path.join(self.out, unit))
 
         found = compare_outputs(self.out, out, self.request.ignored, self.layout)
-        found.skipped = [unit for unit in found.skipped if recurs(unit) and not is_diary(unit)]
+        found.minor = [unit for unit in found.skipped if not recurs(unit) or is_diary(unit)]
+        found.skipped = [unit for unit in found.skipped if unit not in found.minor]
         found.excuse(lambda entry: entry.kind != "tensor" and not recurs(entry.file))
         found.excuse(lambda entry: entry.is_status and family(entry.file) not in read)
         found.excuse(lambda entry: entry.is_argument and self.request.restart != self.request.command)

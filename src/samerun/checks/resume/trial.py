@@ -35,7 +35,7 @@ class Series:
     def run(self) -> list[Trial]:
         straight, kill = self._straight, self._kills[0]
         title = f"the run to be killed at step {straight.step(kill.update)}"
-        # The straight run got there, so a failure is most likely a rendezvous that went wrong.
+        # No kill has come yet, so a failure here says nothing about resuming.
         failures = []
         for name in (f"{self._name}-killed", f"{self._name}-killed-again"):
             with straight.space.start(name, title, straight.request.command, kill.plan) as job:
