@@ -4,6 +4,8 @@ import math
 
 import pytest
 
+import samerun
+from samerun.render import terminal
 from samerun.render.html import charts, layers, metrics
 
 
@@ -39,3 +41,9 @@ def test_a_long_series_keeps_its_spike_and_its_nan():
     (curve,) = metrics.view({"series": {"loss": points}})["curves"]
     assert len(curve["steps"]) < 1000
     assert {(12_345, 99.0), (40_001, "nan")} <= set(zip(curve["steps"], curve["drawn"], strict=True))
+
+
+def test_a_constant_series_is_drawn_flat():
+    text = terminal.render(samerun.metrics({"lr": [3.0] * 1001, "loss": range(1001)}), verbose=False, width=200)
+    shapes = {line.split()[0]: set(line.split()[-1]) for line in text.splitlines() if "1,001" in line}
+    assert (len(shapes["lr"]), len(shapes["loss"])) == (1, 8)

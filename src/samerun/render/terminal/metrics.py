@@ -32,5 +32,6 @@ def _sparkline(values: list[float]) -> str:
     stretches = [values[len(values) * i // width : len(values) * (i + 1) // width] for i in range(width)]
     means = [sum(value / len(stretch) / 2 for value in stretch) for stretch in stretches]
     finite = [mean for mean in means if math.isfinite(mean)] or [0.0]
-    low, span = min(finite), max(finite) - min(finite) or 1
+    low, high = min(finite), max(finite)
+    span = math.inf if math.isclose(low, high) else high - low  # or a constant's means would differ by rounding
     return "".join(bars[round((mean - low) / span * (len(bars) - 1))] if math.isfinite(mean) else "!" for mean in means)
