@@ -16,9 +16,6 @@ def names(count):
 LOGS = [
     ("BYTES", "a.log", lambda n: "a=1\n" + " " * n),
     ("LINES", "a.log", lambda n: "a=1" + "\r" * n),
-    ("ROWS", "a.csv", lambda n: "step,a\n" + "1,2\n" * n),
-    ("ROWS", "a.jsonl", lambda n: '{"a": 1}\n' * n),
-    ("ROWS", "a.json", lambda n: json.dumps([{"a": 1}] * n)),
     ("VALUES", "a.log", lambda n: "a=1 " * n),
     ("VALUES", "a.csv", lambda n: "step,a\n1,2" + "," * n),
     ("VALUES", "a.csv", lambda n: "step a\n" + "1     2\n" * n),

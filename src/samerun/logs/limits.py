@@ -27,9 +27,8 @@ class Limit(NamedTuple):
 
 
 BYTES = Limit(64 << 20, "bytes")
-LINES = Limit(1_000_000, "lines")
-ROWS = Limit(400_000, "rows or records")
-VALUES = Limit(1_500_000, "cells or values")
+LINES = Limit(1 << 20, "lines")
+VALUES = Limit(2 << 20, "cells or values")
 SERIES = Limit(10_000, "series")
 WORDING = Limit(
     4 << 20,

@@ -65,7 +65,6 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_conflicts)
 
 def read_lines(text: str, file: str, reading: Reading) -> Run:
     check_size(text, file)
-    limits.ROWS.check(text.count("\n"), file)
     notes: list[str] = []
     return from_records(_records(text, file, notes), file, "jsonl", reading, notes)
 
@@ -87,7 +86,6 @@ def _records(text: str, file: str, notes: list[str]) -> Iterator[Record]:
 
 
 def read_list(items: list[Any], file: str, format: str, reading: Reading) -> Run:
-    limits.ROWS.check(len(items), file)
     if not all(isinstance(item, dict) for item in items):
         raise UnsupportedError("the list holds something other than objects", file=file)
     return from_records(enumerate(items, 1), file, format, reading, [])

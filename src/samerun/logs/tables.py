@@ -143,7 +143,6 @@ def _has_pairs(cells: list[str]) -> bool:
 def _body(text: str, delimiter: str, header: _Header, file: str, notes: list[str]) -> _Table:
     width = len(header.cells)
     limits.SERIES.check(width, file)
-    limits.ROWS.check(text.count("\n"), file)
     # Before any row is cut up, since one row can hold them all.
     if text.count(delimiter) > limits.VALUES.most:
         gaps = re.finditer(" +" if delimiter == " " else re.escape(delimiter), text)
