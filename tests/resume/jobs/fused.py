@@ -17,8 +17,7 @@ class Feeder:
 
     def fill(self, start):
         for place in range(start, STEPS + start):
-            self.chance = np.random.default_rng(place)
-            rows = self.chance.integers(32, size=4)
+            rows = np.random.default_rng(place).integers(32, size=4)
             self.batches.put([part[rows] for part in self.data])
 
 
