@@ -61,6 +61,7 @@ def run_folder(folder, write=samples.dcp_one, steps=(9, 10, 100)):
         "epoch_2.pt epoch_1.5.pt epoch_1.25.pt epoch_1.pt",
         "model_100_wer12.pt model_90_wer15.pt",
         "model_100_a3f0c2.pt model_90_839201.pt",
+        "model_wer12_100.pt model_wer15_90.pt",
         "warmup_step500_step1000 warmup_step500_step900",
         "steps1000_checkpoint-50 steps1000_checkpoint-9",
         "2024-01-02_09-00-05 2024-01-01_23-30-59",
@@ -130,6 +131,11 @@ def saved_in_order(folder, names):
         ("stage1_step5000.pt stage2_step100.pt", "stage1_step5000.pt", ["unexpected"]),
         ("step_100.pt step_90.pt", "step_100.pt", []),
         ("G_100.pt G_50.pt D_100.pt D_50.pt", "G_100.pt", []),
+        ("vit_patch16_224.pt model_9.pt model_10.pt", None, ["unchecked"]),
+        ("llama-7b.pt llama-100.pt llama-500.pt", None, ["unchecked"]),
+        ("model_top95_90.pt model_top92_100.pt", None, ["unchecked"]),
+        ("step_500.pt step_1000.pt best_epoch_3.pt", "step_1000.pt", ["unexpected"]),
+        ("model_100.pt gpt2_export.pt", "model_100.pt", ["unexpected"]),
     ],
 )
 def test_numbers_of_two_series_must_agree_with_the_files_times(tmp_path, names, newest, warnings):
@@ -137,6 +143,51 @@ def test_numbers_of_two_series_must_agree_with_the_files_times(tmp_path, names, 
     (tmp_path / "version_1").mkdir()
     report = samerun.latest(tmp_path)
     assert (report.path, causes(report)) == (newest and str(tmp_path / newest), warnings)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "model_100_wer12.pt model_90_wer15.pt",
+        "weights.10-0.21.pt weights.09-0.95.pt",
+        "2024-01-02_09-00-05.pt 2024-01-01_23-30-59.pt",
+        "model_100_20240102-0900.pt model_90_20240101-2300.pt",
+        "model_1000.pt best_model_900.pt",
+        "G_100.pt G_50.pt D_90.pt",
+        "model_2_500.pt model_1_250.pt",
+    ],
+)
+def test_a_copy_s_times_do_not_stop_a_job(tmp_path, names):
+    saved_in_order(tmp_path, names)
+    assert samerun.latest(tmp_path).path == str(tmp_path / names.split()[0])
+
+
+@pytest.mark.parametrize(
+    ("model", "beside"),
+    [
+        ("model_{}.pt", "optim_{}.pt"),
+        ("ckpt_{}.pt", "optimizer_{}.pt"),
+        ("checkpoint_{}.pt", "checkpoint_{}_ema.pt"),
+        ("step={}.ckpt", "step={}-EMA.ckpt"),
+        ("model0{}.pt", "opt0{}.pt"),
+        ("model0{}.pt", "ema_0.9999_0{}.pt"),
+    ],
+)
+def test_what_lies_beside_a_model_is_never_printed_in_its_place(tmp_path, model, beside):
+    saved_in_order(tmp_path, " ".join(name.format(step) for step in (1, 2) for name in (model, beside)))
+    newest = tmp_path / model.format(2)
+    assert ((report := samerun.latest(tmp_path)).path, report.findings) == (str(newest), [])
+    with samples.flipped(*find(tmp_path / beside.format(2), state()["model.a"])):
+        assert samerun.latest(tmp_path).path == str(tmp_path / model.format(1))
+    newest.unlink()
+    assert samerun.latest(tmp_path).path == str(tmp_path / model.format(1))
+
+
+def test_an_optimizer_does_not_stand_in_for_a_model_of_an_unknown_format(tmp_path):
+    saved_in_order(tmp_path, "optimizer_1.pt")
+    assert samerun.latest(tmp_path)
+    (tmp_path / "model_1.h5").write_bytes(b"\x89HDF" + bytes(2 * MIB))
+    assert samerun.latest(tmp_path).verdict == "inconclusive"
 
 
 def test_a_model_and_its_optimizer_are_one_checkpoint(tmp_path):

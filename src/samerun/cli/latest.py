@@ -29,7 +29,7 @@ def command(dir: str, **options: Any) -> Report:
     Example:
       checkpoint=$(samerun latest runs/x) && python train.py --resume "$checkpoint"
 
-    Exit status: 0 found, 1 all are damaged, 2 there are none, or a newer one could not be read.
+    Exit status: 0 found, 1 all are damaged, 2 there are none, a newer one could not be read, or the order is in doubt.
     """
     from samerun.checks.latest import latest
 

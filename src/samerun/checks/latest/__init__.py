@@ -1,5 +1,6 @@
 """`samerun latest`: the newest checkpoint in a folder that verifies."""
 
+import itertools
 import os
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -62,7 +63,7 @@ def latest(dir: Location, *, quick: bool = False, require_seal: bool = False) ->
 
 
 def _objection(candidate: Candidate, reports: dict[str, Report]) -> _Passed | None:
-    if all(map(_holds_nothing, reports.values())):
+    if _model_among(candidate, reports) is None:
         nbytes = sum(file["size"] for report in reports.values() for file in report.files)
         reason = "it holds no tensors of a format that samerun knows"
         return _Passed(candidate, next(iter(reports)), "incomplete", reason, nbytes)
@@ -74,6 +75,12 @@ def _objection(candidate: Candidate, reports: dict[str, Report]) -> _Passed | No
     return None
 
 
+def _model_among(candidate: Candidate, reports: dict[str, Report]) -> str | None:
+    """The path to print."""
+    models = itertools.islice(reports.items(), len(candidate.models))
+    return next((path for path, report in models if not _holds_nothing(report)), None)
+
+
 def _holds_nothing(report: Report) -> bool:
     return (bool(report) or is_merely_unchecked(report)) and not report.tensors and not _has_a_seal(report)
 
@@ -83,7 +90,7 @@ def _has_a_seal(report: Report) -> bool:
 
 
 def _found(candidate: Candidate, reports: dict[str, Report], passed: list[_Passed]) -> Report:
-    path = next(path for path, report in reports.items() if not _holds_nothing(report))
+    path = _model_among(candidate, reports)
     warnings = [
         Finding(severity="warning", cause="unsealed", message=f"{where}: {report.findings[0].message}", file=where)
         for where, report in reports.items()
@@ -114,20 +121,25 @@ def _lacking(dir: Location, newest: Candidate, older: list[Candidate], look_insi
 
 def _doubts_of_order(dir: Location, newest: Candidate, older: list[Candidate]) -> list[Finding]:
     """The numbers of two series may not compare, so the newest of each other series must not be written later."""
-    step, doubts, settled = newest.step, [], {newest.step.series}
+    step, ours, settled = newest.step, _written(dir, newest), {newest.step.series}
+    doubts: list[Finding] = []
     for other in older:
         if other.step.series in settled or other.why_unfinished:
             continue
-        comparable = bool(step.unit) and other.step.unit in (step.unit, "")
-        ours, theirs = _written(dir, newest), _written(dir, other)
+        # A copy's times are in any order, so they alone must not stop a job. Nor must a spare copy of the best.
+        comparable = step.surely_follows(other.step)
+        may_stop = ours is not None and not comparable and "best" not in other.names[0].lower()
+        if doubts and not may_stop:
+            continue
+        theirs = _written(dir, other)
         if other.step.number != step.number and (theirs > ours if ours and theirs else not comparable):
             report = verify(storage.join(dir, other.names[0]), quick=True)
             if report.verdict == "fail" or _holds_nothing(report):
                 continue
             relation = "was written after" if ours and theirs else "may be newer than"
             message = f"{other.names[0]} {relation} {newest.names[0]}, and is named in another way"
-            if ours and theirs and not comparable:
-                return [blocked(message, fix="Keep each series of checkpoints in a folder of its own.")]
+            if may_stop and theirs:
+                return [blocked(message, fix="Give each series a folder of its own. Copy with cp -a, to keep times.")]
             doubts.append(Finding(severity="warning", cause="unexpected", message=message))
         settled.add(other.step.series)
     return doubts[:1]

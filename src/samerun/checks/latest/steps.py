@@ -1,5 +1,6 @@
 """The step in a checkpoint's name. The names beside it tell which of its numbers that is: the one that changes."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -27,8 +28,9 @@ _WORDS = [
     ("step", re.compile(_AFTER.format("batch", _WHOLE))),
 ]
 _NUMBER = re.compile(_WHOLE)
+_METRICS = "loss|acc|wer|cer|psnr|ssim|fid|ppl|bleu|auc|m?iou|dice"
 _NO_STEP = re.compile(
-    r"(?<![a-z])(?:(?:rank|seed|fold|loss|acc|lr|bs)[-_=]?|v|fp|bf|int)[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?"
+    rf"(?<![a-z])(?:(?:rank|seed|fold|lr|bs|{_METRICS})[-_=]?|v|fp|bf|int)[0-9]+(?:\.[0-9]+)?(?:e-?[0-9]+)?"
     r"|[0-9]+(?:\.[0-9]+)?e-[0-9]+|\.(?:h5|hdf5|bz2|lz4)$"
     r"|(?<=[a-z])[0-9]+[-_.](?:best|final|last|latest)"  # resnet50_best.pt
 )
@@ -48,6 +50,17 @@ class Step(NamedTuple):
     epoch: Decimal | None
     is_doubtful: bool
     """The number may be part of a model's name, as in `resnet50.pth`."""
+    is_counter: bool
+    """The number differs among names that start alike, and cannot be a model's size."""
+    rivals: tuple[Decimal, ...]
+    """The name's other bare numbers, which may be the true step."""
+
+    def surely_follows(self, other: "Step") -> bool:
+        """Whether the two numbers count the same thing, as far as names can show."""
+        if self.unit or other.unit:
+            return bool(self.unit) and other.unit in (self.unit, "")
+        rivals = itertools.zip_longest(self.rivals, other.rivals, fillvalue=Decimal())
+        return other.is_doubtful or (self.is_counter and all(ours >= theirs for ours, theirs in rivals))
 
 
 def steps_of(names: Iterable[str]) -> dict[str, Step]:
@@ -63,11 +76,14 @@ def steps_of(names: Iterable[str]) -> dict[str, Step]:
         changing = [(unit, match) for unit, match in its if len(seen[_place(match)]) > 1]
         if chosen := changing or _likeliest(its):
             unit, match = chosen[0]
-            rest = f"{match.string[: match.start(1)]}#{match.string[match.end(1) :]}"
+            # `llama-7b` is not of one series with `llama-500`.
+            is_size = not unit and _may_be_a_size(match)
+            rest = f"{match.string[: match.start(1)]}{'$' if is_size else '#'}{match.string[match.end(1) :]}"
             epoch = _EPOCH.search(plain[name])
             series = _EPOCH.sub("epoch#", _NO_STEP.sub("", rest))
             is_doubtful = not unit and not changing and _follows_a_letter(match)
-            steps[name] = Step(_value(match), unit, series, _value(epoch) if epoch else None, is_doubtful)
+            is_counter, rivals = bool(changing) and not is_size, _rivals(match, its)
+            steps[name] = Step(_value(match), unit, series, epoch and _value(epoch), is_doubtful, is_counter, rivals)
     return steps
 
 
@@ -98,8 +114,18 @@ def _likeliest(readings: list[tuple[str, re.Match[str]]]) -> list[tuple[str, re.
     """Where no neighbour helps. Of bare numbers the last comes first, less sizes (`7b`), and `gpt2`'s comes last."""
     if readings and readings[0][0]:
         return readings
-    counts = [(unit, match) for unit, match in reversed(readings) if not match[1].endswith(("m", "b"))]
+    counts = [(unit, match) for unit, match in reversed(readings) if not _may_be_a_size(match)]
     return sorted(counts, key=lambda reading: _follows_a_letter(reading[1]))
+
+
+def _rivals(chosen: re.Match[str], readings: list[tuple[str, re.Match[str]]]) -> tuple[Decimal, ...]:
+    """Less those that are part of a word, and dates with the time of day after them."""
+    undated = itertools.takewhile(lambda match: len(match[1]) < len("20240101"), (match for _, match in readings))
+    return tuple(_value(match) for match in undated if match is not chosen and not _follows_a_letter(match))
+
+
+def _may_be_a_size(match: re.Match[str]) -> bool:
+    return match[1].endswith(("m", "b"))
 
 
 def _follows_a_letter(match: re.Match[str]) -> bool:
