@@ -121,6 +121,25 @@ def test_a_folder_misses_a_file_that_left_its_seal_unless_it_was_pruned(tmp_path
     assert samerun.verify(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("gone", "left", "verdict"),
+    [
+        ("rank0.pt", "rank1.pt", "fail"),
+        ("consolidated.00.pth", "consolidated.01.pth", "fail"),
+        ("rng_state_0.pth", "rng_state_1.pth", "fail"),
+        ("ep1-ba9-rank0.pt", "ep1-ba9-rank1.pt", "fail"),
+        ("ep1-ba9-rank0.pt", "ep2-ba18-rank0.pt", "pass"),
+        ("loss=0.50-epoch=1.ckpt", "loss=0.30-epoch=2.ckpt", "pass"),
+        ("loss=0.30-epoch=2.ckpt", "loss=0.50-epoch=1.ckpt", "fail"),
+    ],
+)
+def test_only_a_later_save_explains_a_file_that_is_gone(tmp_path, gone, left, verdict):
+    for name in (gone, left):
+        assert samerun.seal(samples.torch_zip(tmp_path, state()).rename(tmp_path / name))
+    (tmp_path / gone).unlink()
+    assert samerun.verify(tmp_path).verdict == verdict
+
+
 def test_a_part_answers_to_its_folder_s_seal_and_a_folder_to_its_parts(tmp_path):
     paths = [samples.hf_shards(tmp_path, state()), samples.safetensors(tmp_path, state(5))]
     samerun.seal(tmp_path)

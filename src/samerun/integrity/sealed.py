@@ -1,5 +1,6 @@
 """Files against their seals."""
 
+import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -16,6 +17,13 @@ from samerun.seals.find import Scope, find_seal, inner_seals, open_inner
 from samerun.seals.labels import Spans, byte_range
 from samerun.seals.manifest import ONLY_FILE, Seal, SealedFile
 from samerun.storage import Location
+
+_SHARE = re.compile(
+    r"(?<![a-z])(rank|shard|part|layer|expert|[tpd]p|consolidated|(rng|random)_states?)[-_.]?[0-9]+"
+    r"|[0-9]+-of-[0-9]+|[0-9_]+\.distcp",
+    re.IGNORECASE,
+)
+_METRIC = re.compile(r"[0-9]+\.[0-9]+")
 
 
 @dataclass
@@ -56,9 +64,10 @@ def gather_seals(location: Location, tally: Tally, *, given: Location | None, wh
         return seals
     if not (parts := inner_seals(store)):
         return seals
-    last = {masked(name): natural(name) for name in sorted(store.files(), key=natural)}
+    last = dict(sorted(map(_place_in_series, store.files())))
     for path, target in parts.items():
-        if not target.endswith("/") and target not in store.files() and last.get(masked(target), []) > natural(target):
+        series, place = _place_in_series(target)
+        if not target.endswith("/") and target not in store.files() and last.get(series, []) > place:
             seals.pruned.append(target)
         elif target not in seals.files and not seals.forbids(target):
             try:
@@ -66,6 +75,12 @@ def gather_seals(location: Location, tally: Tally, *, given: Location | None, wh
             except DamageError as error:
                 tally.note(error)
     return seals
+
+
+def _place_in_series(name: str) -> tuple[str, list[str | int]]:
+    """Ranks and shards of one save are no series, and a metric says nothing of which save is later."""
+    shares = [match[0] for match in _SHARE.finditer(name)]
+    return "/".join([masked(name), *shares]), natural(_METRIC.sub("", name))
 
 
 def check_names_and_sizes(seals: Seals, selection: Selection | None, tally: Tally) -> None:
