@@ -156,3 +156,20 @@ def test_a_kill_at_each_call_leaves_the_old_seal_or_the_new(tmp_path, pytestconf
     seals = [file.read_bytes() for file in sorted(kept.iterdir(), key=lambda file: int(file.name))]
     assert len(seals) > 20 and [seal for seal, _ in itertools.groupby(seals)] == [seals[0], seal_of(path).read_bytes()]
     assert list(path.glob("*.samerun-tmp")) and samerun.verify(path)
+
+
+def test_a_bad_sector_hides_no_damage_elsewhere(tmp_path, monkeypatch):
+    for name in "ab":
+        samples.safetensors(tmp_path, state()).rename(tmp_path / f"{name}.safetensors")
+    assert samerun.seal(tmp_path)
+    flip(*find(tmp_path / "b.safetensors", state()["model.a"][0]))
+    bad, offset = find(tmp_path / "a.safetensors", state()["model.a"][0])
+    read = os.preadv
+
+    def failing(descriptor, buffers, start):
+        if os.path.samestat(os.fstat(descriptor), bad.stat()) and start <= offset < start + len(buffers[0]):
+            IO_ERROR()
+        return read(descriptor, buffers, start)
+
+    monkeypatch.setattr(os, "preadv", failing)
+    assert [finding.cause for finding in samerun.verify(tmp_path).findings] == ["corrupt", "unreadable"]

@@ -5,6 +5,7 @@ import os
 import stat
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from samerun.core.errors import NotFoundError, ReadError
@@ -83,10 +84,11 @@ class LocalStore(Store):
         """Small neighbours are read in one call: each call hands over the GIL, and may have to open its file again."""
         sizes, held, room = self.files(), {}, _MOST_PRELOADED_BYTES
         for span in _neighbourhoods(span for span in ranges if 0 < span.length <= _SMALL_BYTES):
-            # A range that lies outside its file is left for the read to report.
+            # A range that lies outside its file, or on a bad sector, is left for the read that needs it to report.
             if span.length <= room and 0 <= span.offset <= sizes.get(span.file, 0) - span.length:
-                held[span] = self.read(*span)
-                room -= span.length
+                with suppress(ReadError):
+                    held[span] = self.read(*span)
+                    room -= span.length
         return Preloaded(self, held) if held else self
 
     def assert_unchanged(self) -> None:
