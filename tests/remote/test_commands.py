@@ -3,8 +3,11 @@
 import json
 import random
 import shutil
+import sys
 import threading
+import warnings
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -160,3 +163,17 @@ def test_the_command_line_reads_a_bucket_and_writes_a_report_there(s3, prefix, s
     done = cli("diff", url, saved / "other.safetensors", "--html", f"{s3.url}/{prefix}/report.html")
     assert (done.returncode, done.stderr) == (1, "")
     assert b"layers.7.weight" in s3.client.get_object(Bucket="bucket", Key=f"{prefix}/report.html")["Body"].read()
+
+
+def test_headers_that_are_read_side_by_side_leave_warnings_on(web, prefix, tmp_path):
+    for i in range(8):
+        np.savez(tmp_path / f"part{i}.npz", *[np.ones(2)] * 100)
+    url = upload(web, tmp_path, prefix)
+    assert samerun.show(f"{url}/part0.npz")  # Imports add filters of their own.
+    filters, interval = list(warnings.filters), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        assert samerun.show(url)
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == filters

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import threading
 import warnings
 from typing import Any
 
@@ -19,6 +20,8 @@ from samerun.storage.expanded import Held
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 64 << 10
 _MOST_ARRAYS = 100_000
+# Threads that overlap in `catch_warnings` would leave every warning of the process switched off.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def describe(file: File) -> Part:
@@ -100,9 +103,10 @@ def _header(file: File) -> tuple[dict[str, Any], tuple[DType, bool] | None, int]
         raise file.damaged("it does not start as an .npy file does", 0, 8)
     if length > _LONGEST_HEADER:
         raise file.unsupported("an .npy header is past the limit of 64 KiB")
+    text = file.read(start, length).decode("utf-8" if lead[6] == 3 else "latin1")
     try:
-        with warnings.catch_warnings(action="ignore"):  # A damaged header can hold a bad escape.
-            header = ast.literal_eval(file.read(start, length).decode("utf-8" if lead[6] == 3 else "latin1"))
+        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):  # A damaged header can hold a bad escape.
+            header = ast.literal_eval(text)
     except (SyntaxError, MemoryError):
         raise file.damaged("the .npy header is not a Python literal", start, length) from None
     return header, _dtype(header["descr"]), start + length
