@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
@@ -111,3 +112,20 @@ def test_nothing_is_claimed_of_a_damaged_lone_file(tmp_path):
     damaged = samerun.open_checkpoint(tmp_path / "b")
     damaged.flaws.append(DamageError("the header is damaged"))
     assert [report.verdict for report in both_ways(damaged)] == ["inconclusive"] * 2
+
+
+def test_a_file_of_several_saves_is_not_left_out_of_a_folder(tmp_path):
+    for side in (0, 1):
+        (folder := tmp_path / str(side)).mkdir()
+        torch.save({"step": torch.ones(1)}, folder / "optim.pt")
+        with open(folder / "model.pt", "wb") as file:
+            for _ in range(2):
+                torch.save({"w": torch.full((3,), side)}, file, _use_new_zipfile_serialization=False)
+    assert samerun.diff(tmp_path / "0", tmp_path / "1").verdict == "inconclusive"
+
+
+def test_an_element_larger_than_a_chunk_is_compared(tmp_path):
+    for name in "ab":
+        np.save(tmp_path / name, np.array([b"x" * (3 << 20), name.encode()]))
+    assert samerun.diff(tmp_path / "a.npy", tmp_path / "a.npy")
+    assert samerun.diff(tmp_path / "a.npy", tmp_path / "b.npy").verdict == "fail"

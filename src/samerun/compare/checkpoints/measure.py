@@ -152,8 +152,9 @@ def _measure_slab(readers: tuple[Reader, Reader], slab: _Slab, options: Options,
 
 
 def _chunks(readers: tuple[Reader, Reader], slab: _Slab) -> Iterator[tuple[Array, Array]]:
-    size = max(readers[0].chunk_bytes(slab.a), readers[1].chunk_bytes(slab.b))
-    items = size // max(slab.a.dtype.itemsize, slab.b.dtype.itemsize)
+    itemsize = max(slab.a.dtype.itemsize, slab.b.dtype.itemsize)
+    size = max(readers[0].chunk_bytes(slab.a), readers[1].chunk_bytes(slab.b), itemsize)
+    items = size // itemsize
     if _kept.buffers.shape[1] < size:
         _kept.buffers = np.empty((2, size), "u1")
     a, b = _kept.buffers

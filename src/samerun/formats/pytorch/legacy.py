@@ -60,5 +60,5 @@ def load(file: File, *, nested: bool = False) -> Any:
         if int.from_bytes(stored.read(), "little") != sizes[key][1]:
             raise stored.damaged("a storage's length disagrees with the pickle", 0, 8)
     if file.slice(offset, file.size - offset).head().startswith(b"\x80"):
-        raise file.foreign("several objects that were saved one after another into one file")
+        raise file.unsupported("several objects that were saved one after another", "Save each in a file of its own.")
     return Machine(file, {} if nested else BUILDERS, locate, end=start).load()
