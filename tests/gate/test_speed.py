@@ -37,6 +37,9 @@ def test_verdicts(name):
     [
         (["900ms"] * 3, "1.2s", "fail speed"),
         (["900ms"] * 3, "0.9s", "pass"),
+        (["900 ms"] * 3, "1.2 sec", "fail speed"),
+        (["900 ms"] * 3, "0.9 seconds", "pass"),
+        (["59 secs"] * 3, "1.2 min", "fail speed"),
         (["1.0s", "999ms", "1.0s"], "995ms", "pass"),
         (["1.0s", "999ms", "1.0s"], "1.1s", "fail speed"),
     ],

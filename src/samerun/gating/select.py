@@ -61,7 +61,7 @@ def adopt(sheet: Sheet, theirs: Run, run: Run, named: dict[str, Kind], rules: Ru
         if logged and rules.exact and kind == "loss" and _is_rounded(theirs, good):
             rounded = [round(value, _MEGATRON_DECIMALS) for value in logged.values.tolist()]
             run.series[str(match_name(name, run.series))] = Series(logged.steps, np.array(rounded))
-        gated[name], series[name] = Gated(kind, unit="s"), good
+        gated[name], series[name] = Gated(kind, unit="s" if kind == "step_time" else None), good
     # Their times are the shell's, which a log's own times would undercut.
     time = timed or bool(theirs.seconds and not named and run.timer == "real")
     if theirs.seconds and not time:

@@ -25,7 +25,8 @@ _PHASE = r"(?:train|training|val|valid|validation|eval|evaluation|test|dev)"
 _QUALIFIER = rf"(?:{_PHASE}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
 _NAME = r"[^\W\d][\w./@-]{0,80}+(?: ?\([\w/%]{1,16}\))?"
 _NUMBER = rf"[-+\u2212]?(?:\d++(?:[.,]\d++|[\u00a0\u202f]\d{{3}})*+\.?|\.\d++)(?:e[-+]?\d++)?+|{numbers.NONFINITE}\b"
-_UNIT = r"[a-z\u00b5]{1,3}\b| [mun]?s\b(?!\s?[:=/])"
+_SPELT = r"(?:sec(?:ond)?|minute|min(?! \w))s?\b(?!\s?[:=/]| [-+.]?\d)"
+_UNIT = rf" ?{_SPELT}|[a-z\u00b5]{{1,3}}\b| [mun]?s\b(?!\s?[:=/])"
 _VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<unit>{_UNIT})?"""
 _PAIR = re.compile(
     rf"""(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})(?:["']?\s{{0,16}}[:=]\s{{0,16}}|(?<=loss) {{1,16}})"""
@@ -87,4 +88,4 @@ def pairs(line: str) -> Iterator[Pair]:
         name = slice(start, match.end("name"))
         # "Validation | loss: 2" must not overwrite the training loss at that step.
         before = f"{phase[1]} " if phase and line[name].lower() == "loss" else ""
-        yield Pair(before, name, slice(*match.span("number")), (match["unit"] or "").strip())
+        yield Pair(before, name, slice(*match.span("number")), (match["unit"] or "").strip()[:3])
