@@ -47,6 +47,13 @@ def test_wrong_usage_is_inconclusive_and_json_if_asked(samerun):
     assert (done.status, done.report["check"], done.report["verdict"]) == (2, "diff", "inconclusive")
 
 
+@pytest.mark.parametrize("words", ["show a URL", "show a URL --json", "URL", "diff a b --rtol=URL"])
+def test_wrong_usage_quotes_no_credentials(samerun, words):
+    done = samerun(words.replace("URL", "https://me:hidden@127.0.0.1/a.pt?signature=hidden"))
+    assert "https://127.0.0.1/a.pt" in done.out + done.err
+    assert "hidden" not in done.out + done.err
+
+
 @pytest.mark.parametrize("broken", ["samerun.checks.diff.diff", "samerun.render.terminal.body"])
 def test_a_crash_of_ours_is_not_a_failure(samerun, monkeypatch, broken):
     def crash(report, *arguments, **options):

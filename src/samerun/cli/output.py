@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -90,10 +91,10 @@ def refuse(name: str, error: Exception, *, as_json: bool) -> int:
     """Report wrong usage, or anything else that left a command without a report."""
     if isinstance(error, click.ClickException) and not as_json:
         error.show(text := io.StringIO())  # it may quote a file's name, from a glob
-        click.echo("\n".join(map(printable, text.getvalue().split("\n"))), err=True, nl=False)
+        click.echo("\n".join(map(printable, _less_credentials(text.getvalue()).split("\n"))), err=True, nl=False)
         return EXIT_CODES["inconclusive"]
     if isinstance(error, click.ClickException):
-        error = UsageError(error.format_message())
+        error = UsageError(_less_credentials(error.format_message()))
     elif isinstance(error, OSError):
         error = SamerunError(error.strerror or str(error), file=error.filename or "standard output")
         _discard_stdout()
@@ -102,6 +103,16 @@ def refuse(name: str, error: Exception, *, as_json: bool) -> int:
     with _reader_may_leave():
         _print_json(report) if as_json else _print_text(report, False)
     return report.exit_code
+
+
+def _less_credentials(message: str) -> str:
+    """click quotes the words that it cannot use, and a CI log keeps them."""
+    from samerun.storage import display
+
+    urls = [match[0] for word in sys.argv if (match := re.search(r"\w+://.*", word))]
+    for url in sorted(urls, key=len, reverse=True):
+        message = message.replace(url, display(url))
+    return message
 
 
 def _write_files(report: Report, paths: dict[str, str], verbose: bool) -> Report:
