@@ -16,7 +16,7 @@ import psutil
 import pytest
 import zstandard
 
-from samerun import open_checkpoint
+from samerun import open_checkpoint, show, verify
 from samerun.core.errors import DamageError
 from samerun.core.source import Range
 from samerun.formats.guards import check_guard
@@ -208,3 +208,38 @@ def test_a_tar_that_ends_early_or_leads_outside(samples, written):
     only_fault(written(packed[:second] + b"X" + packed[second + 1 :]), "corrupt", "tar header")
     for members in ({"../a.npy": model}, {"/a.npy": model}, {"a.npy": model, "b.npy": "/etc/passwd"}):
         refusal(written(tar_of(members)), "outside the checkpoint")
+
+
+def test_no_link_in_a_tar_is_dropped(samples, written):
+    members = {"a.npy": samples["one.npy"].read_bytes(), "c.npy": "b.npy", "b.npy": "a.npy", "latest": "elsewhere"}
+    checkpoint = open_checkpoint(written(tar_of(members)))
+    assert sorted(tensor.key for tensor in checkpoint.tensors) == ["a", "b", "c"]
+    assert (list(checkpoint.unread), checkpoint.flaws) == (["file/latest"], [])
+    for target in ("../blobs/1", "optimizer.pt"):
+        only_fault(written(tar_of(members | {"x/optimizer.pt": target})), "missing", "x/optimizer.pt is a link")
+
+
+def test_pzstd_starts_with_a_skippable_frame(samples, written):
+    data = samples["one.npy"].read_bytes()
+    frames = map(COMPRESSORS["zstd"], (data[:70], data[70:]))
+    path = written(b"".join(struct.pack("<III", 0x184D2A50, 4, len(frame)) + frame for frame in frames))
+    assert description(path) == description(samples["one.npy"])
+    assert verify(path)
+
+
+@pytest.mark.parametrize("root", [lambda x: x, lambda x: [x], lambda x: {1: x}, lambda x: {"ü": x}])
+def test_flax_with_any_root(written, root):
+    array = np.arange(3.0)
+    packed = msgpack.ExtType(1, msgpack.packb((array.shape, "float64", array.tobytes())))
+    assert description(written(msgpack.packb(root(packed)))) == description(root(array))
+
+
+def test_one_gguf_split_says_that_there_are_others(written):
+    data = path_of("gguf").read_bytes()
+    assert list(open_checkpoint(written(data, "m-00001-of-00002.gguf")).unread) == ["m-*-of-00002.gguf"]
+    assert not open_checkpoint(written(data, "m-00001-of-00001.gguf")).unread
+
+
+def test_a_spelled_value_is_plain_text_in_a_reports_dict():
+    report = show(path_of("torch_python_values")).to_dict()
+    assert report == json.loads(json.dumps(report))

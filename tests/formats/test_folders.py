@@ -207,6 +207,11 @@ def test_accelerate_needs_each_ranks_random_state(tmp_path):
     only_fault(fill(tmp_path, {"random_states_2.pkl": W}), "missing", "random_states_1.pkl")
 
 
+def test_accelerate_needs_weights_under_some_name(tmp_path):
+    only_fault(fill(tmp_path, {"optimizer.bin": W, "random_states_0.pkl": W}), "missing", "model.safetensors")
+    assert not faults_of(fill(tmp_path, {"lora.safetensors": W}))
+
+
 @pytest.mark.parametrize("name", ["step3-tmp", "step3-unsharded-tmp", "3.orbax-checkpoint-tmp-17", "tmp-checkpoint-3"])
 def test_a_temporary_name_is_a_sign(tmp_path, name):
     only_fault(fill(tmp_path / name, {"model.pt": W}), "incomplete", "temporary name")

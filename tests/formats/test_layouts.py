@@ -25,6 +25,7 @@ from tests.formats.support import copy_of, description, faults_of, only_fault, p
         ("olmo_sharded_olmo_core", "model/metadata.json", "incomplete", "metadata.json"),
         ("olmo_sharded_olmo_core", "optim/rank_1.safetensors", "missing", "rank_1.safetensors"),
         ("olmo_sharded_torch_legacy", "rank1.pt", "missing", "rank1.pt"),
+        ("olmo_sharded_torch_legacy", "config.yaml", "incomplete", "OLMo writes last"),
         ("colossalai_bin", "optimizer/*group.bin", "missing", "pytorch_optim_group.bin"),
         ("colossalai_bin", "model/*.json", "incomplete", "index.json"),
     ],
@@ -34,6 +35,24 @@ def test_a_lost_file_is_named(tmp_path, case, lost, kind, words):
     for file in folder.glob(lost):
         file.unlink()
     only_fault(folder, kind, words)
+
+
+@pytest.mark.parametrize("lost", ["model.pt", "optim.pt", "train.pt", "config.yaml"])
+def test_an_unsharded_olmo_step_needs_all_its_files_and_an_export_does_not(tmp_path, lost):
+    (folder := tmp_path / "step3-unsharded").mkdir()
+    (folder / "config.yaml").write_text("seed: 1")
+    for name in ("model.pt", "optim.pt", "train.pt"):
+        torch.save({"w": torch.ones(2)}, folder / name)
+        assert name == "optim.pt" or not faults_of(folder)
+    (folder / lost).unlink()
+    only_fault(folder, "missing", lost)
+
+
+@pytest.mark.parametrize("data", [b"", bytes(900)])
+def test_colossalais_scheduler_has_no_suffix(tmp_path, data):
+    folder = copy_of("colossalai_bin", tmp_path)
+    (folder / "lr_scheduler").write_bytes(data)
+    only_fault(folder, "corrupt" if data else "truncated", "lr_scheduler")
 
 
 def test_latest_names_the_tag(tmp_path):
@@ -138,12 +157,12 @@ def test_zero_at_any_world_size(tmp_path, stage, world):
 def test_what_only_one_zero_rank_holds_is_listed(tmp_path):
     def edit(rank, model, optimizer):
         if rank == 2:
-            model["global_steps"], model["module"]["mean"], optimizer["param_groups"][0]["lr"] = 4, BUFFER + 1, 0.2
+            model["seen"], model["module"]["mean"], optimizer["param_groups"][0]["lr"] = 4, BUFFER + 1, 0.2
 
     folder = save_zero(tmp_path / "zero", 3, 3, edit)
     assert (
         values_of(folder).items()
-        >= {"global_steps": 3, "rank2.global_steps": 4, "rank2.optimizer.param_groups.0.lr": 0.2}.items()
+        >= {"global_steps": 3, "rank2.seen": 4, "rank2.optimizer.param_groups.0.lr": 0.2}.items()
     )
     assert [tensor.key for tensor in open_checkpoint(folder).tensors if "mean" in tensor.key] == ["mean", "rank2.mean"]
 
@@ -160,6 +179,22 @@ def test_zero_ranks_from_different_steps(tmp_path):
     folder = save_zero(tmp_path / "zero", 2, 2, lambda rank, _, optimizer: optimizer["state"][0]["step"].add_(rank))
     assert not faults_of(folder)
     refusal(folder, "replicas disagree")
+
+
+@pytest.mark.parametrize("counter", ["model", "state", "param_groups"])
+def test_zero_ranks_whose_plain_counters_disagree(tmp_path, counter):
+    def edit(rank, model, optimizer, ahead=1):
+        holder, key = (model, "global_steps") if counter == "model" else (optimizer[counter][0], "step")
+        holder[key] = 3 + rank * ahead
+
+    assert not faults_of(save_zero(tmp_path / "sound", 3, 2, lambda *saved: edit(*saved, ahead=0)))
+    only_fault(save_zero(tmp_path / "mixed", 3, 2, edit), "incomplete", "two saves: this one is at step 4")
+
+
+def test_olmo_ranks_from_different_steps(tmp_path):
+    folder = copy_of("olmo_core", tmp_path)
+    torch.save({"global_step": 2}, folder / "train" / "rank1.pt")
+    only_fault(folder, "incomplete", "two saves: this one is at step 2")
 
 
 @pytest.mark.parametrize("stage", [2, 3])

@@ -75,6 +75,28 @@ def test_a_lost_file_is_named(tmp_path, case, lost, kind, words):
     only_fault(folder, kind, words)
 
 
+@pytest.mark.parametrize("name", ["state/_sharding", "state/array_metadatas/process_0"])
+def test_bookkeeping_that_stops_a_restore_is_damage(tmp_path, name):
+    folder = copy_of("orbax_manager", tmp_path)
+    (folder / name).write_bytes((folder / name).read_bytes()[:50])
+    only_fault(folder, "corrupt", name)
+    (folder / name).unlink()
+    assert not faults_of(folder)
+
+
+def test_a_key_that_starts_with_a_dot(tmp_path):
+    assert description(save_tree(tmp_path, {".w": ARRAY}, "zarr2")) == description({".w": ARRAY})
+
+
+def test_a_json_item_of_the_v1_interface(tmp_path):
+    folder = copy_of("orbax_manager", tmp_path)
+    step = json.loads((folder / "_CHECKPOINT_METADATA").read_text())
+    step["item_handlers"]["extra"] = "orbax.checkpoint.experimental.v1._src.handlers.json_handler.MetricsHandler"
+    (folder / "_CHECKPOINT_METADATA").write_text(json.dumps(step))
+    (folder / "extra" / "metadata").rename(folder / "extra" / "metrics")
+    assert values_of(folder)["extra.step"] == 10
+
+
 def test_a_step_that_was_not_committed(tmp_path):
     folder = copy_of("orbax_manager", tmp_path)
     (folder / "commit_success.txt").unlink()

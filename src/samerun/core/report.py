@@ -130,7 +130,9 @@ def strict_json(value: Any) -> Any:
     if isinstance(value, list):
         # A log's millions of numbers are spared a call each.
         return [x if type(x) is int or (type(x) is float and math.isfinite(x)) else strict_json(x) for x in value]
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, str):
+        return str.__str__(value)  # A subclass may not equal its own text.
+    if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))

@@ -63,7 +63,11 @@ def _describe_file(store: Store) -> Part:
     if _NEVER_ALONE.fullmatch(name):
         reason = "one file of a sharded checkpoint, which cannot be read alone"
         raise ForeignError(reason, file=store.location, fix="Give the folder that holds it.")
-    return describe_named(File.whole(store, name), name)
+    part = describe_named(File.whole(store, name), name)
+    # llama.cpp takes the first split's path for the whole model.
+    if (split := re.fullmatch(r"(.+)-\d{5}(-of-(?!00001)\d{5}\.gguf)", name)) is not None:
+        part.unread[f"{split[1]}-*{split[2]}"] = "the model's other splits, which are read if the folder is given"
+    return part
 
 
 def _describe_folder(store: Store) -> Part:

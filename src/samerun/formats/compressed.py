@@ -10,6 +10,8 @@ from samerun.storage.codecs import codec_of, expand
 from samerun.storage.expanded import Derived, Held
 
 _FIRST_READ = 32 << 10
+_PZSTD = b"\x50\x2a\x4d\x18"
+"""It starts with a skippable frame of 12 bytes."""
 
 
 def describe(file: File) -> Part:
@@ -43,6 +45,6 @@ def contents(file: File, codec: str) -> tuple[File, Part]:
 
 
 def has_checksum(file: File, codec: str) -> bool:
-    head = file.read(0, 8)
+    head = file.read(12 if file.read(0, 4) == _PZSTD else 0, 8)
     flagged = {"xz": head[7] & 15, "zstd": head[4] & 4, "lz4": head[4] & 20, "lzma": 0}
     return bool(flagged.get(codec, True))

@@ -36,7 +36,8 @@ def _stem(name: str) -> str:
 def _parts(folder: Folder) -> list[Part]:
     """Each part's name is its place in this folder."""
     for name in [name for name in folder.folders if name.startswith(".")]:
-        folder.skip(name, "in a hidden folder")
+        if not folder.folders[name].matching(r"\.zarray|zarr\.json"):  # Orbax names a folder after each key.
+            folder.skip(name, "in a hidden folder")
     parts = [Part("", flaws=flaws)] if (flaws := list(signs(folder))) else []
     for claim in registry.claimants(folder):
         try:

@@ -27,9 +27,12 @@ _FILES = [
     (rb"GGUF", "gguf"),
     (rb"(?s).{257}ustar", "tar"),
     (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ\0|\x5d\0\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed"),
+    (rb"(?s)\x50\x2a\x4d\x18\x04\0\0\0.{4}\x28\xb5\x2f\xfd", "compressed"),  # pzstd
     (rb"\x80[\x02-\x05][\x95\x28\x29\x5d\x63\x7d\x43\x47\x4a\x4b\x4d\x4e\x58\x88\x89\x8a\x8c]", "pytorch.plain"),
     (rb"(?s)([\x81-\x8f]|\xde..|\xdf....)([\xa1-\xbf]|\xd9.)[\x20-\x7e]", "flax"),
     (rb'(?s)(?![\s\x20-\x7e]{8}).{8}\{"[\x20-\x7e]{4}', "safetensors"),
+    # Flax with any other root or first key is told by its first array: extension 1, a shape and a dtype.
+    (rb"(?s)[\x81-\x9f\xc7-\xc9\xd8\xdc-\xdf].*?\x01\x93[\x90-\x9f].{0,40}?(float|int|bool|complex)", "flax"),
 ]
 # These first bytes also start files that are no checkpoints, unless one of the words comes with them.
 _ALSO_FOREIGN = ("zipped", "pytorch.plain", "flax")
@@ -37,7 +40,7 @@ _TELLING_WORDS = rb"data\.pkl|\.npy|torch|numpy|(float|int)(8|16|32|64)"
 # Damage to a file's first bytes hides its format. With one of these names it is still no foreign file.
 _PART_NAME = (
     rf".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp|tar|tgz){COMPRESSED_SUFFIX}"
-    r"|(random_states|custom_checkpoint)_\d+\.pkl"
+    r"|(random_states|custom_checkpoint)_\d+\.pkl|lr_scheduler"
     r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
 )
 # A file or subfolder/ that marks a folder, and the module whose `claim(folder)` takes its files. All are tried.
@@ -71,7 +74,7 @@ def describe_part(file: File, name: str) -> Part:
         return describe_file(file)
     except ForeignError:
         if module_for(file.head()) in (None, "flax"):
-            raise unrecognised(file, f"a {name[name.rfind('.') :]} file") from None
+            raise unrecognised(file, f"a {os.path.splitext(name)[1] or name} file") from None
         raise
 
 

@@ -12,18 +12,25 @@ from samerun.formats.registry import is_part_name, module_for, plugin_for
 from samerun.seals import is_ours
 
 _MOST_MEMBERS = 200_000
+_MOST_LINKS_IN_A_ROW = 8
 
 
 def describe(file: File) -> Part:
     if file.offset:
         raise file.foreign("a tar archive inside another")
-    members = _members(file)
+    members, links = _members(file)
+    unresolved = _follow(links, members)
     if members.keys() >= {"pickle", "storages", "tensors"}:
         raise file.unsupported("torch.save's tar container from before 2017", "Load it with torch and save it again.")
-    if not any(is_part_name(name) or module_for(each.head()) or plugin_for(each) for name, each in members.items()):
+    named = any(map(is_part_name, [*members, *unresolved]))
+    if not named and not any(module_for(each.head()) or plugin_for(each) for each in members.values()):
         raise file.foreign("a tar archive that holds no checkpoint")
     location = file.store.describe(file.name)
     folder = Folder.of(location, "", members.items())
+    for name, target in unresolved.items():
+        if is_part_name(name):
+            raise file.damaged(f"{name} is a link to {target}, which is not in the archive", kind="missing")
+        folder.unread[name] = f"a link to {target}, which is no file of the archive"
     while not folder.files and len(folder.folders) == 1:
         [folder] = folder.folders.values()
     part = describe_folder(folder)
@@ -32,7 +39,8 @@ def describe(file: File) -> Part:
     return part
 
 
-def _members(file: File) -> dict[str, File]:
+def _members(file: File) -> tuple[dict[str, File], dict[str, str]]:
+    """The files, and each link's target."""
     members: dict[str, File] = {}
     links: dict[str, str] = {}
     try:
@@ -58,7 +66,14 @@ def _members(file: File) -> dict[str, File]:
     # tarfile takes a damaged header, or a cut between two members, for the archive's end.
     if any(file.read(end, 2 * tarfile.BLOCKSIZE)):
         raise file.damaged("a tar header is damaged", end, tarfile.BLOCKSIZE)
-    return members | {name: members[target] for name, target in links.items() if target in members}
+    return members, links
+
+
+def _follow(links: dict[str, str], members: dict[str, File]) -> dict[str, str]:
+    """Add the links that lead to a file to the members, and return the others."""
+    for _ in range(_MOST_LINKS_IN_A_ROW):
+        members |= {name: members[target] for name, target in links.items() if target in members}
+    return {name: target for name, target in links.items() if name not in members}
 
 
 def _inside(file: File, name: str) -> str:

@@ -10,6 +10,7 @@ from samerun.formats.registry import is_part_name
 _TEMPORARY_NAME = re.compile(r".*\.orbax-checkpoint-tmp(-\d+)?|(step\d+.*|latest.*)-tmp|tmp-checkpoint-\d+")
 _WEIGHTS = r".*model.*\.(safetensors|bin)(\.index\.json)?"
 _TRAINER_STATE = {"optimizer.pt": r".*optimizer.*", "scheduler.pt": r"scheduler.*", "rng_state.pth": r"rng_state.*"}
+_ACCELERATE_STATE = r"(optimizer|scheduler|sampler)(_\d+)?\.bin|(random_states|custom_checkpoint)_\d+\.pkl|scaler\.pt"
 
 
 def signs(folder: Folder) -> Iterator[DamageError]:
@@ -20,6 +21,7 @@ def signs(folder: Folder) -> Iterator[DamageError]:
             yield folder.unfinished(f"{match[0]} was never renamed")
     yield from _trainer(folder)
     yield from _accelerate(folder)
+    yield from _olmo_unsharded(folder)
 
 
 def _trainer(folder: Folder) -> Iterator[DamageError]:
@@ -46,6 +48,18 @@ def _accelerate(folder: Folder) -> Iterator[DamageError]:
         if "training_args.bin" not in folder.files and folder.matching(r"model\.safetensors|pytorch_model\.bin"):
             yield folder.unfinished("random_states_0.pkl, which accelerate writes after the optimizer, is missing")
     elif 0 in ranks:
+        # A hook or a plugin may keep the weights in a subfolder, or under any name.
+        nothing_else = not folder.folders and len(folder.matching(_ACCELERATE_STATE)) == len(folder.files)
+        if nothing_else and "optimizer.bin" in folder.files:
+            yield folder.missing("model.safetensors")
         yield from (
             folder.missing(f"random_states_{rank}.pkl") for rank in sorted(set(range(max(ranks))) - ranks)[:100]
         )
+
+
+def _olmo_unsharded(folder: Folder) -> Iterator[DamageError]:
+    """An export has the weights and the configuration alone."""
+    if re.fullmatch(r"(step\d+|latest)-unsharded", folder.name) and folder.matching(r"(optim|train)\.(pt|safetensors)"):
+        for name in ("model.pt", "optim.pt", "train.pt", "config.yaml"):
+            if folder.files.keys().isdisjoint((name, name.replace(".pt", ".safetensors"))):
+                yield folder.missing(name)

@@ -17,6 +17,7 @@ _MAGIC = {
     b"\xfd7zXZ\x00": "xz",
     b"\x5d\x00\x00": "lzma",
     b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x50\x2a\x4d\x18": "zstd",
     b"\x04\x22\x4d\x18": "lz4",
 }
 

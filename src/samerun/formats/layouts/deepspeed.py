@@ -14,7 +14,7 @@ from samerun.formats.base.part import Part, natural_number, tensor_shape
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.base.widened import as_float32
 from samerun.formats.layouts import zero
-from samerun.formats.layouts.ranks import Loaded, Replicated, load_ranks, require_ranks, take_ranks
+from samerun.formats.layouts.ranks import Loaded, Replicated, SameStep, load_ranks, require_ranks, take_ranks
 
 _STATES = r".*_(optim|model)_states\.pt"
 _OPTIM = r"(?:bf16_|fp16_)?zero_pp_rank_(\d{{1,9}})_mp_rank_{}_optim_states\.pt"
@@ -143,7 +143,7 @@ def _add_optimizer(part: Part, optims: list[Loaded], parameters: list[zero.Param
     for parameter in parameters:
         if parameter.moments:
             describe_tree(part, parameter.moments, optims[0][1].name, ("optimizer", "state", parameter.name))
-    replicated = Replicated(part)
+    replicated, steps = Replicated(part), SameStep(part)
     for rank, file, optim in optims:
         saved = optim["optimizer_state_dict"]
         base = _base_optimizer(saved, sharded)
@@ -151,6 +151,10 @@ def _add_optimizer(part: Part, optims: list[Loaded], parameters: list[zero.Param
             index: {key: value for key, value in state.items() if key not in zero.flat_state(state)}
             for index, state in base["state"].items()
         }
+        # FusedAdam and CPUAdam count in each state, and Apex in each group.
+        steps.add(
+            file, dict(enumerate(each.get("step") for each in [*scalars.values(), *base.get("param_groups", ())]))
+        )
         rest = {key: value for key, value in saved.items() if key not in _OPTIM_LAYOUT}
         rest["state"] = {each.name: scalars[each.group] for each in parameters if scalars.get(each.group)}
         if "param_groups" in base:

@@ -47,7 +47,8 @@ def claim(folder: Folder) -> Iterator[Part]:
         _add_legacy(part, folder)
     else:
         return
-    if not shared and not current and "config.yaml" not in folder.files and "train" in folder.folders:
+    trained = "train" in folder.folders or any(value.path[-1] == "global_train_tokens_seen" for value in part.values)
+    if not shared and not current and "config.yaml" not in folder.files and trained:
         part.flaws.append(folder.unfinished("config.yaml, which OLMo writes last, is missing"))
     train = Part("olmo", ("train",))
     if "train" in folder.folders:

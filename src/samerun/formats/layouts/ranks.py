@@ -39,10 +39,33 @@ def load_ranks(part: Part, files: dict[int, File]) -> Iterator[Loaded]:
             state = load_saved(file, own)
         return own, state
 
+    steps = SameStep(part)
     for rank, file, (own, state) in side_by_side(files, load):
         part.include(own)
         if not own.flaws:
+            if isinstance(state, dict):
+                steps.add(file, {name: state.get(name) for name in ("global_step", "global_steps")})
             yield rank, file, state
+
+
+class SameStep:
+    """A save over an older one that stops between two ranks leaves whole files, and only their counters disagree."""
+
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        self._first: dict[Any, tuple[int, File]] = {}
+
+    def add(self, file: File, counters: dict[Any, Any]) -> None:
+        """Counters that are tensors are left out here, since they are compared as replicas."""
+        for key, step in counters.items():
+            if type(step) is int:
+                first, other = self._first.setdefault(key, (step, file))
+                if step != first:
+                    reason = (
+                        f"the files are from two saves: this one is at step {step:,}, and {other.name} at {first:,}"
+                    )
+                    self._part.flaws.append(file.damaged(reason, kind="incomplete"))
+                    return
 
 
 class Replicated:

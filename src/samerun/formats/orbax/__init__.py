@@ -1,5 +1,6 @@
 """Orbax: a saved tree, or a step of a CheckpointManager with its items."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,8 +17,9 @@ from samerun.formats.orbax.zarr import Arrays
 from samerun.formats.pickles.numpy import scalar_value
 
 _EMPTY: dict[str, Any] = {"None": None, "Dict": {}, "List": [], "Tuple": [], "NamedTuple": []}
-_BOOKKEEPING = r"_sharding|commit_success\.txt|orbax\.checkpoint"
-_TREE_HANDLERS = (".PyTreeCheckpointHandler", ".StandardCheckpointHandler")
+_BOOKKEEPING = r"commit_success\.txt|orbax\.checkpoint"
+_TREE_HANDLERS = (".PyTreeCheckpointHandler", ".StandardCheckpointHandler", ".PyTreeHandler")
+_JSON_HANDLERS = (".JsonCheckpointHandler", ".JsonHandler", ".MetricsHandler")
 _SEQUENCE = 1
 
 
@@ -35,7 +37,7 @@ def claim(folder: Folder) -> Iterator[Part]:
         handler = str(items.get(name))
         if _is_tree(item) or handler.endswith(_TREE_HANDLERS):
             _add_tree(part, item, (name,))
-        elif handler.endswith(".JsonCheckpointHandler") and len(item.files) <= 1:
+        elif handler.endswith(_JSON_HANDLERS) and len(item.files) <= 1:
             with part.surviving():
                 file = item.take(next(iter(item.files), "metadata"))
                 part.include(text.describe(file, "metadata", "json"), (name,))
@@ -71,6 +73,13 @@ def _add_tree(part: Part, folder: Folder, prefix: KeyPath) -> None:
     if "_METADATA" not in folder.files and "checkpoint" in folder.files:
         raise folder.unsupported("an Orbax tree from before _METADATA, with its structure in a msgpack file")
     files = folder.take_all()
+    # No value comes from these, but Orbax cannot restore the tree if one is there and does not parse.
+    needed = {
+        name: file for name, file in files.items() if re.fullmatch(r"_sharding|array_metadatas/process_\d+", name)
+    }
+    for _, file in with_heads(needed):
+        with part.surviving():
+            file.json()
     with part.surviving():
         if "_METADATA" not in files:
             raise folder.missing("_METADATA")
