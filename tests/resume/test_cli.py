@@ -58,15 +58,15 @@ def test_a_hanging_command_times_out():
     assert (report.verdict, report.summary) == ("inconclusive", "the straight run did not end within 0.3 s")
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_no_process_outlives_us(ending, tmp_path):
     command = [PYTHON, "-m", "samerun", "resume", "--", PYTHON, "-c", HANGS, tmp_path / "pids"]
-    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, stderr=subprocess.DEVNULL) as ours:
+    options = {"stderr": subprocess.DEVNULL, "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, **options) as ours:
         wait_for((tmp_path / "pids").exists)
         ours.send_signal(ending)
-    assert ours.returncode != 0
     wait_for(lambda: all(is_gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
-    assert ending != signal.SIGINT or os.listdir(tmp_path) == ["pids"]
+    assert ending == signal.SIGKILL or (ours.returncode, os.listdir(tmp_path)) == (128 + ending, ["pids"])
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,8 @@ COMMANDS = {
 
 # The others hand their environment to the user's job.
 _START_NO_PROCESS = ("show", "diff", "seal", "verify", "latest", "metrics", "baseline", "gate")
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
+_CLEAN_UP_SECONDS = 30
 
 
 class _LazyGroup(click.Group):
@@ -126,7 +129,18 @@ def _start_quickly() -> None:
     atexit.register(gc.freeze)
 
 
+def _end_as_on_ctrl_c(number: int, frame: object) -> None:
+    """Left to itself, the signal would leave temporary folders, which may hold whole checkpoints."""
+    for ending in _ENDINGS:
+        signal.signal(ending, lambda *_: None)  # `timeout` sends two, and the second must not cut the clean-up short
+    signal.alarm(_CLEAN_UP_SECONDS)  # this kills us, should a thread hang in a read
+    sys.exit(128 + number)
+
+
 def main() -> None:
+    for ending in _ENDINGS:
+        if signal.getsignal(ending) == signal.SIG_DFL:  # `nohup` ignores one
+            signal.signal(ending, _end_as_on_ctrl_c)
     if sys.argv[1:2] and sys.argv[1] in _START_NO_PROCESS:
         _start_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
