@@ -76,6 +76,7 @@ HEALTHY = [
     Case("ahead", "odd-folder", options={"checkpoint": "tmp/iter*", "after": 8}),
     Case("fused", "", options={"after": 3}),
     Case("evolve", "diary dataset"),
+    Case("phases", ""),
 ]
 
 ROUNDING = [
@@ -116,6 +117,7 @@ FAULTS = [
     Case("loader", "global-augmentation workers", "rng", "while they are loaded"),
     Case("loader", "global-shuffle loader-draws", "data", "twice"),
     Case("loader", "global-shuffle no-dropout lose-torch-rng", "rng", options={"after": 12}),
+    Case("loader", "global-shuffle persistent workers", "rng", "persistent_workers", options={"after": 12}),
     Case("loader", "lose-epoch", "data", "epoch 0"),
     Case("loader", "lose-position", "data", "epoch began again"),
     Case("loader", "lose-position workers", "data", "epoch began again"),
@@ -214,11 +216,17 @@ FAULTS = [
     Case("functional", "lose-average", "weights", "never saved"),
     Case("functional", "lose-warm-up", "hyperparameters", "began again"),
     Case("ahead", "draw-again", "data"),
+    Case("ahead", "lose-torch-rng", "rng", "never restored"),
+    Case("ahead", "preview", "rng", "right at the restart"),
     Case("ahead", "lose-wait", "unknown", "stopper.wait"),
     Case("ahead", "lose-lowest_loss", "unknown", "lowest_loss"),
     Case("ahead", "stale-link", "checkpoint", "goes on from step 4"),
     Case("fused", "lose-first", "optimizer"),
     Case("fused", "count-fetched", "data", "2 steps ahead"),
+    Case("phases", "lose-python-rng", "rng", "Python's"),
+    Case("phases", "lose-best", "weights", "`best.first.weight`"),
+    Case("phases", "lose-schedule", "hyperparameters"),
+    Case("phases", "lose-count", "weights", "`count` (1, not"),
     Case("evolve", "lose-log_sigma", "unknown", "log_sigma"),
 ]
 

@@ -8,7 +8,7 @@ from tests.render.schema import validate
 from tests.resume.cases import FAULTS, HEALTHY, INCONCLUSIVE, ROUNDING
 
 ONE_KILL = {"loader": 8, "manual": 5, "gan": 9, "critic": 6, "stream": 8}
-ONE_KILL |= {"rounds": 4, "agent": 6, "functional": 6, "ahead": 8, "fused": 3}
+ONE_KILL |= {"rounds": 4, "agent": 6, "functional": 6, "ahead": 8, "fused": 3, "phases": 4}
 
 
 def each(cases):

@@ -21,6 +21,7 @@ def watch_loaders(recorder: Recorder) -> None:
     wrap(fetch._MapDatasetFetcher, "fetch", watcher.fetch)
     wrap(fetch._IterableDatasetFetcher, "fetch", watcher.fetch)
     wrap(dataloader._BaseDataLoaderIter, "__init__", watcher.open)
+    wrap(dataloader._BaseDataLoaderIter, "_reset", watcher.reopen)
     wrap(dataloader._BaseDataLoaderIter, "__next__", watcher.deliver)
 
 
@@ -60,6 +61,12 @@ class _Watcher:
             self._samplers[iterator] = getattr(loader.batch_sampler, "sampler", loader.sampler)
             if not self._recorder.updates and loader.generator is None:
                 self._recorder.events.append({"event": "iter", "stream": "torch", "site": user_site()})
+
+    def reopen(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
+        """With persistent workers, one iterator serves every epoch."""
+        original(iterator, *args, **kwargs)
+        with self._recorder.looking():
+            self._opened.pop(iterator, None)
 
     def deliver(self, original: Callable[..., Any], iterator: Any) -> Any:
         batch = original(iterator)

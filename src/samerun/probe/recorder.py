@@ -70,6 +70,8 @@ class Recorder:
             for field, tensors in (("inputs", inputs), ("outputs", outputs)):
                 call[field] = marks_of(tensors, norm=True, samples=_MANY_SAMPLES)
             self._calls.append(call)
+            if not call["module"].training:  # after an evaluation, variables such as the best weights are bound anew
+                self._survey = None
 
     def backward(self, tensors: Any) -> None:
         if not self._backwards and self._closely:

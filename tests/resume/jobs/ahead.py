@@ -29,7 +29,8 @@ if (root / "latest").exists():
     model.load_state_dict(load(root / "latest/model.pt"))
     optimizer.load_state_dict(load(root / "latest/optimizer.pt"))
     rng, drawn = load(root / "latest/ahead.pt")
-    torch.set_rng_state(rng)
+    if not on("lose-torch-rng"):
+        torch.set_rng_state(rng)
     batch = draw() if on("draw-again") else drawn
     notes = json.loads((root / "latest/trainer.json").read_text())
     step = resumed_at = notes["step"]
@@ -53,6 +54,8 @@ while step < 14:
         if not (on("stale-link") and step > 4):
             (root / "next").symlink_to(folder.name)
             os.replace(root / "next", root / "latest")
+    if on("preview") and (step - (resumed_at or 0)) % 5 == 2:
+        torch.randn(4)
     loss = (model(batch[0]) - batch[1]).square().mean()
     batch = draw()
     loss.backward()

@@ -60,7 +60,8 @@ def main():
     sampler = None if on("global-shuffle") else DistributedSampler(data, 1, 0)
     generator = None if on("global-shuffle") or on("loader-draws") else torch.Generator()
     workers = 2 if on("workers") else 0
-    loader = DataLoader(data, 4, sampler is None, sampler, num_workers=workers, generator=generator)
+    options = {"num_workers": workers, "persistent_workers": on("persistent"), "generator": generator}
+    loader = DataLoader(data, 4, sampler is None, sampler, **options)
     average = copy.deepcopy(model).requires_grad_(False)
     optimizer = torch.optim.AdamW(model.parameters(), 0.02)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * PER_EPOCH + 2)

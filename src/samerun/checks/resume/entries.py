@@ -28,8 +28,8 @@ _ARGUMENTS = _any_word("arg|argv|argument|config|cfg|conf|flag|option|setting|hp
 _BY_RESULTS = "best|patience|bad|wait|stop|improv|skip|overflow|scale|cooldown|correct|clip"
 OPTIMIZER = re.compile(_any_word("opt|optim|optimizer|momentum|velocity|exp_avg|adam"), re.IGNORECASE)
 _CAUSES = (
-    ("hyperparameters", f"sched|{_any_word('lr')}|param_groups"),
-    ("scaler", "scaler"),
+    ("hyperparameters", f"sched|{_any_word('lr')}|param_groups|last_epoch"),
+    ("scaler", "scaler|growth_tracker"),
     ("optimizer", OPTIMIZER.pattern),
     ("rng", _any_word("rng|random|prng")),
     ("buffers", "running_|num_batches"),

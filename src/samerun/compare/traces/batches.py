@@ -79,15 +79,18 @@ class Batches:
             for stream, state in a.drew.items():
                 if b.drew.get(stream, state) != state:
                     return self._in_loader(stream)
-        drawn = [s for s in randomness.differing_streams(pair) if randomness.drawn_for_batch(pair, s)]
+        differing = randomness.differing_streams(pair)
+        drawn = [stream for stream in differing if randomness.drawn_for_batch(pair, stream)]
         for stream in drawn:
             if self._is_to_blame(stream):
                 effect = "the same samples are changed differently" if self.same_samples else "another batch is drawn"
                 return randomness.finding(pair, stream, effect)
+        for stream in filter(self._is_drawn_ahead, differing):
+            return randomness.finding(pair, stream, "another batch is drawn")
         what, fix = self._describe()
         if private := [stream for stream in drawn if not randomness.is_global(stream)]:
             what += f"; {randomness.label(private[0])} is in another state"
-            fix = f"Save that generator's state as of the epoch's start. {_POSITION}" if self.source is None else fix
+            fix = f"Save that generator's state as of the epoch's start. {_POSITION if self.source is None else fix}"
         opening = "After the restart, step" if pair.runs.restart else f"In {pair.runs.names[1]}, step"
         return pair.finding("data", f"{opening} {pair.step} trains on {what}.", fix=fix)
 
@@ -116,6 +119,15 @@ class Batches:
             return True
         mid_epoch = bool(pair.runs.epochs) and pair.index not in pair.runs.epochs
         return randomness.is_global(stream) and self.source is None and not mid_epoch
+
+    def _is_drawn_ahead(self, stream: str) -> bool:
+        """A job that draws its next batch during a step has one more right batch after the stream goes wrong."""
+        pair, runs = self._pair, self._pair.runs
+        if self._a or not randomness.drawn_within(pair, stream) or (self.source and not self.explains(stream)):
+            return False
+        so_far = filter(None, (runs.pair(pair.rank, index) for index in range(runs.offset, pair.index)))
+        onset = next((at for at in so_far if stream in randomness.differing_streams(at)), pair)
+        return pair.step <= onset.step + 1 and any(marks.all_same(x.inputs, y.inputs) for x, y in onset.calls[:1])
 
     def _in_loader(self, stream: str) -> Finding:
         pair = self._pair

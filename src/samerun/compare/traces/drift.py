@@ -61,4 +61,6 @@ def averages(before: Pair, pair: Pair, muted: Container[str]) -> Iterator[Findin
     if moved[0] != moved[1] or (alike and marks.change_distance(start, a, b) > limit):
         message = f"After step {before.step}, a copy of the weights moves differently, although the weights agree."
         fix = "It is updated by a counter or setting that the checkpoint lacks. Save that too."
-        yield pair.finding("weights", message, keys=sorted(marks.differing(a, b)), fix=fix)
+        yield pair.finding(
+            "weights", message + results.differing_variables(pair), keys=sorted(marks.differing(a, b)), fix=fix
+        )

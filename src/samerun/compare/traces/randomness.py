@@ -11,6 +11,10 @@ _ITER = (
     "Give the DataLoader a generator of its own, or restore the random state after iter(loader) when resuming in "
     "mid-epoch."
 )
+_FIRST_ITER = (
+    "Take the state last when saving, and restore it just before the epoch's iter(loader). With persistent_workers, "
+    "only a process's first iter() draws a seed for the workers: switch that off."
+)
 
 
 def label(stream: str) -> str:
@@ -94,9 +98,13 @@ def _clue(pair: Pair, stream: str) -> tuple[str, str, str | None]:
     state, restores = at_start(opening).get(stream), _events(opening, "restore", stream)
     fix = _SAVE if is_global(stream) else "Save this generator's state, and restore it."
     if restore := restored(pair, stream):
+        if state == at_start(pair.timeline[runs.offset]).get(stream):
+            clue = "it was right at the restart, but since then the two runs have drawn from it differently"
+            return clue, "Let whatever draws now and then, such as an evaluation, go by the restored step.", None
         since = opening.events[opening.events.index(restore) :]
         if opened := [event for event in since if (event.event, event.stream) == ("iter", stream)]:
-            return f"it was restored, and then iter(DataLoader) drew from it{_at(opened[-1])}", _ITER, None
+            fix = _FIRST_ITER if runs.offset in runs.epochs else _ITER
+            return f"it was restored, and then iter(DataLoader) drew from it{_at(opened[-1])}", fix, None
         clue = f"it was restored{_at(restore)}, but since then the two runs have not drawn the same numbers from it"
         return clue, "Take the state last when saving and restore it last, with the same draws after both.", None
     held = {state, *(event.state for event in restores)}

@@ -105,15 +105,17 @@ def both_losses(pair: Pair) -> str:
 
 
 def _unknown(pair: Pair, what: str, keys: list[str] | None = None) -> Finding:
-    message = f"At step {pair.step}, all the state that was seen is the same, yet {what}."
+    message = f"At step {pair.step}, all the state that was seen is the same, yet {what}.{differing_variables(pair)}"
+    return pair.finding("unknown", message, keys=keys or (), fix=UNSEEN)
+
+
+def differing_variables(pair: Pair) -> str:
+    """A sentence to append, which may name the counter or setting that was lost."""
     opening = pair.runs.pair(pair.rank, pair.runs.offset) or pair
     a, b = opening.a.numbers, opening.b.numbers
-    if names := [
-        name for name in a if name in b and _short(a[name]) != _short(b[name]) and not _BOOKKEEPING.search(name)
-    ]:
-        shown = [f"`{name}` ({_short(b[name])}, not {_short(a[name])})" for name in names]
-        message += f" Variables that differ at step {opening.step}: {words.some(shown, 4)}."
-    return pair.finding("unknown", message, keys=keys or (), fix=UNSEEN)
+    names = [name for name in a if name in b and _short(a[name]) != _short(b[name]) and not _BOOKKEEPING.search(name)]
+    shown = [f"`{name}` ({_short(b[name])}, not {_short(a[name])})" for name in names]
+    return f" Variables that differ at step {opening.step}: {words.some(shown, 4)}." if shown else ""
 
 
 def _short(value: object) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from samerun.compare.traces import clues, harmless, marks
+from samerun.compare.traces import clues, harmless, marks, results
 from samerun.compare.traces.inventory import NEVER_SAVED, NOT_LOADED, SAVED_WRONG
 from samerun.compare.traces.records import Marks, Update
 from samerun.compare.traces.runs import Pair
@@ -92,7 +92,7 @@ def _finding(pair: Pair, kind: Kind, names: list[str]) -> Finding:
         before = "from the start" if pair.index == 0 else "although all before it was the same"
         message = f"{subject} at step {pair.step}, {before}: {clues.size(pair, a, b)}."
         fix = "Something changes these between steps, by a counter or setting that the checkpoint lacks. Save it too."
-        return pair.finding(kind.cause, message, keys=names, fix=fix)
+        return pair.finding(kind.cause, message + results.differing_variables(pair), keys=names, fix=fix)
     message = f"After the restart, {subject}: {clues.explain(pair, kind.get, a, b)}."
     comparable = len(pair.runs.a) == 1 or pair.runs.inventory.holds(marks.only(pair.a.weights, pair.a.after).values())
     if (fate := pair.runs.inventory.fate(a, b, comparable=comparable)) is None:

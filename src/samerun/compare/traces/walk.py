@@ -117,7 +117,7 @@ class _Walk:
         differing = None if "data" in self._closed else batches.mismatch(pair, tolerance, exact=exact)
         batch = batches.Batches(pair, differing) if differing else None
         found = [batch.finding()] if batch else []
-        if found and found[0].cause == "data":
+        if found:
             self._displace(pair)
         for stream in randomness.differing_streams(pair):
             if (pair.rank, stream) in self._displaced:
