@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -16,3 +17,6 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
