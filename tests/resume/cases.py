@@ -237,6 +237,7 @@ INCONCLUSIVE = [
     Case("loader", "only-on-sigterm", words="saves no checkpoint", options={"checkpoint": "step_*"}),
     Case("loader", "", words="offers: 4, 8, 12, 16", options={"after": 5}),
     Case("loader", "", words="before it read", options={"restart": "false"}),
+    Case("phases", "late-entropy", words="part at step 9", options={"after": 4}),
     Case("ahead", "lock", words="at its first try"),
     Case("by_hand", "unseeded", words="Two straight runs"),
     Case("by_hand", "never-save", words="does not save"),

@@ -43,6 +43,12 @@ def test_the_rank_is_named(warm):
     assert (finding["cause"], finding["rank"], finding["line"]) == ("rng", 1, line_with("ranks.py", "torch.seed()"))
 
 
+@pytest.mark.slow
+def test_the_line_is_named_in_a_loaders_worker(warm):
+    first = repeat(warm, "loader", "unseeded-augmentation workers", steps=1)["findings"][0]
+    assert (first["cause"], first["line"]) == ("rng", line_with("loader.py", "default_rng()")), first
+
+
 def test_nothing_is_seeded_unless_asked(warm):
     assert repeat(warm, "loader", "no-seeds", deterministic=True, steps=3)["verdict"] == "pass"
 

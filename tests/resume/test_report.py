@@ -27,6 +27,11 @@ def test_a_pass_names_what_it_left_out(warm):
     assert (report["verdict"], "no later checkpoint was compared" in report["not_covered"][-1]) == ("pass", True)
 
 
+def test_a_variable_that_is_bound_after_an_evaluation_is_seen_as_it_then_is(warm):
+    report = Case("phases", "").run(warm, after=4)
+    assert (report["verdict"], report["comparisons"][0]["harmless"]) == ("pass", [])
+
+
 def test_a_family_leaves_out_what_varies_in_a_name():
     assert family("e1-reward=-3.5-lr=1e-05.pt") == family("e20-reward=12-lr=0.001.pt")
     assert family("run_3fa9c2d1/step-8/a.pt") == family("run_deadbeef/step-12/a.pt") != family("run_1/step-8/b.pt")

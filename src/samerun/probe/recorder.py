@@ -37,7 +37,7 @@ class Recorder:
         self._calls: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
         self._losses: deque[Any] = deque(maxlen=_MOST_CALLS)
         self._backwards = 0
-        self._learning = False
+        self._learning = self._evaluated = False
         self._record: dict[str, Any] = {}
         self._held: dict[str, torch.Tensor] = {}
         self._roots: list[int] = []
@@ -70,8 +70,7 @@ class Recorder:
             for field, tensors in (("inputs", inputs), ("outputs", outputs)):
                 call[field] = marks_of(tensors, norm=True, samples=_MANY_SAMPLES)
             self._calls.append(call)
-            if not call["module"].training:  # after an evaluation, variables such as the best weights are bound anew
-                self._survey = None
+            self._evaluated |= not call["module"].training
 
     def backward(self, tensors: Any) -> None:
         if not self._backwards and self._closely:
@@ -109,6 +108,8 @@ class Recorder:
         weights, gradients = models.weights | held, _gradients(held)
         buffers = dict(entry for root in models.roots for entry in buffers_of(root))
         state = optimizers.state(optimizer, held)
+        if self._evaluated:  # since then, variables such as the best weights may have been bound anew
+            self._survey, self._evaluated = None, False
         survey = self._surveyed()
         self.half |= any(weight.element_size() < 4 for weight in held.values())
         live = (*weights.values(), *gradients.values(), *buffers.values(), *state.values())

@@ -26,6 +26,8 @@ class Examples(Dataset):
 
     def __getitem__(self, index):
         source = np.random if on("global-augmentation") else np.random.default_rng([self.epoch, index])
+        if on("unseeded-augmentation"):
+            source = np.random.default_rng()
         return self.inputs[index] + 0.1 * torch.tensor(source.normal(size=6), dtype=torch.float32), self.targets[index]
 
 

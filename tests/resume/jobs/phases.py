@@ -30,6 +30,8 @@ if (OUT / "last.pt").exists():
 for epoch in range(start, 5):
     model.train()
     for number, (inputs, targets) in enumerate(loader):
+        if on("late-entropy") and epoch == 4:
+            inputs = inputs + random.Random().random()
         (model(inputs) - targets).square().mean().backward()
         if number % 2:
             optimizer.step()
@@ -38,7 +40,7 @@ for epoch in range(start, 5):
             for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
                 mean.data.lerp_(weight.data, 1 / count)
     sch.step()
-    model.eval()(data.tensors[0])
+    torch.nn.MSELoss()(model.eval()(data.tensors[0]), data.tensors[1])
     if epoch == 1:
         best = copy.deepcopy(model.state_dict())
     state = {"model": model.state_dict(), "average": average.state_dict(), "optimizer": optimizer.state_dict()}

@@ -6,6 +6,7 @@ import os
 import time
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from samerun.checks.resume.contents import is_text
 from samerun.checks.resume.entries import lost_state
@@ -55,13 +56,18 @@ class Straight:
             return len(self.trace.updates)
         return self.last_update_of(last + 3)
 
-    @functools.cached_property
+    @property
     def unrepeatable(self) -> set[tuple[str, str]]:
-        """What differs in the last checkpoints of two straight runs too. Asking costs a run."""
+        """What differs in the last checkpoints of two straight runs too."""
+        return self.second[1]
+
+    @functools.cached_property
+    def second(self) -> tuple[Path, set[tuple[str, str]]]:
+        """A second straight run's trace, and what differs in its last checkpoints. Asking costs a run."""
         again = self.space.complete("straight-2", "a second straight run", self.request.command)
         found = compare_outputs(self.out, again.out, self.request.ignored, self.layout)
         self.space.discard(again.out)
-        return {entry.name for entry in found.different}
+        return again.trace, {entry.name for entry in found.different}
 
     def compare_with(self, out: str, restart: Trace) -> Outputs:
         """Of a file that is written only at the end, such as a summary of the process's work, only tensors count."""

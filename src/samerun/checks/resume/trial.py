@@ -22,6 +22,8 @@ from samerun.probe.plan import PARKED, SIGNALLED, Plan
 
 _BACKGROUND_QUIET_SECONDS = 0.5
 _REPEAT = "Find the line with `samerun repeat`, or seed the global generators with --deterministic."
+_NO_REPEAT = "the job does not repeat, so its restart cannot be judged"
+_NAMES = ("the straight run", "a second run")
 
 
 class Series:
@@ -69,7 +71,7 @@ class Series:
         lineage = Lineage(killed.ranks, killed.fetches, written, killed.background)
         noise = self._measure_noise(killed, lineage)
         if isinstance(noise, list):
-            return [Trial("the job does not repeat, so its restart cannot be judged", noise)]
+            return [Trial(_NO_REPEAT, noise)]
         trials = []
         for place, (kill, following) in enumerate(zip(self._kills, [*self._kills[1:], None], strict=True), 1):
             trials.append(self._restart(f"{self._name}-restart-{place}", out, lineage, noise, kill, following))
@@ -86,12 +88,9 @@ class Series:
         if self._kills[0].mode == AFTER_SAVE and not lineage.saves:
             fix = "Save by the count of steps, under names that are the same in every run but for their numbers."
             return [blocked("A second run had saved no such checkpoint by the step at which the first had.", fix=fix)]
-        names = ("the straight run", "a second run")
-        runs, outcome = compare_straight(straight.trace, killed, names, straight.request.ignored)
-        if errors := outcome.errors:
-            message = f"Two runs part at step {errors[0].step}, before any kill, so resuming is not to blame."
-            causes = [Finding(cause=f.cause, severity="warning", message=f.message, step=f.step) for f in errors]
-            return [blocked(message, fix=_REPEAT), *causes]
+        runs, outcome = compare_straight(straight.trace, killed, _NAMES, straight.request.ignored)
+        if outcome.errors:
+            return _parting(outcome.errors)
         if not (first := outcome.rounding):
             return Noise(True, EXACT_TOLERANCE, wild_streams(runs, outcome))
         lineage.drift = outcome.drift
@@ -124,6 +123,8 @@ class Series:
         trial, offset = judge.verdict(job, restart, stopped=stopped, last=following is None)
         if offset is None:
             return trial
+        if parting := self._parts_anyway(trial, max(len(lineage), offset + 1)):
+            return Trial(_NO_REPEAT, parting)
         if crash:  # or it may: the first try may have cleared a lock that the kill left
             trial.findings.append(job_finding(crash))
         written = find_written(restart, out, straight.layout, before=before.items(), signalled=plan.terminate)
@@ -135,9 +136,25 @@ class Series:
             straight.judge_last_checkpoint(trial, out, restart, saved_after, drifted=lineage.drift is not None)
         return trial
 
+    def _parts_anyway(self, trial: Trial, repeated: int) -> list[Finding]:
+        """The killed run showed only that `repeated` updates repeat. A later departure may come without a kill too."""
+        straight = self._straight
+        step = min((error.step or 0 for error in trial.errors if error.cause != "checkpoint"), default=0)
+        if step <= straight.step(repeated) or not straight.whole:
+            return []
+        second = read_trace(straight.second[0])
+        errors = compare_straight(straight.trace, second, _NAMES, straight.request.ignored)[1].errors
+        return _parting(errors) if errors and (errors[0].step or 0) <= step else []
+
     def _limit(self, start: int) -> int:
         """A restart that would never end is stopped once it has made more updates than the straight run."""
         straight = self._straight
         if straight.request.steps is None:
             return len(straight.trace.updates) + 1
         return max(straight.last_update_of(straight.step(start) + straight.request.steps) - start, 1)
+
+
+def _parting(errors: list[Finding]) -> list[Finding]:
+    message = f"Two runs part at step {errors[0].step}, without any kill, so resuming is not to blame."
+    causes = [Finding(cause=f.cause, severity="warning", message=f.message, step=f.step) for f in errors]
+    return [blocked(message, fix=_REPEAT), *causes]

@@ -7,6 +7,8 @@ from samerun.compare.traces.records import Draw, Op
 from samerun.compare.traces.trace import Trace
 
 _RANDOM = ("rand", "uniform", "normal", "bernoulli", "dropout", "multinomial", "exponential", "poisson")
+_FROM_WORKER = "aten.set_."
+_FROM_OUTSIDE = ("lift_fresh", "scalar_tensor", _FROM_WORKER)
 
 
 class Culprit(NamedTuple):
@@ -18,6 +20,9 @@ class Culprit(NamedTuple):
 def find_culprit(a: Trace, b: Trace, rank: int) -> Culprit | None:
     first, second = a.spotlight.get(rank, []), b.spotlight.get(rank, [])
     ops = [[(place, r) for place, r in enumerate(records) if isinstance(r, Op)] for records in (first, second)]
+    batches = [[update.batch and update.batch.content for update in trace.ranks.get(rank, [])] for trace in (a, b)]
+    if batches[0] == batches[1]:  # workers hand their batches over in any order
+        ops = [[(place, op) for place, op in side if _FROM_WORKER not in op.name] for side in ops]
     for (place, x), (_, y) in zip(*ops, strict=False):
         if x.name != y.name:
             return _drawn(first, second, place) or Culprit(f"The runs take different paths at {x.site}.", x.site, False)
@@ -30,7 +35,7 @@ def _culprit(op: Op, drawn: Culprit | None, entropy: list[str]) -> Culprit:
     name = op.name.removesuffix(".default")
     if any(word in name for word in _RANDOM):
         return drawn or Culprit(f"{name} at {op.site} draws from a generator with no fixed seed.", op.site, True)
-    if "lift_fresh" not in name and "scalar_tensor" not in name:
+    if not any(word in name for word in _FROM_OUTSIDE):
         where = f"in {op.node}, the backward pass of {op.site}" if op.node else f"at {op.site}"
         sentence = f"The first op to give other values from the same tensors is {name} {where}."
         if not (drawn and drawn.site == op.site) and op.site not in entropy:
