@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -54,6 +55,8 @@ class Tree:
 
     def freeze(self) -> list[psutil.Process]:
         """Hold every process still."""
+        with contextlib.suppress(OSError):  # first those within reach: finding the rest is slow on a busy machine
+            os.killpg(self.root.pid, signal.SIGSTOP)
         members = self.processes()
         _each(members, "suspend")
         return members
