@@ -93,17 +93,22 @@ def train():
                 write(model, optimizer, step)
     finish_saving()
     dist.barrier()
+
+
+def main():
+    train()
+    # Only now that the model is gone: if DDP holds the group's last reference, PyTorch can deadlock in freeing it.
     dist.destroy_process_group()
 
 
 def forked(rank, size, store):
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=size)
-    train()
+    main()
 
 
 if "RANK" in os.environ:
     dist.init_process_group("gloo")
-    train()
+    main()
 else:
     size, store = 3 if on("three") else 2, tempfile.mktemp(dir=OUT.parent)
     torch.multiprocessing.start_processes(forked, (size, store), size, start_method="fork")
