@@ -37,8 +37,8 @@ class LocalStore(Store):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        # More threads than cores, so that reads are in flight while others compute.
-        self.readers = min(max(2 * usable_cores(), 4), 16)
+        # More threads than cores lose more to the GIL than they gain by keeping reads in flight.
+        self.readers = min(max(usable_cores(), 2), 16)
         try:
             status = os.stat(path)
         except OSError as error:
