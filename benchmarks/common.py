@@ -52,6 +52,16 @@ def measure(command, *, repeats=5, status=0, before=None):
         if int(code) != status:
             raise SystemExit(f"{command} exited with {int(code)}, not {status}")
         costs.append(Cost(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)))
+    return _typical(costs)
+
+
+def in_turn(*jobs, repeats=9, before=None):
+    """As `measure`, for pairs of a command and its status. They take turns, so that a slow spell falls on all alike."""
+    rounds = [[measure(job, repeats=1, status=status, before=before) for job, status in jobs] for _ in range(repeats)]
+    return [_typical(costs) for costs in zip(*rounds, strict=True)]
+
+
+def _typical(costs):
     return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import SAMERUN, evict, heading, measure, read_only, row, scratch
+from benchmarks.common import SAMERUN, evict, heading, in_turn, measure, read_only, row, scratch
 from tests.sharding import evenly, save_sharded
 
 # What teams write today: load both, and take the L1 norm of each difference.
@@ -42,10 +42,9 @@ def against_torch(folder):
     for path, seed in ((a, 0), (same, 0), (other, 1)):
         torch.save(weights(seed), path)
     for label, b, status, limit in (("equal", same, 0, 2), ("all differ", other, 1, 2.5)):
-        evict(a, b)
-        cold_read = measure(read_only(a, b), repeats=3, before=lambda b=b: evict(a, b))
-        cold = diff(a, b, status, repeats=3, before=lambda b=b: evict(a, b))
-        ours, read = diff(a, b, status, repeats=9), measure(read_only(a, b), repeats=9)
+        jobs = ([*SAMERUN, "diff", a, b], status), (read_only(a, b), 0)
+        cold, cold_read = in_turn(*jobs, repeats=3, before=lambda b=b: evict(a, b))
+        ours, read = in_turn(*jobs, repeats=15)
         script = measure([sys.executable, "-c", TORCH_SCRIPT, a, b], repeats=3)
         row(f"{label}: diff", f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB", "under 200 MB")
         ratio = f"{script.seconds / ours.seconds:.1f} times faster"

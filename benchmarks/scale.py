@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import SAMERUN, heading, measure, row, scratch
+from benchmarks.common import SAMERUN, Cost, heading, measure, row, scratch
 
 OPEN_FILES = 256
 
@@ -69,7 +69,7 @@ def tensors(folder, count):
         "show": (0, "show", a),
         "diff, equal": (0, "diff", a, b),
         "diff, every tensor differs": (1, "diff", a, c),
-        "seal": (0, "seal", a),
+        "seal": (0, "seal", "--force", a),
         "verify": (0, "verify", a),
     }
 
@@ -98,10 +98,17 @@ PARTS = {
 }
 
 
-def costs(write, size):
-    with scratch() as folder:
-        commands = write(Path(folder), size).items()
-        return {name: measure([*SAMERUN, *words], repeats=1, status=status) for name, (status, *words) in commands}
+def costs(write, tenth, whole):
+    """The tenth runs before and after the whole, and its mean is taken: a machine's speed drifts over minutes."""
+    with scratch() as first, scratch() as second:
+        small, large = write(Path(first), tenth), write(Path(second), whole)
+        for name in small:
+            runs = [
+                measure([*SAMERUN, *words], repeats=1, status=status)
+                for status, *words in [small[name]] * 2 + [large[name]] + [small[name]] * 2
+            ]
+            cost = runs.pop(2)
+            yield name, Cost(*np.mean(runs, axis=0)), cost
 
 
 def main():
@@ -109,10 +116,9 @@ def main():
     heading(f"Scale, under ulimit -n {OPEN_FILES}: the whole size, and its ratio to a tenth of it")
     for part in sys.argv[1:] or PARTS:
         title, write, tenth, whole = PARTS[part]
-        small = costs(write, tenth)
-        for name, (seconds, megabytes) in costs(write, whole).items():
-            figure = f"{seconds:.1f} s ({seconds / small[name].seconds:.1f} x), "
-            figure += f"{megabytes:.0f} MB ({megabytes / small[name].megabytes:.1f} x)"
+        for name, small, (seconds, megabytes) in costs(write, tenth, whole):
+            figure = f"{seconds:.1f} s ({seconds / small.seconds:.1f} x), "
+            figure += f"{megabytes:.0f} MB ({megabytes / small.megabytes:.1f} x)"
             row(f"{title}: {name}", figure, "200 MB" if part == "bytes" else "10 x or less")
 
 

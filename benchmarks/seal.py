@@ -15,7 +15,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
-from benchmarks.common import SAMERUN, evict, files_under, heading, measure, read_only, row, scratch
+from benchmarks.common import SAMERUN, evict, files_under, heading, in_turn, measure, read_only, row, scratch
 from samerun.torch import SealingWriter, VerifyingReader
 
 _MODEL_SIGNING = """
@@ -38,12 +38,14 @@ def model(gigabytes):
     }
 
 
+def read_seal_and_verify(path):
+    return (read_only(path), 0), ([*SAMERUN, "seal", "--force", path], 0), ([*SAMERUN, "verify", path], 0)
+
+
 def whole_process(name, path, *, has_crcs):
     os.sync()
-    floor = measure(read_only(path)).seconds
     costs = {"verify, no seal": measure([*SAMERUN, "verify", path], repeats=3)} if has_crcs else {}
-    costs["seal"] = measure([*SAMERUN, "seal", "--force", path])
-    costs["verify"] = measure([*SAMERUN, "verify", path])
+    (floor, _), costs["seal"], costs["verify"] = in_turn(*read_seal_and_verify(path))
     row(f"{name}: only reading", f"{floor:.2f} s")
     for label, cost in costs.items():
         figure = f"{cost.seconds:.2f} s, {cost.seconds / floor:.2f}x reading, {cost.megabytes:.0f} MB"
@@ -52,8 +54,9 @@ def whole_process(name, path, *, has_crcs):
 
 
 def from_disk(name, path):
-    commands = (read_only(path), [*SAMERUN, "seal", "--force", path], [*SAMERUN, "verify", path])
-    floor, *costs = (measure(command, repeats=3, before=lambda: evict(path)).seconds for command in commands)
+    floor, *costs = (
+        cost.seconds for cost in in_turn(*read_seal_and_verify(path), repeats=3, before=lambda: evict(path))
+    )
     row(f"{name}, cold cache", f"reading {floor:.2f} s, seal {costs[0] / floor:.2f}x, verify {costs[1] / floor:.2f}x")
 
 
