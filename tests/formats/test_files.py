@@ -14,6 +14,7 @@ import msgpack
 import numpy as np
 import psutil
 import pytest
+import torch
 import zstandard
 
 from samerun import open_checkpoint, show, verify
@@ -240,6 +241,8 @@ def test_one_gguf_split_says_that_there_are_others(written):
     assert not open_checkpoint(written(data, "m-00001-of-00001.gguf")).unread
 
 
-def test_a_spelled_value_is_plain_text_in_a_reports_dict():
-    report = show(path_of("torch_python_values")).to_dict()
+def test_a_spelled_value_is_plain_text_in_a_reports_dict(tmp_path):
+    torch.save({"weight": torch.ones(2), "dtype": torch.bfloat16, "root": 1j}, tmp_path / "a.pt")
+    report = show(tmp_path / "a.pt").to_dict()
+    assert [type(value["value"]) for value in report["values"]] == [str, str]
     assert report == json.loads(json.dumps(report))
