@@ -311,3 +311,14 @@ def test_a_file_that_was_never_renamed_marks_an_unfinished_save(tmp_path):
         torch.save(state(), tmp_path / name)
     report = samerun.latest(tmp_path)
     assert (report.step, causes(report)) == (1, ["incomplete"])
+
+
+def test_within_a_checkpoint_a_sealed_file_that_is_gone_was_not_pruned(tmp_path):
+    for folder in (tmp_path / "step-1", tmp_path / "step-2"):
+        folder.mkdir()
+        for name in ("epoch-1.pt", "epoch-2.pt"):
+            assert samerun.seal(samples.torch_zip(folder, state()).rename(folder / name))
+    assert samerun.latest(tmp_path).step == 2
+    (tmp_path / "step-2" / "epoch-1.pt").unlink()
+    report = samerun.latest(tmp_path)
+    assert (report.step, causes(report)) == (1, ["missing"])

@@ -104,6 +104,11 @@ def test_small_neighbours_read_the_same_when_preloaded(url):
         source.read("big.bin", 699_900, 500)
 
 
+def test_what_is_preloaded_of_one_file_is_not_given_for_another(url):
+    source = open_store(url).preload([Range("big.bin", 0, 100), Range("big.bin", 100, 100)])
+    assert (source.read("one", 0, 1), source.read("big.bin", 0, 1)) == (b"1", BIG[:1])
+
+
 @pytest.mark.parametrize("change", ["rewritten", "cut", "deleted"])
 @pytest.mark.parametrize("copied", [False, True])
 def test_a_change_while_reading_is_a_read_error(place, prefix, url, change, copied):
