@@ -19,5 +19,5 @@ def small_units(monkeypatch):
     monkeypatch.setattr("samerun.core.reader._CHUNK_BYTES", 512)
     monkeypatch.setattr("samerun.core.reader._LARGEST_CHUNK_BYTES", 1024)
     monkeypatch.setattr("samerun.core.reader._CHEAP_SPAN_BYTES", 64)
-    monkeypatch.setattr("samerun.compare.checkpoints.pair._CHUNK_ITEMS", 40)
-    monkeypatch.setattr("samerun.compare.checkpoints.order._TILE_ITEMS", 400)
+    monkeypatch.setattr("samerun.checkpoints.pair._CHUNK_ITEMS", 40)
+    monkeypatch.setattr("samerun.checkpoints.order._TILE_ITEMS", 400)

@@ -11,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 from safetensors.torch import save_file
 
 import samerun
-from samerun.compare import fingerprint as module
-from samerun.compare.fingerprint import fingerprint_checkpoint
+from samerun.checkpoints import fingerprint as module
+from samerun.checkpoints.fingerprint import fingerprint_checkpoint
 from samerun.torch import check_replicas, fingerprint
 
 TENSORS = arrays.arrays(

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
+from samerun.checkpoints import Comparison, Options, compare
 from samerun.checks import traces
 from samerun.checks.opening import open_usable
-from samerun.compare.checkpoints import Comparison, Options, compare
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
 from samerun.core.cluster import executor_for

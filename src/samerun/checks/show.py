@@ -21,12 +21,12 @@ def show(path: Any, *, stats: bool = False, sha256: bool = False, fingerprint: b
     findings = [blocked_by(error) for error in damage]
     # Imported late: listing headers needs no NumPy.
     if sha256:
-        from samerun.compare.scan import sha256_tensors
+        from samerun.checkpoints.scan import sha256_tensors
 
         for tensor, digest in zip(whole, sha256_tensors(checkpoint.source, whole), strict=True):
             records[tensor]["sha256"] = digest
     if stats:
-        from samerun.compare.scan import survey_tensors
+        from samerun.checkpoints.scan import survey_tensors
 
         for tensor, found in zip(whole, survey_tensors(checkpoint.source, whole), strict=True):
             all_zero = found.all_zero and tensor.nbytes > 0
@@ -35,7 +35,7 @@ def show(path: Any, *, stats: bool = False, sha256: bool = False, fingerprint: b
             )
         findings += _warnings([records[tensor] for tensor in whole])
     if fingerprint and not damage:
-        from samerun.compare.fingerprint import fingerprint_checkpoint
+        from samerun.checkpoints.fingerprint import fingerprint_checkpoint
 
         details["fingerprint"], each = fingerprint_checkpoint(checkpoint)
         for record, own in zip(records.values(), each, strict=True):

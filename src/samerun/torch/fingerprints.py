@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from samerun.compare.fingerprint import spelled
+from samerun.checkpoints.fingerprint import spelled
 from samerun.core import words
 from samerun.core.errors import UsageError
 from samerun.core.globs import Patterns

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from samerun.compare.fingerprint import hashed, key_factor, layout_term
+from samerun.checkpoints.fingerprint import hashed, key_factor, layout_term
 from samerun.core.boxes import Box, Shape, slab_shape, tiles
 from samerun.core.checkpoint import KeyPath, join_key
 from samerun.core.errors import UsageError

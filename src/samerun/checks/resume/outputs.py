@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from samerun.checkpoints import Options, compare
 from samerun.checks.resume.contents import items, open_unit, units
 from samerun.checks.resume.entries import ALONE, Entry, Kind
 from samerun.checks.resume.families import family
 from samerun.checks.resume.saves import Layout
-from samerun.compare.checkpoints import Options, compare
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.errors import DamageError, SamerunError

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from samerun.checkpoints import Comparison, Options, compare
 from samerun.checks.roundtrip.loading import Differences, Item, Kind
 from samerun.checks.roundtrip.sides import Loader, Saver
 from samerun.checks.roundtrip.snapshot import Snapshot
 from samerun.checks.roundtrip.wording import finding, named
-from samerun.compare.checkpoints import Comparison, Options, compare
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.report import BLOCKING_CAUSES, Finding
 from samerun.core.words import brief

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from samerun.compare.checkpoints.options import Options
+from samerun.checkpoints.options import Options
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import Tensor
 from samerun.core.numbers import Array

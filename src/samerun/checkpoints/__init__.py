@@ -1,6 +1,6 @@
 """Two checkpoints in, findings out: pair the keys, measure the tensors, explain those that differ."""
 
-from samerun.compare.checkpoints.comparison import Comparison, compare
-from samerun.compare.checkpoints.options import Options
+from samerun.checkpoints.comparison import Comparison, compare
+from samerun.checkpoints.options import Options
 
 __all__ = ["Comparison", "Options", "compare"]

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from samerun.compare.checkpoints.keys import Entry
-from samerun.compare.checkpoints.measure import Head, Sources, head, head_box, measure
-from samerun.compare.checkpoints.options import Options
+from samerun.checkpoints.keys import Entry
+from samerun.checkpoints.measure import Head, Sources, head, head_box, measure
+from samerun.checkpoints.options import Options
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.reader import Reader

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from samerun.compare.checkpoints.options import Options
+from samerun.checkpoints.options import Options
 
 
 def is_empty(value: Any) -> bool:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from samerun.compare.checkpoints.evidence import Evidence, Sample
-from samerun.compare.checkpoints.measure import Measurement
-from samerun.compare.checkpoints.order import permuted, transposed
-from samerun.compare.checkpoints.pair import Explanation, Pair
-from samerun.compare.checkpoints.zeros import zeroed
+from samerun.checkpoints.evidence import Evidence, Sample
+from samerun.checkpoints.measure import Measurement
+from samerun.checkpoints.order import permuted, transposed
+from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.zeros import zeroed
 from samerun.core import words
 from samerun.core.dtypes import DType
 from samerun.core.numbers import numbers

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samerun.compare.checkpoints.evidence import Evidence, examine
-from samerun.compare.checkpoints.options import Options
-from samerun.compare.checkpoints.pair import comparer_for
+from samerun.checkpoints.evidence import Evidence, examine
+from samerun.checkpoints.options import Options
+from samerun.checkpoints.pair import comparer_for
 from samerun.core.boxes import Box, slab_shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError

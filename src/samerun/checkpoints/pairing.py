@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from samerun.compare.checkpoints.keys import Entry, renamed, top_level, under
-from samerun.compare.checkpoints.options import Options
-from samerun.compare.checkpoints.values import is_empty
+from samerun.checkpoints.keys import Entry, renamed, top_level, under
+from samerun.checkpoints.options import Options
+from samerun.checkpoints.values import is_empty
 from samerun.core.checkpoint import Value
 from samerun.core.errors import UsageError
 from samerun.core.globs import matcher

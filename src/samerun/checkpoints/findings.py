@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from samerun.compare.checkpoints.guessing import without_common_ending
-from samerun.compare.checkpoints.options import Options
-from samerun.compare.checkpoints.pair import Explanation, comparer_for
-from samerun.compare.checkpoints.tensors import Outcome, statistics
+from samerun.checkpoints.guessing import without_common_ending
+from samerun.checkpoints.options import Options
+from samerun.checkpoints.pair import Explanation, comparer_for
+from samerun.checkpoints.tensors import Outcome, statistics
 from samerun.core import words
 from samerun.core.report import Finding
 

@@ -6,16 +6,16 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from samerun.compare.checkpoints import findings as wording
-from samerun.compare.checkpoints.guessing import guess
-from samerun.compare.checkpoints.keys import Entry, entries, outside
-from samerun.compare.checkpoints.options import Options
-from samerun.compare.checkpoints.pair import Explanation
-from samerun.compare.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
-from samerun.compare.checkpoints.strays import Strays, renamed_finding, stray_finding
-from samerun.compare.checkpoints.tensors import Outcome, compare_tensors, statistics
-from samerun.compare.checkpoints.twins import find_twins, lookalikes, marked
-from samerun.compare.checkpoints.values import same_value
+from samerun.checkpoints import findings as wording
+from samerun.checkpoints.guessing import guess
+from samerun.checkpoints.keys import Entry, entries, outside
+from samerun.checkpoints.options import Options
+from samerun.checkpoints.pair import Explanation
+from samerun.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
+from samerun.checkpoints.strays import Strays, renamed_finding, stray_finding
+from samerun.checkpoints.tensors import Outcome, compare_tensors, statistics
+from samerun.checkpoints.twins import find_twins, lookalikes, marked
+from samerun.checkpoints.values import same_value
 from samerun.core.checkpoint import Checkpoint, Tensor, Value
 from samerun.core.errors import DamageError
 from samerun.core.report import Finding, blocked, blocked_by

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from samerun.compare.checkpoints.pair import Pair
+from samerun.checkpoints.pair import Pair
 from samerun.core.boxes import c_strides
 
 _MOST_CELLS = 48

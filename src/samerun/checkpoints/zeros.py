@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samerun.compare.checkpoints.evidence import Evidence
-from samerun.compare.checkpoints.pair import Explanation, Pair
-from samerun.compare.checkpoints.places import axis_noun, runs, spans
+from samerun.checkpoints.evidence import Evidence
+from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core import words
 from samerun.core.boxes import Box, Shape, c_strides, flat_boxes
 from samerun.core.dtypes import DType

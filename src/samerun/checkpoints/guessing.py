@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from samerun.compare.checkpoints.keys import Entry
-from samerun.compare.checkpoints.options import Options
-from samerun.compare.checkpoints.pairing import Pairing, pair_up
+from samerun.checkpoints.keys import Entry
+from samerun.checkpoints.options import Options
+from samerun.checkpoints.pairing import Pairing, pair_up
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import UsageError
 

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from samerun.compare.checkpoints.guessing import flags
-from samerun.compare.checkpoints.keys import Entry, top_level
-from samerun.compare.checkpoints.options import Options
+from samerun.checkpoints.guessing import flags
+from samerun.checkpoints.keys import Entry, top_level
+from samerun.checkpoints.options import Options
 from samerun.core import words
 from samerun.core.checkpoint import Tensor
 from samerun.core.report import Finding

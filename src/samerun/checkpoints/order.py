@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from samerun.compare.checkpoints.pair import Explanation, Pair
-from samerun.compare.checkpoints.places import axis_noun, runs, spans
+from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core.boxes import Box, Shape, flat_boxes, tiles
 from samerun.core.numbers import Array
 

@@ -9,14 +9,14 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from samerun.compare.checkpoints.evidence import Evidence
-from samerun.compare.checkpoints.explain import explain
-from samerun.compare.checkpoints.maps import mismatch_map
-from samerun.compare.checkpoints.measure import Measurement, Sources, measure
-from samerun.compare.checkpoints.options import Options
-from samerun.compare.checkpoints.order import reshaped, transposed
-from samerun.compare.checkpoints.pair import Explanation, Pair
-from samerun.compare.checkpoints.twins import Marked, find_twins
+from samerun.checkpoints.evidence import Evidence
+from samerun.checkpoints.explain import explain
+from samerun.checkpoints.maps import mismatch_map
+from samerun.checkpoints.measure import Measurement, Sources, measure
+from samerun.checkpoints.options import Options
+from samerun.checkpoints.order import reshaped, transposed
+from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.twins import Marked, find_twins
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.progress import progress
