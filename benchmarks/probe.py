@@ -41,7 +41,7 @@ def train():
         optimizers._global_optimizer_post_hooks,
     ):
         hooks.update({key: timed(hook) for key, hook in hooks.items()})
-    recorder = sys.modules["_samerun_probe.recorder"].Recorder
+    recorder = sys.modules["_samerun_probe.torch.recorder"].Recorder
     recorder.backward = timed(recorder.backward)
 
     layer = nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)

@@ -1,6 +1,8 @@
 """Is it the same run? The names in `__all__`, `samerun.torch` and `samerun.testing` are the public interface."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from samerun.core.version import VERSION
@@ -64,3 +66,11 @@ if not TYPE_CHECKING:
 
     def __dir__():
         return [*__all__, "testing", "torch"]
+
+    class _Package(ModuleType):
+        def __setattr__(self, name, value):
+            # Importing the package `samerun.resume` would otherwise put it in place of the function of that name.
+            if not (name in __all__ and isinstance(value, ModuleType)):
+                super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Package

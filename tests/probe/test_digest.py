@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 import torch
 
-from samerun.compare.traces import inventory
-from samerun.compare.traces import marks as reading
-from samerun.probe import digest, marks
+from samerun.probe import digest
+from samerun.probe.torch import tensor_summary
+from samerun.runs import inventory
+from samerun.traces import summaries as reading
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float64, torch.int64, torch.uint8, torch.bool, torch.float8_e4m3fn]
 
 
 def text(tensor, **options):
-    made = marks.mark(tensor, **options)
-    marks.settle()
+    made = tensor_summary.summarise(tensor, **options)
+    tensor_summary.settle()
     return str(made)
 
 
@@ -46,7 +47,7 @@ def test_a_view_is_read_in_its_own_order_and_left_resizable():
     matrix = noise(12, torch.float32).view(3, 4)
     assert text(matrix.T) == text(matrix.T.contiguous()) != text(matrix)
     matrix.untyped_storage().resize_(0)
-    assert marks.mark(matrix) is None
+    assert tensor_summary.summarise(matrix) is None
 
 
 def test_distance_tells_rounding_from_a_change():

@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from samerun.compare.traces import inventory
 from samerun.probe import digest
+from samerun.runs import inventory
 
 BLOCK = 8 * digest.BLOCK_WORDS
 LENGTHS = [*range(140), *(blocks * BLOCK + rest for blocks in (1, 2, 17) for rest in range(-9, 10))]

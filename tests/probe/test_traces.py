@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import samerun
-from samerun.compare.traces import records
-from samerun.compare.traces.trace import read_trace
-from samerun.probe.marks import mark
+from samerun.probe.torch.tensor_summary import summarise
+from samerun.traces import records
+from samerun.traces.reader import read_trace
 from tests.resume.cases import JOBS
 from tests.support import causes, cli
 
@@ -80,8 +80,8 @@ def test_every_kind_and_field_of_version_1_is_still_read():
     assert read_trace(EVERY_KIND).reads == ["old.pt"]
 
 
-def test_a_tensor_has_the_mark_that_version_1_gave_it():
-    assert str(mark(torch.arange(5001.0))) == read_trace(EVERY_KIND).updates[0].buffers["Linear.ramp"]
+def test_a_tensor_has_the_summary_that_version_1_gave_it():
+    assert str(summarise(torch.arange(5001.0))) == read_trace(EVERY_KIND).updates[0].buffers["Linear.ramp"]
 
 
 def test_two_traces_part_where_a_setting_changes(tmp_path):

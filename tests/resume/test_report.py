@@ -1,5 +1,5 @@
-from samerun.checks.resume.families import family
-from samerun.checks.resume.saves import Layout, Save
+from samerun.resume.families import family
+from samerun.resume.saves import Layout, Save
 from tests.resume.cases import Case
 
 

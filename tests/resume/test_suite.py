@@ -60,6 +60,6 @@ def test_what_cannot_be_judged_is_inconclusive(case, warm):
 
 
 def test_the_suite_covers_every_cause():
-    from samerun.compare.traces.walk import ORDER
+    from samerun.runs.walk import ORDER
 
     assert {cause for case in FAULTS if not case.slow for cause in case.causes.split()} == set(ORDER)

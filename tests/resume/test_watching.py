@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from samerun.checks.resume import watching
+from samerun.resume import watching
 
 
 @pytest.mark.parametrize(("costs", "looks_again"), [([0, 0, 1], True), ([1], True), ([1] * 5, False)])

@@ -15,7 +15,7 @@ def is_trace(path: object) -> bool:
 
 def diff_traces(a: Any, b: Any, ignore: Patterns = ()) -> Report:
     from samerun.checks.repeat.agreement import agreement
-    from samerun.compare.traces.trace import read_trace
+    from samerun.traces.reader import read_trace
 
     for side in (a, b):
         if not is_trace(side):

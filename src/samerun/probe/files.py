@@ -11,7 +11,7 @@ from . import stopping
 from .folder import Stamp, changes, is_log, listing
 from .journal import Journal, rank
 from .patching import after_import, wrap
-from .plan import Tear
+from .plan import MidSaveKill
 
 # These work from compiled code, and so raise no audit event: the function, and its path's position and keyword.
 _UNAUDITED = {
@@ -25,8 +25,8 @@ _EVENTS = {"open": "open", "os.rename": "rename", "os.remove": "remove", "shutil
 class Files:
     """The listing says what was written, since any code may write. Events say in which order, and by whom."""
 
-    def __init__(self, out: str, tear: Tear | None, journal: Journal) -> None:
-        self._out, self._tear, self._journal = out, tear, journal
+    def __init__(self, out: str, mid_save: MidSaveKill | None, journal: Journal) -> None:
+        self._out, self._mid_save, self._journal = out, mid_save, journal
         self._seen = listing(out)
         self._read: set[str] = set()
         self._update = self._writes = 0
@@ -40,7 +40,7 @@ class Files:
 
     def after_update(self, update: int) -> None:
         self._update, self._writes = update, 0
-        self._tear_if_due()
+        self._stop_if_due()
 
     def _watch(self, module: Any) -> None:
         def call(
@@ -72,7 +72,7 @@ class Files:
                 self._writes += 1
                 fields = {"file": name, "to": renamed, "update": self._update, "background": background}
                 self._journal.write("write", op=op, rank=rank(), **fields)
-                self._tear_if_due()
+                self._stop_if_due()
 
     def _name(self, path: Any) -> str | None:
         if not isinstance(path, str | bytes | os.PathLike):
@@ -80,9 +80,9 @@ class Files:
         whole = os.path.abspath(os.fsdecode(path))
         return whole[len(self._out) + 1 :] if whole.startswith(self._out + os.sep) else None
 
-    def _tear_if_due(self) -> None:
-        if self._tear and (self._update, rank(), self._writes) == self._tear[:3]:
-            if self._tear.size is None:
+    def _stop_if_due(self) -> None:
+        if self._mid_save and (self._update, rank(), self._writes) == self._mid_save[:3]:
+            if self._mid_save.size is None:
                 stopping.park(self._journal.folder)
             self._journal.closed = True  # it would hit the limit itself
-            stopping.park_at_size(self._journal.folder, self._tear.size)
+            stopping.park_at_size(self._journal.folder, self._mid_save.size)

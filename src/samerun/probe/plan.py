@@ -13,7 +13,7 @@ SIGNALLED = "signalled-"
 _VARIABLE = "SAMERUN_PROBE"
 
 
-class Tear(NamedTuple):
+class MidSaveKill(NamedTuple):
     """A place inside a save. Its writes count from 1; write 0 is the moment after the update."""
 
     update: int
@@ -35,11 +35,11 @@ class Plan(NamedTuple):
     """Stop after this update, and wait to be killed."""
     terminate: int | None = None
     """Receive SIGTERM after this update."""
-    tear: Tear | None = None
+    mid_save: MidSaveKill | None = None
     closely: int | None = None
     """From this update on, record all that a restart's first updates record."""
     restart: bool = False
-    spotlight: int | None = None
+    op_trace: int | None = None
     """Trace every op and every line of the user's code that leads up to this update."""
 
     def environment(self, current: Mapping[str, str]) -> dict[str, str]:
@@ -50,4 +50,4 @@ class Plan(NamedTuple):
 
 def current_plan() -> Plan:
     plan = Plan(*json.loads(os.environ[_VARIABLE]))
-    return plan._replace(tear=Tear(*plan.tear)) if plan.tear else plan
+    return plan._replace(mid_save=MidSaveKill(*plan.mid_save)) if plan.mid_save else plan

@@ -34,12 +34,12 @@ def _be_deterministic(plan: Plan, seed: int) -> None:
 
 
 def _record(plan: Plan, journal: Journal) -> None:
-    files = Files(plan.out, plan.tear, journal) if plan.out else None
+    files = Files(plan.out, plan.mid_save, journal) if plan.out else None
 
     def attach(torch: Any) -> None:
         with journal.guard():
-            from .hooks import install
-            from .recorder import Recorder
+            from .torch.hooks import install
+            from .torch.recorder import Recorder
 
             install(Recorder(plan, journal, files))
 

@@ -4,12 +4,6 @@ import os
 from dataclasses import replace
 
 from samerun.checks.repeat.agreement import agreement
-from samerun.checks.resume.entries import describe
-from samerun.checks.resume.outputs import compare_outputs
-from samerun.checks.resume.report import NO_STEPS, failed_job
-from samerun.checks.resume.saves import Layout
-from samerun.compare.traces.spotlight import Culprit, find_culprit
-from samerun.compare.traces.trace import Trace, read_trace, step_numbers
 from samerun.core import words
 from samerun.core.errors import UsageError
 from samerun.core.globs import Patterns, matcher
@@ -17,6 +11,12 @@ from samerun.core.report import Finding, Report, blocked, check
 from samerun.launch.job import Job, JobError
 from samerun.launch.workspace import Command, Workspace, arguments, workspace
 from samerun.probe.plan import Plan
+from samerun.resume.entries import describe
+from samerun.resume.outputs import compare_outputs
+from samerun.resume.report import NO_STEPS, failed_job
+from samerun.resume.saves import Layout
+from samerun.runs.op_trace import Culprit, find_culprit
+from samerun.traces.reader import Trace, read_trace, step_numbers
 
 _NAMES = ("the first run", "the second run")
 _SEED = "Seed it. `samerun run --` and samerun.deterministic() seed the global generators of Python, NumPy and torch."
@@ -73,7 +73,7 @@ def _name_the_line(report: Report, space: Workspace, command: list[str], trace: 
     if report.verdict != "fail" or (first := report.findings[0]).step not in steps:
         return
     start = steps.index(first.step) + 1
-    plan = Plan(spotlight=start, park=start + steps.count(first.step) - 1)
+    plan = Plan(op_trace=start, park=start + steps.count(first.step) - 1)
     culprit = _second_pass(space, command, plan, first)
     if not (culprit and culprit.site) and trace.entropy:
         culprit = Culprit(f"The generator made at {trace.entropy[0]} has no seed.", trace.entropy[0], True)

@@ -1,10 +1,10 @@
 """The report on two traces that both began at the start."""
 
-from samerun.compare.traces import straight, timeline
-from samerun.compare.traces.trace import Trace, step_numbers
 from samerun.core import words
 from samerun.core.globs import Patterns, matcher
 from samerun.core.report import Finding, Report, blocked
+from samerun.runs import straight, timeline
+from samerun.traces.reader import Trace, step_numbers
 
 
 def agreement(

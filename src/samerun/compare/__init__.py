@@ -1,1 +1,0 @@
-"""Two checkpoints, or two traces, become findings."""

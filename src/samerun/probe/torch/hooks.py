@@ -1,0 +1,201 @@
+"""Connects the recorder to torch. No hook may change the run, and none may raise."""
+
+import functools
+import random
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch._compile import _disable_dynamo
+from torch.nn.modules import module as modules
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from ..patching import after_import, wrap
+from ..sites import stack, user_site
+from . import random_state
+from .loaders import watch_loaders
+from .models import track_modules
+from .recorder import Recorder
+
+Function = Callable[..., Any]
+
+# These put back the random state that they found: no checkpoint is involved.
+_BORROWERS = ("torch._", "torch.utils.checkpoint", "torch.random", "lightning.fabric.utilities.seed")
+
+
+def install(recorder: Recorder) -> None:
+    track_modules()
+    watch_loaders(recorder)
+    _watch_random_state(recorder)
+    forward, update = _Forward(recorder), _Update(recorder)
+    warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global hooks")
+    modules.register_module_forward_pre_hook(forward.enter)
+    modules.register_module_forward_hook(forward.leave, with_kwargs=True, always_call=True)
+    # Unlike the forward hooks, these must run outside a compiled graph, or a compiled optimizer would hide its steps.
+    register_optimizer_step_pre_hook(_eager(update.enter))
+    register_optimizer_step_post_hook(_eager(update.leave))
+    wrap(torch.autograd, "backward", forward.backward)
+    wrap(torch.amp.GradScaler, "step", update.scaled)
+    wrap(torch.nn.Module, "compile", forward.compile)
+
+    def on_plateau(make: Function, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+        make(scheduler, *args, **kwargs)
+        recorder.plateaus[id(scheduler.optimizer)] = weakref.ref(scheduler)
+
+    wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", on_plateau)
+
+
+def _eager(method: Function) -> Function:
+    """torch's decorator imports the compiler only on first use, and needs a plain function."""
+    return _disable_dynamo(lambda *args: method(*args))
+
+
+def _in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def _is_step(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code is _Update.scaled.__code__ or (code.co_name == "wrapper" and "pre_hook" in code.co_varnames)
+
+
+class _Forward:
+    """There is no one root module, so every outermost call is recorded."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._outermost: torch.nn.Module | None = None
+        self._call: dict[str, Any] | None = None
+        self._before_backward = _eager(self._record_backward)
+
+    def enter(self, module: torch.nn.Module, args: Any) -> None:
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+            return
+        self._recorder.half |= torch._C._is_any_autocast_enabled()
+        if self._outermost is None and not _in_backward() and not torch._C._are_functorch_transforms_active():
+            self._outermost = module
+            with self._recorder.looking():
+                self._call = self._recorder.begin_call(module)
+
+    def leave(self, module: torch.nn.Module, args: Any, kwargs: Any, output: Any = None) -> None:
+        if torch.compiler.is_compiling() or module is not self._outermost:
+            return
+        call, self._call, self._outermost = self._call, None, None
+        if call:
+            with self._recorder.looking():
+                self._recorder.end_call(call, args, kwargs, output)
+
+    def compile(self, original: Function, module: Any, *args: Any, **kwargs: Any) -> None:
+        """`module.compile()` takes the hooks into the graph, where they do nothing, so they are called around it."""
+        original(module, *args, **kwargs)
+        compiled = module._compiled_call_impl
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            output = None
+            self.enter(module, args)
+            try:
+                return (output := compiled(*args, **kwargs))
+            finally:
+                self.leave(module, args, kwargs, output)
+
+        module._compiled_call_impl = call
+
+    def backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        self._before_backward(tensors)
+        return original(tensors, *args, **kwargs)
+
+    def _record_backward(self, tensors: Any) -> None:
+        if not _in_backward():
+            with self._recorder.looking():
+                self._recorder.backward(tensors)
+
+
+class _Update:
+    """Steps nest: a scaler calls the optimizer, which may call its base class, or another. The outermost counts."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._stack: list[torch.optim.Optimizer] = []
+        self._observed = False
+
+    def enter(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._stack and sum(map(_is_step, stack())) < 2:
+            self._stack, self._observed = [], False  # the last step raised, and the job went on
+        nested, known = bool(self._stack), optimizer in self._stack
+        self._stack.append(optimizer)
+        if nested:
+            if not known:
+                with self._recorder.looking():
+                    self._recorder.inner_update(optimizer)
+        # Lightning and LBFGS run forward and backward inside the step.
+        elif callable(kwargs.get("closure")):
+            return args, kwargs | {"closure": self._observing(optimizer, kwargs["closure"])}
+        elif len(args) > 1 and callable(args[1]):
+            return (args[0], self._observing(optimizer, args[1]), *args[2:]), kwargs
+        else:
+            self._observe(optimizer)
+        return None
+
+    def leave(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        self._stack.pop()
+        if not self._stack and self._observed:
+            self._observed = False
+            with self._recorder.looking():
+                self._recorder.after_update(optimizer)
+            self._recorder.move_on()
+
+    def scaled(self, step: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """A step that the scaler skips counts too, or two runs with different scales would shift against each other."""
+        if not scaler.is_enabled():
+            return step(scaler, optimizer, *args, **kwargs)
+        with self._recorder.looking():
+            self._recorder.scaled_by(scaler)
+        self.enter(optimizer, (), {})
+        try:
+            return step(scaler, optimizer, *args, **kwargs)
+        finally:
+            self.leave(optimizer)
+
+    def _observe(self, optimizer: torch.optim.Optimizer) -> None:
+        with self._recorder.looking():
+            if not self._observed and not self._recorder.is_dummy(optimizer):
+                self._observed = True
+                self._recorder.before_update(optimizer)
+
+    def _observing(self, optimizer: torch.optim.Optimizer, closure: Function) -> Function:
+        def observing(*args: Any, **kwargs: Any) -> Any:
+            loss = closure(*args, **kwargs)
+            self._observe(optimizer)
+            return loss
+
+        return observing
+
+
+def _watch_random_state(recorder: Recorder) -> None:
+    """Note when the job takes a global generator's state, and when it puts one back before its first update."""
+
+    def watch(owner: Any, stream: str, getter: str, setter: str) -> None:
+        def note(event: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if torch.compiler.is_compiling() or (event == "restore" and recorder.updates):
+                return result
+            if not sys._getframe(2).f_globals.get("__name__", "").startswith(_BORROWERS):
+                with recorder.looking():
+                    state = random_state.snapshot({}).get(stream)
+                    recorder.events.append({"event": event, "stream": stream, "state": state, "site": user_site()})
+                    if event == "restore":
+                        recorder.restored(stream, state)
+            return result
+
+        wrap(owner, getter, functools.partial(note, "capture"))
+        wrap(owner, setter, functools.partial(note, "restore"))
+
+    watch(torch, "torch", "get_rng_state", "set_rng_state")
+    watch(torch.random, "torch", "get_rng_state", "set_rng_state")
+    watch(torch.cuda, "cuda", "get_rng_state", "set_rng_state")
+    watch(random, "python", "getstate", "setstate")
+    after_import("numpy.random", lambda module: watch(module, "numpy", "get_state", "set_state"))

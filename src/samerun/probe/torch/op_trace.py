@@ -1,0 +1,86 @@
+"""The second pass of `repeat`: during one update, which line changes which generator, and what each op computes."""
+
+import itertools
+import sys
+from collections import Counter
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..journal import Journal
+from ..sites import is_users, place, stack, user_site
+from . import random_state
+from .tensor_summary import leaves, settle, summaries_of, unobserved
+from .variables import Survey, user_variables
+
+_MOST_VISITS = 3
+_MOST_OPS = 200_000
+
+
+class OpTrace(TorchDispatchMode):
+    """It is never switched off: the process is parked and killed after this update."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._journal = journal
+        self._ops = 0
+        self._forward_sites: dict[int, str | None] = {}
+        self._visits: Counter[str] = Counter()
+        self._running: dict[int, tuple[str, dict[str, str]]] = {}
+        """For each frame, the line that it is on, and the streams as they were before that."""
+
+    def switch_on(self) -> None:
+        self.__enter__()  # type: ignore[no-untyped-call]
+        sys.settrace(self._on_line)
+        for frame in stack():
+            if is_users(frame.f_code.co_filename):
+                frame.f_trace = self._on_line
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        name = str(op)
+        # Fresh memory and views of it hold anything. `lift_fresh` is how values come in from Python and NumPy.
+        telling = "lift_fresh" in name or not (op.is_view or "empty" in name or "c10d" in name or "resize" in name)
+        if telling and self._ops < _MOST_OPS:
+            self._ops += 1
+            with self._journal.guard(), unobserved():
+                outputs = list(summaries_of(leaves(result), norm=True).values())
+                settle()
+                self._journal.write("op", name=name, outputs=outputs, **self._origin())
+        return result
+
+    def _origin(self) -> dict[str, Any]:
+        if (node := torch._C._current_autograd_node()) is not None:
+            # The user's own backward function or hook has a line of its own.
+            inside = itertools.takewhile(lambda frame: frame.f_code.co_name != "_engine_run_backward", stack())
+            if own := next((frame for frame in inside if is_users(frame.f_code.co_filename)), None):
+                return {"site": place(own)}
+            return {"node": node.name(), "site": self._forward_sites.get(node._sequence_nr()) or user_site()}
+        site = user_site()
+        self._forward_sites.setdefault(torch.autograd._get_sequence_nr() - 1, site)
+        return {"site": site}
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if not is_users(frame.f_code.co_filename):
+            return None
+        # Looking is slow, so the later rounds of a loop go unseen.
+        site = place(frame)
+        wanted = event == "line" and self._visits[site] < _MOST_VISITS
+        ended = self._running.pop(id(frame), None)
+        if wanted or ended:
+            with self._journal.guard(), unobserved():
+                states = random_state.snapshot(Survey(user_variables()).generators)
+                if ended:
+                    self._note_draws(*ended, states)
+                if wanted:
+                    self._visits[site] += 1
+                    self._running[id(frame)] = site, states
+        return self._on_line
+
+    def _note_draws(self, site: str, before: dict[str, str], after: dict[str, str]) -> None:
+        for stream, state in after.items():
+            # A global generator that merely appears was imported; a private one was made on this line.
+            if before.get(stream, None if stream.startswith("var ") else state) != state:
+                self._journal.write("draw", stream=stream, state=state, site=site)

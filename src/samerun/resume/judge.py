@@ -1,0 +1,157 @@
+"""Judging one restart: where it went on from, what it lost, and how it ended."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from samerun.core import words
+from samerun.core.report import Finding
+from samerun.launch.job import Job
+from samerun.resume.kills import Kill
+from samerun.resume.lineage import Lineage, ResumePoint, locate
+from samerun.resume.report import ATOMIC, IGNORED, Trial, crashed_restart
+from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
+from samerun.resume.saves import Save
+from samerun.resume.straight import Straight
+from samerun.runs import timeline, walk
+from samerun.runs.inventory import Inventory
+from samerun.runs.pairs import Runs
+from samerun.runs.straight import probe_failures, rounding
+from samerun.traces.reader import Ranks, Trace
+
+
+class Noise(NamedTuple):
+    """What two straight runs show. `Runs` describes the fields."""
+
+    repeats: bool
+    tolerance: float
+    wild: frozenset[str]
+
+
+@dataclass
+class Judge:
+    straight: Straight
+    lineage: Lineage
+    noise: Noise
+    kill: Kill
+    cut_short: bool
+    inventory: Inventory
+
+    @property
+    def finished(self) -> list[Save]:
+        """The saves that the restart has a right to find whole."""
+        saves = self.lineage.saves
+        return saves[:-1] if self.cut_short and saves and saves[-1].update >= self.kill.update else saves
+
+    def verdict(self, job: Job, restart: Trace, *, stopped: bool, last: bool) -> tuple[Trial, int | None]:
+        """Also gives the update that the restart went on after, if its steps were compared."""
+        straight, lineage, trial = self.straight, self.lineage, self._trial()
+        fix = ATOMIC if self.cut_short else None
+        if restart.ranks.keys() != lineage.ranks.keys() or restart.shared_ranks:
+            trial.findings = [crashed_restart(job, restart, straight.request, fix)]
+            return trial, None
+        reference = lineage.reference(straight.trace)
+        ended = job.status == 0 and not stopped
+        counts = ended and straight.whole
+        joint = locate(lineage, reference[min(reference)], restart, straight.layout, ended=counts, torn=self.cut_short)
+        trial.fields |= {"resumed_step": straight.step(joint.offset), "evidence": joint.evidence}
+        if lineage.background and self.kill.mode == AFTER_SAVE and joint.offset:  # it landed some steps after its own
+            trial.title = f"killed after the checkpoint of step {straight.step(joint.offset)}"
+            trial.fields["checkpoint_step"] = straight.step(joint.offset)
+        trial.findings = self._wrong_place(joint, restart)
+        if trial.findings and not joint.offset:
+            return trial, None
+        self._compare(trial, reference, restart, joint)
+        if job.status and not stopped:
+            trained = joint.offset + len(restart.updates) == len(straight.trace.updates)
+            trial.findings.append(crashed_restart(job, restart, straight.request, fix, trained=trained))
+        elif all(error.cause == "rounding" for error in trial.errors) and (last or ended):
+            trial.findings += self._wrong_length(joint, restart, ended=ended)
+        return trial, joint.offset
+
+    def _trial(self) -> Trial:
+        straight, kill, saves = self.straight, self.kill, self.lineage.saves
+        how = {DURING_SAVE: "killed during the save of", SIGTERM: "sent SIGTERM after"}
+        title = f"{how.get(kill.mode, 'killed after the checkpoint of')} step {straight.step(kill.update)}"
+        fields = {
+            "kill": kill.mode,
+            "checkpoint": straight.layout.path(saves[-1]) if saves else None,
+            "checkpoint_step": straight.step(saves[-1].update) if saves else None,
+            "killed_step": straight.step(len(self.lineage)),
+        }
+        return Trial(f"{title} ({kill.place})" if kill.place else title, [], fields)
+
+    def _compare(self, trial: Trial, reference: Ranks, restart: Trace, joint: ResumePoint) -> None:
+        lineage, request = self.lineage, self.straight.request
+        save = next((save for save in lineage.saves if save.update == joint.offset), None)
+        newest = lineage.saves and (save is lineage.saves[-1] or lineage.background)
+        runs = Runs(
+            a=reference,
+            b=restart.ranks,
+            fetches=(lineage.fetches + self.straight.trace.fetches, restart.fetches),
+            names=("the uninterrupted run", "the restart"),
+            ignored=request.ignored,
+            restart=True,
+            offset=joint.offset,
+            handover=None if lineage.drift is None else (len(lineage), lineage.drift),
+            pending=save.pending if save and not lineage.background else 0,
+            inventory=self.inventory if newest else Inventory(),
+            **self.noise._asdict(),
+        )
+        outcome = walk.compare(runs)
+        trial.fields |= timeline.summarise(runs, outcome)
+        if outcome.compared:
+            trial.covered = f"steps {trial.fields['first_step']} to {trial.fields['last_step']}"
+        if self.cut_short and outcome.errors and self._loads_a_part(restart, joint):
+            message = "The restart loads a part of the checkpoint that was being written."
+            step = outcome.errors[0].step
+            trial.findings.append(Finding(cause="checkpoint", message=message, step=step, fix=ATOMIC))
+        trial.findings += outcome.errors or rounding(outcome, exact=request.exact, before=lineage.drift is not None)
+        trial.findings += probe_failures(restart)
+        if lineage.drift is not None and joint.offset >= len(lineage):
+            trial.unseen.append("the restart's first loss, to rounding: the killed process never computed it")
+        if outcome.rounding or lineage.drift is not None:
+            lineage.drift = max(outcome.drift, lineage.drift or 0)
+
+    def _loads_a_part(self, restart: Trace, joint: ResumePoint) -> bool:
+        if self.kill.mode == SIGTERM and len(self.finished) == len(self.lineage.saves):
+            return False
+        return joint.offset >= self.kill.update or not self.lineage.written_since(self.kill.update).isdisjoint(
+            restart.reads
+        )
+
+    def _wrong_place(self, joint: ResumePoint, restart: Trace) -> list[Finding]:
+        step, layout, saves = self.straight.step, self.straight.layout, self.finished
+        read = [name for name in restart.reads if any(name in save.files for save in saves)]
+        if not saves or not saves[-1].update:
+            if joint.offset or read or self.kill.mode == DURING_SAVE:
+                return []
+            what = "The restart does not read the checkpoint, and" if saves else "Nothing is saved, so the restart"
+            fix = IGNORED if saves else "Save when SIGTERM comes, at the end of the step, within the grace period."
+            return [Finding(cause="checkpoint", message=f"{what} trains from scratch.", step=1, fix=fix)]
+        newest, path = saves[-1], layout.path(saves[-1])
+        if not joint.offset:
+            how = f"reads {read[0]}, but" if read else f"does not use {path}, and"
+            message = f"The restart {how} trains from scratch: {words.count(step(newest.update), 'step')} lost."
+            fix = ATOMIC if self.cut_short else IGNORED
+            return [Finding(cause="checkpoint", message=message, step=1, file=path, fix=fix)]
+        by_name = newest.main not in read and any(save.main in read for save in saves)
+        # A background save lands some steps after its own, and the job's real checkpoint may not be our guess.
+        other_file = joint.read and not any(save.update == joint.offset and save.main in read for save in saves)
+        if joint.offset >= newest.update or ((self.lineage.background or other_file) and not by_name):
+            return []
+        message = f"The restart goes on from step {step(joint.offset)}, but {path} is from step {step(newest.update)}."
+        fix = "Pick the newest checkpoint by its number, not by the order of names, and save the live state."
+        return [Finding(cause="checkpoint", message=message, step=step(joint.offset) + 1, file=path, fix=fix)]
+
+    def _wrong_length(self, joint: ResumePoint, restart: Trace, *, ended: bool) -> list[Finding]:
+        straight = self.straight
+        due, made = len(straight.trace.updates) - joint.offset, len(restart.updates)
+        if made == due or (made > due and not straight.whole) or (made < due and not ended):
+            return []
+        last, reached = straight.steps[-1], straight.step(joint.offset + made)
+        how = f"ends after step {reached}" if made < due else "goes on beyond it"
+        message = (
+            f"The straight run {'ends after' if straight.whole else 'reaches'} step {last}, but the restart {how}."
+        )
+        fix = "Save the count of finished steps, and whatever else decides when to stop, and load it."
+        return [Finding(cause="checkpoint", message=message, step=reached + 1, fix=fix)]

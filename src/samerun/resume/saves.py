@@ -1,0 +1,144 @@
+"""Finding a run's checkpoints among all that it wrote."""
+
+import fnmatch
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from samerun.probe.folder import Stamp, is_log, is_temporary, listing
+from samerun.resume.contents import may_be_checkpoint
+from samerun.resume.families import family
+from samerun.traces.reader import Trace
+
+_SIDE_PRODUCT = re.compile(
+    r"best|final|export|cache|(?<![a-z])(eval|(sample|pred|prediction)s?(?![a-z]))", re.IGNORECASE
+)
+_SHARD = re.compile(r"rank|shard|distcp|-of-|process|states?_\d|^[0-9a-f]{16,}$", re.IGNORECASE)
+
+
+class Written(NamedTuple):
+    """One version of a file, and the update that it followed."""
+
+    name: str
+    size: int
+    update: int = 0
+
+
+@dataclass
+class Save:
+    """What was written between one update and the next."""
+
+    update: int
+    main: str
+    """Its file of the family that stands for a checkpoint. Without one it is no checkpoint."""
+    files: dict[str, int] = field(default_factory=dict)
+    """Each file's size."""
+    pending: int = 0
+    """Backward passes made towards the next update."""
+
+
+@dataclass
+class Layout:
+    """Which files are checkpoints. By default, those of the largest kind that is written again and again."""
+
+    glob: str | None
+    mains: set[str] = field(default_factory=set)
+    """The family that stands for a checkpoint, or the two if saves take turns between them."""
+
+    def admits(self, name: str) -> bool:
+        return self._matched(name) is not None if self.glob else not is_log(name) and not is_temporary(name)
+
+    def is_main(self, name: str) -> bool:
+        return family(name) in self.mains
+
+    def learn(self, files: Iterable[Written], trace: Trace, out: str) -> None:
+        families: dict[str, list[Written]] = {}
+        for file in files:
+            if self.admits(file.name):
+                families.setdefault(family(file.name), []).append(file)
+
+        def merit(kind: str) -> tuple[bool, bool, bool, bool, int, int]:
+            own = families[kind]
+            mid_run = any(0 < file.update < len(trace.updates) for file in own) if trace.ranks else len(own) > 1
+            return mid_run, not is_temporary(kind), not _SIDE_PRODUCT.search(kind), len(own) > 1, _bulk(own), len(own)
+
+        if ranked := sorted(sorted(families), key=merit, reverse=True):
+            rivals = [(kind, families[kind][-1]) for kind in ranked if merit(kind)[:2] == merit(ranked[0])[:2]]
+            likely = (kind for kind, file in rivals if may_be_checkpoint(trace, out, file.name, file.update))
+            main = next(likely, ranked[0])
+            self.mains = {main, *(kind for kind in families if _take_turns(families[main], families[kind]))}
+
+    def path(self, save: Save) -> str:
+        """What `{checkpoint}` stands for: the file, or the folder that was written with it."""
+        if self.glob:
+            return self._matched(save.main) or save.main
+        main = PurePosixPath(save.main)
+        if numbered := [folder for folder in reversed(main.parents) if re.search(r"\d", folder.name)]:
+            # Files with numbers of their own, in a folder such as `version_0`, are checkpoints each.
+            if _SHARD.search(main.name) or not re.search(r"\d", main.name):
+                return str(numbered[-1] if len(numbered) == 1 or not _SHARD.search(numbered[-1].name) else numbered[0])
+            return save.main
+        company = [
+            name for name in save.files if PurePosixPath(name).parent == main.parent and not _SIDE_PRODUCT.search(name)
+        ]
+        is_folder = (
+            len(company) > 1 and main.parent.name and (_SHARD.search(main.name) or not re.search(r"\d", main.name))
+        )
+        return str(main.parent) if is_folder else save.main
+
+    def _matched(self, name: str) -> str | None:
+        pattern = (self.glob or "").removeprefix("{out}/").rstrip("/")
+        paths = [*map(str, reversed(PurePosixPath(name).parents)), name][1:]
+        return next((p for p in paths if fnmatch.fnmatchcase(p, pattern) or PurePosixPath(p).match(pattern)), None)
+
+
+def _bulk(files: list[Written]) -> int:
+    """The size to the nearest few percent, so that of two copies of the state the more frequent wins."""
+    return int(max(file.size for file in files) ** 0.1 * 40)
+
+
+def _take_turns(a: list[Written], b: list[Written]) -> bool:
+    """As `slot_a.pt` and `slot_b.pt` do, so that one is always whole."""
+    turns = sorted(a + b, key=lambda file: file.update)
+    names = {file.name for file in turns}
+    if len(turns) < 3 or len(names) != 2 or abs(_bulk(a) - _bulk(b)) > 1 or any(map(_SIDE_PRODUCT.search, names)):
+        return False
+    return all(x.update < y.update and x.name != y.name for x, y in itertools.pairwise(turns))
+
+
+def find_saves(trace: Trace, out: str, layout: Layout) -> list[Save]:
+    return [save for save in find_written(trace, out, layout) if save.main]
+
+
+def find_written(
+    trace: Trace, out: str, layout: Layout, *, before: Iterable[tuple[str, Stamp]] = (), signalled: int | None = None
+) -> list[Save]:
+    """In order. `before` are the files that the run found there, and `signalled` the update that SIGTERM followed."""
+    last = len(trace.updates)
+    seen: dict[tuple[str, Stamp], tuple[int, int]] = {}
+    # The rank that writes a file is never the last to see it.
+    for record in sorted(trace.files, key=lambda record: (record.update, record.backwards)):
+        for version in record.changed.items():
+            seen.setdefault(version, (record.update, record.backwards))
+    for version in listing(out).items():
+        seen.setdefault(version, (last, 0))
+    for version in before:
+        seen.pop(version, None)
+    if not layout.mains:
+        layout.learn((Written(name, stamp[0], update) for (name, stamp), (update, _) in seen.items()), trace, out)
+    saves: dict[int, Save] = {}
+    for (name, stamp), (update, backwards) in sorted(seen.items(), key=lambda item: (item[1][0], item[0][1][1])):
+        if layout.admits(name):
+            save = saves.setdefault(update, Save(update, ""))
+            save.files[name] = stamp[0]
+            if layout.is_main(name):
+                # A rank that waits for the writer may see the file only later in the step.
+                save.main, save.pending = name, min(backwards, save.pending) if save.main else backwards
+    for save in saves.values():
+        urgent = [name for name in save.files if not _SIDE_PRODUCT.search(name)]
+        if signalled and save.update >= signalled and urgent and not save.main:  # it may have a name of its own
+            save.main = max(urgent, key=save.files.__getitem__)
+    return list(saves.values())

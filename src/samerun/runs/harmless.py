@@ -1,0 +1,86 @@
+"""Why a tensor that no optimizer holds may differ after a restart, and do no harm."""
+
+import itertools
+import math
+from collections.abc import Callable
+from statistics import median
+
+from samerun.runs.pairs import Pair
+from samerun.traces import summaries
+from samerun.traces.records import Summaries, Update
+
+Getter = Callable[[Update], Summaries]
+
+_SCRATCH = "every step replaces it"
+_CONSTANT = "it never changes, and has no effect"
+_OTHER_RANK = "only rank 0's is saved or used"
+_SNAPSHOT = "it is only ever a fresh copy of other weights, and has no effect"
+UNLESS_IT_MATTERS = (_SCRATCH, _CONSTANT, _OTHER_RANK, _SNAPSHOT)
+_UNRELATED = 0.7
+_ABRUPT = 0.01
+_NO_EFFECT = 1e-3
+
+
+def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
+    own = [update for update in pair.timeline[pair.index :][:20] if update.optimizer == pair.a.optimizer]
+    moves = [_gap(get(x), get(y), name) for x, y in itertools.pairwise(own)]
+    if len(moves) > 1 and _UNRELATED < median(moves) < math.inf:
+        return _SCRATCH
+    if is_copy and not any(moves) and not _gap(get(pair.a), get(pair.timeline[-1]), name):
+        return _CONSTANT
+    if _is_snapshot(pair, get, name):
+        return _SNAPSHOT
+    if pair.rank and _is_rank_0s(pair, get, name):
+        return _OTHER_RANK
+    return "it is overwritten before it has any effect" if _heals(pair, get, name) else None
+
+
+def _gap(a: Summaries, b: Summaries, name: str) -> float:
+    return summaries.distance(summaries.only(a, [name]), b)
+
+
+def _is_snapshot(pair: Pair, get: Getter, name: str) -> bool:
+    """Whenever it changes, it becomes equal to another tensor, as a copy for evaluation or a target network does."""
+    changes = 0
+    for before, after in itertools.pairwise(pair.timeline):
+        now = get(after)
+        if name in now and not summaries.same(get(before).get(name, now[name]), now[name]):
+            # An earlier restart puts it back to its first value.
+            others = after.weights | after.copies | after.buffers | {"": get(pair.timeline[0]).get(name, "")}
+            if not any(
+                other != name and summary and summaries.same(summary, now[name]) for other, summary in others.items()
+            ):
+                return False
+            changes += 1
+    # An average's first value is a copy too.
+    return changes > 1 and len(summaries.parse(get(pair.a)[name]).samples) > 1
+
+
+def _is_rank_0s(pair: Pair, get: Getter, name: str) -> bool:
+    """Of a model that is not trained, such as an average which only rank 0 keeps up."""
+    model = name.partition(".")[0]
+    if any(held.partition(".")[0] == model for held in pair.a.after):
+        return False
+    return summaries.same(get(pair.b)[name], get(pair.runs.first[pair.index]).get(name))
+
+
+def _heals(pair: Pair, get: Getter, name: str) -> bool:
+    """All at once, as when a copy is made afresh for each evaluation. An average heals by degrees."""
+    previous = _gap(get(pair.a), get(pair.b), name)
+    for before, after in itertools.pairwise(itertools.chain([pair], pair.later())):
+        if before.loss_distance > (pair.runs.tolerance if before.is_first else max(pair.runs.tolerance, _NO_EFFECT)):
+            break
+        a, b = get(after.a), get(after.b)
+        if name in a and name in b:
+            gap = _gap(a, b, name)
+            if previous > 1e-4 and gap <= _ABRUPT * min(previous, 1) and _stays_close(after, get, name, gap):
+                return True
+            previous = gap
+    return False
+
+
+def _stays_close(pair: Pair, get: Getter, name: str, gap: float) -> bool:
+    """A single number may cross the other run's by chance."""
+    if summaries.same(get(pair.a)[name], get(pair.b)[name]):
+        return True
+    return not pair.runs.repeats and gap < _NO_EFFECT and len(summaries.parse(get(pair.a)[name]).samples) > 4

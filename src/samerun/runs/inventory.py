@@ -1,0 +1,79 @@
+"""What a checkpoint holds, by the probe's digests: this tells "never saved" from "saved wrong" and "not loaded"."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from samerun.core.boxes import Box
+from samerun.core.checkpoint import Checkpoint, Tensor
+from samerun.core.numbers import Array
+from samerun.core.reader import Reader
+from samerun.probe.digest import BLOCK_WORDS, KEYS, ODD
+from samerun.traces import summaries
+from samerun.traces.records import Summaries
+
+NEVER_SAVED, SAVED_WRONG, NOT_LOADED = "never saved", "saved wrong", "not loaded"
+_LARGEST_BYTES = 256 << 20
+_SLICE_WORDS = 16 * BLOCK_WORDS
+
+
+@dataclass
+class Inventory:
+    digests: set[str] = field(default_factory=set)
+    keys: list[str] = field(default_factory=list)
+    complete: bool = False
+
+    def add(self, checkpoint: Checkpoint) -> None:
+        self.keys += [item.key for items in (checkpoint.tensors, checkpoint.values) for item in items]
+        for tensor in checkpoint.tensors:
+            for box in _boxes(tensor):
+                if math.prod(box.shape) * tensor.dtype.itemsize > _LARGEST_BYTES:
+                    self.complete = False
+                else:
+                    self.digests.add(digest(Reader(checkpoint.source).read(tensor.window(box))))
+
+    def holds(self, wanted: Iterable[str]) -> bool:
+        """Most of these. Scalars and zeros turn up by chance, so they count only if there is nothing else."""
+        every = list(wanted)
+        telling = [summary for summary in every if len(set(summaries.parse(summary).samples)) > 1] or every
+        return 2 * sum(summaries.digest(summary) in self.digests for summary in telling) > len(telling)
+
+    def fate(self, lost: Summaries, found: Summaries, *, comparable: bool) -> str | None:
+        """`comparable` says that the tensors have the same layout in the process as in the files."""
+        if not all(summaries.parse(summary).digest for summary in lost.values()):
+            return None
+        if self.holds(lost.values()):
+            return NOT_LOADED
+        if not summaries.is_zero(found) and self.holds(found.values()):
+            return SAVED_WRONG
+        if not (self.complete and comparable):
+            return None
+        return SAVED_WRONG if lost.keys() == found.keys() and summaries.cast_through(lost, found) else NEVER_SAVED
+
+    def fate_of_key(self, ending: str) -> str | None:
+        if any(key.endswith(ending) for key in self.keys):
+            return NOT_LOADED
+        return NEVER_SAVED if self.complete else None
+
+
+def digest(items: Array) -> str:
+    """The probe's digest, in NumPy."""
+    raw = np.ascontiguousarray(items).reshape(-1).view(np.uint8)
+    words = (np.concatenate([raw, np.zeros(-raw.size % 8, np.uint8)]) if raw.size % 8 else raw).view("<i8")
+    keys = np.resize(np.frombuffer(KEYS, "<i8"), min(words.size, _SLICE_WORDS))
+    sums = [np.zeros(0, np.int64)]
+    for start in range(0, words.size, _SLICE_WORDS):
+        mixed = words[start : start + _SLICE_WORDS] ^ keys[: words.size - start]
+        sums.append(np.add.reduceat(mixed * (mixed >> 32), np.arange(0, mixed.size, BLOCK_WORDS)))
+    total = np.concatenate(sums)
+    total = (total + np.arange(total.size)) * ODD
+    return f"{(int(((total ^ total >> 29) * ODD).sum()) + raw.size) % 2**64:016x}"
+
+
+def _boxes(tensor: Tensor) -> Iterator[Box]:
+    """The whole tensor, and each shard, which is all that one rank sees of it."""
+    yield Box.whole(tensor.grid)
+    if len(tensor.pieces) > 1:
+        yield from (Box(piece.start, piece.shape) for piece in tensor.pieces)

@@ -1,0 +1,204 @@
+"""Two runs laid side by side, and what the comparison knows of them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from samerun.core.report import Finding
+from samerun.runs.inventory import Inventory
+from samerun.runs.naming import aligned
+from samerun.traces import summaries
+from samerun.traces.reader import Ranks, epoch_starts, step_numbers
+from samerun.traces.records import Call, Fetch, Summaries, Update
+
+# How far rounding alone can move a step's results, relative to their size, from the same state.
+NOISE_FLOOR = {"full": 3e-5, "tf32": 1e-3, "half": 1e-2}
+EXACT_TOLERANCE = 1e-5
+
+
+@dataclass(kw_only=True)
+class Runs:
+    """`b`'s first update stands beside update `offset + 1` of `a`, the reference."""
+
+    a: Ranks
+    b: Ranks
+    fetches: tuple[list[Fetch], list[Fetch]]
+    names: tuple[str, str]
+    tolerance: float
+    ignored: Callable[[str], bool]
+    restart: bool = False
+    offset: int = 0
+    repeats: bool = False
+    """The job is known to repeat bit for bit, so any difference at all has a cause."""
+    wild: frozenset[str] = frozenset()
+    """Streams that differ even between straight runs."""
+    handover: tuple[int, float] | None = None
+    """From this index on, the reference comes from a run that had drifted this far from `b`'s predecessor."""
+    pending: int = 0
+    """Backward passes that the step had already made when the checkpoint was saved."""
+    inventory: Inventory = field(default_factory=Inventory)
+
+    def __post_init__(self) -> None:
+        theirs = {rank: self.a.get(rank, [])[self.offset :] for rank in self.b}
+        self.b = {rank: [*map(aligned, theirs[rank], own), *own[len(theirs[rank]) :]] for rank, own in self.b.items()}
+
+    @functools.cached_property
+    def first(self) -> list[Update]:
+        return self.a[min(self.a)]
+
+    @functools.cached_property
+    def steps(self) -> list[int]:
+        return step_numbers(max(self.a.values(), key=len))
+
+    @functools.cached_property
+    def epochs(self) -> list[int]:
+        return epoch_starts(self.first)
+
+    @functools.cached_property
+    def held(self) -> set[str]:
+        """The weights that some optimizer updates."""
+        return {name for updates in self.a.values() for update in updates for name in update.after}
+
+    @functools.cached_property
+    def loaded(self) -> tuple[dict[str, Fetch], ...]:
+        return tuple(map(_by_digest, self.fetches))
+
+    def pair(self, rank: int, index: int) -> "Pair | None":
+        a, b = self.a[rank], self.b.get(rank, [])
+        if index >= len(a) or not 0 <= index - self.offset < len(b):
+            return None
+        x, y = a[index], b[index - self.offset]
+        if self.restart and index == self.offset and (common := min(len(x.calls), len(y.calls))):
+            # Either side may have made extra passes first, to validate or to accumulate.
+            x, y = replace(x, calls=x.calls[-common:]), replace(y, calls=y.calls[-common:])
+        return Pair(self, rank, index, x, y)
+
+    def pairs(self, index: int) -> "list[Pair]":
+        return [pair for rank in self.a if (pair := self.pair(rank, index))]
+
+
+@dataclass
+class Pair:
+    """One update of one rank, in both runs."""
+
+    runs: Runs
+    rank: int
+    index: int
+    a: Update
+    b: Update
+
+    @property
+    def step(self) -> int:
+        return self.runs.steps[self.index]
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this update is in the first step after a restart."""
+        return self.runs.restart and self.step == self.runs.steps[self.runs.offset]
+
+    @property
+    def is_optimizers_first(self) -> bool:
+        """That may be some steps after a restart, as for a generator that waits for its critic."""
+        earlier = (self.timeline[index].optimizer for index in range(self.runs.offset, self.index))
+        return self.runs.restart and self.a.optimizer not in earlier
+
+    @property
+    def timeline(self) -> list[Update]:
+        return self.runs.a[self.rank]
+
+    @property
+    def calls(self) -> list[tuple[Call, Call]]:
+        return list(zip(self.a.calls, self.b.calls, strict=False))
+
+    @functools.cached_property
+    def losses(self) -> tuple[Summaries, Summaries]:
+        common = min(len(self.a.losses), len(self.b.losses))
+        return summaries.numbered(self.a.losses[::-1][:common]), summaries.numbered(self.b.losses[::-1][:common])
+
+    @functools.cached_property
+    def loss_distance(self) -> float:
+        """A loss near zero by cancellation is measured against those around it, and against the model's outputs."""
+        if not summaries.differing(*self.losses):
+            return 0.0
+        around = [loss for update in self.timeline[max(self.index - 10, 0) : self.index + 10] for loss in update.losses]
+        outputs = [summary for call in self.a.calls for summary in call.outputs.values()]
+        return summaries.distance(
+            *self.losses, floor=max(0.05 * summaries.typical(around), 0.01 * summaries.typical(outputs))
+        )
+
+    def output_distance(self, x: Call, y: Call) -> float:
+        """Scalars are terms of the loss, and are left to that."""
+        tensors = {
+            name: summary
+            for name, summary in x.outputs.items()
+            if not self.losses[0] or summaries.scalar(summary) is None
+        }
+        return summaries.distance(tensors, y.outputs)
+
+    @functools.cached_property
+    def forward_distance(self) -> float:
+        return max([self.loss_distance, *(self.output_distance(x, y) for x, y in self.calls)])
+
+    @functools.cached_property
+    def gradient_distance(self) -> float:
+        return summaries.distance(self.a.gradients, self.b.gradients)
+
+    @functools.cached_property
+    def forward_same(self) -> bool:
+        return not summaries.differing(*self.losses) and all(
+            summaries.all_same(x.outputs, y.outputs) for x, y in self.calls
+        )
+
+    @functools.cached_property
+    def results_same(self) -> bool:
+        a, b = self.a, self.b
+        return (
+            self.forward_same and summaries.all_same(a.gradients, b.gradients) and summaries.all_same(a.after, b.after)
+        )
+
+    @property
+    def forward_differs(self) -> bool:
+        """By more than this job's own noise."""
+        return not self.forward_same if self.runs.repeats else self.forward_distance > self.runs.tolerance
+
+    def later(self) -> "Iterator[Pair]":
+        index = self.index + 1
+        while pair := self.runs.pair(self.rank, index):
+            yield pair
+            index += 1
+
+    def finding(
+        self, cause: str, message: str, *, keys: Sequence[str] = (), fix: str | None = None, **details: Any
+    ) -> Finding:
+        """A fix is about restarting, so two straight runs get none."""
+        return Finding(
+            cause=cause,
+            message=message[0].upper() + message[1:] if message[0] != "`" and message[:5] != "torch" else message,
+            keys=keys,
+            step=self.step,
+            rank=self.rank if len(self.runs.a) > 1 else None,
+            fix=fix if self.runs.restart else None,
+            details=details,
+        )
+
+    def versus(self, a: object, b: object) -> str:
+        first, second = self.runs.names
+        return f"{_shown(b)} in {second}, but {_shown(a)} in {first}"
+
+
+def _shown(value: object) -> str:
+    return f"{value:.9g}" if isinstance(value, float) else str(value)
+
+
+def _by_digest(fetches: list[Fetch]) -> dict[str, Fetch]:
+    """Each fetch by the digests of its tensors, less those that other samples gave too, such as a mask of ones."""
+    found: dict[str, Fetch] = {}
+    ambiguous = set()
+    for fetch in fetches:
+        for digest in map(summaries.digest, fetch.content):
+            if found.setdefault(digest, fetch).indices != fetch.indices:
+                ambiguous.add(digest)
+    return {digest: fetch for digest, fetch in found.items() if digest not in ambiguous}

@@ -1,0 +1,71 @@
+"""Each kind of state against each step: the same, apart by rounding, or different."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from samerun.runs import randomness, settings, state
+from samerun.runs.pairs import Pair, Runs
+from samerun.runs.walk import Outcome
+from samerun.traces import summaries
+from samerun.traces.records import Summaries, Update
+
+_SEVERITY = ("same", "rounding", "differs")
+_TENSORS: dict[str, Callable[[Update], Summaries]] = {
+    "weights": lambda update: update.weights | update.copies,
+    "buffers": lambda update: update.buffers | state.entry_buffers(update),
+    "optimizer": lambda update: update.state,
+    "scaler": lambda update: update.scaler,
+    "gradients": lambda update: update.gradients,
+}
+_ROWS = ("weights", "buffers", "optimizer", "hyperparameters", "scaler", "rng", "data", "loss", "gradients")
+
+
+def summarise(runs: Runs, outcome: Outcome) -> dict[str, Any]:
+    """The fields of one entry of a report's `comparisons`."""
+    blamed: dict[str, int] = {}
+    for finding in outcome.errors:
+        blamed.setdefault(finding.cause, finding.step or 0)
+    rows: dict[str, dict[int, int]] = {row: {} for row in _ROWS}
+    for pair in (pair for index in outcome.compared for pair in runs.pairs(index)):
+        faulty = pair.step >= min(blamed.values(), default=pair.step + 1)
+        for row, differs in _observed(pair, outcome.muted):
+            # A stream or an input that differs without being blamed has no effect, or differs by rounding.
+            differs = differs and (faulty or row not in ("rng", "data"))
+            rows[row][pair.step] = max(rows[row].get(pair.step, 0), differs * (1 + faulty))
+    steps = [runs.steps[index] for index in outcome.compared]
+    departure = min(blamed.values(), default=outcome.rounding.step if outcome.rounding else None)
+    at = min(blamed.values(), default=steps[0] if steps else 0)
+    return {
+        "first_step": min(steps, default=None),
+        "last_step": max(steps, default=None),
+        "departure_step": departure,
+        "same": [row for row, cells in rows.items() if cells.get(at) == 0 and row not in blamed],
+        "harmless": outcome.harmless,
+        "timeline": {row: _spans(cells) for row, cells in rows.items() if cells},
+    }
+
+
+def _observed(pair: Pair, muted: set[str]) -> Iterator[tuple[str, bool]]:
+    for row, get in _TENSORS.items():
+        a, b = get(pair.a), get(pair.b)
+        if a or b or row == "optimizer":
+            lacking = row == "optimizer" and not a.keys() <= b.keys()
+            yield row, lacking or any(n not in muted and not pair.runs.ignored(n) for n in summaries.differing(a, b))
+    yield "hyperparameters", bool(settings.differing_settings(pair))
+    yield "rng", any(randomness.drawn_within(pair, stream) for stream in randomness.differing_streams(pair))
+    if pair.calls:
+        yield "data", bool(summaries.differing(pair.calls[0][0].inputs, pair.calls[0][1].inputs))
+    elif pair.a.batch and pair.b.batch:
+        yield "data", pair.a.batch.content != pair.b.batch.content
+    if pair.losses[0]:
+        yield "loss", bool(summaries.differing(*pair.losses))
+
+
+def _spans(cells: dict[int, int]) -> list[list[Any]]:
+    spans: list[list[Any]] = []
+    for step, level in cells.items():
+        if spans and spans[-1][2] == _SEVERITY[level]:
+            spans[-1][1] = step
+        else:
+            spans.append([step, step, _SEVERITY[level]])
+    return spans
