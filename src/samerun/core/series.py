@@ -1,8 +1,9 @@
 """What a training log holds: named series of values by step."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +38,33 @@ class Series(NamedTuple):
         return [[step, value] for step, value in zip(self.steps.tolist(), self.values.tolist(), strict=True)]
 
 
+class Dropped(NamedTuple):
+    """Numeric fields of a log that are in none of its series."""
+
+    why: Literal["superseded", "not_understood", "blank"]
+    """A later value took their step; or the reader could not name or place them; or they were empty or null, in a
+    series that most rows have. Some writers save NaN that way."""
+    series: str | None
+    fields: int
+    nonfinite: int = 0
+    """How many of them are NaN or infinite."""
+    step: int | None = None
+    """Of the first that is not finite, or else of the first, where that is known."""
+
+
+class FieldCounts(NamedTuple):
+    """What became of a log's numeric fields, apart from its counters and timestamps."""
+
+    kept: int
+    superseded: int
+    not_understood: int
+    blank: int
+
+    def __str__(self) -> str:
+        text = f"{self.kept:,} kept, {self.superseded:,} superseded, {self.not_understood:,} not understood"
+        return f"numeric fields: {text}" + (f", {self.blank:,} blank" if self.blank else "")
+
+
 @dataclass(kw_only=True)
 class Run:
     location: str
@@ -52,6 +80,14 @@ class Run:
     """For each series that was printed with a unit of time, that unit: a key of SECONDS_IN."""
     notes: list[str] = field(default_factory=list)
     """What was left out or assumed in reading."""
+    dropped: list[Dropped] = field(default_factory=list)
+
+    def field_counts(self) -> FieldCounts:
+        counts = Counter[str]()
+        for entry in self.dropped:
+            counts[entry.why] += entry.fields
+        kept = sum(len(series.steps) for series in self.series.values())
+        return FieldCounts(kept, counts["superseded"], counts["not_understood"], counts["blank"])
 
     def find(self, name: str, unit: str | None = None) -> Series | None:
         """Converted to `unit`, if the log gives its own: one run may print 900ms, and a slower one 1.2s."""
