@@ -13,9 +13,9 @@ from samerun.core.errors import NotFoundError, ReadError, SamerunError, UsageErr
 from samerun.core.report import Finding, Report, blocked_by, check
 from samerun.integrity.audit import Audit
 from samerun.integrity.damage import findings_of
-from samerun.integrity.layout import Layout, read_layout
+from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.sealing import record_files
-from samerun.integrity.tally import Tally
+from samerun.integrity.structure import Structure, read_structure
 from samerun.seals import SEAL_SUFFIX, is_ours
 from samerun.seals.digests import DEFAULT_ALGORITHM, hasher_type
 from samerun.seals.find import inner_seals, own_seal
@@ -56,21 +56,21 @@ def seal(
                 if old.exhaustive and (old.location, old.algorithm) == (storage.display(target), algorithm):
                     return _sealed(audit.store, "already sealed, and intact", old.location, old.root)
         algorithm = algorithm or DEFAULT_ALGORITHM
-        layout, tally = read_layout(path, store), Tally(store)
-        if layout.refusal and "outside the checkpoint" in layout.refusal.reason:
-            raise layout.refusal
+        structure, scan_result = read_structure(path, store), ScanResult(store)
+        if structure.refusal and "outside the checkpoint" in structure.refusal.reason:
+            raise structure.refusal
         fix = "If it is in a format of your own, use --force."
-        flaws = layout.flaws + [one._replace(fix=one.fix or fix) for one in layout.misnamed if not force]
-        records = {} if flaws else record_files(names, layout, algorithm, tally, workers)
+        flaws = structure.flaws + [one._replace(fix=one.fix or fix) for one in structure.misnamed if not force]
+        records = {} if flaws else record_files(names, structure, algorithm, scan_result, workers)
     _assert_settled(path, store, started)
-    tally.add_flaws(flaws)
-    if tally.damage or tally.unreadable:
-        why = "it is damaged or unfinished" if tally.damage else "some of it could not be read"
-        return _refusal(tally, list(findings_of(tally.damage, layout.files)), why)
+    scan_result.add_flaws(flaws)
+    if scan_result.damage or scan_result.unreadable:
+        why = "it is damaged or unfinished" if scan_result.damage else "some of it could not be read"
+        return _refusal(scan_result, list(findings_of(scan_result.damage, structure.files)), why)
     data, root = encode({ONLY_FILE: records[names[0]]} if store.single else records, algorithm, exhaustive=True)
     _write(target, data, elsewhere=output is not None)
     report = _sealed(store, "sealed", storage.display(target), root)
-    _add_notes(report, layout, store, force)
+    _add_notes(report, structure, store, force)
     return report
 
 
@@ -78,12 +78,14 @@ def _against_earlier_seals(audit: Audit, executor: Executor | None) -> Report | 
     """None if they all match."""
     audit.check_seals(executor=executor)
     audit.store.assert_unchanged()
-    if audit.tally.damage:
+    if audit.scan_result.damage:
         fix = f"If the change was meant: samerun seal --force {shlex.quote(audit.store.location)}"
         first, *rest = audit.findings()
-        return _refusal(audit.tally, [dataclasses.replace(first, fix=fix), *rest], "it no longer matches its seal")
-    if audit.tally.unreadable:
-        return _refusal(audit.tally, [], "some of it could not be read")
+        return _refusal(
+            audit.scan_result, [dataclasses.replace(first, fix=fix), *rest], "it no longer matches its seal"
+        )
+    if audit.scan_result.unreadable:
+        return _refusal(audit.scan_result, [], "some of it could not be read")
     return None
 
 
@@ -145,15 +147,15 @@ def _sealed(store: Store, outcome: str, location: str, root: str) -> Report:
     )
 
 
-def _add_notes(report: Report, layout: Layout, store: Store, force: bool) -> None:
-    if layout.refusal is None:
-        report.covered.append(f"the structure of {words.count(layout.tensors, 'tensor')} ({layout.format})")
+def _add_notes(report: Report, structure: Structure, store: Store, force: bool) -> None:
+    if structure.refusal is None:
+        report.covered.append(f"the structure of {words.count(structure.tensors, 'tensor')} ({structure.format})")
     else:
-        report.not_covered.append(f"whether the save finished ({layout.refusal.reason})")
+        report.not_covered.append(f"whether the save finished ({structure.refusal.reason})")
     if force and not store.single and (inner := list(inner_seals(store))):
         report.not_covered.append(f"the seals of its parts, which stay as they are: {words.some(inner)}")
 
 
-def _refusal(tally: Tally, findings: list[Finding], why: str) -> Report:
-    findings = [*findings, *map(blocked_by, tally.unreadable.values())]
-    return Report(check="seal", summary=f"{tally.store.location}: not sealed, since {why}", findings=findings)
+def _refusal(scan_result: ScanResult, findings: list[Finding], why: str) -> Report:
+    findings = [*findings, *map(blocked_by, scan_result.unreadable.values())]
+    return Report(check="seal", summary=f"{scan_result.store.location}: not sealed, since {why}", findings=findings)

@@ -1,6 +1,6 @@
-"""Everything that can be held against a checkpoint's bytes: its seals, then its format's own checksums and headers."""
+"""Checks a checkpoint's bytes against its seals, then against its format's own checksums and headers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING
 
@@ -10,31 +10,31 @@ from samerun.core.report import Finding
 from samerun.core.source import Range
 from samerun.integrity.damage import Contents, Damage, findings_of, wrong_size
 from samerun.integrity.hidden import with_hidden_files
+from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.sealed import check_blocks, check_names_and_sizes, gather_seals
 from samerun.integrity.selection import Selection, ranges_of_keys, select_ranges
-from samerun.integrity.tally import Tally
 from samerun.seals import is_ours
 from samerun.seals.find import find_seal
 from samerun.storage import Location, Store, display, open_store
 from samerun.storage.memory import MemoryStore
 
 if TYPE_CHECKING:
-    from samerun.integrity.layout import Layout
+    from samerun.integrity.structure import Structure
 
 
 class Audit:
-    """Opening one finds the seals. `run` does the checking, and leaves what it found in the attributes."""
+    """The constructor finds the seals. `run` checks the files, and leaves its results in the attributes."""
 
     def __init__(self, location: Location, *, seal: Location | None = None, whole: bool = True, inner: bool = True):
         """Without `whole`, a seal is read only as far as needed. Without `inner`, only the main seal counts."""
         self.store = _open(location, seal)
-        self.tally = Tally(self.store)
-        self.seals = gather_seals(location, self.tally, given=seal, whole=whole, inner=inner)
-        self.store = self.tally.store = with_hidden_files(self.store, location, self.seals.files)
+        self.scan_result = ScanResult(self.store)
+        self.seals = gather_seals(location, self.scan_result, given=seal, whole=whole, inner=inner)
+        self.store = self.scan_result.store = with_hidden_files(self.store, location, self.seals.files)
         self.names = [name for name in self.store.files() if not is_ours(name)]
         if self.store.single and not self.names and not self.seals.files:
             raise UsageError("is a seal, not a checkpoint", file=self.store.location, fix="Give what it seals.")
-        self.layout: Layout | None = None
+        self.structure: Structure | None = None
         self.ranges: Sequence[Range] = ()
         self.selection: Selection | None = None
         self.unvouched: list[str] = []
@@ -45,7 +45,7 @@ class Audit:
 
     @property
     def unsealed(self) -> list[str]:
-        """The files in question that no seal speaks for."""
+        """The selected files that no seal lists or forbids."""
         names = self.names if self.selection is None else self.selection
         return [name for name in names if name not in self.seals.files and not self.seals.forbids(name)]
 
@@ -58,88 +58,98 @@ class Audit:
         executor: Executor | None = None,
     ) -> None:
         self.ranges = ranges
-        # What `seal` wrote was sound then, so while its bytes hold, its headers have nothing to add.
-        settled = "" in self.seals.closed or (self.store.single and self.seals.main is not None)
+        # `seal` checked the structure, so the headers of a sealed file need not be parsed again.
+        all_sealed = "" in self.seals.closed or (self.store.single and self.seals.main is not None)
         if ranges and not only:
-            settled = all(span.file in self.seals.files or self.seals.forbids(span.file) for span in ranges)
-        if (quick or not settled) and self.names:
-            from samerun.integrity.layout import read_layout
+            all_sealed = all(span.file in self.seals.files or self.seals.forbids(span.file) for span in ranges)
+        if (quick or not all_sealed) and self.names:
+            from samerun.integrity.structure import read_structure
 
-            self.layout = read_layout(self._location, self.store, () if only else ranges)
-        if (ranges or only) and (of_keys := self._ranges_of(only)) is not None:
-            self.selection = select_ranges([*self._possible(ranges), *of_keys])
+            self.structure = read_structure(self._location, self.store, () if only else ranges)
+        key_ranges = self._ranges_of(only)
+        if (ranges or only) and key_ranges is not None:
+            for span in ranges:
+                self._check_range(span)
+            self.selection = select_ranges([*ranges, *key_ranges])
         self.check_seals(quick=quick, executor=executor)
-        if self.layout is not None:
-            self._check_by_format(self.layout, quick=quick, same_files_only=not only, executor=executor)
-            if self.tally.damage and self.store.single and not self.layout.tensors and ranges:
+        if self.structure is not None:
+            self._check_by_format(self.structure, quick=quick, same_files_only=not only, executor=executor)
+            if self.scan_result.damage and self.store.single and not self.structure.tensors and ranges:
                 # The ranges of a .distcp file were checked without its metadata, which alone can name them.
-                self.layout = read_layout(self._location, self.store)
+                self.structure = read_structure(self._location, self.store)
         self.store.assert_unchanged()
 
     def check_seals(self, *, quick: bool = False, executor: Executor | None = None) -> None:
-        check_names_and_sizes(self.seals, self.selection, self.tally)
+        check_names_and_sizes(self.seals, self.selection, self.scan_result)
         if not quick:
-            check_blocks(self.seals.files, self.selection, self.tally, executor)
+            check_blocks(self.seals.files, self.selection, self.scan_result, executor)
 
     def contents(self) -> Mapping[str, Contents]:
-        """A seal's word comes first: the file's own header may be what is damaged."""
-        return {**(self.layout.files if self.layout else {}), **self.seals.files}
+        """What each file holds. A seal overrides the file's own header, which may be damaged."""
+        return {**(self.structure.files if self.structure else {}), **self.seals.files}
 
     def findings(self, *, named: bool = True) -> list[Finding]:
-        return list(findings_of(self.tally.damage, self.contents() if named else {}))
+        return list(findings_of(self.scan_result.damage, self.contents() if named else {}))
 
     def _check_by_format(
-        self, layout: "Layout", *, quick: bool, same_files_only: bool, executor: Executor | None
+        self, structure: "Structure", *, quick: bool, same_files_only: bool, executor: Executor | None
     ) -> None:
         from samerun.integrity.checksums import Checksums
 
-        explained = {one.file for one in self.tally.damage if one.file in self.seals.files}
+        explained = {one.file for one in self.scan_result.damage if one.file in self.seals.files}
+        misnamed = [one for one in structure.misnamed if one.file not in self.seals.files]
         flaws: list[Damage] = []
-        for flaw in [*layout.flaws, *(one for one in layout.misnamed if one.file not in self.seals.files)]:
-            if flaw.file not in explained:
-                matters = self.selection is None or layout.bears_on(flaw, self.selection, same_files_only)
-                (flaws if matters else self.elsewhere).append(flaw)
+        for flaw in structure.flaws + misnamed:
+            if flaw.file in explained:
+                continue
+            if self.selection is None or structure.may_affect(flaw, self.selection, same_files_only):
+                flaws.append(flaw)
+            else:
+                self.elsewhere.append(flaw)
         if not quick:
-            checksums = Checksums(layout, self.unsealed, self.selection, self.tally, executor)
+            checksums = Checksums(structure, self.unsealed, self.selection, self.scan_result, executor)
             checksums.check()
             self.unvouched = checksums.unvouched()
-        self.tally.add_flaws(flaws)
+        self.scan_result.add_flaws(flaws)
 
-    def _possible(self, ranges: Iterable[Range]) -> Iterable[Range]:
-        sizes = self.store.files()
-        for span in ranges:
-            end, sealed = span.offset + span.length, self.seals.files.get(span.file)
-            if sealed and end > sealed.size:
+    def _check_range(self, span: Range) -> None:
+        """Raises UsageError for a range that the checkpoint never had. One that it has lost is noted as damage."""
+        end = span.offset + span.length
+        size = self.store.files().get(span.file)
+        sealed = self.seals.files.get(span.file)
+        structure = self.structure
+        if sealed:
+            if end > sealed.size:
                 reason = f"the range ends at byte {end:,}, and the file was sealed with {sealed.size:,}"
                 raise UsageError(reason, file=self.store.describe(span.file))
-            if not sealed and self.seals.forbids(span.file) and span.file in sizes:
-                self.tally.damage.append(Damage("unexpected", span.file, "the seal does not list this file"))
-            elif not sealed and span.file not in sizes and not (self.layout and span.file in self.layout.files):
+        elif size is None:
+            if not (structure and span.file in structure.files):
                 fix = f"Its files are {words.some(self.names, 8)}."
                 raise UsageError(f"has no file {span.file}", file=self.store.location, fix=fix)
-            elif not sealed and end > sizes.get(span.file, end):
-                if self.layout and self.layout.tensors and not self.layout.flaws:
-                    reason = f"the range ends at byte {end:,}, and the whole file has {sizes[span.file]:,}"
-                    raise UsageError(reason, file=self.store.describe(span.file))
-                self.tally.damage.append(wrong_size(span.file, sizes[span.file], end))
-            yield span
+        elif self.seals.forbids(span.file):
+            self.scan_result.damage.append(Damage("unexpected", span.file, "the seal does not list this file"))
+        elif end > size:
+            if structure and structure.tensors and not structure.flaws:
+                reason = f"the range ends at byte {end:,}, and the whole file has {size:,}"
+                raise UsageError(reason, file=self.store.describe(span.file))
+            self.scan_result.damage.append(wrong_size(span.file, size, end))
 
     def _ranges_of(self, patterns: tuple[str, ...]) -> list[Range] | None:
-        """None if the tensors may be among what damage has hidden: then everything is checked."""
+        """The bytes of the matching tensors. None if damage may hide such a tensor, so that all must be checked."""
         if not patterns:
             return []
-        if self.layout and self.layout.refusal and not self.layout.is_foreign and self.unsealed:
-            raise self.layout.refusal
+        if self.structure and self.structure.refusal and not self.structure.is_foreign and self.unsealed:
+            raise self.structure.refusal
         # A seal of a part has that part's keys, and the headers have the whole's.
         contents: list[tuple[str, Contents]] = [*self.seals.files.items()]
-        contents += self.layout.files.items() if self.layout else ()
+        contents += self.structure.files.items() if self.structure else ()
         try:
             return ranges_of_keys(patterns, contents)
         except UsageError:
-            if self.tally.damage or (self.layout and self.layout.flaws + self.layout.misnamed):
+            if self.scan_result.damage or (self.structure and self.structure.flaws + self.structure.misnamed):
                 return None
-            if self.layout and self.layout.refusal:
-                raise self.layout.refusal from None
+            if self.structure and self.structure.refusal:
+                raise self.structure.refusal from None
             raise
 
 

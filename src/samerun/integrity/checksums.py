@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from zlib_ng import zlib_ng
@@ -17,10 +18,10 @@ from samerun.core.source import Range
 from samerun.core.work import run_units
 from samerun.formats.guards import Checked, check_guard, entry_guards, stored_crc
 from samerun.integrity.damage import Damage, from_error
-from samerun.integrity.layout import Layout
 from samerun.integrity.scan import Block, Job, Reading, Task, cut, scan
+from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.selection import Selection
-from samerun.integrity.tally import Tally
+from samerun.integrity.structure import Structure
 from samerun.integrity.zeros import longer, longest_zeros
 from samerun.seals.labels import Span, Spans
 from samerun.storage import Store
@@ -44,12 +45,20 @@ class _Sum:
 
 class Checksums:
     def __init__(
-        self, layout: Layout, names: list[str], selection: Selection | None, tally: Tally, executor: Executor | None
+        self,
+        structure: Structure,
+        names: list[str],
+        selection: Selection | None,
+        scan_result: ScanResult,
+        executor: Executor | None,
     ) -> None:
-        """Of the files in `names`, the checksums that cover any selected byte."""
-        self._layout, self._selection, self._tally, self._executor = layout, selection, tally, executor
-        self._store = tally.store
-        self._names = [name for name in names if name in layout.files]
+        """Collects the checksums that cover a selected byte of the files in `names`."""
+        self._structure = structure
+        self._selection = selection
+        self._scan_result = scan_result
+        self._executor = executor
+        self._store = scan_result.store
+        self._names = [name for name in names if name in structure.files]
         self._whole: dict[str, list[Guard]] = {name: [] for name in self._names}
         self._sums: dict[str, list[_Sum]] = {name: [] for name in self._names}
         self._vouched: dict[str, list[Span]] = {name: [] for name in self._names}
@@ -58,9 +67,11 @@ class Checksums:
 
     def check(self) -> None:
         """Read just what the checksums cover."""
-        jobs = (job for name in self._names for job in self.jobs(name, self._blocks_of_sums(name)))
-        total = sum(guard.length for guards in self._whole.values() for guard in guards)
-        total += sum(one.end - one.start for sums in self._sums.values() for one in sums)
+        jobs = chain.from_iterable(self.jobs(name, self._blocks_of_sums(name)) for name in self._names)
+        total = 0
+        for name in self._names:
+            total += sum(guard.length for guard in self._whole[name])
+            total += sum(entry.end - entry.start for entry in self._sums[name])
         for job, result in scan(self._store, jobs, total=total, executor=self._executor):
             self.note(job, result)
 
@@ -71,20 +82,22 @@ class Checksums:
         tasks = [Task(name, g.offset, g.offset + g.length, check_guard, (g,)) for g in self._whole[name]]
         tasks += self._openings(name)
         tasks.sort(key=_start)
-        return heapq.merge(tasks, map(self._with_crc_spans, blocks) if self._sums[name] else blocks, key=_start)
+        if self._sums[name]:
+            blocks = map(self._with_crc_spans, blocks)
+        return heapq.merge(tasks, blocks, key=_start)
 
     def note(self, job: Job, result: Any) -> None:
         """Take the result of each of `jobs`, in order."""
         if isinstance(result, DamageError):
             self._add(from_error(result, self._store), unless_known=True)
         elif isinstance(result, SamerunError):
-            self._tally.note(result, job.file)
+            self._scan_result.note(result, job.file)
         elif isinstance(result, Checked):
             for error in result.damage:
                 self._add(from_error(error, self._store))
             if result.vouched:
                 self._vouched[job.file].append((job.start, job.end))
-                self._tally.by_crc[job.file] += job.end - job.start
+                self._scan_result.by_crc[job.file] += job.end - job.start
         elif isinstance(result, Reading) and isinstance(job, Block):
             for span, crc in zip(job.crc_spans, result.crcs, strict=True):
                 self._extend(job.file, span, crc)
@@ -93,7 +106,7 @@ class Checksums:
         """After the scan: the keys of tensors with selected bytes that no checksum covered."""
         keys: dict[str, None] = {}
         for name in self._names:
-            vouched, file = Spans(self._vouched[name]), self._layout.files[name]
+            vouched, file = Spans(self._vouched[name]), self._structure.files[name]
             for tensor, piece in zip(file.tensors, file.pieces, strict=True):
                 span = piece.offset, piece.offset + piece.length
                 if all(piece.shape) and self._wanted(name, span) and not vouched.holds(span):
@@ -101,15 +114,20 @@ class Checksums:
         return list(keys)
 
     def _sort_guards(self) -> None:
+        """Divides the guards into those that are checked whole, and large entries that are checked in blocks."""
         large: list[Guard] = []
         for name in self._names:
-            file = self._layout.files[name]
+            file = self._structure.files[name]
             tensors = file.tensor_spans() if self._selection else Spans()
             for guard in dict.fromkeys(file.guards):
                 span = guard.offset, guard.offset + guard.length
-                if self._wanted(name, _payload(guard, tensors)) and self._is_there(name, span):
-                    (large if guard.length > _SMALL_BYTES else self._whole[name]).append(guard)
-        large.sort(key=lambda guard: guard[1:4])
+                if not self._wanted(name, _payload(guard, tensors)) or not self._is_there(name, span):
+                    continue
+                if guard.length > _SMALL_BYTES:
+                    large.append(guard)
+                else:
+                    self._whole[name].append(guard)
+        large.sort(key=lambda guard: (guard.file, guard.offset, guard.length))
         units = ((self._store, guard) for guard in large)
         threads = 4 * self._store.readers  # each only waits for a few small reads
         for (_, guard), sums in run_units(_sums_in, units, threads=threads, executor=self._executor):
@@ -124,12 +142,12 @@ class Checksums:
         return self._selection is None or self._selection[name].touches((span[0], max(span[1], span[0] + 1)))
 
     def _is_there(self, name: str, span: Span) -> bool:
-        """What is lost is among the layout's flaws."""
+        """False if the file is missing or too short, which the structure's flaws already report."""
         return span[1] <= self._store.files().get(name, -1)
 
     def _openings(self, name: str) -> Iterator[Task]:
-        """Decoding a piece shows whether it is what the index says."""
-        file = self._layout.files[name]
+        """Tasks that decode each encoded piece, to check that it has the dtype and shape that the index gives."""
+        file = self._structure.files[name]
         spans: dict[Span, Task] = {}
         for tensor, piece in zip(file.tensors, file.pieces, strict=True):
             span = piece.offset, piece.offset + piece.length
@@ -140,8 +158,9 @@ class Checksums:
         return iter(spans.values())
 
     def _blocks_of_sums(self, name: str) -> Iterator[Block]:
-        spans = Spans((one.start, one.end) for one in self._sums[name])
-        return (Block(name, *block) for span in spans for block in cut(span))
+        for span in Spans((entry.start, entry.end) for entry in self._sums[name]):
+            for start, end in cut(span):
+                yield Block(name, start, end)
 
     def _with_crc_spans(self, block: Block) -> Block:
         sums, spans = self._sums[block.file], []
@@ -154,23 +173,24 @@ class Checksums:
     def _extend(self, name: str, span: Span, crc: int) -> None:
         one = self._sums[name][bisect_right(self._sums[name], span[0], key=_end)]
         length = span[1] - span[0]
-        one.crc, one.done = zlib_ng.crc32_combine(one.crc, crc, length), one.done + length
-        self._tally.by_crc[name] += length
+        one.crc = zlib_ng.crc32_combine(one.crc, crc, length)
+        one.done += length
+        self._scan_result.by_crc[name] += length
         if one.done == one.end - one.start and one.crc != one.expected:
             reason = f"the zip entry {one.name} does not match its CRC-32"
             self._add(Damage("corrupt", name, reason, (one.start, one.end)))
 
     def _add(self, damage: Damage, *, unless_known: bool = False) -> None:
-        last = self._tally.damage[-1] if self._tally.damage else None
+        last = self._scan_result.damage[-1] if self._scan_result.damage else None
         if damage.file is None or damage.span is None:
-            self._tally.damage.append(damage)
+            self._scan_result.damage.append(damage)
             return
         is_known = last and last.file == damage.file and Spans([damage.span]).touches(last.span or (0, 0))
         if not (unless_known and is_known):
-            self._tally.damage.append(damage._replace(zeros=self._zeros(damage.file, damage.span)))
+            self._scan_result.damage.append(damage._replace(zeros=self._zeros(damage.file, damage.span)))
 
     def _zeros(self, name: str, span: Span) -> Span | None:
-        """Only a hint, so it is not worth reading a ruined checkpoint twice."""
+        """The longest run of zeros in a damaged span. It is only a hint, so the bytes read for it are limited."""
         zeros = None
         if self._is_there(name, span) and self._read_again + span[1] - span[0] <= _MOST_READ_AGAIN_BYTES:
             self._read_again += span[1] - span[0]
@@ -180,7 +200,7 @@ class Checksums:
 
 
 def _payload(guard: Guard, tensors: Spans) -> Span:
-    """A zip entry's guard takes in its header, which a check of other tensors selects too."""
+    """A guard's bytes without the zip headers, which a selection of other tensors also includes."""
     if stored := stored_crc(guard):
         return stored.offset, stored.offset + stored.length
     whole = guard.offset, guard.offset + guard.length
@@ -188,7 +208,7 @@ def _payload(guard: Guard, tensors: Spans) -> Span:
 
 
 def _sums_in(unit: tuple[Store, Guard]) -> list[_Sum] | None:
-    """The CRCs within a guard, or None if it must be checked whole, which also reports whatever went wrong here."""
+    """The stored entries within a guard. None if it must be checked whole; that check reports any read error."""
     store, guard = unit
     found = [stored_crc(guard)]
     if guard.kind == "zip":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from samerun.core import words
+from samerun.core.boxes import Box
 from samerun.core.errors import DamageError
 from samerun.core.report import Finding
 from samerun.seals.labels import Label, Role, Span, Spans, byte_range, labels_at
@@ -30,7 +31,7 @@ class Damage(NamedTuple):
     zeros: Span | None = None
     """The longest run of zeros within `span`."""
     keys: tuple[str, ...] = ()
-    """What was hit, where no label can tell."""
+    """The damaged keys, for damage that has no span."""
     fix: str | None = None
 
 
@@ -64,6 +65,11 @@ def findings_of(damage: Iterable[Damage], contents: Mapping[str, Contents]) -> I
             yield _finding(one, there, known.role if known else "other")
 
 
+def _slice_name(key: str, box: Box | None) -> str:
+    name = f"{key}{box}" if box and box.shape else key
+    return name or "the tensor"
+
+
 def _finding(damage: Damage, labels: list[Label], role: Role) -> Finding:
     """`labels` are those that overlap the damage."""
     message = f"{damage.file}: {damage.reason}" if damage.file else damage.reason
@@ -73,7 +79,7 @@ def _finding(damage: Damage, labels: list[Label], role: Role) -> Finding:
     if damage.zeros:
         message += " (all zeros)" if damage.zeros == damage.span else f" ({byte_range(damage.zeros)} are zeros)"
     boxes = list(dict.fromkeys((label.key, label.box_at(damage.span)) for label in labels))
-    names = [f"{key}{box if box and box.shape else ''}" or "the tensor" for key, box in boxes[:_MOST_NAMED]]
+    names = [_slice_name(key, box) for key, box in boxes[:_MOST_NAMED]]
     if len(boxes) > _MOST_NAMED:
         names.append(f"{len(boxes) - _MOST_NAMED:,} more")
     beside_tensors = start < end and not Spans(label.span for label in labels).holds(damage.span)

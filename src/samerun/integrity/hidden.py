@@ -16,7 +16,8 @@ def with_hidden_files(store: Store, location: Location, names: Iterable[str]) ->
     for name in names:
         if name not in store.files() and "/." in f"/{name}":
             with contextlib.suppress(NotFoundError):
-                if (file := open_store(join(location, name))).single:
+                file = open_store(join(location, name))
+                if file.single:
                     hidden[name] = file
     return _Joined(store, hidden) if hidden else store
 

@@ -21,7 +21,7 @@ _UNIT_JOBS = 2048
 
 
 class Block(NamedTuple):
-    """Gives a `Reading`."""
+    """A job that hashes the bytes `[start, end)`. Its result is a `Reading`."""
 
     file: str
     start: int
@@ -40,7 +40,7 @@ class Reading(NamedTuple):
 
 
 class Task(NamedTuple):
-    """Gives `function(store, *arguments)`, which reads the bytes `[start, end)` itself. All of it is picklable."""
+    """A picklable job whose result is `function(store, *arguments)`. The function reads `[start, end)` itself."""
 
     file: str
     start: int
@@ -59,7 +59,7 @@ class _Unit(NamedTuple):
 
 
 def cut(span: Span) -> Iterator[Span]:
-    """A span as blocks."""
+    """Cuts a span into spans of at most `BLOCK_BYTES`."""
     return ((start, min(start + BLOCK_BYTES, span[1])) for start in range(*span, BLOCK_BYTES))
 
 
@@ -97,12 +97,14 @@ def _units(store: Store, jobs: Iterable[Job]) -> Iterator[_Unit]:
 def _run(unit: _Unit) -> list[Any]:
     small = (job for job in unit.jobs if job.end - job.start <= _UNIT_BYTES)
     store = unit.store.preload(Range(job.file, job.start, job.end - job.start) for job in small)
-    buffer = memoryview(bytearray(max(job.end - job.start if isinstance(job, Block) else 0 for job in unit.jobs)))
+    block_sizes = [job.end - job.start for job in unit.jobs if isinstance(job, Block)]
+    buffer = memoryview(bytearray(max(block_sizes, default=0)))
     results: list[Any] = []
     for job in unit.jobs:
         try:
             if isinstance(job, Block):
-                store.read_into(job.file, job.start, data := buffer[: job.end - job.start])
+                data = buffer[: job.end - job.start]
+                store.read_into(job.file, job.start, data)
                 results.append(_reading(job, data, unit.store))
             else:
                 results.append(job.function(store, *job.arguments))

@@ -1,16 +1,17 @@
-"""Files against their seals."""
+"""Checks files against their seals."""
 
 import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from itertools import chain
 
 from samerun.core.errors import DamageError, SamerunError
 from samerun.core.words import masked, natural
 from samerun.integrity.damage import Damage, wrong_size
 from samerun.integrity.scan import Block, scan
+from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.selection import Selection
-from samerun.integrity.tally import Tally
 from samerun.integrity.zeros import longer
 from samerun.seals import is_ours
 from samerun.seals.find import Scope, find_seal, inner_seals, open_inner
@@ -28,15 +29,15 @@ _METRIC = re.compile(r"[0-9]+\.[0-9]+")
 
 @dataclass
 class Seals:
-    """All the seals that speak for a store's files."""
+    """All the seals that cover a store's files."""
 
     main: Seal | None = None
-    """The one for the whole of it."""
+    """The seal of the whole store."""
     files: dict[str, SealedFile] = field(default_factory=dict)
     closed: set[str] = field(default_factory=set)
-    """Files whose names start with one of these, and that are not listed, are out of place."""
+    """Folder prefixes that a seal lists in full. Any other file under one is unexpected."""
     pruned: list[str] = field(default_factory=list)
-    """Files that are gone and left their own seals beside a later one of their series, as pruning does."""
+    """Missing files whose own seals are left, and whose series has a later file: probably deleted on purpose."""
 
     def add(self, scope: Scope, *, whole: bool) -> None:
         if whole:
@@ -51,18 +52,21 @@ class Seals:
         return name not in self.files and not self.closed.isdisjoint(folders)
 
 
-def gather_seals(location: Location, tally: Tally, *, given: Location | None, whole: bool, inner: bool) -> Seals:
-    """A seal that is damaged is noted, and speaks for nothing. With `whole`, every page of each is checked now."""
-    store, seals = tally.store, Seals()
+def gather_seals(
+    location: Location, scan_result: ScanResult, *, given: Location | None, whole: bool, inner: bool
+) -> Seals:
+    """A seal that is damaged is noted and not used. With `whole`, every page of each is checked now."""
+    store, seals = scan_result.store, Seals()
     try:
         if scope := find_seal(location, single=store.single, given=given):
             seals.add(scope, whole=whole)
             seals.main = scope.seal
     except DamageError as error:
-        tally.note(error)
+        scan_result.note(error)
     if store.single or "" in seals.closed or not inner:
         return seals
-    if not (parts := inner_seals(store)):
+    parts = inner_seals(store)
+    if not parts:
         return seals
     last = dict(sorted(map(_place_in_series, store.files())))
     for path, target in parts.items():
@@ -73,61 +77,66 @@ def gather_seals(location: Location, tally: Tally, *, given: Location | None, wh
             try:
                 seals.add(open_inner(location, path, target), whole=whole)
             except DamageError as error:
-                tally.note(error)
+                scan_result.note(error)
     return seals
 
 
 def _place_in_series(name: str) -> tuple[str, list[str | int]]:
-    """Ranks and shards of one save are no series, and a metric says nothing of which save is later."""
+    """A file's series and its sort key there. Each rank or shard is a series of its own; metrics are ignored."""
     shares = [match[0] for match in _SHARE.finditer(name)]
     return "/".join([masked(name), *shares]), natural(_METRIC.sub("", name))
 
 
-def check_names_and_sizes(seals: Seals, selection: Selection | None, tally: Tally) -> None:
-    """With a selection, only what takes away some of its blocks counts."""
-    sizes = tally.store.files()
+def check_names_and_sizes(seals: Seals, selection: Selection | None, scan_result: ScanResult) -> None:
+    """Notes missing, resized and unlisted files. With a selection, only the loss of a selected block counts."""
+    sizes = scan_result.store.files()
     for name, file in seals.files.items():
         size = sizes.get(name)
         if size != file.size and (selection is None or _loses_blocks(file, size, selection.get(name))):
             alone = size is None and ONLY_FILE in file.seal.files
             fix = f"If it was removed on purpose, delete its seal: {file.seal.location}" if alone else None
-            tally.damage.append(wrong_size(name, size, file.size)._replace(fix=fix))
+            scan_result.damage.append(wrong_size(name, size, file.size)._replace(fix=fix))
     if selection is None:
         for name, size in sizes.items():
             if seals.forbids(name) and not is_ours(name):
-                tally.damage.append(Damage("unexpected", name, "the seal does not list this file", (0, size)))
+                scan_result.damage.append(Damage("unexpected", name, "the seal does not list this file", (0, size)))
 
 
 def check_blocks(
-    sealed: Mapping[str, SealedFile], selection: Selection | None, tally: Tally, executor: Executor | None
+    sealed: Mapping[str, SealedFile], selection: Selection | None, scan_result: ScanResult, executor: Executor | None
 ) -> None:
     """Damaged blocks that touch each other count as one."""
-    sizes = tally.store.files()
+    sizes = scan_result.store.files()
     wanted = {
         name: Spans([(0, file.size)]) if selection is None else selection[name]
         for name, file in sealed.items()
         if name in sizes and (selection is None or name in selection)
     }
-    blocks = (block for name, spans in wanted.items() for block in _blocks(name, sealed[name], spans, sizes[name]))
+    blocks = chain.from_iterable(_blocks(name, sealed[name], spans, sizes[name]) for name, spans in wanted.items())
+    total = sum(spans.nbytes for spans in wanted.values())
     runs: list[Damage] = []
-    for block, reading in scan(tally.store, blocks, total=sum(s.nbytes for s in wanted.values()), executor=executor):
+    for block, reading in scan(scan_result.store, blocks, total=total, executor=executor):
         assert isinstance(block, Block)
         if isinstance(reading, SamerunError):
-            tally.note(reading, block.file)
+            scan_result.note(reading, block.file)
             continue
-        tally.by_seal[block.file] += block.end - block.start
+        scan_result.by_seal[block.file] += block.end - block.start
         if reading.digest != block.expected:
             span, zeros = (block.start, block.end), reading.zeros
-            if runs and (last := runs[-1]).span and (last.file, last.span[1]) == (block.file, block.start):
-                span, zeros = (last.span[0], block.end), longer(runs.pop().zeros, zeros)
+            last = runs[-1] if runs else None
+            if last and last.span and (last.file, last.span[1]) == (block.file, block.start):
+                runs.pop()
+                span = (last.span[0], block.end)
+                zeros = longer(last.zeros, zeros)
             runs.append(Damage("corrupt", block.file, f"{byte_range(span)} do not match the seal", span, zeros))
-    tally.damage += runs
+    scan_result.damage += runs
 
 
 def _blocks(name: str, file: SealedFile, wanted: Spans, size: int) -> Iterator[Block]:
     done = 0
     for start, end in wanted:
-        if (span := (max(start, done), min(end, file.size)))[0] < span[1]:
+        span = (max(start, done), min(end, file.size))
+        if span[0] < span[1]:
             for (first, last), digest in file.blocks(span):
                 if last > size:
                     return
@@ -138,4 +147,7 @@ def _blocks(name: str, file: SealedFile, wanted: Spans, size: int) -> Iterator[B
 def _loses_blocks(file: SealedFile, size: int | None, wanted: Spans | None) -> bool:
     if wanted is None or size is None:
         return wanted is not None
-    return size < file.size and wanted.touches((next(file.blocks((size, size + 1)))[0][0], file.size))
+    if size >= file.size:
+        return False
+    (first_lost, _), _ = next(file.blocks((size, size + 1)))
+    return wanted.touches((first_lost, file.size))

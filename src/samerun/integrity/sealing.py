@@ -1,4 +1,4 @@
-"""What a seal is to say of a store's files, from one pass that also checks the format's own checksums."""
+"""Makes a seal's records, in one pass that also checks the format's own checksums."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,25 +8,26 @@ from samerun.core.checkpoint import Guard
 from samerun.core.pieces import Piece
 from samerun.formats.guards import stored_crc
 from samerun.integrity.checksums import Checksums
-from samerun.integrity.layout import FileLayout, Layout
 from samerun.integrity.scan import Block, Job, Reading, cut, scan
-from samerun.integrity.tally import Tally
+from samerun.integrity.scan_result import ScanResult
+from samerun.integrity.structure import FileStructure, Structure
 from samerun.seals.manifest import Record, pack_labels, table_row
 
 
 def record_files(
-    names: list[str], layout: Layout, algorithm: str, tally: Tally, executor: Executor | None
+    names: list[str], structure: Structure, algorithm: str, scan_result: ScanResult, executor: Executor | None
 ) -> dict[str, Record]:
-    """The records are whole only if `tally` gains no damage and no unreadable file."""
-    store, checksums = tally.store, Checksums(layout, names, None, tally, executor)
-    files = {name: layout.files.get(name) or FileLayout(store.size(name), "other") for name in names}
+    """The records are whole only if `scan_result` gains no damage and no unreadable file."""
+    store, checksums = scan_result.store, Checksums(structure, names, None, scan_result, executor)
+    files = {name: structure.files.get(name) or FileStructure(store.size(name), "other") for name in names}
     tables = {name: bytearray() for name in names}
 
     def jobs() -> Iterator[Job]:
         for name, file in files.items():
             # Opened here whoever reads it, so that a later change shows; and a dangling link is listed as empty.
             store.read(name, 0, 0)
-            spans = (span for part in itertools.pairwise(_breaks(file, store.size(name))) for span in cut(part))
+            parts = itertools.pairwise(_breaks(file, store.size(name)))
+            spans = itertools.chain.from_iterable(map(cut, parts))
             blocks = (Block(name, *span, algorithm) for span in spans)
             yield from checksums.jobs(name, blocks)
 
@@ -40,8 +41,8 @@ def record_files(
     }
 
 
-def _breaks(file: FileLayout, size: int) -> list[int]:
-    """Blocks end where tensors and DCP items do."""
+def _breaks(file: FileStructure, size: int) -> list[int]:
+    """The offsets at which blocks must end: the bounds of the file, its tensors and its DCP items."""
     parts: list[Piece | Guard] = [*file.pieces, *(guard for guard in file.guards if stored_crc(guard) is None)]
     breaks = {0, size}
     for part in parts:

@@ -98,9 +98,9 @@ def _check_first(path: Location, seal: Location | None, file: VerifiedFile) -> N
         first = findings[0]
         reason = first.message.removeprefix(f"{file.name}: ")
         raise DamageError(reason, file=file.store.location, offset=first.offset, length=first.length)
-    if error := next(iter(audit.tally.unreadable.values()), None):
+    if error := next(iter(audit.scan_result.unreadable.values()), None):
         raise error
-    if audit.unvouched or not (audit.tally.by_seal or audit.tally.by_crc):
+    if audit.unvouched or not (audit.scan_result.by_seal or audit.scan_result.by_crc):
         file.warn_unchecked()
 
 

@@ -39,7 +39,7 @@ def verify(
             audit.run(ranges=ranges, only=patterns, quick=quick, executor=workers)
             findings = audit.findings()
         except DamageError as error:  # in a part of a seal that had not been read yet
-            audit.tally.note(error)
+            audit.scan_result.note(error)
             findings = audit.findings(named=False)
     if pinned is not None:
         findings[:0] = pin_findings(audit, pinned)

@@ -27,20 +27,20 @@ def unsealed_findings(audit: Audit) -> list[Finding]:
 
 
 def report_of(audit: Audit, errors: list[Finding], *, quick: bool) -> Report:
-    tally, layout, seal = audit.tally, audit.layout, audit.seals.main
+    scan_result, structure, seal = audit.scan_result, audit.structure, audit.seals.main
     report = Report(
         check="verify",
         summary="",
-        findings=[*errors, *(blocked_by(error) for error in tally.unreadable.values())],
+        findings=[*errors, *(blocked_by(error) for error in scan_result.unreadable.values())],
         covered=_covered(audit, quick),
         not_covered=_not_covered(audit, quick),
         details={
             "path": audit.store.location,
-            "format": layout.format if layout else None,
-            "tensors": layout.tensors if layout else None,
+            "format": structure.format if structure else None,
+            "tensors": structure.tensors if structure else None,
             "seal": seal.location if seal else None,
             "root": seal.root if seal else None,
-            "bytes": tally.by_seal.total() + tally.by_crc.total(),
+            "bytes": scan_result.by_seal.total() + scan_result.by_crc.total(),
             "files": _files(audit, errors),
         },
     )
@@ -59,21 +59,21 @@ def is_merely_unchecked(report: Report) -> bool:
 
 def _doubts(audit: Audit, quick: bool) -> list[Finding]:
     """Why a checkpoint in which nothing was found may still not pass."""
-    layout, unsealed = audit.layout, audit.unsealed
+    structure, unsealed = audit.structure, audit.unsealed
     if not audit.names and not audit.seals.files:
         return [blocked("there are no files")]
-    if layout is None or not unsealed:
+    if structure is None or not unsealed:
         return []
-    if layout.refusal is not None and not (layout.is_foreign and audit.seals.files):
-        cause = "unchecked" if layout.is_foreign else layout.refusal.cause
-        return [blocked(str(layout.refusal), cause=cause, fix=layout.refusal.fix or _how_to_seal(audit))]
+    if structure.refusal is not None and not (structure.is_foreign and audit.seals.files):
+        cause = "unchecked" if structure.is_foreign else structure.refusal.cause
+        return [blocked(str(structure.refusal), cause=cause, fix=structure.refusal.fix or _how_to_seal(audit))]
     if audit.unvouched:
         message = f"neither a seal nor a checksum vouches for {words.count(len(audit.unvouched), 'tensor')}"
         fix = f"Use --quick to check structure alone. {_how_to_seal(audit)}"
         return [Finding(severity="warning", cause="unchecked", message=message, keys=audit.unvouched, fix=fix)]
     if quick:
-        return [] if layout.tensors or audit.seals.files else [blocked("there are no tensors")]
-    checked = audit.tally.by_crc + audit.tally.by_seal
+        return [] if structure.tensors or audit.seals.files else [blocked("there are no tensors")]
+    checked = audit.scan_result.by_crc + audit.scan_result.by_seal
     bare = _may_hold_tensors(audit) if audit.selection is None else [name for name in unsealed if name not in checked]
     if not checked or (bare and (audit.selection is None or audit.ranges)):
         what = words.some(bare or unsealed)
@@ -83,8 +83,8 @@ def _doubts(audit: Audit, quick: bool) -> list[Finding]:
 
 def _may_hold_tensors(audit: Audit) -> list[str]:
     """Files of no format that we know, and too large to be a checkpoint's notes."""
-    sizes, layout = audit.store.files(), audit.layout
-    unknown = set(layout.unread if layout and not layout.is_foreign else sizes)
+    sizes, structure = audit.store.files(), audit.structure
+    unknown = set(structure.unread if structure and not structure.is_foreign else sizes)
     large = max(LARGEST_NOTES_BYTES, sum(sizes.values()) // 20)
     return [name for name in audit.unsealed if name in unknown and sizes[name] > large]
 
@@ -103,14 +103,17 @@ def _warnings(audit: Audit) -> list[Finding]:
 def _covered(audit: Audit, quick: bool) -> list[str]:
     covered = []
     algorithms = " and ".join(sorted({file.seal.algorithm for file in audit.seals.files.values()}))
-    for counts, against in ((audit.tally.by_seal, f"the seal ({algorithms})"), (audit.tally.by_crc, "their own CRCs")):
+    for counts, against in (
+        (audit.scan_result.by_seal, f"the seal ({algorithms})"),
+        (audit.scan_result.by_crc, "their own CRCs"),
+    ):
         if counts:
             covered.append(f"{words.size(counts.total())} in {words.count(len(counts), 'file')} against {against}")
     if audit.seals.files and audit.selection is None:
         covered.append(f"the names and sizes of {words.count(len(audit.seals.files), 'sealed file')}")
-    if (layout := audit.layout) and layout.format:
-        tensors = f" of {words.count(layout.tensors, 'tensor')}" if layout.tensors else ""
-        covered.append(f"the structure{tensors} ({layout.format})")
+    if (structure := audit.structure) and structure.format:
+        tensors = f" of {words.count(structure.tensors, 'tensor')}" if structure.tensors else ""
+        covered.append(f"the structure{tensors} ({structure.format})")
     return covered
 
 
@@ -118,10 +121,14 @@ def _not_covered(audit: Audit, quick: bool) -> list[str]:
     if quick:
         return ["the tensors' bytes (--quick)"]
     notes = [] if audit.selection is None else ["the bytes that were not asked for"]
-    told = {*audit.tally.by_crc, *audit.tally.unreadable, *(damage.file for damage in audit.tally.damage)}
+    told = {
+        *audit.scan_result.by_crc,
+        *audit.scan_result.unreadable,
+        *(damage.file for damage in audit.scan_result.damage),
+    }
     if unchecked := [name for name in audit.unsealed if name not in told]:
         notes.append(f"the bytes of {words.some(unchecked)} (no seal or checksum)")
-    if audit.tally.by_crc:
+    if audit.scan_result.by_crc:
         notes.append("the headers and padding between checksummed entries")
     return notes
 
@@ -134,7 +141,7 @@ def _outcome(audit: Audit, report: Report, quick: bool) -> str:
         hit = f"; it touches {words.count(len(keys), 'key')}" if keys else ""
         return ", ".join(f"{number:,} {cause}" for cause, number in causes.items()) + hit
     if report.verdict == "inconclusive":
-        sound = audit.layout and audit.layout.format and report.findings[0].cause == "unchecked"
+        sound = audit.structure and audit.structure.format and report.findings[0].cause == "unchecked"
         return "the structure is sound, but the bytes cannot be checked" if sound else "could not be checked"
     if quick:
         return "the structure is sound"
@@ -142,20 +149,20 @@ def _outcome(audit: Audit, report: Report, quick: bool) -> str:
 
 
 def _files(audit: Audit, errors: list[Finding]) -> list[dict[str, Any]]:
-    tally, sizes, contents = audit.tally, audit.store.files(), audit.contents()
+    scan_result, sizes, contents = audit.scan_result, audit.store.files(), audit.contents()
     damaged = {finding.file for finding in errors}
     files = []
     for name in sorted({*audit.names, *contents}):
-        by = "seal" if name in tally.by_seal else "crc" if name in tally.by_crc else None
+        by = "seal" if name in scan_result.by_seal else "crc" if name in scan_result.by_crc else None
         status = "intact" if by else "unchecked"
-        status = "damaged" if name in damaged else "unreadable" if name in tally.unreadable else status
+        status = "damaged" if name in damaged else "unreadable" if name in scan_result.unreadable else status
         files.append(
             {
                 "name": name,
                 "size": contents[name].size if name in contents else sizes[name],
                 "actual_size": sizes.get(name),
                 "status": status,
-                "checked": tally.by_seal[name] + tally.by_crc[name],
+                "checked": scan_result.by_seal[name] + scan_result.by_crc[name],
                 "by": by,
             }
         )

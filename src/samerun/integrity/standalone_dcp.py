@@ -1,6 +1,7 @@
-"""Single files that are no checkpoint by themselves. A loader asks about a DCP folder's files one at a time."""
+"""Describes one file of a DCP folder by itself, since a loader validates the files one at a time."""
 
 import dataclasses
+import itertools
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,7 @@ _END64_BYTES = 98
 _DATA_PER_METADATA_BYTE = 1000
 
 
-def describe_lone_file(location: Location, store: Store, ranges: Sequence[Range]) -> Checkpoint | None:
+def describe_standalone(location: Location, store: Store, ranges: Sequence[Range]) -> Checkpoint | None:
     """None for a file that is no part of DCP. Raises DamageError for metadata that is malformed."""
     [name] = store.files()
     file = File.whole(store, name)
@@ -34,9 +35,9 @@ def _data_file(location: Location, file: File, ranges: Sequence[Range]) -> Check
     # A loader asks for whole items, which are found without parsing metadata that may list a million.
     found = [list(_items(file, span.offset, span.offset + span.length)) for span in ranges]
     if ranges and all(items and items[-1].offset == span.offset for items, span in zip(found, ranges, strict=True)):
-        described.guards = list(dict.fromkeys(item for items in found for item in items))
+        described.guards = list(dict.fromkeys(itertools.chain.from_iterable(found)))
         return described
-    if in_folder := _as_its_folder_says(location, file):
+    if in_folder := _from_folder_metadata(location, file):
         return in_folder
     if module_for(file.head()) not in (None, "zipped"):
         return None
@@ -48,7 +49,7 @@ def _data_file(location: Location, file: File, ranges: Sequence[Range]) -> Check
     return described
 
 
-def _as_its_folder_says(location: Location, file: File) -> Checkpoint | None:
+def _from_folder_metadata(location: Location, file: File) -> Checkpoint | None:
     try:
         open_store(join(parent(location), ".metadata"))
         folder = open_checkpoint(parent(location))
@@ -57,11 +58,14 @@ def _as_its_folder_says(location: Location, file: File) -> Checkpoint | None:
     guards = [guard for guard in folder.guards if guard.file == file.name]
     if not guards:
         return None
-    parts = (dataclasses.replace(t, pieces=[p for p in t.pieces if p.file == file.name]) for t in folder.tensors)
+    tensors = []
+    for tensor in folder.tensors:
+        pieces = [piece for piece in tensor.pieces if piece.file == file.name]
+        if pieces:
+            tensors.append(dataclasses.replace(tensor, pieces=pieces))
     flaws = [flaw for flaw in folder.flaws if flaw.file == folder.source.describe(file.name)]
     for flaw in flaws:
         flaw.file = file.store.location
-    tensors = [tensor for tensor in parts if tensor.pieces]
     return dataclasses.replace(folder, tensors=tensors, values=[], flaws=flaws, unread={}, guards=guards)
 
 
@@ -73,7 +77,7 @@ def _items(file: File, start: int, end: int) -> Iterator[Guard]:
 
 
 def _zip_length(file: File, end: int) -> int | None:
-    """A zip's last record says how far into the zip its directory lies."""
+    """The length of the zip that ends at `end`, from its end record. None if no zip ends there."""
     tail = file.read(max(end - _END64_BYTES, 0), min(end, _END64_BYTES))
     if not is_ended(tail) or len(tail) < _END64_BYTES:
         return None

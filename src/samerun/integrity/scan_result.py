@@ -9,7 +9,7 @@ from samerun.storage import Store
 
 
 @dataclass
-class Tally:
+class ScanResult:
     store: Store
     damage: list[Damage] = field(default_factory=list)
     unreadable: dict[str | None, SamerunError] = field(default_factory=dict)
@@ -25,6 +25,6 @@ class Tally:
             self.unreadable.setdefault(file, error)
 
     def add_flaws(self, flaws: list[Damage]) -> None:
-        """What the headers show comes first, less what a checksum has pinned down already."""
+        """Puts the flaws that headers show before the other damage, but for those that a checksum has reported."""
         pinned = {(one.cause, one.file, one.span) for one in self.damage if one.span}
         self.damage[:0] = [flaw for flaw in flaws if (flaw.cause, flaw.file, flaw.span) not in pinned]

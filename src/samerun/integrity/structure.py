@@ -23,9 +23,9 @@ _ONE_FORMAT_SUFFIXES = (".pt", ".pth", ".safetensors", ".npy", ".npz", ".gguf")
 
 
 @dataclass
-class FileLayout:
+class FileStructure:
     size: int
-    """As the file should be: more than it has when it is cut short."""
+    """The size that the headers imply. A truncated file is shorter."""
     role: Role
     tensors: list[Tensor] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)
@@ -41,24 +41,24 @@ class FileLayout:
 
 
 @dataclass
-class Layout:
+class Structure:
     format: str | None = None
     tensors: int = 0
-    files: dict[str, FileLayout] = field(default_factory=dict)
+    files: dict[str, FileStructure] = field(default_factory=dict)
     flaws: list[Damage] = field(default_factory=list)
     misnamed: list[Damage] = field(default_factory=list)
     """Files that are not what their suffix says: damaged, unless they are in a format of the user's own."""
     unread: list[str] = field(default_factory=list)
     refusal: SamerunError | None = None
-    """Why the headers tell nothing, though they show no damage."""
+    """The error that stopped the headers from being read, if it was not damage."""
 
     @property
     def is_foreign(self) -> bool:
         """Whether this is no kind of checkpoint that we know, rather than one that we cannot read."""
         return isinstance(self.refusal, ForeignError)
 
-    def bears_on(self, flaw: Damage, selection: Selection, same_files_only: bool) -> bool:
-        """Damage hides the keys that it destroys. So it lies elsewhere only if we see what it hit."""
+    def may_affect(self, flaw: Damage, selection: Selection, same_files_only: bool) -> bool:
+        """False only if the flaw is known to lie outside the selection: damage to a header can hide any key."""
         wanted = selection.get(flaw.file or "")
         if wanted is None and same_files_only:
             return flaw.file is None and not flaw.keys
@@ -67,75 +67,83 @@ class Layout:
         return not Spans(label.span for label in self.files[flaw.file].labels()).touches(flaw.span)
 
 
-def read_layout(location: Location, store: Store, ranges: Sequence[Range] = ()) -> Layout:
+def read_structure(location: Location, store: Store, ranges: Sequence[Range] = ()) -> Structure:
     """Raises ReadError when a read fails. `ranges`, if given, are all that will be asked about."""
-    layout = _read(location, store, ranges)
-    if store.single and layout.is_foreign:
+    structure = _read(location, store, ranges)
+    if store.single and structure.is_foreign:
         [name] = store.files()
-        if name.endswith(_ONE_FORMAT_SUFFIXES) and module_for((file := File.whole(store, name)).head()) is None:
-            layout.misnamed = [from_error(unrecognised(file, f"a {name[name.rfind('.') :]} file"), store)]
+        file = File.whole(store, name)
+        if name.endswith(_ONE_FORMAT_SUFFIXES) and module_for(file.head()) is None:
+            suffix = name.rpartition(".")[2]
+            structure.misnamed = [from_error(unrecognised(file, f"a .{suffix} file"), store)]
     elif not store.single:
-        layout.misnamed = [flaw for flaw in layout.flaws if _is_foreign_but_for_its_name(flaw, store)]
-        layout.flaws = [flaw for flaw in layout.flaws if flaw not in layout.misnamed]
-    return layout
+        structure.misnamed = [flaw for flaw in structure.flaws if _is_foreign_but_for_its_name(flaw, store)]
+        structure.flaws = [flaw for flaw in structure.flaws if flaw not in structure.misnamed]
+    return structure
 
 
 def _is_foreign_but_for_its_name(flaw: Damage, store: Store) -> bool:
-    if not flaw.file or flaw.file not in store.files() or not flaw.reason.startswith("the file does not start as"):
+    """True if the flaw is only that a file with a checkpoint's suffix starts like no format that we know."""
+    if not flaw.file or flaw.file not in store.files():
+        return False
+    file = File.whole(store, flaw.file)
+    if flaw.cause != "corrupt" or flaw.span != (0, 10):
         return False
     try:
-        describe_named(File.whole(store, flaw.file), flaw.file)
+        describe_named(file, flaw.file)
     except (DamageError, UnsupportedError) as error:
         return isinstance(error, ForeignError) and not flaw.file.endswith(".distcp") and is_part_name(flaw.file)
     return False
 
 
-def _read(location: Location, store: Store, ranges: Sequence[Range]) -> Layout:
+def _read(location: Location, store: Store, ranges: Sequence[Range]) -> Structure:
     try:
         try:
-            return _layout_of(open_checkpoint(store), store)
+            return _structure_of(open_checkpoint(store), store)
         except ForeignError:
-            from samerun.integrity.lone import describe_lone_file
+            from samerun.integrity.standalone_dcp import describe_standalone
 
-            if store.single and (described := describe_lone_file(location, store, ranges)):
-                return _layout_of(described, store)
+            if store.single and (described := describe_standalone(location, store, ranges)):
+                return _structure_of(described, store)
             raise
     except DamageError as error:
-        return Layout(flaws=[from_error(error, store)])
+        return Structure(flaws=[from_error(error, store)])
     except (UnsupportedError, UsageError) as error:
-        return Layout(refusal=error)
+        return Structure(refusal=error)
 
 
-def _layout_of(checkpoint: Checkpoint, store: Store) -> Layout:
+def _structure_of(checkpoint: Checkpoint, store: Store) -> Structure:
     others = {*checkpoint.unread, *(value.file for value in checkpoint.values)}
     files = {
-        name: FileLayout(size, "other" if name in others else "index")
+        name: FileStructure(size, "other" if name in others else "index")
         for name, size in store.files().items()
         if not is_ours(name)
     }
 
-    def reaching(part: Piece | Guard) -> FileLayout:
-        file = files.get(part.file) or files.setdefault(part.file, FileLayout(0, "data"))
+    def file_holding(part: Piece | Guard) -> FileStructure:
+        """The part's file, with its size raised to include the part."""
+        file = files.get(part.file) or files.setdefault(part.file, FileStructure(0, "data"))
         file.size = max(file.size, part.offset + part.length)
         return file
 
     for tensor in checkpoint.tensors:
         for piece in tensor.pieces:
-            file = reaching(piece)
+            file = file_holding(piece)
             file.role = "data"
             file.tensors.append(tensor)
             file.pieces.append(piece)
     for guard in checkpoint.guards:
-        file = reaching(guard)
-        file.role = "other" if file.role == "index" and guard.kind == "zip" else file.role
+        file = file_holding(guard)
+        if file.role == "index" and guard.kind == "zip":
+            file.role = "other"
         file.guards.append(guard)
     flaws = [_with_lost_span(from_error(flaw, store), files, store) for flaw in checkpoint.flaws]
     if checkpoint.source is store:
         flaws += _gaps(checkpoint.tensors)
-    return Layout(checkpoint.format, len(checkpoint.tensors), files, flaws, unread=list(checkpoint.unread))
+    return Structure(checkpoint.format, len(checkpoint.tensors), files, flaws, unread=list(checkpoint.unread))
 
 
-def _with_lost_span(flaw: Damage, files: dict[str, FileLayout], store: Store) -> Damage:
+def _with_lost_span(flaw: Damage, files: dict[str, FileStructure], store: Store) -> Damage:
     if flaw.span is None and flaw.cause in ("missing", "truncated") and flaw.file in files:
         size, needed = store.files().get(flaw.file, 0), files[flaw.file].size
         return flaw._replace(span=(size, needed)) if size < needed else flaw
@@ -143,7 +151,10 @@ def _with_lost_span(flaw: Damage, files: dict[str, FileLayout], store: Store) ->
 
 
 def _gaps(tensors: list[Tensor]) -> Iterator[Damage]:
-    if gaps := [(tensor.key, boxes[0]) for tensor in tensors if (boxes := tensor.gaps())]:
+    gaps = []
+    for tensor in tensors:
+        gaps += [(tensor.key, box) for box in tensor.gaps()[:1]]
+    if gaps:
         reason = f"no piece holds {words.some([f'{key}{box}' for key, box in gaps])}"
         yield Damage("incomplete", None, reason, keys=tuple(key for key, _ in gaps))
 
@@ -154,5 +165,7 @@ def _label(tensor: Tensor, piece: Piece) -> Label:
     if piece.strides is not None:
         dense = dense and piece.is_contiguous(Box(start, shape))
     if block > 1:  # Within a block, bytes are not in the order of their elements.
-        start, shape, dense = (*start[:-1], start[-1] * block), (*shape[:-1], shape[-1] * block), False
+        start = (*start[:-1], start[-1] * block)
+        shape = (*shape[:-1], shape[-1] * block)
+        dense = False
     return Label(piece.offset, piece.length, tensor.key, start, shape, dense)
