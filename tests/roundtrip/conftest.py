@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from samerun.checks.roundtrip.check import run_case
-from samerun.checks.roundtrip.layouts import parse_layouts
-from samerun.checks.roundtrip.matrix import start_hosts
+from samerun.roundtrip.layouts import parse_layouts
+from samerun.roundtrip.matrix import start_hosts
+from samerun.roundtrip.run import run_case
 from tests.roundtrip.leaks import no_leaks, nothing_left  # noqa: F401
 
 CASES = Path(__file__).parent / "cases"

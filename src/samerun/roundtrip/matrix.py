@@ -13,25 +13,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from samerun.checks.roundtrip.blame import Witness
-from samerun.checks.roundtrip.explaining import explain
-from samerun.checks.roundtrip.layouts import Layout
-from samerun.checks.roundtrip.loading import find_differences
-from samerun.checks.roundtrip.saving import judge_save
-from samerun.checks.roundtrip.sides import Loader, Saver
-from samerun.checks.roundtrip.snapshot import Snapshot
-from samerun.checks.roundtrip.stepping import is_in_doubt, judge_gradients, judge_next_step
-from samerun.checks.roundtrip.task import Task
-from samerun.checks.roundtrip.wording import failure_finding
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import KeyPath
 from samerun.core.progress import progress
 from samerun.core.report import BLOCKING_CAUSES, Finding, blocked
 from samerun.launch.ranks import Failure, Launcher, Outcome, imports_of
+from samerun.roundtrip.explaining import explain
+from samerun.roundtrip.fault_side import SavedFiles
+from samerun.roundtrip.layouts import ParallelLayout
+from samerun.roundtrip.loading import find_differences
+from samerun.roundtrip.next_step import is_in_doubt, judge_gradients, judge_next_step
+from samerun.roundtrip.results import Loader, Saver
+from samerun.roundtrip.saving import judge_save
+from samerun.roundtrip.snapshot import Snapshot
+from samerun.roundtrip.task import Task
+from samerun.roundtrip.wording import failure_finding
 
-_WORK = "samerun.checks.roundtrip.inside.work"
+_JOBS = "samerun.roundtrip.ranks.jobs"
 # torch imports the second when the first optimizer is made.
-_IMPORTS = [_WORK, "torch._dynamo"]
+_IMPORTS = [_JOBS, "torch._dynamo"]
 # A save that failed for any other reason, such as a race to make a subfolder, must not get a second chance.
 _WANTS_FILE = ("Is a directory", "IsADirectoryError", "File exists: '{}'", "{} cannot be opened")
 _WANTS_STR = re.compile(r"(TypeError|AttributeError).*Path")
@@ -53,12 +53,12 @@ def start_hosts(case: Path | None = None) -> Iterator[Hosts]:
 
 @dataclass(kw_only=True)
 class Cell:
-    save: Layout
-    load: Layout
+    save: ParallelLayout
+    load: ParallelLayout
     findings: list[Finding] = field(default_factory=list)
     of_next_step: list[Finding] = field(default_factory=list)
     tensors: list[dict[str, Any]] = field(default_factory=list)
-    personal: list[KeyPath] = field(default_factory=list)
+    per_rank: list[KeyPath] = field(default_factory=list)
     """Keys that could not be compared, since the layouts differ."""
     in_doubt: bool = False
     """Whether something differs that only the next step, in the layout of the save, can judge."""
@@ -81,25 +81,25 @@ class Cell:
 class Save:
     saver: Saver
     findings: list[Finding]
-    witness: Witness | None = None
+    files: SavedFiles | None = None
     """None if there is nothing to load."""
 
 
 class Matrix:
     def __init__(self, hosts: Hosts, task: Task, timeout: float) -> None:
         """`task` holds what all jobs share, and the folder to work in."""
-        self.saves: dict[Layout, Save] = {}
-        self.cells: dict[tuple[Layout, Layout], Cell] = {}
+        self.saves: dict[ParallelLayout, Save] = {}
+        self.cells: dict[tuple[ParallelLayout, ParallelLayout], Cell] = {}
         """The pairs that were asked for, and each save's own layout where another pair needed it."""
-        self.unsupported: dict[Layout, str] = {}
+        self.unsupported: dict[ParallelLayout, str] = {}
         self.devices: set[str] = set()
         self._hosts, self._task, self._timeout = hosts, task, timeout
         self._imports = imports_of(task.case)
-        self._unbuilt: dict[Layout, Finding] = {}
+        self._unbuilt: dict[ParallelLayout, Finding] = {}
         self._numbers = itertools.count()
         self._as_file = self._as_str = self._stopped = False
 
-    def run(self, saves: list[Layout], loads: list[Layout]) -> list[Cell]:
+    def run(self, saves: list[ParallelLayout], loads: list[ParallelLayout]) -> list[Cell]:
         with progress("saving and loading", len(saves) * (len(loads) + 1)) as advance:
             for layout in saves:
                 self.saves[layout] = self._save(layout)
@@ -114,7 +114,7 @@ class Matrix:
                     cell.findings += _shown_by(self._cell(cell.save, cell.save), cell, asked=cell.save in loads)
         return asked
 
-    def _save(self, layout: Layout) -> Save:
+    def _save(self, layout: ParallelLayout) -> Save:
         task = self._new_task(layout)
         path = task.folder.with_suffix(".files") / "checkpoint"
         (path.parent if self._as_file else path).mkdir(parents=True)
@@ -126,42 +126,42 @@ class Matrix:
             if self._try_another_path(failure, saver.task):
                 return self._save(layout)
             return Save(saver, [self._failed(failure, layout, "save")])
-        return Save(saver, []) if layout in self.unsupported else Save(saver, judge_save(saver), Witness(saver))
+        return Save(saver, []) if layout in self.unsupported else Save(saver, judge_save(saver), SavedFiles(saver))
 
     def _try_another_path(self, failure: Failure, task: Task) -> bool:
         """`path` is an empty folder, as a Path, unless the first save wants a file, or any call wants a string."""
         if failure.stage not in ("save", "load"):
             return False
         before = self._as_file, self._as_str
-        if not any(save.witness for save in self.saves.values()):
+        if not any(save.files for save in self.saves.values()):
             self._as_file |= any(sign.format(task.path) in failure.reason for sign in _WANTS_FILE)
         self._as_str |= bool(_WANTS_STR.search(failure.reason))
         return before != (self._as_file, self._as_str)
 
-    def _cell(self, save_layout: Layout, layout: Layout) -> Cell:
+    def _cell(self, save_layout: ParallelLayout, layout: ParallelLayout) -> Cell:
         if cell := self.cells.get((save_layout, layout)):
             return cell
         save, started = self.saves[save_layout], time.monotonic()
         cell = self.cells[save_layout, layout] = Cell(save=save_layout, load=layout, findings=list(save.findings))
-        if layout in self._unbuilt and save.witness:
+        if layout in self._unbuilt and save.files:
             cell.findings.append(self._unbuilt[layout])
-        elif save.witness and not self._stopped and layout not in self.unsupported:
+        elif save.files and not self._stopped and layout not in self.unsupported:
             loader, failure = self._load(save.saver, layout, record_next_step=layout == save_layout)
             if loader.reached("loaded"):
                 self._judge(cell, save, loader, failure)
             elif failure:
-                cell.findings.append(save.witness.blame_failure(self._failed(failure, layout, "load")))
+                cell.findings.append(save.files.blame_failure(self._failed(failure, layout, "load")))
             shutil.rmtree(loader.task.folder)
         cell.skipped = save_layout in self.unsupported or layout in self.unsupported
         cell.seconds = time.monotonic() - started
         return cell
 
     def _judge(self, cell: Cell, save: Save, loader: Loader, failure: Failure | None) -> None:
-        assert save.witness
-        found = find_differences(save.saver, loader, self._personal())
+        assert save.files
+        found = find_differences(save.saver, loader, self._per_rank())
         findings, cell.tensors = explain(found, save.saver, loader)
-        cell.findings += map(save.witness.blame, findings)
-        cell.compared, cell.personal = True, list(found.kinds.get("personal", ()))
+        cell.findings += map(save.files.blame, findings)
+        cell.compared, cell.per_rank = True, list(found.kinds.get("per_rank", ()))
         if cell.verdict == "fail":
             return  # the next step starts from the wrong state, so it has nothing to add
         load_again = functools.partial(self._step_after_another_load, save.saver, cell.load)
@@ -169,33 +169,33 @@ class Matrix:
             cell.findings.append(self._failed(failure, cell.load, "load"))
         elif cell.save == cell.load:
             findings = judge_next_step(save.saver, loader, load_again)
-            cell.of_next_step = [save.witness.blame(each) if each.cause == "not_loaded" else each for each in findings]
+            cell.of_next_step = [save.files.blame(each) if each.cause == "not_loaded" else each for each in findings]
             cell.findings += cell.of_next_step
         else:
             cell.in_doubt = is_in_doubt(save.saver, loader)
             cell.findings += judge_gradients(save.saver, loader, load_again)
 
     def _step_after_another_load(
-        self, saver: Saver, layout: Layout, zero_gradients: Collection[KeyPath] = ()
+        self, saver: Saver, layout: ParallelLayout, zero_gradients: Collection[KeyPath] = ()
     ) -> Snapshot | None:
         loader, failure = self._load(saver, layout, zero_gradients=zero_gradients)
         return None if failure else loader.stepped
 
-    def _load(self, saver: Saver, layout: Layout, **options: Any) -> tuple[Loader, Failure | None]:
+    def _load(self, saver: Saver, layout: ParallelLayout, **options: Any) -> tuple[Loader, Failure | None]:
         """`options` are fields of the task."""
         path = str(saver.task.path) if self._as_str else saver.task.path
         task = dataclasses.replace(self._new_task(layout), path=path, **options)
         # In another layout a rank may rightly keep its own generator as it was built.
-        spared = set() if layout == saver.task.layout else self._personal()
-        outcome = self._run(self._hosts.loading, "spoil_and_load", task, _first_items(saver.trained), spared)
+        spared = set() if layout == saver.task.layout else self._per_rank()
+        outcome = self._run(self._hosts.loading, "fill_and_load", task, _first_items(saver.trained), spared)
         if outcome.failure and self._try_another_path(outcome.failure, task):
             return self._load(saver, layout, **options)
         return Loader(task), outcome.failure
 
-    def _personal(self) -> set[KeyPath]:
-        return {path for save in self.saves.values() if save.witness for path in save.saver.personal}
+    def _per_rank(self) -> set[KeyPath]:
+        return {path for save in self.saves.values() if save.files for path in save.saver.per_rank}
 
-    def _new_task(self, layout: Layout) -> Task:
+    def _new_task(self, layout: ParallelLayout) -> Task:
         folder = self._task.folder / str(next(self._numbers))
         folder.mkdir()
         return dataclasses.replace(self._task, layout=layout, folder=folder)
@@ -203,14 +203,14 @@ class Matrix:
     def _run(self, host: Launcher, job: str, task: Task, *arguments: object) -> Outcome:
         world = task.layout.world
         outcome = host.run(
-            f"{_WORK}:{job}", task, *arguments, world=world, timeout=self._timeout, imports=self._imports
+            f"{_JOBS}:{job}", task, *arguments, world=world, timeout=self._timeout, imports=self._imports
         )
         self.devices.add(outcome.device)
         if reasons := [reason for reason in map(pickle.loads, outcome.results) if reason is not None]:
             self.unsupported[task.layout] = reasons[0]
         return outcome
 
-    def _failed(self, failure: Failure, layout: Layout, after: str) -> Finding:
+    def _failed(self, failure: Failure, layout: ParallelLayout, after: str) -> Finding:
         finding = failure_finding(failure, after)
         # Each further hang would cost another time-out, and a case that cannot be imported stays so.
         self._stopped |= failure.kind == "hung" or failure.stage == "start"
@@ -228,7 +228,7 @@ def _shown_by(same: Cell, cell: Cell, *, asked: bool) -> list[Finding]:
     if errors := [each for each in findings if each.severity == "error"]:
         note = f" A load at {cell.save} shows this."
         return [dataclasses.replace(each, message=each.message + note) for each in errors]
-    if not asked and same.verdict != "pass" and (cell.in_doubt or cell.personal):
+    if not asked and same.verdict != "pass" and (cell.in_doubt or cell.per_rank):
         message = f"Part of the state can be judged only by a load at {cell.save}, and that gave no answer."
         return [blocked(message, fix=f"Add --load {cell.save} to see why.")]
     return []

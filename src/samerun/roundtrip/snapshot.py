@@ -1,4 +1,4 @@
-"""The live state at one moment: what each rank writes down, and how all ranks' notes are read as one."""
+"""The live state at one moment: what each rank writes down, and how all ranks' states are read as one."""
 
 import functools
 import pickle
@@ -61,7 +61,7 @@ class Leaf(NamedTuple):
         return repr(self.value) if self.value != self.value else (self.value,)
 
 
-class Notes(NamedTuple):
+class RankState(NamedTuple):
     """One rank's state."""
 
     leaves: dict[KeyPath, Leaf]
@@ -80,7 +80,7 @@ def digest(data: Array | bytes) -> bytes:
     return xxhash.xxh3_128_digest(data if isinstance(data, bytes) else data.reshape(-1).view("u1").data)
 
 
-def notes_file(folder: Path, moment: Moment, rank: int) -> Path:
+def state_file(folder: Path, moment: Moment, rank: int) -> Path:
     return folder / f"{rank}.{moment}"
 
 
@@ -94,15 +94,15 @@ class Snapshot:
 
     def __init__(self, folder: Path, moment: Moment, world: int) -> None:
         self.folder = folder
-        self.notes: list[Notes] = [pickle.loads(notes_file(folder, moment, r).read_bytes()) for r in range(world)]
+        self.ranks: list[RankState] = [pickle.loads(state_file(folder, moment, r).read_bytes()) for r in range(world)]
         self.copies: dict[KeyPath, dict[int, Leaf]] = {}
-        for rank, notes in enumerate(self.notes):
-            for path, leaf in notes.leaves.items():
+        for rank, state in enumerate(self.ranks):
+            for path, leaf in state.leaves.items():
                 self.copies.setdefault(path, {})[rank] = leaf
 
     @staticmethod
     def taken(folder: Path, moment: Moment, world: int) -> bool:
-        return all(notes_file(folder, moment, rank).exists() for rank in range(world))
+        return all(state_file(folder, moment, rank).exists() for rank in range(world))
 
     @functools.cached_property
     def store(self) -> Store:
@@ -110,7 +110,7 @@ class Snapshot:
 
     @property
     def gradients(self) -> set[KeyPath]:
-        return {path for notes in self.notes for path in notes.gradients}
+        return {path for state in self.ranks for path in state.gradients}
 
     def first(self, path: KeyPath) -> Leaf:
         return next(iter(self.copies[path].values()))
@@ -175,7 +175,7 @@ class Snapshot:
         """Where a snapshot of the same layout differs, rank by rank."""
         found: dict[KeyPath, list[int]] = {}
         for path in self.copies | other.copies if paths is None else paths:
-            if ranks := [r for r in range(len(self.notes)) if not self.has(path, r, other.get(path, r))]:
+            if ranks := [r for r in range(len(self.ranks)) if not self.has(path, r, other.get(path, r))]:
                 found[path] = ranks
         return found
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from samerun.checks.roundtrip.inside.walk import Found, Walk
-from samerun.checks.roundtrip.snapshot import Leaf, Moment, Notes, Shard, data_file, digest, notes_file
 from samerun.core.checkpoint import KeyPath, join_key
 from samerun.core.globs import matcher
 from samerun.core.numbers import Array
+from samerun.roundtrip.ranks.walk import Found, Walk
+from samerun.roundtrip.snapshot import Leaf, Moment, RankState, Shard, data_file, digest, state_file
 from samerun.torch.shards import is_tensor, local_part, raw_bytes
 
 # Finite, small and not round. Two of each, so that one of them differs from what was saved.
@@ -19,7 +19,7 @@ _FLOAT_JUNK = (0.7193, 0.3671)
 _INT_JUNK = (113, 0)
 
 
-class Observer:
+class Recorder:
     def __init__(self, state: Mapping[Any, Any], folder: Path, rank: int, ignore: tuple[str, ...]) -> None:
         self._state, self._folder, self._rank = state, folder, rank
         self._ignored = matcher(ignore) if ignore else None
@@ -31,7 +31,7 @@ class Observer:
     def walk(self) -> Walk:
         return Walk(self._state, self._declared, self._known)
 
-    def note(self, moment: Moment, *, data: bool = True) -> Notes:
+    def record(self, moment: Moment, *, data: bool = True) -> RankState:
         """Without `data`, only digests are kept."""
         walk = self.walk()
         with open(data_file(self._folder, self._rank), "ab") as file:
@@ -42,11 +42,11 @@ class Observer:
             }
         ties = {path: first for path, first in walk.ties.items() if self._wanted(path) and self._wanted(first)}
         gradients = {path for path in leaves if _has_gradient(walk.found[path].thing)}
-        notes = Notes(leaves, walk.owners, ties, list(filter(self._wanted, walk.opaque)), self._junk, gradients)
-        partial = notes_file(self._folder, moment, self._rank).with_suffix(".partial")
-        partial.write_bytes(pickle.dumps(notes))
-        partial.rename(notes_file(self._folder, moment, self._rank))
-        return notes
+        state = RankState(leaves, walk.owners, ties, list(filter(self._wanted, walk.opaque)), self._junk, gradients)
+        partial = state_file(self._folder, moment, self._rank).with_suffix(".partial")
+        partial.write_bytes(pickle.dumps(state))
+        partial.rename(state_file(self._folder, moment, self._rank))
+        return state
 
     def fill_with_junk(self, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> None:
         """Overwrite every tensor that is declared as state, with a value that its saved first item is not."""

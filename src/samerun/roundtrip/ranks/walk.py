@@ -15,9 +15,9 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from samerun.checks.roundtrip.inside import kinds
-from samerun.checks.roundtrip.snapshot import WRAPPED, Role
 from samerun.core.checkpoint import KeyPath, join_key
+from samerun.roundtrip.ranks import kinds
+from samerun.roundtrip.snapshot import WRAPPED, Role
 from samerun.torch.shards import is_tensor
 
 _WRAPPER_NAMES = re.compile(rf"^(?:(?:module|_orig_mod)\.)+|(?:{'|'.join(WRAPPED)})\.")

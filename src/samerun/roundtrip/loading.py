@@ -6,18 +6,18 @@ from typing import Literal
 
 import numpy as np
 
-from samerun.checks.roundtrip.joining import best_fit
-from samerun.checks.roundtrip.saving import drifted_copies
-from samerun.checks.roundtrip.sides import Loader, Saver
-from samerun.checks.roundtrip.snapshot import MODEL_ROLES
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import KeyPath, Tensor, Value
+from samerun.roundtrip.manual_shards import best_fit
+from samerun.roundtrip.results import Loader, Saver
+from samerun.roundtrip.saving import drifted_copies
+from samerun.roundtrip.snapshot import MODEL_ROLES
 
 _MEAN_ERROR = 1e-6
 
 Item = Tensor | Value | None
 Kind = Literal[
-    "junk", "as_built", "never_made", "copies_differ", "own_copy_lost", "untied", "statistic", "unplaced", "personal"
+    "junk", "as_built", "never_made", "copies_differ", "own_copy_lost", "untied", "statistic", "unplaced", "per_rank"
 ]
 
 
@@ -33,9 +33,9 @@ class Differences:
     """Where the junk lies, in tensors that were loaded in part."""
 
 
-def find_differences(saver: Saver, loader: Loader, personal: set[KeyPath]) -> Differences:
-    """`personal` are the keys of which each rank has its own, in any layout that we saw."""
-    judge = _Judge(saver, loader, personal)
+def find_differences(saver: Saver, loader: Loader, per_rank: set[KeyPath]) -> Differences:
+    """`per_rank` are the keys of which each rank has its own, in any layout that we saw."""
+    judge = _Judge(saver, loader, per_rank)
     drifted = set(drifted_copies(saver))
     for path in saver.trained.copies:
         if saver.trained.first(path).role != "attribute" and path not in drifted:
@@ -48,8 +48,8 @@ def find_differences(saver: Saver, loader: Loader, personal: set[KeyPath]) -> Di
 
 
 class _Judge:
-    def __init__(self, saver: Saver, loader: Loader, personal: set[KeyPath]) -> None:
-        self.saver, self.loader, self.personal = saver, loader, personal
+    def __init__(self, saver: Saver, loader: Loader, per_rank: set[KeyPath]) -> None:
+        self.saver, self.loader, self.per_rank = saver, loader, per_rank
         self.record, self.loaded = saver.trained, loader.loaded
         self.same_layout = saver.task.layout == loader.task.layout
         self.world = range(loader.task.layout.world)
@@ -84,7 +84,7 @@ class _Judge:
             self.found.pairs[path] = None, self.loaded.item(path)
 
     def ties(self) -> None:
-        for rank, (before, after) in enumerate(zip(self.loader.junked.notes, self.loaded.notes, strict=True)):
+        for rank, (before, after) in enumerate(zip(self.loader.junked.ranks, self.loaded.ranks, strict=True)):
             for path, first in before.ties.items():
                 if (leaf := before.leaves.get(path)) and leaf.role == "optimizer":
                     continue  # a load may copy what a fresh optimizer shares
@@ -109,7 +109,7 @@ class _Judge:
     def _should_hold(self, path: KeyPath, rank: int) -> bool:
         """In another layout, a rank may have none of a layer, or of its optimizer state."""
         if owner := self.record.first(path).owner:
-            return owner in self.loaded.notes[rank].owners
+            return owner in self.loaded.ranks[rank].owners
         return path not in self.loader.built.copies or rank in self.loader.built.copies[path]
 
     def _belongs_to_layout(self, path: KeyPath) -> bool:
@@ -119,8 +119,8 @@ class _Judge:
             return True
         if not leaf.dtype and not self.saver.changed_in_training(path) and not self.loader.changed_in_loading(path):
             return True
-        if (path in self.personal or built.odd_ranks(path)) and not self._holds_junk(path):
-            self.found.kinds["personal"][path] = []
+        if (path in self.per_rank or built.odd_ranks(path)) and not self._holds_junk(path):
+            self.found.kinds["per_rank"][path] = []
             return True
         return False
 
@@ -135,7 +135,7 @@ class _Judge:
             self.found.pairs[path] = fit[1:]
         else:
             all_back = loaded == saved and self.record.first(path).role == "buffer"
-            self.found.kinds["personal" if all_back else "unplaced"][path] = []
+            self.found.kinds["per_rank" if all_back else "unplaced"][path] = []
 
     def _wrong(self, path: KeyPath, ranks: list[int], own_copies: bool) -> None:
         rank, kinds, got = ranks[0], self.found.kinds, self.loaded.copies.get(path, {})
@@ -159,7 +159,7 @@ class _Judge:
             kinds["as_built"][path] = ranks
 
     def _junk_mask(self, path: KeyPath, item: Item) -> "np.ndarray | None":
-        junk = next((notes.junk[path] for notes in self.loaded.notes if path in notes.junk), None)
+        junk = next((state.junk[path] for state in self.loaded.ranks if path in state.junk), None)
         if not isinstance(item, Tensor) or junk is None or len(junk) != item.dtype.itemsize:
             return None
         return np.asarray(self.loaded.read_item(item) == np.frombuffer(junk, item.dtype.bits)[0])

@@ -4,21 +4,21 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
-from samerun.checks.roundtrip.matrix import Cell, Matrix
-from samerun.checks.roundtrip.saving import is_declared
-from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.task import Task
-from samerun.checks.roundtrip.wording import keys_of
 from samerun.core import words
 from samerun.core.checkpoint import KeyPath
 from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked
+from samerun.roundtrip.matrix import Cell, Matrix
+from samerun.roundtrip.results import Saver
+from samerun.roundtrip.saving import is_declared
+from samerun.roundtrip.task import Task
+from samerun.roundtrip.wording import keys_of
 
 
 def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Report:
     findings, verdicts = _merged(matrix, cells), [cell.verdict for cell in cells]
     if not findings and "pass" not in verdicts:
         findings.append(blocked("The case supports none of these pairs of layouts."))
-    savers = [save.saver for save in matrix.saves.values() if save.witness]
+    savers = [save.saver for save in matrix.saves.values() if save.files]
     tensors: dict[str, dict[str, Any]] = {}
     for cell in cells:
         for tensor in cell.tensors:
@@ -120,8 +120,8 @@ def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: T
         notes.append("anything that training makes, since step() changed nothing")
     uniform = [path for path in declared if all(leaf.uniform for leaf in saver.trained.copies[path].values())]
     lists: dict[str, list[KeyPath]] = {
-        "in another layout, what each rank has its own of": [path for cell in cells for path in cell.personal],
-        "what we cannot look into": [path for each in savers for notes in each.trained.notes for path in notes.opaque],
+        "in another layout, what each rank has its own of": [path for cell in cells for path in cell.per_rank],
+        "what we cannot look into": [path for each in savers for state in each.trained.ranks for path in state.opaque],
         "the order within tensors whose elements are all equal": uniform,
     }
     notes += [f"{label}: {words.some(list(words.fold(keys_of(paths))))}" for label, paths in lists.items() if paths]

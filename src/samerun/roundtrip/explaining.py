@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from samerun.checkpoints import Comparison, Options, compare
-from samerun.checks.roundtrip.loading import Differences, Item, Kind
-from samerun.checks.roundtrip.sides import Loader, Saver
-from samerun.checks.roundtrip.snapshot import Snapshot
-from samerun.checks.roundtrip.wording import finding, named
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.report import BLOCKING_CAUSES, Finding
 from samerun.core.words import brief
+from samerun.roundtrip.loading import Differences, Item, Kind
+from samerun.roundtrip.results import Loader, Saver
+from samerun.roundtrip.snapshot import Snapshot
+from samerun.roundtrip.wording import finding, named
 
 _NAMES = ("the saved state", "the loaded state")
 

@@ -17,9 +17,9 @@ from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_mo
 from torch.distributed.tensor import DTensor, Replicate, empty
 from torch.optim import Optimizer
 
-from samerun.checks.roundtrip.inside import kinds
-from samerun.checks.roundtrip.inside.walk import Walk
 from samerun.core.checkpoint import KeyPath, join_key
+from samerun.roundtrip.ranks import kinds
+from samerun.roundtrip.ranks.walk import Walk
 from samerun.torch.shards import is_tensor
 
 _KEYS = "__keys__"

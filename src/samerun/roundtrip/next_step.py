@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from samerun.checks.roundtrip.sides import Loader, Saver
-from samerun.checks.roundtrip.snapshot import MODEL_ROLES, Snapshot
-from samerun.checks.roundtrip.wording import finding, named
 from samerun.core.checkpoint import KeyPath
 from samerun.core.dtypes import DTYPES, epsilon
 from samerun.core.report import Finding
+from samerun.roundtrip.results import Loader, Saver
+from samerun.roundtrip.snapshot import MODEL_ROLES, Snapshot
+from samerun.roundtrip.wording import finding, named
 
 _NOISE_ULPS = 32
 _MOST_NOISE = 2.0**-6
@@ -101,7 +101,7 @@ def is_in_doubt(saver: Saver, loader: Loader) -> bool:
 
     Only the next step, after a load in the same layout, can tell whether that matters.
     """
-    saved, loaded = ({path for notes in side.notes for path in notes.ties} for side in (saver.trained, loader.loaded))
+    saved, loaded = ({path for state in side.ranks for path in state.ties} for side in (saver.trained, loader.loaded))
     return bool((loaded - saved) & saver.trained.copies.keys()) or any(
         not saver.trained.has(path, None, loader.loaded.get(path, 0))
         and (saver.changed_in_training(path) or loader.changed_in_loading(path) or _is_tensor(path, saver.trained))
@@ -159,11 +159,13 @@ def _is_noise(path: KeyPath, rank: int, ours: Snapshot, theirs: Snapshot) -> boo
     if dtype.kind not in ("float", "complex"):
         return bool(np.array_equal(a, b))
     # A moment whose gradient cancels to almost nothing still has the noise of the others of its kind.
-    kin = [p for p in ours.copies if p[-1] == path[-1] and ours.first(p).role == "optimizer"] if leaf.owner else [path]
+    related = (
+        [p for p in ours.copies if p[-1] == path[-1] and ours.first(p).role == "optimizer"] if leaf.owner else [path]
+    )
     with np.errstate(invalid="ignore"):
         gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0)
     allowed = min(_NOISE_ULPS * epsilon(dtype), _MOST_NOISE)
-    return any(gap <= allowed * _largest(ours, each) for each in (path, *kin))
+    return any(gap <= allowed * _largest(ours, each) for each in (path, *related))
 
 
 def _largest(snapshot: Snapshot, path: KeyPath) -> float:

@@ -12,15 +12,15 @@ from typing import Any
 
 from torch.distributed.device_mesh import init_device_mesh
 
-from samerun.checks.roundtrip.inside import dcp
-from samerun.checks.roundtrip.inside.kinds import CASE_MODULE_MARK
-from samerun.checks.roundtrip.inside.observer import Observer
-from samerun.checks.roundtrip.task import Task
 from samerun.core.checkpoint import KeyPath
 from samerun.core.errors import UsageError
 from samerun.launch.ranks.imports import is_installed
 from samerun.launch.ranks.rank import Rank
 from samerun.probe.determinism import deterministic
+from samerun.roundtrip.ranks import dcp
+from samerun.roundtrip.ranks.kinds import CASE_MODULE_MARK
+from samerun.roundtrip.ranks.recorder import Recorder
+from samerun.roundtrip.task import Task
 
 # A restart that is seeded alike would hide whatever `build` draws at random and nobody saves.
 _SAVER_SEED, _LOADER_SEED, _NEXT_STEP_SEED = 1, 2, 3
@@ -31,43 +31,43 @@ def train_and_save(rank: Rank, task: Task) -> str | None:
     case, state = _build(rank, task, _SAVER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
-    observer = Observer(state, task.folder, rank.number, task.ignore)
-    built = observer.note("built", data=False).leaves
+    recorder = Recorder(state, task.folder, rank.number, task.ignore)
+    built = recorder.record("built", data=False).leaves
     for number in range(task.steps):
         rank.enter(f"step {number + 1}")
         case.step(state)
     rank.enter("record")
-    trained = observer.note("trained").leaves
+    trained = recorder.record("trained").leaves
     rank.enter("save")
     if hasattr(case, "save"):
         _finish(case.save(state, task.path))
     else:
         constants = {path: None for path, leaf in trained.items() if not leaf.dtype and built.get(path) == leaf}
-        dcp.save(state, Path(task.path), observer.walk(), constants, _place(rank, task))
+        dcp.save(state, Path(task.path), recorder.walk(), constants, _place(rank, task))
     rank.enter("record")
-    observer.note("saved")
-    _step_again(rank, task, case, state, observer)
+    recorder.record("saved")
+    _step_again(rank, task, case, state, recorder)
     return None
 
 
-def spoil_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> str | None:
+def fill_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> str | None:
     case, state = _build(rank, task, _LOADER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
-    observer = Observer(state, task.folder, rank.number, task.ignore)
-    observer.note("built", data=False)
-    observer.fill_with_junk(first_items, spared)
-    observer.note("junked", data=False)
+    recorder = Recorder(state, task.folder, rank.number, task.ignore)
+    recorder.record("built", data=False)
+    recorder.fill_with_junk(first_items, spared)
+    recorder.record("junked", data=False)
     rank.enter("load")
     if hasattr(case, "load"):
         _finish(case.load(state, task.path))
     else:
-        dcp.load(state, Path(task.path), observer.walk(), _place(rank, task))
+        dcp.load(state, Path(task.path), recorder.walk(), _place(rank, task))
     rank.enter("record")
-    observer.note("loaded")
+    recorder.record("loaded")
     if task.zero_gradients:
-        observer.zero_gradients(task.zero_gradients)
-    _step_again(rank, task, case, state, observer)
+        recorder.zero_gradients(task.zero_gradients)
+    _step_again(rank, task, case, state, recorder)
     return None
 
 
@@ -90,13 +90,13 @@ def _build(rank: Rank, task: Task, seed: int) -> tuple[ModuleType, Any]:
     return case, state
 
 
-def _step_again(rank: Rank, task: Task, case: ModuleType, state: Any, observer: Observer) -> None:
+def _step_again(rank: Rank, task: Task, case: ModuleType, state: Any, recorder: Recorder) -> None:
     rank.enter("next step")
     _seed(_NEXT_STEP_SEED)
     case.step(state)
     if task.record_next_step:
         rank.enter("record")
-        observer.note("stepped")
+        recorder.record("stepped")
 
 
 def _import(file: Path) -> ModuleType:

@@ -3,13 +3,13 @@
 import functools
 from dataclasses import dataclass
 
-from samerun.checks.roundtrip.snapshot import Moment, Snapshot
-from samerun.checks.roundtrip.task import Task
 from samerun.core.checkpoint import KeyPath
+from samerun.roundtrip.snapshot import Moment, Snapshot
+from samerun.roundtrip.task import Task
 
 
 @dataclass(eq=False)
-class Side:
+class JobResult:
     task: Task
 
     def _at(self, moment: Moment) -> Snapshot:
@@ -35,7 +35,7 @@ class Side:
         )
 
 
-class Saver(Side):
+class Saver(JobResult):
     @functools.cached_property
     def trained(self) -> Snapshot:
         """The record: the live state just before the save."""
@@ -51,7 +51,7 @@ class Saver(Side):
         return self.trained.differing(self.saved)
 
     @functools.cached_property
-    def personal(self) -> set[KeyPath]:
+    def per_rank(self) -> set[KeyPath]:
         """What each rank has its own of, outside the model: a generator, a position in the data."""
         return {
             path
@@ -65,7 +65,7 @@ class Saver(Side):
         return self.trained.changed_since(self.built, path)
 
 
-class Loader(Side):
+class Loader(JobResult):
     @functools.cached_property
     def junked(self) -> Snapshot:
         return self._at("junked")

@@ -7,16 +7,16 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from samerun.checks.roundtrip.layouts import Layout
-from samerun.checks.roundtrip.snapshot import Snapshot
 from samerun.core.checkpoint import KeyPath, Tensor
+from samerun.roundtrip.layouts import ParallelLayout
+from samerun.roundtrip.snapshot import Snapshot
 
 Fit = Literal["same", "reordered", "different"]
 _BEST_FIRST: list[Fit] = ["same", "reordered", "different"]
 
 
 def best_fit(
-    path: KeyPath, sides: tuple[Snapshot, Snapshot], layouts: tuple[Layout, Layout]
+    path: KeyPath, sides: tuple[Snapshot, Snapshot], layouts: tuple[ParallelLayout, ParallelLayout]
 ) -> tuple[Fit, Tensor, Tensor] | None:
     """How well the two sides agree when each one's shards are laid end to end. None if no way gives equal shapes."""
     fits = []
@@ -32,7 +32,7 @@ def best_fit(
     return min(fits, key=lambda found: _BEST_FIRST.index(found[0]), default=None)
 
 
-def _joined(path: KeyPath, snapshot: Snapshot, layout: Layout) -> Iterator[Tensor]:
+def _joined(path: KeyPath, snapshot: Snapshot, layout: ParallelLayout) -> Iterator[Tensor]:
     copies, everyone = snapshot.copies[path], range(layout.world)
     if not all(leaf.dtype for leaf in copies.values()):
         return

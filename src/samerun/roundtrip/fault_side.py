@@ -6,13 +6,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.snapshot import WRAPPED, Leaf, digest
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.errors import SamerunError
 from samerun.core.reader import Reader
 from samerun.core.report import Finding
 from samerun.formats import open_checkpoint
+from samerun.roundtrip.results import Saver
+from samerun.roundtrip.snapshot import WRAPPED, Leaf, digest
 
 _TELLING_BYTES = 16  # a smaller tensor may be found by chance
 _SENTENCES = {
@@ -21,7 +21,7 @@ _SENTENCES = {
 }
 
 
-class Witness:
+class SavedFiles:
     """One checkpoint, read without the case's code. Keys may be anything, so tensors are also sought by content."""
 
     def __init__(self, saver: Saver) -> None:
@@ -69,7 +69,7 @@ class Witness:
             return None
 
     @functools.cached_property
-    def _largest_stranger(self) -> int:
+    def _largest_unknown(self) -> int:
         """The size of the largest stored tensor that is none of the recorded ones. It may be several, packed."""
         assert self._contents
         known = {each for path in self._record.copies for form in self._forms(path) for each in form}
@@ -98,7 +98,7 @@ class Witness:
         if any(form <= set(digests.values()) for form in self._forms(path)):
             tensor = self._record.item(path)
             return True if isinstance(tensor, Tensor) and tensor.nbytes >= _TELLING_BYTES and not leaf.uniform else None
-        return False if legible and not namesakes and self._largest_stranger <= math.prod(leaf.shape) else None
+        return False if legible and not namesakes and self._largest_unknown <= math.prod(leaf.shape) else None
 
     def _forms(self, path: KeyPath) -> list[set[bytes]]:
         """The sets of digests under which a tensor may be stored: whole, or shard by shard."""

@@ -1,9 +1,9 @@
 """What is wrong with a save, whoever loads it."""
 
-from samerun.checks.roundtrip.sides import Saver
-from samerun.checks.roundtrip.wording import finding, named
 from samerun.core.checkpoint import KeyPath
 from samerun.core.report import Finding, blocked
+from samerun.roundtrip.results import Saver
+from samerun.roundtrip.wording import finding, named
 
 
 def judge_save(saver: Saver) -> list[Finding]:

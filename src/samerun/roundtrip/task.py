@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from samerun.checks.roundtrip.layouts import Layout
 from samerun.core.checkpoint import KeyPath
+from samerun.roundtrip.layouts import ParallelLayout
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
     case: Path
-    layout: Layout
+    layout: ParallelLayout
     steps: int
     ignore: tuple[str, ...]
     folder: Path
