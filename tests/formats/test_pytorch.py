@@ -344,3 +344,20 @@ def test_a_dtensor_is_the_tensor_only_where_the_rank_holds_all_of_it(saved):
         torch.distributed.destroy_process_group()
     assert [tensor.key for tensor in checkpoint.tensors] == ["whole", "rows._local_tensor", "columns._local_tensor"]
     assert values_of(checkpoint).items() >= {"rows.shape.0": 4, "columns.shape.1": 4}.items()
+
+
+def test_storages_with_integer_keys(saved, tmp_path):
+    """As the incremental saver of litgpt writes them."""
+    state = {"first": torch.arange(4.0), "second": torch.ones(3)}
+    with zipfile.ZipFile(saved(state)) as source, zipfile.ZipFile(tmp_path / "lit_model.pth", "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            if name.endswith("data.pkl"):
+                for number in range(len(state)):
+                    text = pickle.BINUNICODE + b"\1\0\0\0" + str(number).encode()
+                    assert text in data
+                    data = data.replace(text, pickle.BININT1 + bytes([number]))
+            target.writestr(name, data)
+    checkpoint = open_checkpoint(tmp_path / "lit_model.pth")
+    for key, tensor in torch.load(tmp_path / "lit_model.pth", weights_only=False).items():
+        assert checkpoint.read(key).tolist() == tensor.tolist() == state[key].tolist()

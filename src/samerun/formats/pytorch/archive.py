@@ -77,7 +77,8 @@ class Archive:
         if identifier[0] != "storage":
             return Object(Global("pickle.persistent_id"), (identifier,), called=True)
         _, cls, key, _, count = identifier
-        name = f"{self.prefix}data/{text_of(key)}"
+        # Lightning's incremental saver, which litgpt uses, numbers its storages.
+        name = f"{self.prefix}data/{key if type(key) is int else text_of(key)}"
         if name not in self.zip.entries:
             raise self.zip.file.damaged(f"the zip lacks the entry {name}")
         return storage_in(self.zip.blob(name), storage_dtype(cls), count, swap=self.swap)
