@@ -30,7 +30,10 @@ def s3_environment(endpoint):
 
 
 class Server:
-    """`fault(request, forward)` answers each request for file content in the server's place."""
+    """`fault(request, forward)` answers each request for file content in the server's place.
+
+    Any request for which `refuses(request)` is true gets a 403.
+    """
 
     def __init__(self, application):
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
@@ -42,6 +45,7 @@ class Server:
 
     def reset(self):
         self.fault = None
+        self.refuses = lambda request: False
         self.requests = []
         self.sent = []
 
@@ -51,6 +55,8 @@ class Server:
 
     def _answer(self, request):
         self.requests.append(request.full_path)
+        if self.refuses(request):
+            return Response(status=403)
         forward = functools.partial(Response.from_app, self._application, request.environ, buffered=True)
         if request.headers.get("Range") in (None, "bytes=0-0"):
             return forward()

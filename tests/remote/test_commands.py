@@ -14,6 +14,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 import samerun
+from tests.formats.samples import save_dcp
 from tests.formats.support import description, path_of
 from tests.remote import servers
 from tests.remote.servers import upload
@@ -177,3 +178,25 @@ def test_headers_that_are_read_side_by_side_leave_warnings_on(web, prefix, tmp_p
     finally:
         sys.setswitchinterval(interval)
     assert warnings.filters == filters
+
+
+def test_a_presigned_url_is_verified_though_its_signature_opens_no_seal(web, prefix, tmp_path):
+    torch.save({"weight": torch.arange(1000.0)}, tmp_path / "model.pt")
+    data = (tmp_path / "model.pt").read_bytes()
+    web.refuses = lambda request: not request.path.endswith("/model.pt")
+    url = f"{web.url}/{prefix}/model.pt?X-Amz-Signature=dummy"
+    web.put(f"{prefix}/model.pt", data)
+    assert samerun.verify(url)
+    web.put(f"{prefix}/model.pt", data[:3000] + b"damage" + data[3006:])
+    assert samerun.verify(url).verdict == "fail"
+
+
+def test_a_server_that_refuses_dotfiles(web, prefix, tmp_path):
+    (tmp_path / "plain").mkdir()
+    torch.save({"weight": torch.ones(8)}, tmp_path / "plain" / "model.pt")
+    save_dcp({"weight": torch.ones(8)}, tmp_path / "dcp")
+    plain, needs_one = (servers.upload(web, tmp_path / name, prefix) for name in ("plain", "dcp"))
+    web.refuses = lambda request: "/." in request.path
+    assert samerun.diff(plain, tmp_path / "plain")
+    report = samerun.verify(needs_one)
+    assert (report.verdict, ".metadata" in report.summary) == ("inconclusive", True)

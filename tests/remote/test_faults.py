@@ -190,3 +190,8 @@ def test_a_long_read_is_split(web, prefix):
     web.put(f"{prefix}/log", DATA * 7)
     assert open_store(f"{web.url}/{prefix}/log").read("log", 5) == (DATA * 7)[5:]
     assert len(web.sent) == 3
+
+
+def test_the_bare_forbidden_of_gcsfs_is_not_retried():
+    assert not faults.may_pass(OSError("Forbidden: b/bucket/o/model.pt"))
+    assert faults.may_pass(OSError("Connection reset by peer"))

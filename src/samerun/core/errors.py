@@ -35,6 +35,10 @@ class NotFoundError(ReadError):
     """Nothing is at this path or URL."""
 
 
+class RefusedError(ReadError):
+    """A server refused the request. That does not say whether the file exists."""
+
+
 class UnsupportedError(SamerunError):
     """The bytes were read, but are of no format that we know, or lie past one of our limits."""
 

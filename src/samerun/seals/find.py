@@ -1,11 +1,12 @@
 """Where seals lie, and which of them speaks for a file."""
 
+import logging
 import os
 import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from samerun.core.errors import DamageError, NotFoundError, UsageError
+from samerun.core.errors import DamageError, NotFoundError, RefusedError, UsageError
 from samerun.seals import SEAL_SUFFIX
 from samerun.seals.manifest import Seal, SealedFile
 from samerun.storage import Location, Store, display, is_url, join, name_of, parent
@@ -41,6 +42,13 @@ def find_seal(location: Location, *, single: bool, given: Location | None = None
         try:
             seal = Seal(candidate)
         except NotFoundError:
+            continue
+        except RefusedError as error:
+            # A presigned URL opens one file, and web servers refuse hidden names. Where a folder can be listed,
+            # a refusal means that the seal is there.
+            if not single and not candidate.lower().startswith(("http://", "https://")):
+                raise
+            logging.getLogger("samerun").info("Going on without a seal. %s", error)
             continue
         if scope := _scope(seal, inner, name, single):
             return scope

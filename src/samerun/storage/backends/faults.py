@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from urllib.parse import unquote
 
-from samerun.core.errors import ReadError
+from samerun.core.errors import ReadError, RefusedError
 from samerun.storage.locations import display, split_query
 
 _LASTING = (PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError, ValueError, TypeError)
 # The cloud libraries are optional, so their classes are known by name.
 _LASTING_NAMES = re.compile("Credential|Authentication|Certificate|Profile|Validation|Offline|Redirects")
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_REFUSING_STATUSES = {400, 401, 403}
 _SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD|CONNECTION_STRING", re.IGNORECASE)
 _CREDENTIALS_FIX = "Check the URL, and that the storage's own tools can read it with the credentials of this shell."
 
@@ -26,6 +27,10 @@ def may_pass(error: BaseException) -> bool:
     if status is not None:
         return status in _PASSING_STATUSES or code == "RequestTimeout"
     return not isinstance(error, _LASTING) and not _LASTING_NAMES.search(type(error).__name__)
+
+
+def is_refusal(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or _answer(error)[0] in _REFUSING_STATUSES
 
 
 def explain(error: BaseException, url: str) -> ReadError:
@@ -45,7 +50,8 @@ def explain(error: BaseException, url: str) -> ReadError:
         reason = str(error)
     else:
         reason = f"{type(error).__name__}: {_scrubbed(str(error), url)}".removesuffix(": ")
-    return ReadError(reason + ("; trying again did not help" if may_pass(error) else ""), file=display(url), fix=fix)
+    kind = RefusedError if is_refusal(error) else ReadError
+    return kind(reason + ("; trying again did not help" if may_pass(error) else ""), file=display(url), fix=fix)
 
 
 def _answer(error: BaseException) -> tuple[int | None, str]:
@@ -55,6 +61,9 @@ def _answer(error: BaseException) -> tuple[int | None, str]:
         if isinstance(response, dict):
             code = str(response.get("Error", {}).get("Code", ""))
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), code if code.isalpha() else ""
+        # For a 403, gcsfs keeps nothing but this word.
+        if type(link) is OSError and str(link).startswith("Forbidden"):
+            return HTTPStatus.FORBIDDEN.value, ""
         # Only gcsfs's `code` is the server's: aiohttp gives a broken connection the code 400.
         field = "code" if type(link).__name__ == "HttpError" else "status_code"
         for status in (getattr(link, "status", None), getattr(link, field, None), getattr(response, field, None)):

@@ -1,6 +1,5 @@
 """Any fsspec file system. It does not say which version a range came from, so a change shows in the last listing."""
 
-import contextlib
 import os
 import posixpath
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from samerun.core.errors import ReadError
 from samerun.storage.atomic import TEMPORARY_SUFFIX
 from samerun.storage.backends.base import Backend, Contents
+from samerun.storage.backends.faults import is_refusal
 from samerun.storage.listing import Stamp
 
 _VERSION_FIELDS = ("generation", "ETag", "etag", "blob_id", "xet_hash", "mtime", "last_modified", "modify", "created")
@@ -21,9 +21,12 @@ class FsspecBackend(Backend):
         # Each wrong guess between file and folder costs round trips, so the name decides which is tried first.
         if "." not in posixpath.basename(path):
             # One may have the right to read an object, and none to list.
-            with contextlib.suppress(PermissionError):
+            try:
                 if stamps := self._below():
                     return Contents(False, stamps)
+            except OSError as error:
+                if not is_refusal(error):
+                    raise
         entry = system.info(path)
         # Some tools mark a folder with an empty object of its name.
         if (entry["type"] == "directory" or not entry["size"]) and (stamps := self._below()):

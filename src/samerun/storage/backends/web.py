@@ -8,7 +8,7 @@ import asyncio
 import html
 import re
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -16,6 +16,7 @@ import fsspec
 from fsspec.asyn import sync
 
 from samerun.core.errors import ReadError
+from samerun.storage.backends import faults
 from samerun.storage.backends.base import SILENCE_SECONDS, Backend, Contents
 from samerun.storage.backends.generic import etag
 from samerun.storage.listing import Stamp, changed
@@ -24,7 +25,14 @@ from samerun.storage.locations import name_of
 T = TypeVar("T")
 
 # Index pages often leave out names that start with a dot, and these decide whether a checkpoint is whole.
-_HIDDEN_NAMES = (".samerun-seal", ".metadata", ".metadata.tmp", ".metadata.json", ".zarray")
+# Each comes with a pattern of the files that cannot be judged without it, if there are any.
+_HIDDEN_NAMES = {
+    ".samerun-seal": None,
+    ".metadata": r".*\.distcp",
+    ".metadata.tmp": None,
+    ".metadata.json": r"model_and_optim",
+    ".zarray": r"\d+(\.\d+)*",
+}
 _LINK = re.compile(r"""<a\s[^>]*?href=["']?([^"'\s>]+)""", re.IGNORECASE)
 _DEEPEST = 16
 
@@ -100,9 +108,19 @@ class WebBackend(Backend):
             stamps.update({folder + name: stamp} if stamp else await self._walk(f"{folder}{name}/"))
 
         async def guess(name: str) -> None:
-            with suppress(FileNotFoundError):
-                if stamp := await self._stamp(folder + name):
-                    stamps[folder + name] = stamp
+            try:
+                stamp = await self._stamp(folder + name)
+            except FileNotFoundError:
+                return
+            except Exception as error:
+                # Many servers refuse every name that starts with a dot, whether or not it exists.
+                if not faults.is_refusal(error):
+                    raise
+                if _is_needed(name, [*folders, *files]):
+                    raise faults.explain(error, self._url_of(folder + name)) from None
+                return
+            if stamp:
+                stamps[folder + name] = stamp
 
         async def descend(name: str) -> None:
             stamps.update(await self._walk(f"{folder}{name}/"))
@@ -142,6 +160,11 @@ def linked_names(base: str, page: str) -> tuple[list[str], list[str]]:
         if below and there.netloc == here.netloc and below[1].strip("./"):
             names.add(below[1])
     return [name[:-1] for name in names if name[-1] == "/"], [name for name in names if name[-1] != "/"]
+
+
+def _is_needed(hidden: str, listed: list[str]) -> bool:
+    pattern = _HIDDEN_NAMES[hidden]
+    return pattern is not None and any(re.fullmatch(pattern, name) for name in listed)
 
 
 def _version(headers: Mapping[str, str]) -> str | None:
