@@ -155,6 +155,34 @@ def test_a_scheduler_that_goes_away(cluster, pair):
         assert (report.result().verdict, "was lost" in report.result().summary) == ("inconclusive", True)
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(120)
+def test_a_scheduler_that_is_killed_in_mid_work(pair, web, prefix, tmp_path):
+    file = tmp_path / "scheduler.json"
+    quiet = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0", f"--scheduler-file={file}"]
+    commands = (["distributed.cli.dask_scheduler", "--port=0"], ["distributed.cli.dask_worker", "--no-nanny"])
+    scheduler, worker = (
+        subprocess.Popen([sys.executable, "-m", *command, *quiet], stderr=subprocess.DEVNULL) for command in commands
+    )
+
+    def kill_at_the_second_unit(request, forward):
+        if request.range.ranges[0][0] > 20_000_000:
+            scheduler.kill()
+        return forward()
+
+    try:
+        with distributed.Client(scheduler_file=str(file)) as client:
+            client.wait_for_workers(1, timeout=60)
+            address = client.scheduler.address
+        web.fault = kill_at_the_second_unit
+        report = samerun.diff(*(f"{web.url}/{prefix}/{name}" for name in pair), dask=address)
+        assert (report.verdict, "was lost" in report.summary) == ("inconclusive", True)
+    finally:
+        for process in (scheduler, worker):
+            process.kill()
+            process.wait()
+
+
 def test_no_scheduler_at_the_address(pair):
     with socket.socket() as reserved, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
         reserved.bind(("127.0.0.1", 0))
