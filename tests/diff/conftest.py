@@ -14,7 +14,7 @@ def either_kernel(request, monkeypatch):
 @pytest.fixture
 def small_units(monkeypatch):
     """Small tensors then take the paths of large ones: many units, of many chunks."""
-    for module in ("core.reader", "compare.scan", "compare.checkpoints.measure", "compare.checkpoints.pair"):
+    for module in ("core.reader", "checkpoints.scan", "checkpoints.measure", "checkpoints.pair"):
         monkeypatch.setattr(f"samerun.{module}.UNIT_BYTES", 2048)
     monkeypatch.setattr("samerun.core.reader._CHUNK_BYTES", 512)
     monkeypatch.setattr("samerun.core.reader._LARGEST_CHUNK_BYTES", 1024)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from samerun.checkpoints import findings as wording
+from samerun.checkpoints.coverage import placeholder_findings, unread_findings
+from samerun.checkpoints.crossings import crossed
 from samerun.checkpoints.guessing import guess
 from samerun.checkpoints.keys import Entry, entries, outside
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.pair import Explanation
 from samerun.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
-from samerun.checkpoints.strays import Strays, renamed_finding, stray_finding
+from samerun.checkpoints.strays import Strays, crossed_finding, renamed_finding, stray_finding
 from samerun.checkpoints.tensors import Outcome, compare_tensors, statistics
 from samerun.checkpoints.twins import find_twins, lookalikes, marked
 from samerun.checkpoints.values import same_value
@@ -47,7 +49,7 @@ class Comparison:
 
 
 def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor | None = None) -> Comparison:
-    """Damage in either side gives findings that rule out a pass. So does having no tensors to compare."""
+    """Damage in either side gives findings that rule out a pass. So does having too little to compare."""
     sources = a.source, b.source
     sides = entries(a, tensors_only=options.tensors_only), entries(b, tensors_only=options.tensors_only)
     plain = pair_up(*sides, options)
@@ -76,6 +78,9 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     findings.sort(key=lambda finding: _ORDER.index(finding.cause))
     if not tensors and not findings:
         findings.append(blocked("there are no tensors to compare"))
+    if not any(finding.severity == "error" for finding in findings):
+        findings += placeholder_findings([outcome.a for outcome in outcomes])
+        findings += unread_findings(a, b, options, executor)
     findings += [
         Finding(cause="renamed", severity="warning", message=f"--rename {rule} matches no key.")
         for rule in plain.unused_rules
@@ -131,9 +136,16 @@ def _key_findings(
         if (strays.entries or strays.outside) and not checkpoints[1 - side].flaws
     ]
     before = {(id(x.item), id(y.item)) for x, y in plain.pairs}
-    if new := [(x, y) for x, y in pairing.pairs if (id(x.item), id(y.item)) not in before]:
-        findings.append(renamed_finding(new, *options, any(strays.values_alone for strays in every)))
-    return findings
+    new = [(x, y) for x, y in pairing.pairs if (id(x.item), id(y.item)) not in before]
+    if not new:
+        return findings
+    findings.append(renamed_finding(new, *options, any(strays.values_alone for strays in every)))
+    crossings = crossed([(x.original, y.original) for x, y in pairing.pairs if isinstance(x.item, Tensor)])
+    mixed_up = [(x, y) for x, y in new if (x.original, y.original) in crossings]
+    if not mixed_up:
+        return findings
+    # The flags that we guessed would make the mix-up pass.
+    return [*(replace(finding, fix=None) for finding in findings), crossed_finding(mixed_up, options[0])]
 
 
 def _strays(

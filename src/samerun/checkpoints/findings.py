@@ -35,7 +35,7 @@ def explanations(outcomes: Sequence[Outcome], options: Options) -> list[tuple[Ou
 def is_tolerated(outcome: Outcome, options: Options) -> bool:
     """Whoever gives a tolerance asks about numbers, so another float type within it is only a warning."""
     inexact = comparer_for(outcome.a.dtype, outcome.b.dtype).inexact
-    return options.tolerant and inexact and not outcome.explanation
+    return options.tolerant and inexact and outcome.measurable and not outcome.explanation
 
 
 def tensor_findings(told: list[tuple[Outcome, list[Explanation]]], options: Options) -> list[Finding]:

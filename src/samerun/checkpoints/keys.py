@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from samerun.core import words
-from samerun.core.checkpoint import Checkpoint, Tensor, Value
+from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value
 from samerun.core.errors import UsageError
 
 # Marks the parts that a rule put in, so that later rules leave them alone and two rules can swap names.
@@ -19,8 +19,25 @@ class Entry(NamedTuple):
 
 
 def entries(checkpoint: Checkpoint, *, tensors_only: bool) -> list[Entry]:
-    items: list[Tensor | Value] = [*checkpoint.tensors, *(() if tensors_only else checkpoint.values)]
+    values = _tensor_attributes(checkpoint) if tensors_only else checkpoint.values
+    items: list[Tensor | Value] = [*checkpoint.tensors, *values]
     return [Entry(key := item.key, item, key) for item in items]
+
+
+def _tensor_attributes(checkpoint: Checkpoint) -> list[Value]:
+    """The plain values that are part of a tensor, such as a quantized tensor's scale."""
+    if not checkpoint.values:
+        return []
+    paths = {value.path for value in checkpoint.values}
+    objects = [path[:-1] for path in paths if path[-1:] == ("__class__",)]
+    # A tensor subclass that wraps other tensors is described as an object with a dtype and a shape.
+    wrappers = {path for path in objects if (*path, "dtype") in paths and (*path, "shape") in paths}
+    owners = wrappers | {tensor.path for tensor in checkpoint.tensors}
+    return [value for value in checkpoint.values if not owners.isdisjoint(_parents(value.path))]
+
+
+def _parents(path: KeyPath) -> list[KeyPath]:
+    return [path[:length] for length in range(len(path))]
 
 
 def under(root: str | None, side: list[Entry], name: str) -> list[Entry]:

@@ -52,8 +52,8 @@ def pair_up(a: list[Entry], b: list[Entry], options: Options) -> Pairing:
         b = unpaired
     pairing = Pairing(
         [(entry, partner) for entry, partner in zip(a, partners, strict=True) if partner],
-        [entry for entry, partner in zip(a, partners, strict=True) if not partner and not _is_hollow(entry)],
-        [entry for entry in b if not _is_hollow(entry)],
+        [entry for entry, partner in zip(a, partners, strict=True) if not partner and _is_missed(entry, options)],
+        [entry for entry in b if _is_missed(entry, options)],
         unused,
     )
     return filtered(pairing, options.ignore, keep=False)
@@ -87,6 +87,9 @@ def require_matches(pairing: Pairing, patterns: tuple[str, ...]) -> None:
         raise UsageError(f"--only {lost[0]} matches no key. Keys start with: {top_level(keys)}")
 
 
-def _is_hollow(entry: Entry) -> bool:
-    # DCP and safetensors cannot keep an empty dict or list.
-    return isinstance(entry.item, Value) and is_empty(entry.item.value)
+def _is_missed(entry: Entry, options: Options) -> bool:
+    """Whether it counts that the other side lacks this entry."""
+    if not isinstance(entry.item, Value):
+        return True
+    # DCP and safetensors cannot keep an empty dict or list, nor a tensor's attributes.
+    return not options.tensors_only and not is_empty(entry.item.value)

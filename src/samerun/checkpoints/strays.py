@@ -47,6 +47,13 @@ def renamed_finding(pairs: list[tuple[Entry, Entry]], given: Options, guessed: O
     return Finding(cause="renamed", message=message, keys=[pair[0].key for pair in pairs], fix=fix)
 
 
+def crossed_finding(pairs: list[tuple[Entry, Entry]], options: Options) -> Finding:
+    a, b = options.names
+    moves = words.some([f"{b}'s {y.original} is {a}'s {x.original}" for x, y in pairs])
+    message = f"{moves}. That crosses layers or roles, so it is no mere rename."
+    return Finding(cause="swapped", message=message, keys=[x.original for x, _ in pairs])
+
+
 def stray_finding(side: int, strays: Strays, given: Options, guessed: Options) -> Finding:
     name, other = given.names[side], given.names[1 - side]
     sentences, fixes = [], []
