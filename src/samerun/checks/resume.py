@@ -31,6 +31,7 @@ def resume(
     grace: float = 30.0,
     steps: int | None = None,
     exact: bool = False,
+    confirm: bool = True,
     ignore: Patterns = (),
     deterministic: bool = False,
     seed: int = 0,
@@ -53,6 +54,7 @@ def resume(
         grace=grace,
         steps=steps,
         exact=exact,
+        confirm=confirm,
         ignored=matcher(ignore),
     )
     with workspace(keep, timeout, seed if deterministic else None) as space:
@@ -79,6 +81,7 @@ def _judge(straight: Straight) -> Report:
             trials += Series(straight, f"kill-{place}", kills).run()
         except JobError as error:
             trials.append(Trial(str(error), [reporting.job_finding(error)]))
+        straight.proved |= {error.cause for error in trials[-1].errors if error.details.get("confirmed")}
         # Another place can show other causes; but a torn save has only one, and a job that cannot be judged stays so.
         if trials[-1].verdict == "inconclusive" or (trials[-1].verdict == "fail" and request.kill == DURING_SAVE):
             break

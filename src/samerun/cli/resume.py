@@ -22,6 +22,7 @@ from samerun.core.report import Report
 @click.option("--grace", type=float, default=30.0, metavar="SECONDS", help="From SIGTERM to SIGKILL; 30 by default.")
 @click.option("--steps", type=int, metavar="N", help="Stop N steps after the restart, instead of training to the end.")
 @click.option("--exact", is_flag=True, help="Fail on rounding too.")
+@click.option("--confirm/--no-confirm", default=True, help="Prove each cause by further restarts (the default).")
 @job_options
 @reporting()
 def command(command: tuple[str, ...], **options: Any) -> Report:

@@ -1,7 +1,7 @@
 """Judging one restart: where it went on from, what it lost, and how it ended."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
 
 from samerun.core import words
 from samerun.core.report import Finding
@@ -10,21 +10,13 @@ from samerun.resume.kills import Kill
 from samerun.resume.lineage import Lineage, ResumePoint, locate
 from samerun.resume.report import ATOMIC, IGNORED, Trial, crashed_restart
 from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
+from samerun.resume.restart import Reruns, Restart
 from samerun.resume.saves import Save
+from samerun.resume.steps import Noise, compare_steps
 from samerun.resume.straight import Straight
-from samerun.runs import timeline, walk
 from samerun.runs.inventory import Inventory
-from samerun.runs.pairs import Runs
-from samerun.runs.straight import probe_failures, rounding
-from samerun.traces.reader import Ranks, Trace
-
-
-class Noise(NamedTuple):
-    """What two straight runs show. `Runs` describes the fields."""
-
-    repeats: bool
-    tolerance: float
-    wild: frozenset[str]
+from samerun.runs.straight import probe_failures
+from samerun.traces.reader import Trace
 
 
 @dataclass
@@ -35,6 +27,8 @@ class Judge:
     kill: Kill
     cut_short: bool
     inventory: Inventory
+    reruns: Reruns
+    killed_folder: Path
 
     @property
     def finished(self) -> list[Save]:
@@ -60,7 +54,7 @@ class Judge:
         trial.findings = self._wrong_place(joint, restart)
         if trial.findings and not joint.offset:
             return trial, None
-        self._compare(trial, reference, restart, joint)
+        self._compare(trial, job, restart, joint)
         if job.status and not stopped:
             trained = joint.offset + len(restart.updates) == len(straight.trace.updates)
             trial.findings.append(crashed_restart(job, restart, straight.request, fix, trained=trained))
@@ -80,37 +74,31 @@ class Judge:
         }
         return Trial(f"{title} ({kill.place})" if kill.place else title, [], fields)
 
-    def _compare(self, trial: Trial, reference: Ranks, restart: Trace, joint: ResumePoint) -> None:
-        lineage, request = self.lineage, self.straight.request
+    def _compare(self, trial: Trial, job: Job, restart: Trace, joint: ResumePoint) -> None:
+        lineage = self.lineage
         save = next((save for save in lineage.saves if save.update == joint.offset), None)
         newest = lineage.saves and (save is lineage.saves[-1] or lineage.background)
-        runs = Runs(
-            a=reference,
-            b=restart.ranks,
-            fetches=(lineage.fetches + self.straight.trace.fetches, restart.fetches),
-            names=("the uninterrupted run", "the restart"),
-            ignored=request.ignored,
-            restart=True,
+        given = Restart(
+            request=self.straight.request,
+            straight=self.straight.trace,
+            lineage=lineage,
+            trace=restart,
             offset=joint.offset,
-            handover=None if lineage.drift is None else (len(lineage), lineage.drift),
             pending=save.pending if save and not lineage.background else 0,
             inventory=self.inventory if newest else Inventory(),
-            **self.noise._asdict(),
+            reruns=self.reruns,
+            proved=frozenset(self.straight.proved),
+            straight_folder=self.straight.space.root / "straight/trace",
+            killed_folder=self.killed_folder,
+            folder=job.trace,
         )
-        outcome = walk.compare(runs)
-        trial.fields |= timeline.summarise(runs, outcome)
-        if outcome.compared:
-            trial.covered = f"steps {trial.fields['first_step']} to {trial.fields['last_step']}"
-        if self.cut_short and outcome.errors and self._loads_a_part(restart, joint):
+        known = len(trial.findings)
+        compare_steps(given, self.noise, trial)
+        errors = [error for error in trial.errors[known:] if error.cause != "rounding"]
+        if self.cut_short and errors and self._loads_a_part(restart, joint):
             message = "The restart loads a part of the checkpoint that was being written."
-            step = outcome.errors[0].step
-            trial.findings.append(Finding(cause="checkpoint", message=message, step=step, fix=ATOMIC))
-        trial.findings += outcome.errors or rounding(outcome, exact=request.exact, before=lineage.drift is not None)
+            trial.findings.insert(known, Finding(cause="checkpoint", message=message, step=errors[0].step, fix=ATOMIC))
         trial.findings += probe_failures(restart)
-        if lineage.drift is not None and joint.offset >= len(lineage):
-            trial.unseen.append("the restart's first loss, to rounding: the killed process never computed it")
-        if outcome.rounding or lineage.drift is not None:
-            lineage.drift = max(outcome.drift, lineage.drift or 0)
 
     def _loads_a_part(self, restart: Trace, joint: ResumePoint) -> bool:
         if self.kill.mode == SIGTERM and len(self.finished) == len(self.lineage.saves):

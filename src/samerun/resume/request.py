@@ -20,6 +20,7 @@ class Request:
     grace: float
     steps: int | None
     exact: bool
+    confirm: bool
     ignored: Callable[[str], bool]
 
     def __post_init__(self) -> None:

@@ -5,7 +5,7 @@ import functools
 import os
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from samerun.core import words
@@ -39,6 +39,7 @@ class Straight:
     """Whether it ran to its own end."""
     versions: list[Version]
     """The files that were seen from outside, in order."""
+    proved: set[str] = field(default_factory=set)
 
     @functools.cached_property
     def steps(self) -> list[int]:

@@ -9,21 +9,21 @@ from samerun.launch.job import Job, JobError
 from samerun.probe.folder import listing
 from samerun.probe.plan import PARKED, SIGNALLED, Plan
 from samerun.resume.contents import inventory
-from samerun.resume.judge import Judge, Noise
+from samerun.resume.judge import Judge
 from samerun.resume.kills import Kill
 from samerun.resume.lineage import Lineage
 from samerun.resume.report import Trial, job_finding
 from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
+from samerun.resume.restart import Reruns
 from samerun.resume.saves import find_written
+from samerun.resume.steps import Noise, measure_noise, partings
 from samerun.resume.straight import Straight
-from samerun.runs.pairs import EXACT_TOLERANCE
-from samerun.runs.straight import compare_straight, noise_floor, probe_failures, wild_streams
+from samerun.runs.straight import probe_failures
 from samerun.traces.reader import Trace, read_trace
 
 _BACKGROUND_QUIET_SECONDS = 0.5
 _REPEAT = "Find the line with `samerun repeat`, or seed the global generators with --deterministic."
 _NO_REPEAT = "the job does not repeat, so its restart cannot be judged"
-_NAMES = ("the straight run", "a second run")
 
 
 class Series:
@@ -46,6 +46,7 @@ class Series:
             failures.append(f"why a first try of {title} {job.ending()}: {''.join(job.tail()[-1:])}")
         else:
             raise JobError(f"{title} {job.ending()} before it got there, unlike the straight run", job.tail())
+        self._killed_folder = job.trace
         try:
             trials = self._restarts(read_trace(job.trace), job.out)
         finally:
@@ -88,14 +89,8 @@ class Series:
         if self._kills[0].mode == AFTER_SAVE and not lineage.saves:
             fix = "Save by the count of steps, under names that are the same in every run but for their numbers."
             return [blocked("A second run had saved no such checkpoint by the step at which the first had.", fix=fix)]
-        runs, outcome = compare_straight(straight.trace, killed, _NAMES, straight.request.ignored)
-        if outcome.errors:
-            return _parting(outcome.errors)
-        if not (first := outcome.rounding):
-            return Noise(True, EXACT_TOLERANCE, wild_streams(runs, outcome))
-        lineage.drift = outcome.drift
-        floor, measured = noise_floor(straight.trace), max(first.forward_distance, first.gradient_distance)
-        return Noise(False, min(max(floor, 10 * measured), 30 * floor), wild_streams(runs, outcome))
+        noise = measure_noise(straight.trace, killed, lineage, straight.request.ignored)
+        return _parting(noise) if isinstance(noise, list) else noise
 
     def _restart(
         self, name: str, out: str, lineage: Lineage, noise: Noise, kill: Kill, following: Kill | None
@@ -103,11 +98,16 @@ class Series:
         straight = self._straight
         newest = lineage.saves[-1] if lineage.saves else None
         start = newest.update if newest else 0
-        judge = Judge(straight, lineage, noise, kill, self._cut_short, inventory(out, newest.files if newest else {}))
+        finished = lineage.saves
+        if self._cut_short and newest and newest.update >= kill.update:
+            finished = finished[:-1]
         # Whoever restarts a job by hand names a checkpoint that was finished.
-        paths = [straight.layout.path(save) for save in [*lineage.saves[-1:] * bool(judge.finished), *judge.finished]]
+        paths = [straight.layout.path(save) for save in [*lineage.saves[-1:] * bool(finished), *finished]]
         named = next((path for path in reversed(paths) if os.path.exists(os.path.join(out, path))), None)
         command, before = straight.request.restart_command(out, named), listing(out)
+        reruns = Reruns(straight.space, name, out, straight.request.command, command)
+        held = inventory(out, newest.files if newest else {})
+        judge = Judge(straight, lineage, noise, kill, self._cut_short, held, reruns, self._killed_folder)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
         plan = plan._replace(restart=True)
         crash = None
@@ -121,6 +121,8 @@ class Series:
                 break
             crash = JobError(f"The restart {job.ending()} at its first try, and got further at a second.", job.tail())
         trial, offset = judge.verdict(job, restart, stopped=stopped, last=following is None)
+        self._killed_folder = job.trace
+        straight.space.discard(reruns.at_kill)
         if offset is None:
             return trial
         if parting := self._parts_anyway(trial, max(len(lineage), offset + 1)):
@@ -143,7 +145,7 @@ class Series:
         if step <= straight.step(repeated) or not straight.whole:
             return []
         second = read_trace(straight.second[0])
-        errors = compare_straight(straight.trace, second, _NAMES, straight.request.ignored)[1].errors
+        errors = partings(straight.trace, second, straight.request.ignored)
         return _parting(errors) if errors and (errors[0].step or 0) <= step else []
 
     def _limit(self, start: int) -> int:

@@ -1,0 +1,74 @@
+"""One restart as the comparison of steps gets it, and the further runs that an experiment may start."""
+
+import itertools
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from samerun.launch.workspace import Workspace
+from samerun.probe.plan import Plan
+from samerun.resume.lineage import Lineage
+from samerun.resume.request import Request
+from samerun.runs.inventory import Inventory
+from samerun.traces.reader import Trace, read_trace
+
+
+class Reruns:
+    """Runs that are cut off after some updates. Making one copies `out` as the kill left it, into `at_kill`."""
+
+    def __init__(self, space: Workspace, name: str, out: str, first: list[str], restart: list[str]) -> None:
+        self._space, self._out, self._first, self._restart = space, out, first, restart
+        self._names = (f"{name}-experiment-{number}" for number in itertools.count(1))
+        self.at_kill = str(space.root / name / "at-kill")
+        _copy(out, self.at_kill)
+
+    def restart(self, plan: Plan, updates: int) -> Trace:
+        """Restart once more from what the kill left. A run that crashes gives a short or empty trace."""
+        # Checkpoints may hold their own paths, so the copy takes the place of the folder.
+        aside = f"{self._out}-aside"
+        os.rename(self._out, aside)
+        try:
+            _copy(self.at_kill, self._out)
+            return self._run(self._restart, plan._replace(restart=True, park=updates), self._out)
+        finally:
+            shutil.rmtree(self._out, ignore_errors=True)
+            os.rename(aside, self._out)
+
+    def straight(self, plan: Plan, updates: int) -> Trace:
+        """Run from the start, in a fresh folder."""
+        return self._run(self._first, plan._replace(park=updates), None)
+
+    def _run(self, command: list[str], plan: Plan, out: str | None) -> Trace:
+        with self._space.start(next(self._names), "an experiment", command, plan, out=out) as job:
+            job.wait(job.all_parked)
+        self._space.discard(job.out)
+        return read_trace(job.trace)
+
+
+def _copy(folder: str, to: str) -> None:
+    def copy_plain_file(source: str, target: str) -> None:
+        if os.path.isfile(source):  # not a socket or a pipe
+            shutil.copy2(source, target)
+
+    shutil.copytree(folder, to, symlinks=True, copy_function=copy_plain_file)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restart:
+    request: Request
+    straight: Trace
+    lineage: Lineage
+    trace: Trace
+    offset: int
+    """The update that it went on after."""
+    pending: int
+    """Backward passes that the next step had made when the checkpoint was saved."""
+    inventory: Inventory
+    reruns: Reruns
+    proved: frozenset[str]
+    """The causes that experiments after earlier kills have confirmed."""
+    straight_folder: Path
+    killed_folder: Path
+    folder: Path
+    """This and the two before are the folders of traces."""

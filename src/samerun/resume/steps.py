@@ -1,0 +1,69 @@
+"""A restart's steps, held against those of the run that was not interrupted."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from samerun.core.report import Finding
+from samerun.resume.lineage import Lineage
+from samerun.resume.report import Trial
+from samerun.resume.restart import Restart
+from samerun.runs import timeline, walk
+from samerun.runs.pairs import EXACT_TOLERANCE, Runs
+from samerun.runs.straight import compare_straight, noise_floor, rounding, wild_streams
+from samerun.traces.reader import Trace
+
+_NAMES = ("the straight run", "a second run")
+
+
+class Noise(NamedTuple):
+    """What two straight runs show. `Runs` describes the fields."""
+
+    repeats: bool
+    tolerance: float
+    wild: frozenset[str]
+
+
+def partings(straight: Trace, second: Trace, ignored: Callable[[str], bool]) -> list[Finding]:
+    """Why two straight runs part, if they do by more than rounding."""
+    return compare_straight(straight, second, _NAMES, ignored)[1].errors
+
+
+def measure_noise(
+    straight: Trace, killed: Trace, lineage: Lineage, ignored: Callable[[str], bool]
+) -> Noise | list[Finding]:
+    """Up to the kill, `killed` is a second straight run. Findings say why the two part."""
+    runs, outcome = compare_straight(straight, killed, _NAMES, ignored)
+    if outcome.errors:
+        return outcome.errors
+    if not (first := outcome.rounding):
+        return Noise(True, EXACT_TOLERANCE, wild_streams(runs, outcome))
+    lineage.drift = outcome.drift
+    floor, measured = noise_floor(straight), max(first.forward_distance, first.gradient_distance)
+    return Noise(False, min(max(floor, 10 * measured), 30 * floor), wild_streams(runs, outcome))
+
+
+def compare_steps(restart: Restart, noise: Noise, trial: Trial) -> None:
+    """Add the findings and fields to `trial`, and the drift to the lineage."""
+    lineage, request = restart.lineage, restart.request
+    runs = Runs(
+        a=lineage.reference(restart.straight),
+        b=restart.trace.ranks,
+        fetches=(lineage.fetches + restart.straight.fetches, restart.trace.fetches),
+        names=("the uninterrupted run", "the restart"),
+        ignored=request.ignored,
+        restart=True,
+        offset=restart.offset,
+        handover=None if lineage.drift is None else (len(lineage), lineage.drift),
+        pending=restart.pending,
+        inventory=restart.inventory,
+        **noise._asdict(),
+    )
+    outcome = walk.compare(runs)
+    trial.fields |= timeline.summarise(runs, outcome)
+    if outcome.compared:
+        trial.covered = f"steps {trial.fields['first_step']} to {trial.fields['last_step']}"
+    trial.findings += outcome.errors or rounding(outcome, exact=request.exact, before=lineage.drift is not None)
+    if lineage.drift is not None and restart.offset >= len(lineage):
+        trial.unseen.append("the restart's first loss, to rounding: the killed process never computed it")
+    if outcome.rounding or lineage.drift is not None:
+        lineage.drift = max(outcome.drift, lineage.drift or 0)
