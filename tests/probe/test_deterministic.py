@@ -52,8 +52,9 @@ def test_the_context_manager_restores_everything():
     assert everything() == before
 
 
-def test_it_is_too_late_once_cuda_has_started(monkeypatch):
+def test_before_torch_2_10_it_is_too_late_once_cuda_has_started(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cu128"))
     with pytest.raises(RuntimeError, match="CUDA has already started"):
         samerun.deterministic()
 

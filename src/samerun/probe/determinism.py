@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
+_OWN_WORKSPACES = "2.10.0a0"  # from this version on, torch keeps cuBLAS deterministic without the variable
 _XLA_FLAG = "--xla_gpu_deterministic_ops"
 
 # Each variable's deterministic values (the first is ours), and what happens with any other.
@@ -67,6 +68,18 @@ def switch_torch(torch: Any, *, warn_only: bool, fill_memory: bool) -> None:
     torch.backends.cudnn.benchmark = False
 
 
+def seed_torch(torch: Any, seed: int) -> None:
+    """`torch.manual_seed`, but it cannot undo a later `torch.cuda.set_rng_state`.
+
+    Until CUDA starts, torch queues both calls, and then runs the seeds last. Here the seed takes its turn.
+    """
+    torch.manual_seed(seed)
+    cuda = torch.cuda
+    if not cuda.is_initialized() and cuda._is_compiled():
+        cuda._queued_calls.extend(call for call in cuda._lazy_seed_tracker.get_calls() if call)
+        cuda._lazy_seed_tracker = type(cuda._lazy_seed_tracker)()
+
+
 def deterministic(seed: int = 0, *, warn_only: bool = False, fill_memory: bool = True) -> ExitStack:
     """Make this process deterministic from now on. Used in a `with`, it restores everything at the end.
 
@@ -75,7 +88,7 @@ def deterministic(seed: int = 0, *, warn_only: bool = False, fill_memory: bool =
     """
     added = environment(seed, os.environ)
     torch, numpy = _installed("torch"), _installed("numpy")
-    if torch and _CUBLAS in added and torch.cuda.is_initialized():
+    if torch and _CUBLAS in added and torch.cuda.is_initialized() and torch.__version__ < _OWN_WORKSPACES:
         raise RuntimeError(
             f"CUDA has already started without {_CUBLAS}, so cuBLAS cannot be made deterministic. Call "
             "samerun.deterministic() before the first use of CUDA, or start the command with `samerun run --`."
@@ -96,7 +109,7 @@ def deterministic(seed: int = 0, *, warn_only: bool = False, fill_memory: bool =
         switch_torch(torch, warn_only=warn_only, fill_memory=fill_memory)
         if os.environ["OMP_NUM_THREADS"].isdigit():
             torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
-        torch.manual_seed(seed)
+        seed_torch(torch, seed)
     return undo
 
 

@@ -10,6 +10,7 @@ from .journal import Journal
 from .patching import after_import, wrap
 from .plan import Plan, current_plan
 from .sites import direct_site
+from .torch_version import refusal
 
 
 def start() -> None:
@@ -21,11 +22,11 @@ def start() -> None:
 
 
 def _be_deterministic(plan: Plan, seed: int) -> None:
-    from .determinism import switch_torch
+    from .determinism import seed_torch, switch_torch
 
     def prepare(torch: Any) -> None:
         switch_torch(torch, warn_only=plan.warn_only, fill_memory=plan.fill_memory)
-        torch.manual_seed(seed)
+        seed_torch(torch, seed)
 
     random.seed(seed)
     os.register_at_fork(after_in_child=lambda: random.seed(seed))  # Python would reseed a forked rank at random
@@ -37,6 +38,9 @@ def _record(plan: Plan, journal: Journal) -> None:
     files = Files(plan.out, plan.mid_save, journal) if plan.out else None
 
     def attach(torch: Any) -> None:
+        if reason := refusal(torch.__version__):
+            journal.once("error", reason)
+            return
         with journal.guard():
             from .torch.hooks import install
             from .torch.recorder import Recorder

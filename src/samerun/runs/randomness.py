@@ -18,11 +18,13 @@ _FIRST_ITER = (
 
 
 def label(stream: str) -> str:
-    return f"{_GLOBAL[stream]} generator" if stream in _GLOBAL else f"the generator `{stream.removeprefix('var ')}`"
+    if not is_global(stream):
+        return f"the generator `{stream.removeprefix('var ')}`"
+    return f"{_GLOBAL[stream]} generator" if stream in _GLOBAL else f"the generator of {stream}"
 
 
 def is_global(stream: str) -> bool:
-    return stream in _GLOBAL
+    return not stream.startswith("var ")
 
 
 def at_start(update: Update) -> Streams:

@@ -1,8 +1,5 @@
 """Connects the recorder to torch. No hook may change the run, and none may raise."""
 
-import functools
-import random
-import sys
 import warnings
 import weakref
 from collections.abc import Callable
@@ -14,23 +11,21 @@ from torch._compile import _disable_dynamo
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ..patching import after_import, wrap
-from ..sites import stack, user_site
-from . import random_state
+from ..patching import wrap
+from ..sites import stack
+from .graphs import UNSEEN_UPDATES, is_capturing
 from .loaders import watch_loaders
 from .models import track_modules
+from .random_calls import watch_random_state
 from .recorder import Recorder
 
 Function = Callable[..., Any]
-
-# These put back the random state that they found: no checkpoint is involved.
-_BORROWERS = ("torch._", "torch.utils.checkpoint", "torch.random", "lightning.fabric.utilities.seed")
 
 
 def install(recorder: Recorder) -> None:
     track_modules()
     watch_loaders(recorder)
-    _watch_random_state(recorder)
+    watch_random_state(recorder)
     forward, update = _Forward(recorder), _Update(recorder)
     warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global hooks")
     modules.register_module_forward_pre_hook(forward.enter)
@@ -73,7 +68,7 @@ class _Forward:
         self._before_backward = _eager(self._record_backward)
 
     def enter(self, module: torch.nn.Module, args: Any) -> None:
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_capturing():
             return
         self._recorder.half |= torch._C._is_any_autocast_enabled()
         if self._outermost is None and not _in_backward() and not torch._C._are_functorch_transforms_active():
@@ -85,7 +80,7 @@ class _Forward:
         if torch.compiler.is_compiling() or module is not self._outermost:
             return
         call, self._call, self._outermost = self._call, None, None
-        if call:
+        if call and not is_capturing():
             with self._recorder.looking():
                 self._recorder.end_call(call, args, kwargs, output)
 
@@ -109,7 +104,7 @@ class _Forward:
         return original(tensors, *args, **kwargs)
 
     def _record_backward(self, tensors: Any) -> None:
-        if not _in_backward():
+        if not _in_backward() and not is_capturing():
             with self._recorder.looking():
                 self._recorder.backward(tensors)
 
@@ -123,6 +118,9 @@ class _Update:
         self._observed = False
 
     def enter(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_capturing():
+            self._recorder.journal.once("error", UNSEEN_UPDATES)
+            return None
         if self._stack and sum(map(_is_step, stack())) < 2:
             self._stack, self._observed = [], False  # the last step raised, and the job went on
         nested, known = bool(self._stack), optimizer in self._stack
@@ -141,6 +139,8 @@ class _Update:
         return None
 
     def leave(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if is_capturing():
+            return
         self._stack.pop()
         if not self._stack and self._observed:
             self._observed = False
@@ -150,7 +150,7 @@ class _Update:
 
     def scaled(self, step: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """A step that the scaler skips counts too, or two runs with different scales would shift against each other."""
-        if not scaler.is_enabled():
+        if not scaler.is_enabled() or is_capturing():
             return step(scaler, optimizer, *args, **kwargs)
         with self._recorder.looking():
             self._recorder.scaled_by(scaler)
@@ -173,29 +173,3 @@ class _Update:
             return loss
 
         return observing
-
-
-def _watch_random_state(recorder: Recorder) -> None:
-    """Note when the job takes a global generator's state, and when it puts one back before its first update."""
-
-    def watch(owner: Any, stream: str, getter: str, setter: str) -> None:
-        def note(event: str, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
-            if torch.compiler.is_compiling() or (event == "restore" and recorder.updates):
-                return result
-            if not sys._getframe(2).f_globals.get("__name__", "").startswith(_BORROWERS):
-                with recorder.looking():
-                    state = random_state.snapshot({}).get(stream)
-                    recorder.events.append({"event": event, "stream": stream, "state": state, "site": user_site()})
-                    if event == "restore":
-                        recorder.restored(stream, state)
-            return result
-
-        wrap(owner, getter, functools.partial(note, "capture"))
-        wrap(owner, setter, functools.partial(note, "restore"))
-
-    watch(torch, "torch", "get_rng_state", "set_rng_state")
-    watch(torch.random, "torch", "get_rng_state", "set_rng_state")
-    watch(torch.cuda, "cuda", "get_rng_state", "set_rng_state")
-    watch(random, "python", "getstate", "setstate")
-    after_import("numpy.random", lambda module: watch(module, "numpy", "get_state", "set_state"))

@@ -17,7 +17,7 @@ from . import optimizers, random_state
 from .environment import environment
 from .models import Models, buffers_of, minds_mode
 from .op_trace import OpTrace
-from .tensor_summary import leaves, settle, summaries_of, summarise, unobserved
+from .tensor_summary import leaves, settle, summaries_of, unobserved
 from .variables import Survey, user_variables
 
 _MOST_CALLS = 256
@@ -59,7 +59,7 @@ class Recorder:
         return opening or self.updates + 1 >= (self._plan.closely or sys.maxsize)
 
     def begin_call(self, module: torch.nn.Module) -> dict[str, Any]:
-        buffers = {key: made for key, buffer in buffers_of(module) if (made := summarise(buffer))}
+        buffers = summaries_of(dict(buffers_of(module)))
         evaluating = [part for part in module.modules() if not part.training and minds_mode(part)]
         return {"module": module, "rng": self._rng(), "buffers": buffers, "evaluating": evaluating}
 

@@ -7,26 +7,33 @@ import base64
 import contextlib
 import ctypes
 import dataclasses
+import functools
+import itertools
+import os
 import struct
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import digest
+from . import device_digest
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _FLOATS = ctypes.POINTER(ctypes.c_float)
 _MOST_LEAVES = 32
 _MOST_PENDING = 100_000
 
+_Key = TypeVar("_Key")
+
 
 class Summary:
-    """Holds 8 bytes of digest, then float32s. They stay on the device until `settle`."""
+    """`payload` is 8 bytes of digest, then float32s. For a tensor on a GPU it is empty until `settle`."""
 
-    def __init__(self, dtype: torch.dtype, payload: Any) -> None:
+    def __init__(self, dtype: torch.dtype, payload: bytes = b"") -> None:
         self.dtype, self.payload = dtype, payload
 
     def __str__(self) -> str:
@@ -34,7 +41,41 @@ class Summary:
         return f"{self.payload[7::-1].hex()}:{str(self.dtype).removeprefix('torch.')}:{sketch}"
 
 
-_pending: dict[torch.device, list[Summary]] = {}
+class _Batch:
+    """The summaries of flat tensors of one device and dtype, taken together in a few kernel launches."""
+
+    def __init__(self, flats: list[torch.Tensor], norm: bool, whole: bool, samples: int) -> None:
+        self.summaries = [Summary(flat.dtype) for flat in flats]
+        sampled = [flat[_spread(flat.numel(), samples)] for flat in flats]
+        self._sample_counts = [len(values) for values in sampled]
+        self._lengths = [flat.nbytes for flat in flats]
+        self._samples = torch.cat(sampled)
+        self._norms = _norms(flats) if norm and flats[0].is_floating_point() else None
+        self._block_sums = device_digest.block_sums(flats) if whole else None
+
+    def finish(self) -> None:
+        """Wait for the device, and fill in the summaries."""
+        digests = norms = [0] * len(self.summaries)
+        if self._block_sums is not None:
+            digests = device_digest.digests(self._block_sums.cpu(), self._lengths)
+        if self._norms is not None:
+            norms = self._norms.tolist()
+        samples = iter(self._samples.tolist())
+        for summary, value, norm, count in zip(self.summaries, digests, norms, self._sample_counts, strict=True):
+            sketch = array("f", [norm, *itertools.islice(samples, count)])
+            summary.payload = struct.pack("<q", value) + sketch.tobytes()
+
+
+class _Pending:
+    """The batches whose results are still on a device."""
+
+    def __init__(self) -> None:
+        self.batches: list[_Batch] = []
+        self.summaries = 0
+
+
+# By process id: a forked loader worker must neither read nor free its parent's device tensors.
+_pending: defaultdict[int, _Pending] = defaultdict(_Pending)
 
 
 @contextlib.contextmanager
@@ -45,28 +86,60 @@ def unobserved() -> Iterator[None]:
         yield
 
 
-def summarise(tensor: torch.Tensor, *, norm: bool = False, whole: bool = True, samples: int = 8) -> Summary | None:
-    """None if the tensor holds nothing that can be read. Without `whole`, only the samples are taken."""
-    if not norm and (quick := _quick(tensor, whole, samples)):
-        return quick
-    if (flat := _flat(tensor)) is None:
-        return None
-    some = flat[_spread(flat.numel(), samples)]
-    compiled = flat.is_cpu and digest.compiled
-    # The digest goes first: it prefetches, and leaves the tensor in cache for the norm.
-    value = digest.of_memory(flat.data_ptr(), flat.nbytes) if compiled and whole else 0
-    size = _norm(flat) if norm and flat.is_floating_point() else None
-    if compiled:
-        sketch = array("f", [0.0 if size is None else size.item(), *some.tolist()])
-        return Summary(flat.dtype, struct.pack("<Q", value) + sketch.tobytes())
-    nothing = flat.new_zeros(2, dtype=torch.float32)
-    head = digest.on_device(flat).view(torch.float32) if whole else nothing
-    parts = [head, nothing[:1] if size is None else size.reshape(1), some.float()]
-    made = Summary(flat.dtype, torch.cat([part.view(torch.int32) for part in parts]))
-    _pending.setdefault(flat.device, []).append(made)
-    if len(_pending[flat.device]) > _MOST_PENDING:  # a job without updates would never settle
+def summaries_of(
+    tensors: Mapping[_Key, torch.Tensor], *, norm: bool = False, whole: bool = True, samples: int = 8
+) -> dict[_Key, Summary]:
+    """Of each tensor that holds something to read, in order. Without `whole`, no digest is taken.
+
+    Nothing waits for a GPU. Many tensors in one call cost about as many kernel launches as one.
+    """
+    found: dict[_Key, Summary] = {}
+    groups: defaultdict[Any, dict[_Key, torch.Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        if not norm and (quick := _quick(tensor, whole, samples)):
+            found[key] = quick
+        elif (flat := _flat(tensor)) is None:
+            continue
+        elif flat.is_cpu and digest.compiled:
+            found[key] = _on_host(flat, norm, whole, samples)
+        else:
+            groups[flat.device, flat.dtype][key] = flat
+    for (device, _), flats in groups.items():
+        batch = _Batch(list(flats.values()), norm, whole, samples)
+        found.update(zip(flats, batch.summaries, strict=True))
+        if device.type == "cpu":
+            batch.finish()
+        else:
+            _defer(batch)
+    return {key: found[key] for key in tensors if key in found}
+
+
+def summarise(tensor: torch.Tensor, **options: Any) -> Summary | None:
+    """`summaries_of` for one tensor. None if it holds nothing that can be read."""
+    return summaries_of({"": tensor}, **options).get("")
+
+
+def settle() -> None:
+    """Bring this process's summaries to the host. This is where a step waits for the GPU."""
+    if pending := _pending.pop(os.getpid(), None):
+        for batch in pending.batches:
+            batch.finish()
+
+
+def _defer(batch: _Batch) -> None:
+    pending = _pending[os.getpid()]
+    pending.batches.append(batch)
+    pending.summaries += len(batch.summaries)
+    if pending.summaries > _MOST_PENDING:  # a job without updates would never settle
         settle()
-    return made
+
+
+def _on_host(flat: torch.Tensor, norm: bool, whole: bool, samples: int) -> Summary:
+    # The digest goes first: it prefetches, and leaves the tensor in cache for the norm.
+    value = digest.of_memory(flat.data_ptr(), flat.nbytes) if whole else 0
+    size = _norm(flat).item() if norm and flat.is_floating_point() else 0.0
+    sketch = array("f", [size, *flat[_spread(flat.numel(), samples)].tolist()])
+    return Summary(flat.dtype, struct.pack("<Q", value) + sketch.tobytes())
 
 
 def _spread(count: int, samples: int) -> slice:
@@ -89,21 +162,6 @@ def _quick(tensor: torch.Tensor, whole: bool, samples: int) -> Summary | None:
     some = ctypes.cast(address, _FLOATS)[_spread(tensor.numel(), samples)]
     value = digest.of_memory(address, tensor.nbytes) if whole else 0
     return Summary(torch.float32, struct.pack(f"<Q{len(some) + 1}f", value, 0, *some)) if some else None
-
-
-def settle() -> None:
-    """Bring all summaries to the host: the step's one synchronisation, for each device."""
-    while _pending:
-        _, summaries = _pending.popitem()
-        words = array("i", torch.cat([made.payload for made in summaries]).tolist())
-        start = 0
-        for made in summaries:
-            end = start + len(made.payload)
-            made.payload, start = words[start:end].tobytes(), end
-
-
-def summaries_of(tensors: Mapping[str, torch.Tensor], **options: Any) -> dict[str, Summary]:
-    return {name: made for name, tensor in tensors.items() if (made := summarise(tensor, **options))}
 
 
 def leaves(value: Any, prefix: str = "", most: int = _MOST_LEAVES) -> dict[str, torch.Tensor]:
@@ -142,15 +200,37 @@ def _flat(tensor: Any) -> torch.Tensor | None:
             return None
         if tensor.is_complex():
             tensor = torch.view_as_real(tensor.resolve_conj())
+        if _is_packed(tensor.dtype):
+            tensor = tensor.view(torch.uint8 if tensor.element_size() == 1 else torch.int16)
         flat: torch.Tensor = tensor.contiguous().view(-1)
         return flat.as_strided((1,), (1,)) if len(flat) == 1 else flat
     except (RuntimeError, ValueError):  # inside vmap, or not yet initialised
         return None
 
 
+@functools.cache
+def _is_packed(dtype: torch.dtype) -> bool:
+    """True if torch only stores this type and cannot read its elements as numbers, as with float4."""
+    try:
+        torch.zeros(8, dtype=torch.uint8, device="cpu").view(dtype).tolist()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _norms(flats: list[torch.Tensor]) -> torch.Tensor:
+    if flats[0].is_cpu:
+        return torch.stack([_norm(flat) for flat in flats])
+    return torch.stack(torch._foreach_norm([_summable(flat) for flat in flats], 2, dtype=torch.float32))
+
+
 def _norm(flat: torch.Tensor) -> torch.Tensor:
-    if flat.is_cpu and flat.dtype == torch.float32:
-        return flat.dot(flat).sqrt()  # several times faster
-    wide = flat if flat.element_size() in (2, 4) else flat.float()
-    size: torch.Tensor = torch.linalg.vector_norm(wide, dtype=torch.float32)
+    if flat.dtype == torch.float32:
+        return flat.dot(flat).sqrt()  # several times faster on a CPU
+    size: torch.Tensor = torch.linalg.vector_norm(_summable(flat), dtype=torch.float32)
     return size
+
+
+def _summable(flat: torch.Tensor) -> torch.Tensor:
+    """A float32 norm is refused for float8 and for float64."""
+    return flat if flat.element_size() in (2, 4) else flat.float()

@@ -1,0 +1,12 @@
+import functools
+
+import pytest
+
+from tests.gpu import stand_in
+from tests.roundtrip.conftest import check, hosts  # noqa: F401
+
+
+@pytest.fixture
+def pretend_gpus(monkeypatch):
+    """Call it to become a process with two GPUs, in which CUDA has not started."""
+    return functools.partial(stand_in.install, functools.partial(monkeypatch.setattr, raising=False))
