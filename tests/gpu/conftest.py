@@ -3,7 +3,6 @@ import functools
 import pytest
 
 from tests.gpu import stand_in
-from tests.roundtrip.conftest import check, hosts  # noqa: F401
 
 
 @pytest.fixture

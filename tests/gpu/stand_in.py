@@ -1,6 +1,7 @@
 """Two pretend GPUs. Only torch's native calls are replaced, so its own lazy start-up and `torch.cuda.random` run."""
 
 import torch
+import torch._dynamo  # imported later, it would look for more of CUDA than is pretended here
 
 
 def install(patch=setattr, *, current=0):

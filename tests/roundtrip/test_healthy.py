@@ -109,3 +109,15 @@ def test_an_example_passes(check, example, save, load):
 @pytest.mark.parametrize(("example", "cells"), [("mlp.py", 9), ("mlp_parallel.py", 25), ("bert.py", 25)])
 def test_an_example_passes_the_default_matrix(check, example, cells):
     assert_passes(check(EXAMPLES / example), cells)
+
+
+def test_a_device_or_path_that_differs_by_rank_comes_back(check):
+    report = check("own.py", "dp=2", "dp=2")
+    assert_passes(report, 1)
+    assert not report.findings
+
+
+def test_progress_that_no_rank_of_a_smaller_layout_loads_is_a_warning(check):
+    report = check("own.py", "dp=2", "dp=1")
+    assert_passes(report, 1)
+    assert [(finding.cause, finding.keys) for finding in report.findings] == [("not_loaded", ["reader.rank_1"])]

@@ -40,6 +40,11 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
         "Each rank keeps its own statistics in {}, and the load gave back another rank's, or their mean.",
         None,
     ),
+    "no_rank": (
+        "not_loaded",
+        "Training changed {}, which no rank of the new layout loads.",
+        "If a rank's progress matters, such as its place in the data, hand it to the ranks that remain.",
+    ),
     "unplaced": (
         "unchecked",
         "Ranks hold different parts of {}, and we cannot tell how those of one layout map to those of the other.",
@@ -63,7 +68,7 @@ def explain(found: Differences, saver: Saver, loader: Loader) -> tuple[list[Find
                 fix=None
                 if kind == "never_made" and saver.trained.first(next(iter(paths))).role != "optimizer"
                 else fix,
-                severity="warning" if kind in ("statistic", "unplaced") else "error",
+                severity="warning" if kind in ("statistic", "no_rank", "unplaced") else "error",
                 at_fault="load" if kind in ("copies_differ", "untied") else None,
             )
             ours.append(told)

@@ -17,7 +17,16 @@ _MEAN_ERROR = 1e-6
 
 Item = Tensor | Value | None
 Kind = Literal[
-    "junk", "as_built", "never_made", "copies_differ", "own_copy_lost", "untied", "statistic", "unplaced", "per_rank"
+    "junk",
+    "as_built",
+    "never_made",
+    "copies_differ",
+    "own_copy_lost",
+    "untied",
+    "statistic",
+    "unplaced",
+    "per_rank",
+    "no_rank",
 ]
 
 
@@ -116,6 +125,9 @@ class _Judge:
         """Whether nothing says what this key should be in another layout."""
         leaf, built = self.record.first(path), self.loader.built
         if path in self.saver.built.copies and path not in built.copies:
+            if path not in self.loaded.copies and self.saver.changed_in_training(path):
+                self.found.kinds["no_rank"][path] = []
+                self.found.kinds["per_rank"][path] = []
             return True
         if not leaf.dtype and not self.saver.changed_in_training(path) and not self.loader.changed_in_loading(path):
             return True

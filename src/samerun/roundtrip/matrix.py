@@ -96,10 +96,13 @@ class Matrix:
         self._hosts, self._task, self._timeout = hosts, task, timeout
         self._imports = imports_of(task.case)
         self._unbuilt: dict[ParallelLayout, Finding] = {}
+        self._largest_world = 0
         self._numbers = itertools.count()
         self._as_file = self._as_str = self._stopped = False
 
     def run(self, saves: list[ParallelLayout], loads: list[ParallelLayout]) -> list[Cell]:
+        # All jobs use one kind of device: a save on the CPU does not say what belongs on a GPU.
+        self._largest_world = max(layout.world for layout in (*saves, *loads))
         with progress("saving and loading", len(saves) * (len(loads) + 1)) as advance:
             for layout in saves:
                 self.saves[layout] = self._save(layout)
@@ -203,7 +206,13 @@ class Matrix:
     def _run(self, host: Launcher, job: str, task: Task, *arguments: object) -> Outcome:
         world = task.layout.world
         outcome = host.run(
-            f"{_JOBS}:{job}", task, *arguments, world=world, timeout=self._timeout, imports=self._imports
+            f"{_JOBS}:{job}",
+            task,
+            *arguments,
+            world=world,
+            timeout=self._timeout,
+            imports=self._imports,
+            gpus_needed=self._largest_world,
         )
         self.devices.add(outcome.device)
         if reasons := [reason for reason in map(pickle.loads, outcome.results) if reason is not None]:

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from samerun.core.errors import UsageError
+from samerun.probe.torch_version import refusal
+
 if TYPE_CHECKING:
     from samerun.torch.fingerprints import fingerprint
     from samerun.torch.loads import load, load_safetensors
@@ -38,6 +41,8 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'samerun.torch' has no attribute {name!r}")
+        if reason := refusal(import_module("torch").__version__):
+            raise UsageError(reason)
         return getattr(import_module(f"samerun.torch.{_HOMES[name]}"), name)
 
     def __dir__():

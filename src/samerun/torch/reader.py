@@ -33,6 +33,8 @@ class VerifyingReader(FileSystemReader):
     `validate(path, specs)` is also asked about each file first, with its `(offset, length)` pairs, or None for all.
     """
 
+    use_collectives = True  # before PyTorch 2.9 there is no other way, and no such attribute
+
     def __init__(
         self,
         path: Location,

@@ -1,5 +1,6 @@
 """Each rank's sums over its own shards, and the one all-reduce that joins them and notices copies that differ."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -69,11 +70,13 @@ def sum_state(state: Any, group: Any, only: Patterns, ignore: Patterns) -> Sums:
         drift += (1 - copies if counts else 1) * sum(hashed(repr(part)) for part in own)
         if not set(spread) <= set(ranks):
             raise UsageError(f"{key} is spread over ranks that are not in the group")
-    if len(ranks) > 1:
-        whole, drift, *matches = _all_reduce([whole, drift, *matches], group)
+    device = _collective_device(group, [tensor for _, _, tensor in found]) if len(ranks) > 1 else None
+    if device:
+        whole, drift, *matches = _all_reduce([whole, drift, *matches], group, device)
     unmatched = [pattern for pattern, count in zip(patterns, matches, strict=True) if not count]
-    if len(ranks) > 1 and drift:
-        return _by_part(parts, ranks, group, unmatched)
+    if device and drift:
+        with _as_current(device):  # where torch puts the objects that it gathers
+            return _by_part(parts, ranks, group, unmatched)
     return Sums(whole, tensors, replicated, {}, unmatched)
 
 
@@ -112,10 +115,26 @@ def _sum_shard(box: Box, shard: torch.Tensor, shape: Shape) -> int:
     return sum(sum_runs(raw_bytes(shard[slab.slices(box.start)]), run_starts(slab, shape, itemsize)) for slab in slabs)
 
 
-def _all_reduce(numbers: list[int], group: Any) -> list[int]:
+def _collective_device(group: Any, tensors: list[Any]) -> torch.device:
+    """Where this rank's collectives run. Without `set_device`, the current GPU would be the first on every rank."""
+    device_types = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    if "cpu" in device_types:
+        return torch.device("cpu")
+    bound: torch.device | None = (group or dist.group.WORLD).bound_device_id
+    if bound:
+        return bound
+    for tensor in tensors:
+        if isinstance(tensor, torch.Tensor) and tensor.device.type in device_types:
+            return tensor.device
+    return torch.device(device_types[0])
+
+
+def _as_current(device: torch.device) -> Any:
+    return contextlib.nullcontext() if device.index is None else torch.get_device_module(device).device(device)
+
+
+def _all_reduce(numbers: list[int], group: Any, device: torch.device) -> list[int]:
     """Sums modulo 2**64, sent in halves so that no backend has to overflow."""
-    on_cpu = "gloo" in dist.get_backend_config(group) or "mpi" in dist.get_backend_config(group)
-    device = "cpu" if on_cpu else torch.accelerator.current_accelerator()
     halves = torch.tensor([divmod(number % MODULUS, 1 << 32) for number in numbers], dtype=torch.int64, device=device)
     dist.all_reduce(halves, group=group)
     return [((high << 32) + low) % MODULUS for high, low in halves.tolist()]

@@ -26,6 +26,8 @@ class SealingWriter(FileSystemWriter):
     Each rank hashes its own bytes on their way to its files; nothing is read back. The seal is written last.
     """
 
+    use_collectives = True  # before PyTorch 2.9 there is no other way, and no such attribute
+
     def __init__(self, path: storage.Location, *args: Any, algorithm: str = DEFAULT_ALGORITHM, **kwargs: Any) -> None:
         super().__init__(path, *args, **kwargs)
         hasher_type(algorithm)
@@ -37,7 +39,7 @@ class SealingWriter(FileSystemWriter):
         # FileSystemWriter lets its other threads die without a word, on a full disk for one.
         if len(results) != len(plan.items):
             raise SamerunError(f"only {len(results)} of {len(plan.items)} items were written", file=str(self.path))
-        labels = _labels(plan, results) if self.serialization_format.value == "torch_save" else {}
+        labels = _labels(plan, results) if self._writes_torch_items() else {}
         records = {
             name: Record(size, "data", table, pack_labels(labels.get(name, ())))
             for name, (size, table) in written.items()
@@ -58,6 +60,10 @@ class SealingWriter(FileSystemWriter):
         # No rank knows of another's files, so each file gets a seal of its own.
         for name, record in records.items():
             self._write_seal(own_seal(storage.join(self.path, name), single=True), {ONLY_FILE: record})
+
+    def _writes_torch_items(self) -> bool:
+        chosen = getattr(self, "serialization_format", None)  # older versions of PyTorch offer no choice
+        return chosen is None or bool(chosen.value == "torch_save")
 
     def _write_seal(self, location: str, records: dict[str, Record]) -> None:
         # Trainers put files of their own beside these, so others are not out of place.

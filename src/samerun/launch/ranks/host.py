@@ -14,11 +14,10 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import torch
-
+from samerun.launch.ranks.gpus import device_for, forks_lose_cuda
 from samerun.launch.ranks.imports import preload
 from samerun.launch.ranks.job import Failure, Job, Outcome
-from samerun.launch.ranks.rank import Rank, Stages, device_for
+from samerun.launch.ranks.rank import Rank, Stages
 from samerun.launch.ranks.stacks import dumped_at, in_collective
 
 _POLL_SECONDS = 0.01
@@ -43,7 +42,7 @@ def main(descriptor: str, folder: str) -> None:
         while True:
             job = connection.recv()
             preload(job.imports)
-            if imports is not None and (threading.active_count() > 1 or torch.cuda.is_initialized()):
+            if imports is not None and (threading.active_count() > 1 or forks_lose_cuda()):
                 break
             connection.send(True)
             gc.freeze()

@@ -11,6 +11,8 @@ class Job:
     arguments: bytes
     """Pickled, since the host must not import what they need."""
     world: int
+    gpus_needed: int
+    """With fewer GPUs than this, the ranks use the CPU."""
     timeout: float
     backend: str | None
     imports: list[str]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import importlib.util
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ from typing import Self
 from samerun.core.errors import UsageError
 from samerun.launch.ranks.job import Job, Outcome
 from samerun.launch.tree import Tree
+from samerun.probe.torch_version import refusal
 
 _HOST = "import sys; sys.path[:] = sys.argv[3:]; from samerun.launch.ranks.host import main; main(*sys.argv[1:3])"
 _IMPORT_SECONDS = 600
@@ -36,8 +38,7 @@ class Launcher:
     """
 
     def __init__(self, imports: Sequence[str] = (), *, hash_seed: int | None = None) -> None:
-        if importlib.util.find_spec("torch") is None:
-            raise UsageError("starting ranks needs PyTorch", fix="Install samerun in your training environment.")
+        _require_torch()
         self._fixed = _FIXED if hash_seed is None else {**_FIXED, "PYTHONHASHSEED": str(hash_seed)}
         self._preloading = True
         self._start(imports)
@@ -59,16 +60,19 @@ class Launcher:
         timeout: float,
         backend: str | None = "auto",
         imports: Sequence[str] = (),
+        gpus_needed: int = 0,
     ) -> Outcome:
         """Call `work`, a "module:function", as `work(rank, *arguments)` on `world` ranks.
 
         Ranks get this process's environment, folder and import path as they are now. Each stage that the work enters
         has `timeout` seconds. With no `backend` they get no process group, only the variables that torchrun sets.
+        They use GPUs if there is one for each, and at least `gpus_needed`.
         """
         job = Job(
             work=work,
             arguments=pickle.dumps(arguments),
             world=world,
+            gpus_needed=max(world, gpus_needed),
             timeout=timeout,
             backend=backend,
             imports=[work, *imports],
@@ -127,3 +131,11 @@ class Launcher:
     def _lost(self) -> UsageError:
         lines = (self._folder / "host.log").read_text(errors="replace").splitlines()
         return UsageError(f"the process that starts the ranks ended: {lines[-1] if lines else 'it gave no reason'}")
+
+
+def _require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise UsageError("starting ranks needs PyTorch", fix="Install samerun in your training environment.")
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a source tree has no metadata
+        if reason := refusal(importlib.metadata.version("torch")):
+            raise UsageError(reason)

@@ -30,11 +30,6 @@ from samerun.launch.tree import TAGS
 _NEVER = datetime.timedelta(days=1)
 
 
-def device_for(job: Job) -> str:
-    wanted = job.backend is not None and (job.backend == "auto" or "nccl" in job.backend)
-    return "cuda" if wanted and dist.is_nccl_available() and torch.cuda.device_count() >= job.world else "cpu"
-
-
 class Stages:
     """How many stages each rank has entered, and the name of its latest, in memory that the forks share."""
 

@@ -18,11 +18,13 @@ from torch.distributed.tensor import DTensor, Replicate, empty
 from torch.optim import Optimizer
 
 from samerun.core.checkpoint import KeyPath, join_key
+from samerun.probe.torch import random_state
 from samerun.roundtrip.ranks import kinds
 from samerun.roundtrip.ranks.walk import Walk
 from samerun.torch.shards import is_tensor
 
 _KEYS = "__keys__"
+_ON_DEVICE = "__on_device__"
 _ABSENT = object()
 
 
@@ -33,20 +35,22 @@ class _Whole:
     thing: Any
 
 
-def save(state: Any, path: Path, walk: Walk, constants: Mapping[KeyPath, Any], place: str) -> None:
-    """`constants` are the plain values that training has not changed, such as the rank and the world size.
+def save(state: Any, path: Path, walk: Walk, constants: Mapping[KeyPath, Any], place: str, device: str) -> None:
+    """`constants` are the plain values that training has not changed, such as the rank and its device.
 
-    Only the rank in the same `place` of the same layout gets them back.
+    Only the rank in the same `place` of the same layout gets them back. `device` is the ranks' device type.
     """
     tree = _Tree(walk, constants)
     # A fresh state has nothing to load an object into if `step` made it, as it may an iterator.
     state = {name: thing for name, thing in state.items() if name in walk.declared or _is_data(thing)}
     packed = _packed({**tree.extract(state, ()), place: _Whole(tree.left_out)})
+    on_device = [join_key(where) for where, leaf in _leaves(packed, ()) if _lies_on(leaf, device)]
+    packed[_ON_DEVICE] = {place: _Whole(on_device)}
     # Where copies differ, rank 0's is the one that DDP goes on with.
     state_dict_saver.save(packed, checkpoint_id=path, planner=DefaultSavePlanner(dedup_save_to_lowest_rank=True))
 
 
-def load(state: Any, path: Path, walk: Walk, place: str) -> None:
+def load(state: Any, path: Path, walk: Walk, place: str, device: str) -> None:
     """The checkpoint says what to load, since a fresh optimizer has no state to ask for."""
     tree = _Tree(walk, {})
     current = {join_key(where): leaf for where, leaf in _leaves(tree.extract(state, ()), ())}
@@ -57,8 +61,15 @@ def load(state: Any, path: Path, walk: Walk, place: str) -> None:
             related = [tree.parameters.get(step) for step in metadata.planner_data[key][-2:]]
             flat[key] = _room_for(stored, [current.get(key), *related])
     state_dict_loader.load(flat, checkpoint_id=path)
+    on_device = set()
+    for key in list(flat):
+        if metadata.planner_data[key][0] == _ON_DEVICE:
+            on_device.update(flat.pop(key).thing)
     nested: dict[Any, Any] = {}
     for key, leaf in flat.items():
+        # A tensor that only `step` makes had none in the fresh state to take its device from.
+        if key in on_device and not _lies_on(leaf, device):
+            leaf = leaf.to(device)
         *parents, last = metadata.planner_data[key]
         functools.reduce(lambda node, step: node.setdefault(step, {}), parents, nested)[last] = leaf
     _Tree(walk, _unpacked(nested.pop(place, {}))).restore(state, _unpacked(nested), ())
@@ -74,7 +85,7 @@ class _Tree:
         self._seen: set[int] = set()
 
     def extract(self, thing: Any, path: KeyPath) -> Any:
-        if kinds.is_value(thing) and path in self._constants:
+        if path in self._constants and not is_tensor(thing) and not kinds.is_stateful(thing):
             self.left_out[path] = thing
             return _ABSENT
         if kinds.is_value(thing) or is_tensor(thing):
@@ -87,8 +98,8 @@ class _Tree:
             return self._by_name(thing)
         if kinds.is_stateful(thing):
             return thing.state_dict()
-        if (state := kinds.generator_state(thing)) is not None:
-            return state
+        if random_state.is_generator(thing):
+            return random_state.read(thing)
         if (members := _members(thing)) is None:
             return thing if kinds.items_of(thing) is not None or kinds.spelled_out(thing) else _ABSENT
         parts = {name: self.extract(member, (*path, name)) for name, member in members.items()}
@@ -96,11 +107,11 @@ class _Tree:
 
     def restore(self, thing: Any, saved: Any, path: KeyPath) -> Any:
         """Load into `thing`, or return what is to take its place."""
-        if kinds.is_value(thing) and saved is _ABSENT:
+        if saved is _ABSENT:
             return self._constants.get(path, thing)
         if kinds.is_value(thing) or thing is _ABSENT:
             return saved
-        if saved is _ABSENT or not (is_tensor(thing) or self._is_new(thing)):
+        if not (is_tensor(thing) or self._is_new(thing)):
             return thing
         if is_tensor(thing):
             if not is_tensor(saved) or thing.shape != saved.shape:
@@ -113,8 +124,8 @@ class _Tree:
             self._load_by_name(thing, saved)
         elif kinds.is_stateful(thing):
             thing.load_state_dict(saved)
-        elif kinds.generator_state(thing) is not None:
-            kinds.set_generator_state(thing, saved)
+        elif random_state.is_generator(thing):
+            random_state.write(thing, saved)
         elif (members := _members(thing)) is None:
             return saved
         else:
@@ -161,6 +172,10 @@ def _members(thing: Any) -> dict[Any, Any] | None:
     if (items := kinds.items_of(thing)) is None:
         return kinds.attributes_of(thing) if kinds.is_record(thing) or not kinds.is_library(thing) else None
     return items if isinstance(thing, MutableMapping) or not _is_data(thing) else None
+
+
+def _lies_on(thing: Any, device: str) -> bool:
+    return isinstance(thing, torch.Tensor) and thing.device.type == device
 
 
 def _is_data(thing: Any) -> bool:

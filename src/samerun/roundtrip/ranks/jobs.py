@@ -43,7 +43,7 @@ def train_and_save(rank: Rank, task: Task) -> str | None:
         _finish(case.save(state, task.path))
     else:
         constants = {path: None for path, leaf in trained.items() if not leaf.dtype and built.get(path) == leaf}
-        dcp.save(state, Path(task.path), recorder.walk(), constants, _place(rank, task))
+        dcp.save(state, Path(task.path), recorder.walk(), constants, _place(rank, task), rank.device)
     rank.enter("record")
     recorder.record("saved")
     _step_again(rank, task, case, state, recorder)
@@ -62,7 +62,7 @@ def fill_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], 
     if hasattr(case, "load"):
         _finish(case.load(state, task.path))
     else:
-        dcp.load(state, Path(task.path), recorder.walk(), _place(rank, task))
+        dcp.load(state, Path(task.path), recorder.walk(), _place(rank, task), rank.device)
     rank.enter("record")
     recorder.record("loaded")
     if task.zero_gradients:

@@ -6,7 +6,6 @@ import dataclasses
 import enum
 import functools
 import inspect
-import random
 import sys
 import types
 from collections.abc import Mapping
@@ -79,24 +78,6 @@ def attributes_of(thing: object) -> dict[str, Any]:
                 with contextlib.suppress(AttributeError):
                     found[name] = getattr(thing, name)
     return {name: value for name, value in found.items() if not name.startswith("__")}
-
-
-def generator_state(thing: object) -> Any:
-    """The state of a random generator, or None for anything else."""
-    if isinstance(thing, torch.Generator | np.random.RandomState):
-        return thing.get_state()
-    if isinstance(thing, np.random.Generator):
-        return thing.bit_generator.state
-    return thing.getstate() if type(thing) is random.Random else None
-
-
-def set_generator_state(thing: Any, state: Any) -> None:
-    if isinstance(thing, np.random.Generator):
-        thing.bit_generator.state = state
-    elif isinstance(thing, random.Random):
-        thing.setstate(state)
-    else:
-        thing.set_state(state)
 
 
 def local_optimizer(optimizer: Any) -> Any:

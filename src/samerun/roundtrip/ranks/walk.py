@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from samerun.core.checkpoint import KeyPath, join_key
+from samerun.probe.torch import random_state
 from samerun.roundtrip.ranks import kinds
 from samerun.roundtrip.snapshot import WRAPPED, Role
 from samerun.torch.shards import is_tensor
@@ -94,7 +95,8 @@ class Walk:
         elif isinstance(thing, Optimizer):
             self._places[id(thing)] = path
             self._optimizers.append((thing, path))
-        elif (state := kinds.generator_state(thing)) is not None:
+        elif random_state.is_generator(thing):
+            state = random_state.read(thing)
             self._visit(np.array(state[1]) if isinstance(thing, random.Random) else state, path, role, owner)
         elif kinds.is_stateful(thing):
             if scheduler := isinstance(thing, LRScheduler):
