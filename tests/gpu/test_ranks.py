@@ -16,6 +16,7 @@ from samerun.probe.torch_version import refusal
 from samerun.roundtrip.ranks import dcp
 from samerun.roundtrip.ranks.walk import Walk
 from samerun.torch import sums
+from samerun.traces.reader import read_trace
 from tests.support import cli
 
 
@@ -93,6 +94,5 @@ def test_an_older_torch_is_refused_by_ranks_the_library_and_the_probe(monkeypatc
 
     (tmp_path / "torch.py").write_text("__version__, save = '2.5.1', print")
     (tmp_path / "train.py").write_text("import torch")
-    done = cli("repeat", "--json", "--", sys.executable, tmp_path / "train.py")
-    assert done.returncode == 2
-    assert reason in done.stdout
+    cli("run", "--no-deterministic", "--record", tmp_path / "trace", "--", sys.executable, tmp_path / "train.py")
+    assert read_trace(tmp_path / "trace").errors == [f"samerun {reason}"]
