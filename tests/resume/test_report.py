@@ -1,5 +1,5 @@
-from samerun.resume.families import family
 from samerun.resume.saves import Layout, Save
+from samerun.saves.families import family
 from tests.resume.cases import Case
 
 

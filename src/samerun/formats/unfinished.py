@@ -7,21 +7,48 @@ from samerun.core.errors import DamageError
 from samerun.formats.base.files import Folder
 from samerun.formats.registry import is_part_name
 
+# The names under which Orbax, OLMo and the Trainer write a folder before they rename it.
 _TEMPORARY_NAME = re.compile(r".*\.orbax-checkpoint-tmp(-\d+)?|(step\d+.*|latest.*)-tmp|tmp-checkpoint-\d+")
+_TEMPORARY_SUFFIX = re.compile(r"\.(tmp|temp|part|partial|incomplete)([-_.]?[0-9a-f]+)?$")
+_RANK_FILES = (r"(rng_state_)(\d{1,6})(\.pth)", r"(random_states_)(\d{1,6})(\.pkl)")
+_MOST_LISTED = 100
 _WEIGHTS = r".*model.*\.(safetensors|bin)(\.index\.json)?"
 _TRAINER_STATE = {"optimizer.pt": r".*optimizer.*", "scheduler.pt": r"scheduler.*", "rng_state.pth": r"rng_state.*"}
 _ACCELERATE_STATE = r"(optimizer|scheduler|sampler)(_\d+)?\.bin|(random_states|custom_checkpoint)_\d+\.pkl|scaler\.pt"
 
 
+def final_name(name: str) -> str:
+    """The name without a temporary suffix: `model.pt` for `model.pt.tmp` or `model.pt.tmp.123`."""
+    return _TEMPORARY_SUFFIX.sub("", name)
+
+
 def signs(folder: Folder) -> Iterator[DamageError]:
     if _TEMPORARY_NAME.fullmatch(folder.name):
         yield folder.unfinished("the folder still has its temporary name")
-    for match in folder.matching(r"([^.].*)\.(tmp|temp|part|partial|incomplete)"):
-        if is_part_name(match[1]) and match[1] not in folder.files:
-            yield folder.unfinished(f"{match[0]} was never renamed")
+    for name in folder.files:
+        final = final_name(name)
+        if final not in folder.files and is_part_name(final) and not name.startswith("."):
+            yield folder.unfinished(f"{name} was never renamed")
+    yield from _rank_gaps(folder)
     yield from _trainer(folder)
     yield from _accelerate(folder)
     yield from _olmo_unsharded(folder)
+
+
+def _rank_gaps(folder: Folder) -> Iterator[DamageError]:
+    """Each rank of the Trainer and of accelerate writes its own random state.
+
+    Without rank 0's, this may be the disk of one node, which holds only that node's ranks.
+    """
+    for pattern in _RANK_FILES:
+        matches = folder.matching(pattern)
+        if not matches:
+            continue
+        ranks = {int(match[2]) for match in matches}
+        prefix, _, suffix = matches[0].groups()
+        absent = sorted(set(range(min(ranks), max(ranks))) - ranks)
+        for rank in absent[:_MOST_LISTED]:
+            yield folder.missing(f"{prefix}{rank}{suffix}")
 
 
 def _trainer(folder: Folder) -> Iterator[DamageError]:
@@ -52,9 +79,6 @@ def _accelerate(folder: Folder) -> Iterator[DamageError]:
         nothing_else = not folder.folders and len(folder.matching(_ACCELERATE_STATE)) == len(folder.files)
         if nothing_else and "optimizer.bin" in folder.files:
             yield folder.missing("model.safetensors")
-        yield from (
-            folder.missing(f"random_states_{rank}.pkl") for rank in sorted(set(range(max(ranks))) - ranks)[:100]
-        )
 
 
 def _olmo_unsharded(folder: Folder) -> Iterator[DamageError]:

@@ -12,17 +12,10 @@ _LOG = re.compile(
     r"|(^|[/_.-])(logs?|loss|losses|metrics?|history|stdout|stderr)([_.-]?(rank)?\d+)?\.(txt|json)$",
     re.IGNORECASE,
 )
-_TEMPORARY = re.compile(
-    r"(?<![a-z])(tmp|temp(?![a-z])|partial|incomplete|in.?progress)|\.(part|new|writing)(/|$)|~$", re.IGNORECASE
-)
 
 
 def is_log(name: str) -> bool:
     return _LOG.search(name) is not None
-
-
-def is_temporary(name: str) -> bool:
-    return _TEMPORARY.search(name) is not None
 
 
 def stamp(status: os.stat_result) -> Stamp:

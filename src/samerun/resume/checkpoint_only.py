@@ -10,17 +10,18 @@ from samerun.core import words
 from samerun.core.errors import UsageError
 from samerun.core.report import Finding, blocked
 from samerun.launch.job import Job, JobError
-from samerun.probe.folder import Stamp, is_temporary, listing
+from samerun.probe.folder import Stamp, listing
 from samerun.probe.plan import PARKED, MidSaveKill, Plan
 from samerun.resume import writes
 from samerun.resume.entries import describe, lost_state
-from samerun.resume.families import family
 from samerun.resume.kills import tears
 from samerun.resume.report import ATOMIC, IGNORED, NO_STEPS, Trial, crashed_restart
 from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
 from samerun.resume.saves import Save, Written
 from samerun.resume.straight import Straight
 from samerun.resume.watching import Version, Watcher
+from samerun.saves.families import family
+from samerun.saves.names import is_temporary
 from samerun.traces.reader import Trace, read_trace
 from samerun.traces.records import Write
 

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 from samerun.core.report import Finding
-from samerun.resume.families import family
+from samerun.saves.families import family
 
 
 def _any_word(choices: str) -> str:

@@ -15,8 +15,8 @@ from samerun.core.errors import DamageError, SamerunError
 from samerun.probe.folder import listing
 from samerun.resume.contents import items, open_unit, units
 from samerun.resume.entries import ALONE, Entry, Kind
-from samerun.resume.families import family
 from samerun.resume.saves import Layout
+from samerun.saves.families import family
 
 _PART = r"(?:rank|shard|part|proc|layer|worker|rng_state|random_states|(?<![a-z])r)[_-]?(\d+)"
 _MONTH_SECONDS = 30 * 86400

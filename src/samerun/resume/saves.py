@@ -2,21 +2,17 @@
 
 import fnmatch
 import itertools
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from samerun.probe.folder import Stamp, is_log, is_temporary, listing
+from samerun.probe.folder import Stamp, is_log, listing
 from samerun.resume.contents import may_be_checkpoint
-from samerun.resume.families import family
+from samerun.saves.families import family
+from samerun.saves.names import is_temporary
+from samerun.saves.paths import is_extra, path_of_save
 from samerun.traces.reader import Trace
-
-_SIDE_PRODUCT = re.compile(
-    r"best|final|export|cache|(?<![a-z])(eval|(sample|pred|prediction)s?(?![a-z]))", re.IGNORECASE
-)
-_SHARD = re.compile(r"rank|shard|distcp|-of-|process|states?_\d|^[0-9a-f]{16,}$", re.IGNORECASE)
 
 
 class Written(NamedTuple):
@@ -63,7 +59,7 @@ class Layout:
         def merit(kind: str) -> tuple[bool, bool, bool, bool, int, int]:
             own = families[kind]
             mid_run = any(0 < file.update < len(trace.updates) for file in own) if trace.ranks else len(own) > 1
-            return mid_run, not is_temporary(kind), not _SIDE_PRODUCT.search(kind), len(own) > 1, _bulk(own), len(own)
+            return mid_run, not is_temporary(kind), not is_extra(kind), len(own) > 1, _bulk(own), len(own)
 
         if ranked := sorted(sorted(families), key=merit, reverse=True):
             rivals = [(kind, families[kind][-1]) for kind in ranked if merit(kind)[:2] == merit(ranked[0])[:2]]
@@ -75,19 +71,7 @@ class Layout:
         """What `{checkpoint}` stands for: the file, or the folder that was written with it."""
         if self.glob:
             return self._matched(save.main) or save.main
-        main = PurePosixPath(save.main)
-        if numbered := [folder for folder in reversed(main.parents) if re.search(r"\d", folder.name)]:
-            # Files with numbers of their own, in a folder such as `version_0`, are checkpoints each.
-            if _SHARD.search(main.name) or not re.search(r"\d", main.name):
-                return str(numbered[-1] if len(numbered) == 1 or not _SHARD.search(numbered[-1].name) else numbered[0])
-            return save.main
-        company = [
-            name for name in save.files if PurePosixPath(name).parent == main.parent and not _SIDE_PRODUCT.search(name)
-        ]
-        is_folder = (
-            len(company) > 1 and main.parent.name and (_SHARD.search(main.name) or not re.search(r"\d", main.name))
-        )
-        return str(main.parent) if is_folder else save.main
+        return path_of_save(save.main, save.files)
 
     def _matched(self, name: str) -> str | None:
         pattern = (self.glob or "").removeprefix("{out}/").rstrip("/")
@@ -104,7 +88,7 @@ def _take_turns(a: list[Written], b: list[Written]) -> bool:
     """As `slot_a.pt` and `slot_b.pt` do, so that one is always whole."""
     turns = sorted(a + b, key=lambda file: file.update)
     names = {file.name for file in turns}
-    if len(turns) < 3 or len(names) != 2 or abs(_bulk(a) - _bulk(b)) > 1 or any(map(_SIDE_PRODUCT.search, names)):
+    if len(turns) < 3 or len(names) != 2 or abs(_bulk(a) - _bulk(b)) > 1 or any(map(is_extra, names)):
         return False
     return all(x.update < y.update and x.name != y.name for x, y in itertools.pairwise(turns))
 
@@ -138,7 +122,7 @@ def find_written(
                 # A rank that waits for the writer may see the file only later in the step.
                 save.main, save.pending = name, min(backwards, save.pending) if save.main else backwards
     for save in saves.values():
-        urgent = [name for name in save.files if not _SIDE_PRODUCT.search(name)]
+        urgent = [name for name in save.files if not is_extra(name)]
         if signalled and save.update >= signalled and urgent and not save.main:  # it may have a name of its own
             save.main = max(urgent, key=save.files.__getitem__)
     return list(saves.values())

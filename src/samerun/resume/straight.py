@@ -14,7 +14,6 @@ from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
 from samerun.resume.contents import is_text
 from samerun.resume.entries import lost_state
-from samerun.resume.families import family
 from samerun.resume.outputs import Outputs, compare_outputs
 from samerun.resume.report import Trial
 from samerun.resume.request import Request
@@ -22,6 +21,7 @@ from samerun.resume.saves import Layout, Save, find_saves
 from samerun.resume.watching import Version, Watcher
 from samerun.resume.writes import final_names
 from samerun.runs.walk import ORDER
+from samerun.saves.families import family
 from samerun.traces.reader import Trace, read_trace, step_numbers
 
 _LOAD_IT = "Load this from the checkpoint too. If it may differ, leave it out with --ignore."

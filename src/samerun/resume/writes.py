@@ -1,8 +1,8 @@
 """Cutting a process's writes into saves, where no optimizer step lies between them."""
 
-from samerun.probe.folder import is_temporary
-from samerun.resume.families import counters, family
 from samerun.resume.saves import Layout
+from samerun.saves.families import counters, family
+from samerun.saves.names import is_temporary
 from samerun.traces.records import Write
 
 _LOOK_AHEAD = 1000
