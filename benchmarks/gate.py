@@ -18,11 +18,11 @@ import samerun
 from benchmarks.common import heading, row
 from samerun.gating import record
 from samerun.gating.align import Band
+from samerun.gating.gate_results import GateResults
 from samerun.gating.judge import judge
 from samerun.gating.loss import LossGate
 from samerun.gating.noise import TUNING
 from samerun.gating.rules import Rules
-from samerun.gating.sheet import Sheet
 from samerun.gating.timing import SpeedGate, limit_for
 from samerun.logs import Reading, read_run
 
@@ -200,8 +200,8 @@ def uncut(root, size):
             recorded = [runs[i] for i in good]
             record.add(baseline := record.start(recorded, {}, Rules(), Reading()), recorded)
             for i in others:
-                judge(sheet := Sheet(), baseline, runs[i])
-                causes = {finding.cause for finding in sheet.findings if finding.severity == "error"}
+                judge(results := GateResults(), baseline, runs[i])
+                causes = {finding.cause for finding in results.findings if finding.severity == "error"}
                 for cause in causes and causes | {"any"}:
                     failed[cause] += 100 / (len(others) * DRAWS * len(configurations))
     return failed

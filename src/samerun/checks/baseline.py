@@ -10,11 +10,11 @@ from samerun.core.series import Run, match_name
 from samerun.gating import file as baseline_file
 from samerun.gating import record
 from samerun.gating.baseline import Baseline, Kind
+from samerun.gating.gate_results import TIME, GateResults, merged
 from samerun.gating.names import Names, named
 from samerun.gating.plans import plan, write_with_folders
 from samerun.gating.review import review
 from samerun.gating.rules import Rules, option
-from samerun.gating.sheet import TIME, Sheet, merged
 from samerun.logs import Reading, RunLike
 from samerun.storage import Location, display
 
@@ -63,7 +63,7 @@ def baseline(
     times = _listed(e2e_time)
     if not sources:
         raise UsageError("a baseline needs at least one run")
-    sheets, rows, documents = [], [], {}
+    all_results, rows, documents = [], [], {}
     plans = plan(sources, output)
     for each in plans:
         earlier = each.earlier()
@@ -77,9 +77,9 @@ def baseline(
             made = record.start(good, kinds, rules, reading)
         made.time |= bool(times or time_ratio)
         record.add(made, good)
-        sheets.append(sheet := Sheet(each.configuration))
-        rows += review(sheet, made)
-        _note_what_is_left(sheet, made, good, earlier)
+        all_results.append(results := GateResults(each.configuration))
+        rows += review(results, made)
+        _note_what_is_left(results, made, good, earlier)
         documents[each.configuration] = baseline_file.to_document(made)
     files = [
         (p.target, baseline_file.encode(documents[p.configuration], display(p.target)))
@@ -89,7 +89,7 @@ def baseline(
     # Only now, so that one bad run leaves every baseline as it was.
     for target, data in files:
         write_with_folders(target, data)
-    whole = merged(sheets)
+    whole = merged(all_results)
     return Report(
         check="baseline",
         summary=_summary(documents, output, whole, chosen=not (kinds or add)),
@@ -116,19 +116,21 @@ def _extend(earlier: Baseline, kinds: dict[str, Kind], rules: Rules) -> Baseline
     return earlier
 
 
-def _note_what_is_left(sheet: Sheet, made: Baseline, runs: list[Run], earlier: Baseline | None) -> None:
+def _note_what_is_left(results: GateResults, made: Baseline, runs: list[Run], earlier: Baseline | None) -> None:
     if others := [name for name in runs[0].series if match_name(name, made.gated) is None]:
-        sheet.not_covered.append(f"other series ({words.some(others, 5)})")
+        results.not_covered.append(f"other series ({words.some(others, 5)})")
     if not made.time:
-        sheet.not_covered.append(TIME)
-    sheet.not_covered += [f"{run.location}: {note}" for run in runs for note in run.notes]
+        results.not_covered.append(TIME)
+    results.not_covered += [f"{run.location}: {note}" for run in runs for note in run.notes]
     stored = earlier.rules.given() if earlier else {}
     if dropped := [name for name in stored if name not in made.rules.given()]:
         flags = ", ".join(map(option, dropped))
-        sheet.warn("baseline", flags, f"The baseline that this one replaces stored {flags}, and this one does not.")
+        results.warn("baseline", flags, f"The baseline that this one replaces stored {flags}, and this one does not.")
 
 
-def _summary(documents: dict[str | None, dict[str, Any]], output: Location | None, whole: Sheet, chosen: bool) -> str:
+def _summary(
+    documents: dict[str | None, dict[str, Any]], output: Location | None, whole: GateResults, chosen: bool
+) -> str:
     runs = words.count(sum(len(document["runs"]) for document in documents.values()), "run")
     where = "" if output is None else f" in {display(output)}"
     if None not in documents:

@@ -12,11 +12,11 @@ from samerun.core.series import Run
 from samerun.gating import file as baseline_file
 from samerun.gating import select
 from samerun.gating.baseline import Baseline, Kind
+from samerun.gating.gate_results import FAULTS, GateResults, merged
 from samerun.gating.inputs import Configurations, with_time
 from samerun.gating.judge import judge
 from samerun.gating.names import Names, named
 from samerun.gating.rules import Rules
-from samerun.gating.sheet import FAULTS, Sheet, merged
 from samerun.logs import Reading, RunLike, read_run
 from samerun.storage import Location, Store, display, open_store
 
@@ -76,49 +76,52 @@ def gate(
         raise UsageError("a folder of baselines needs a folder of runs, each with its own time", file=store.location)
     else:
         return _gate_folders(store, run, request)
-    sheet = Sheet()
-    _gate_one(sheet, document, file, lambda reading: with_time(read_run(run, reading), e2e_time), request)
-    return _report([sheet], _summary(sheet))
+    results = GateResults()
+    _gate_one(results, document, file, lambda reading: with_time(read_run(run, reading), e2e_time), request)
+    return _report([results], _summary(results))
 
 
-def _gate_one(sheet: Sheet, document: Any, file: str, read: Callable[[Reading], Run], request: _Request) -> None:
+def _gate_one(
+    results: GateResults, document: Any, file: str, read: Callable[[Reading], Run], request: _Request
+) -> None:
     stored = select.understand(document, file)
     if isinstance(stored, Baseline):
-        baseline = select.narrow(sheet, stored, request.named, request.rules, request.timed, file)
+        baseline = select.narrow(results, stored, request.named, request.rules, request.timed, file)
         run = read(request.reading.over(stored.reading))
     else:
         run = read(request.reading)
-        baseline = select.adopt(sheet, stored, run, request.named, request.rules, request.timed)
-    judge(sheet, baseline, run)
+        baseline = select.adopt(results, stored, run, request.named, request.rules, request.timed)
+    judge(results, baseline, run)
     # Naming series narrows the gate on purpose.
-    for flag in () if request.named else request.rules.idle(gated.kind for gated in baseline.gated.values()):
-        sheet.block(f"The baseline has no series that {flag} applies to.", f"Record one, or leave out {flag}.")
+    for flag in () if request.named else request.rules.unused(gated.kind for gated in baseline.gated.values()):
+        results.block(f"The baseline has no series that {flag} applies to.", f"Record one, or leave out {flag}.")
 
 
 def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report:
     files, folder = _baseline_files(baselines), Configurations(runs)
-    sheets = []
+    all_results = []
     for name, file in files.items():
-        sheets.append(sheet := Sheet(name))
+        all_results.append(results := GateResults(name))
         try:
-            _gate_configuration(sheet, name, baselines, file, folder, request)
+            _gate_configuration(results, name, baselines, file, folder, request)
         except SamerunError as error:
-            sheet.findings.append(blocked_by(error))
-    verdicts = [_report([sheet], "").verdict for sheet in sheets]
+            results.findings.append(blocked_by(error))
+    verdicts = [_report([results], "").verdict for results in all_results]
     bad = {
-        kind: [s.configuration or "" for s, v in zip(sheets, verdicts, strict=True) if v == kind] for kind in verdicts
+        kind: [s.configuration or "" for s, v in zip(all_results, verdicts, strict=True) if v == kind]
+        for kind in verdicts
     }
-    total = words.count(len(sheets), "configuration")
+    total = words.count(len(all_results), "configuration")
     if "fail" in bad:
         summary = f"{len(bad['fail'])} of {total} failed: {words.some(bad['fail'])}"
     elif "inconclusive" in bad:
         summary = f"{len(bad['inconclusive'])} of {total} could not be judged: {words.some(bad['inconclusive'])}"
     else:
         summary = f"{total} within the limits"
-    report = _report(sheets, summary)
+    report = _report(all_results, summary)
     report.details["configurations"] = [
-        {"name": sheet.configuration, "verdict": verdict, "summary": _summary(sheet)}
-        for sheet, verdict in zip(sheets, verdicts, strict=True)
+        {"name": results.configuration, "verdict": verdict, "summary": _summary(results)}
+        for results, verdict in zip(all_results, verdicts, strict=True)
     ]
     if extra := [name for name in folder.folders if name not in {known.partition("/")[0] for known in files}]:
         message = f"There is no baseline for {words.some(extra, 10)}."
@@ -128,17 +131,17 @@ def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report
 
 
 def _gate_configuration(
-    sheet: Sheet, name: str, baselines: Store, file: str, folder: Configurations, request: _Request
+    results: GateResults, name: str, baselines: Store, file: str, folder: Configurations, request: _Request
 ) -> None:
     source = folder.locate(name)
     # A job that dies at once leaves an empty folder.
     if source is None or not open_store(source).files():
-        sheet.measure("", "has a run", 0, 1, ("no", "yes"), False)
-        sheet.fail("missing", None, f"{display(folder.location)} has no run of this configuration.")
+        results.measure("", "has a run", 0, 1, ("no", "yes"), False)
+        results.fail("missing", None, f"{display(folder.location)} has no run of this configuration.")
     else:
         document = baseline_file.load(baselines, file)
         _gate_one(
-            sheet, document, baselines.describe(file), lambda reading: folder.read(name, source, reading), request
+            results, document, baselines.describe(file), lambda reading: folder.read(name, source, reading), request
         )
 
 
@@ -155,8 +158,8 @@ def _baseline_files(store: Store) -> dict[str, str]:
     return dict(sorted(files.items(), key=lambda item: words.natural(item[0])))
 
 
-def _summary(sheet: Sheet) -> str:
-    errors = [finding for finding in sheet.findings if finding.severity == "error"]
+def _summary(results: GateResults) -> str:
+    errors = [finding for finding in results.findings if finding.severity == "error"]
     faults = []
     for cause, fault in FAULTS.items():
         if found := [finding for finding in errors if finding.cause == cause]:
@@ -164,14 +167,14 @@ def _summary(sheet: Sheet) -> str:
             faults.append(fault + (f" (step {min(steps):,})" if steps else ""))
     if faults:
         return "; ".join(faults)
-    if _report([sheet], "").verdict != "pass":
+    if _report([results], "").verdict != "pass":
         return "the run could not be judged"
-    names = list(dict.fromkeys(measure["series"] for measure in sheet.measures))
+    names = list(dict.fromkeys(measure["series"] for measure in results.measures))
     return f"{words.some(names, 5)} {'is' if len(names) == 1 else 'are'} within the baseline's limits"
 
 
-def _report(sheets: list[Sheet], summary: str) -> Report:
-    whole = merged(sheets)
+def _report(all_results: list[GateResults], summary: str) -> Report:
+    whole = merged(all_results)
     order: dict[str, int] = {cause: i for i, cause in enumerate(FAULTS)}
     return Report(
         check="gate",

@@ -2,5 +2,6 @@
 
 Recording: `plans` says which runs go into which file, `record` makes a `baseline`, `review` warns of its flaws, and
 `file` stores it. Gating: `select` takes a baseline from a file, and `judge` puts each series through `coverage` and
-then the `fixed` or the `learnt` rules, which write to a `sheet`. The statistics are in `noise`, `loss` and `timing`.
+then the `fixed` or the `learnt` rules, which write to `gate_results`. The statistics are in `noise`, `loss` and
+`timing`.
 """

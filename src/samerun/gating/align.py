@@ -31,7 +31,7 @@ class Paired(NamedTuple):
     """The run's nearest points, as logged."""
     moved: Floats
     """The run's values, moved along the band's center to the band's steps."""
-    slack: Floats
+    alignment_error: Floats
     """How wrong that move may be. Zero where the steps agree."""
 
 
@@ -65,8 +65,8 @@ def pair(band: Band, run: Series) -> Paired | None:
         mutual = agree
     run, at, center = run.where(mutual), to_band[mutual], band.center
     moved = run.values + (center[at] - np.interp(run.steps, band.steps, center))
-    slack = np.where(agree[mutual], 0, _roughness(band.steps, center)[at])
-    return Paired(Band(band.steps[at], band.values[:, at]), run, moved, slack)
+    alignment_error = np.where(agree[mutual], 0, _roughness(band.steps, center)[at])
+    return Paired(Band(band.steps[at], band.values[:, at]), run, moved, alignment_error)
 
 
 def _nearest(steps: Steps, wanted: Steps) -> Steps:

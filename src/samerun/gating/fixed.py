@@ -6,28 +6,28 @@ from samerun.core import words
 from samerun.core.series import Floats, Series
 from samerun.gating.align import Band, Paired
 from samerun.gating.baseline import Kind
+from samerun.gating.gate_results import GateResults, percent
 from samerun.gating.rules import Rules
-from samerun.gating.sheet import Sheet, percent
 
 
-def exact(sheet: Sheet, name: str, whole: Band, paired: Paired) -> None:
+def exact(results: GateResults, name: str, whole: Band, paired: Paired) -> None:
     if (whole.values != whole.values[0]).any():
-        sheet.block(f"The baseline's own runs differ in {name}, so --exact cannot hold.", "Leave out --exact.")
+        results.block(f"The baseline's own runs differ in {name}, so --exact cannot hold.", "Leave out --exact.")
         return
     same_step = paired.run.steps == paired.band.steps
     differing = np.flatnonzero(same_step & (paired.run.values != paired.band.center))
     count = len(differing)
-    if not sheet.measure(name, "steps that differ (exact)", count, 0, (f"{count:,}", "0"), not count):
+    if not results.measure(name, "steps that differ (exact)", count, 0, (f"{count:,}", "0"), not count):
         step, found, wanted = (line[differing[0]].item() for line in (*paired.run, paired.band.center))
         message = f"{name} is {found!r} at step {step:,}, and the baseline's is {wanted!r}"
-        sheet.fail("loss", name, f"{message}; {count:,} of {words.count(int(same_step.sum()), 'step')} differ.", step)
+        results.fail("loss", name, f"{message}; {count:,} of {words.count(int(same_step.sum()), 'step')} differ.", step)
     lacking = np.setdiff1d(whole.steps, paired.run.steps)
-    if len(lacking) and not sheet.errors(name):
+    if len(lacking) and not results.errors(name):
         message = f"{name} has no value at step {lacking[0]:,}, and --exact needs every step of the baseline."
-        sheet.fail("missing", name, message, int(lacking[0]))
+        results.fail("missing", name, message, int(lacking[0]))
 
 
-def tolerance(sheet: Sheet, name: str, paired: Paired, rules: Rules) -> Floats:
+def tolerance(results: GateResults, name: str, paired: Paired, rules: Rules) -> Floats:
     """Returns the tolerance at each point."""
     center, steps = paired.band.center, paired.run.steps
     allowed: Floats = (rules.atol or 0) + (rules.rtol or 0) * np.abs(center)
@@ -39,9 +39,9 @@ def tolerance(sheet: Sheet, name: str, paired: Paired, rules: Rules) -> Floats:
     if rules.rtol is not None and center[worst]:
         measured, limit = measured / abs(center[worst]), limit / abs(center[worst])
         text = percent(measured), f"within {percent(limit, '')}"
-    if not sheet.measure(name, f"farthest point (step {steps[worst]:,})", measured, limit, text, not len(outside)):
+    if not results.measure(name, f"farthest point (step {steps[worst]:,})", measured, limit, text, not len(outside)):
         first = int(outside[0])
-        sheet.fail(
+        results.fail(
             "loss",
             name,
             f"{name} leaves the tolerance at step {steps[first]:,}, with {paired.moved[first]:.6g} against the "
@@ -51,21 +51,23 @@ def tolerance(sheet: Sheet, name: str, paired: Paired, rules: Rules) -> Floats:
     return allowed
 
 
-def final_loss(sheet: Sheet, name: str, run: Series, highest: float) -> None:
+def final_loss(results: GateResults, name: str, run: Series, highest: float) -> None:
     final = float(run.values[-1])
-    if not sheet.measure(name, "final value", final, highest, (f"{final:.6g}", f"<= {highest:.6g}"), final <= highest):
-        sheet.fail("loss", name, f"{name} ends at {final:.6g}, above the limit of {highest:.6g}.", run.end)
+    if not results.measure(
+        name, "final value", final, highest, (f"{final:.6g}", f"<= {highest:.6g}"), final <= highest
+    ):
+        results.fail("loss", name, f"{name} ends at {final:.6g}, above the limit of {highest:.6g}.", run.end)
 
 
-def speed_ratio(sheet: Sheet, name: str, kind: Kind, whole: Band, run: Series, least: float) -> None:
+def speed_ratio(results: GateResults, name: str, kind: Kind, whole: Band, run: Series, least: float) -> None:
     good = _mean_speed(whole.values[:, whole.steps <= max(run.end, whole.steps[0])], kind)
     if not good > 0:
-        sheet.block(f"The baseline's {name} is never above zero.")
+        results.block(f"The baseline's {name} is never above zero.")
         return
     ratio = _mean_speed(run.values[run.steps <= max(whole.steps[-1], run.steps[0])], kind) / good
-    if not sheet.measure(name, "mean speed ratio", ratio, least, (f"{ratio:.3f}", f"> {least:g}"), ratio > least):
+    if not results.measure(name, "mean speed ratio", ratio, least, (f"{ratio:.3f}", f"> {least:g}"), ratio > least):
         message = f"By {name}, the mean speed is {ratio:.3f} of the baseline's, and must be above {least:g}."
-        sheet.fail("speed", name, message)
+        results.fail("speed", name, message)
 
 
 def _mean_speed(values: Floats, kind: Kind) -> float:

@@ -7,108 +7,108 @@ from samerun.core.series import Run, Series, list_names
 from samerun.gating import coverage, fixed, learnt
 from samerun.gating.align import Band, Paired, band_of, pair
 from samerun.gating.baseline import Baseline, Gated, measurable, windowed
+from samerun.gating.gate_results import TIME, GateResults
 from samerun.gating.rules import Rules
-from samerun.gating.sheet import TIME, Sheet
 
 _FEWEST_POINTS = 5
 
 
-def judge(sheet: Sheet, baseline: Baseline, run: Run) -> None:
+def judge(results: GateResults, baseline: Baseline, run: Run) -> None:
     ends = []
     with np.errstate(all="ignore"):
         for name, gated in baseline.gated.items():
             series = run.find(name, gated.unit)
             if series is None:
-                sheet.measure(name, "is logged", 0, 1, ("no", "yes"), False)
-                sheet.fail("missing", name, f"The run has no series {name!r}; it has {list_names(run.series)}.")
+                results.measure(name, "is logged", 0, 1, ("no", "yes"), False)
+                results.fail("missing", name, f"The run has no series {name!r}; it has {list_names(run.series)}.")
             else:
                 ends.append(series.end)
-                _series(sheet, name, gated, baseline.series(name), series, baseline.rules)
+                _series(results, name, gated, baseline.series(name), series, baseline.rules)
         if baseline.time:
-            _time(sheet, baseline, run, max(ends, default=None))
-    sheet.not_covered += run.notes
+            _time(results, baseline, run, max(ends, default=None))
+    results.not_covered += run.notes
 
 
-def _series(sheet: Sheet, name: str, gated: Gated, good: list[Series], logged: Series, rules: Rules) -> None:
+def _series(results: GateResults, name: str, gated: Gated, good: list[Series], logged: Series, rules: Rules) -> None:
     logged = measurable(logged, gated.kind)
     run = windowed(logged, gated.window)
-    coverage.check_finite(sheet, name, logged)
-    coverage.check_length(sheet, name, good, run)
-    coverage.check_holes(sheet, name, good, run)
+    coverage.check_finite(results, name, logged)
+    coverage.check_length(results, name, good, run)
+    coverage.check_holes(results, name, good, run)
     band = band_of(good)
     paired = pair(band, run) if band else None
     if band is None or paired is None:
-        if not sheet.errors(name):
+        if not results.errors(name):
             message = f"{name} is logged from step {run.steps[0]:,} to {run.end:,}, where the baseline has no value."
-            sheet.fail("missing", name, message)
+            results.fail("missing", name, message)
         return
     finite = run.where(np.isfinite(run.values))
     usable = paired if len(finite.steps) == len(run.steps) else pair(band, finite) if len(finite.steps) else None
     tolerance, compared = None, paired.run.end
     if usable and gated.kind != "loss":
         if rules.speed_ratio:
-            fixed.speed_ratio(sheet, name, gated.kind, band, finite, rules.speed_ratio)
+            fixed.speed_ratio(results, name, gated.kind, band, finite, rules.speed_ratio)
         else:
-            learnt.speed(sheet, name, gated.kind, usable, int(max(band.steps[0], run.steps[0])), rules)
+            learnt.speed(results, name, gated.kind, usable, int(max(band.steps[0], run.steps[0])), rules)
     elif usable:
         if rules.max_final_loss is not None and np.isfinite(logged.values[-1]):
-            fixed.final_loss(sheet, name, logged, rules.max_final_loss)
+            fixed.final_loss(results, name, logged, rules.max_final_loss)
         if rules.exact:
-            fixed.exact(sheet, name, band, usable)
-        elif rules.tolerant:
-            tolerance = fixed.tolerance(sheet, name, usable, rules)
-            _note_guesses(sheet, name, gated, band, paired)
+            fixed.exact(results, name, band, usable)
+        elif rules.has_tolerance:
+            tolerance = fixed.tolerance(results, name, usable, rules)
+            _note_guesses(results, name, gated, band, paired)
         elif len(good) > 1:
-            learnt.loss(sheet, name, usable, rules.false_alarms)
-            _note_thinness(sheet, name, band, paired)
-            if not sheet.errors(name) and run.end > band.steps[-1]:
-                compared = learnt.loss_beyond(sheet, name, good, run, compared, rules.false_alarms)
+            learnt.loss(results, name, usable, rules.false_alarms)
+            _note_thinness(results, name, band, paired)
+            if not results.errors(name) and run.end > band.steps[-1]:
+                compared = learnt.loss_beyond(results, name, good, run, compared, rules.false_alarms)
         elif rules.max_final_loss is None:
-            _one_run(sheet, name, band, usable)
+            _one_run(results, name, band, usable)
         else:
-            sheet.not_covered.append(f"{name} before its final value (no --rtol)")
-    sheet.draw(name, paired, tolerance if usable is paired else None)
+            results.not_covered.append(f"{name} before its final value (no --rtol)")
+    results.add_curve(name, paired, tolerance if usable is paired else None)
     unit = "step" if gated.window == 1 else f"{gated.window}-step mean"
-    sheet.covered.append(f"{name} at {words.count(len(paired.run.steps), unit)}")
+    results.covered.append(f"{name} at {words.count(len(paired.run.steps), unit)}")
     if run.end > max(compared, band.steps[-1]):
-        sheet.not_covered.append(f"{name} after step {compared:,}, but for NaN")
+        results.not_covered.append(f"{name} after step {compared:,}, but for NaN")
 
 
-def _note_thinness(sheet: Sheet, name: str, band: Band, paired: Paired) -> None:
+def _note_thinness(results: GateResults, name: str, band: Band, paired: Paired) -> None:
     count, whole = len(paired.run.steps), len(band.steps)
-    if count < min(_FEWEST_POINTS, whole / 4) and not sheet.errors(name):
+    if count < min(_FEWEST_POINTS, whole / 4) and not results.errors(name):
         message = f"{name} was compared at only {count} of the baseline's {whole:,} steps. Log it more often."
-        sheet.warn("missing", name, message)
+        results.warn("missing", name, message)
 
 
-def _note_guesses(sheet: Sheet, name: str, gated: Gated, band: Band, paired: Paired) -> None:
+def _note_guesses(results: GateResults, name: str, gated: Gated, band: Band, paired: Paired) -> None:
     if gated.window > 1:
-        sheet.block(
+        results.block(
             f"The baseline keeps {name} as means of {gated.window} steps, so no single step can be checked.",
             "Record the baseline with --rtol or --atol: it then keeps every step.",
         )
     elif lacking := len(np.setdiff1d(band.steps[band.steps <= paired.band.steps[-1]], paired.run.steps)):
         message = f"{name} lacks {lacking:,} of the baseline's steps, and was compared at the steps that it has."
-        sheet.warn("missing", name, message)
+        results.warn("missing", name, message)
 
 
-def _one_run(sheet: Sheet, name: str, band: Band, paired: Paired) -> None:
+def _one_run(results: GateResults, name: str, band: Band, paired: Paired) -> None:
     """With no noise to learn from and no rule, only a run that every rule would pass can be judged."""
     if np.array_equal(band.steps, paired.run.steps) and np.array_equal(band.center, paired.run.values):
-        fixed.exact(sheet, name, band, paired)
+        fixed.exact(results, name, band, paired)
     else:
-        sheet.block(
+        results.block(
             f"{name} differs from the baseline, which holds one run, and so cannot tell noise from a regression.",
             "Give --rtol, --atol, --max-final-loss or --exact, or record more runs with: samerun baseline --add",
         )
 
 
-def _time(sheet: Sheet, baseline: Baseline, run: Run, end: int | None) -> None:
+def _time(results: GateResults, baseline: Baseline, run: Run, end: int | None) -> None:
     if not all(good.seconds for good in baseline.runs):
-        sheet.block(f"The baseline has no {TIME} to compare with.", "Record it with: samerun baseline --e2e-time")
+        results.block(f"The baseline has no {TIME} to compare with.", "Record it with: samerun baseline --e2e-time")
     elif not run.seconds:
-        sheet.measure(TIME, "is logged", 0, 1, ("no", "yes"), False)
+        results.measure(TIME, "is logged", 0, 1, ("no", "yes"), False)
         fix = "Give it with --e2e-time, or keep the output of the shell's `time` in the run's log."
-        sheet.fail("missing", TIME, f"The run has no {TIME}.", fix=fix)
+        results.fail("missing", TIME, f"The run has no {TIME}.", fix=fix)
     elif end is not None:
-        learnt.end_to_end(sheet, baseline, run, end)
+        learnt.end_to_end(results, baseline, run, end)

@@ -10,9 +10,9 @@ from samerun.gating import timing
 from samerun.gating.align import Paired, band_of, pair
 from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.coverage import lengths_differ
+from samerun.gating.gate_results import TIME, GateResults, percent
 from samerun.gating.loss import LossGate, Rise
 from samerun.gating.rules import Rules
-from samerun.gating.sheet import TIME, Sheet, percent
 
 # Starting a process varies by about this much, however short the job.
 LEAST_SECONDS = 1.0
@@ -20,17 +20,17 @@ LEAST_SECONDS = 1.0
 _SUSPICIOUSLY_FAST = -0.8
 
 
-def loss(sheet: Sheet, name: str, paired: Paired, alpha: float) -> None:
+def loss(results: GateResults, name: str, paired: Paired, alpha: float) -> None:
     steps = paired.run.steps
-    found = LossGate(paired.band, alpha, paired.slack).examine(paired.moved)
+    found = LossGate(paired.band, alpha, paired.alignment_error).examine(paired.moved)
     rise = found.nearest
     text = percent(rise.measured), f"<= {percent(rise.limit)}"
-    sheet.measure(name, f"rise over {_span(rise, paired)}", rise.measured, rise.limit, text, found.departs is None)
+    results.measure(name, f"rise over {_span(rise, paired)}", rise.measured, rise.limit, text, found.departs is None)
     if found.departs is not None:
         step = int(steps[found.departs])
         level, net = percent(rise.level, ""), percent(rise.measured, "")
         height = f"{level} too high" + ("" if net == level else f" ({net} net of the run's own offset)")
-        sheet.fail(
+        results.fail(
             "loss",
             name,
             f"{name} departs from the baseline at step {step:,}: over {_span(rise, paired)} it is {height}, "
@@ -43,25 +43,25 @@ def loss(sheet: Sheet, name: str, paired: Paired, alpha: float) -> None:
             f"{name} is suspiciously low: {percent(-low.measured, '')} below the baseline over {_span(low, paired)}, "
             f"where noise allows {percent(-low.limit, '')}. Rule out leaked labels or a changed loss."
         )
-        sheet.warn("loss", name, message, int(steps[low.first]))
+        results.warn("loss", name, message, int(steps[low.first]))
     if found.spikes:
         at = found.spikes[0]
         more = f" It does so at {words.count(len(found.spikes) - 1, 'later step')} too." if found.spikes[1:] else ""
         message = f"{name} spikes to {paired.run.values[at]:.6g} at step {steps[at]:,}, against the baseline's"
-        sheet.warn("loss", name, f"{message} {paired.band.center[at]:.6g}, and recovers.{more}", int(steps[at]))
+        results.warn("loss", name, f"{message} {paired.band.center[at]:.6g}, and recovers.{more}", int(steps[at]))
 
 
-def loss_beyond(sheet: Sheet, name: str, good: list[Series], run: Series, compared: int, alpha: float) -> int:
+def loss_beyond(results: GateResults, name: str, good: list[Series], run: Series, compared: int, alpha: float) -> int:
     """Judge the steps past the shortest good run against the two longest. Returns the last step now compared."""
     band = band_of(sorted(good, key=lambda series: series.end)[-2:])
     paired = pair(band, run) if band else None
     if paired is None or paired.run.end <= 1.1 * compared:
         return compared
-    tail = Sheet(sheet.configuration)
+    tail = GateResults(results.configuration)
     loss(tail, name, paired, alpha / 10)
     if errors := tail.errors(name):
-        sheet.measures += tail.measures
-        sheet.findings += errors
+        results.measures += tail.measures
+        results.findings += errors
     return paired.run.end
 
 
@@ -70,29 +70,31 @@ def _span(rise: Rise, paired: Paired) -> str:
     return f"step {first:,}" if first == last else f"steps {first:,} to {last:,}"
 
 
-def speed(sheet: Sheet, name: str, kind: Kind, paired: Paired, warm: int, rules: Rules) -> None:
+def speed(results: GateResults, name: str, kind: Kind, paired: Paired, warm: int, rules: Rules) -> None:
     steps = paired.run.steps
     gate = timing.SpeedGate(paired.band, kind, rules.false_alarms, rules.least_slowdown, warm)
     if not len(gate.points):
-        sheet.block(f"The baseline's {name} is never above zero.")
+        results.block(f"The baseline's {name} is never above zero.")
         return
     found = gate.examine(paired.run.values)
     for measure, measured, limit in found.slowdowns:
         text = percent(measured), f"<= {percent(limit)}"
-        sheet.measure(name, f"time of {measure}", measured, limit, text, measured <= limit)
+        results.measure(name, f"time of {measure}", measured, limit, text, measured <= limit)
     typical, total = found.slowdowns
     if found.departs is not None:
         worst, step = typical if typical.failed else total, int(steps[found.departs])
         what = "a typical step takes" if typical.failed else "typical steps keep pace, but all steps together take"
         message = f"By {name}, {what} {percent(worst.measured, '')} longer than the baseline's"
-        sheet.fail(
+        results.fail(
             "speed", name, f"{message}; the limit is {percent(worst.limit, '')}. It starts at step {step:,}.", step
         )
     elif found.stall is not None:
         step = int(steps[found.stall])
-        sheet.warn("speed", name, f"By {name}, the run stalls once, at step {step:,}. That step was left out.", step)
+        results.warn("speed", name, f"By {name}, the run stalls once, at step {step:,}. That step was left out.", step)
     elif typical.measured < _SUSPICIOUSLY_FAST:
-        sheet.warn("speed", name, f"By {name}, the run is over 5 times as fast as the baseline. Has the unit changed?")
+        results.warn(
+            "speed", name, f"By {name}, the run is over 5 times as fast as the baseline. Has the unit changed?"
+        )
 
 
 def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float], int | None]:
@@ -107,7 +109,7 @@ def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float
     return [timing.seconds_at(run, s.end, step) for run, s in zip(baseline.runs, longest, strict=True)], step
 
 
-def end_to_end(sheet: Sheet, baseline: Baseline, run: Run, end: int) -> None:
+def end_to_end(results: GateResults, baseline: Baseline, run: Run, end: int) -> None:
     rules = baseline.rules
     good, step = good_seconds(baseline, end)
     seconds = timing.seconds_at(run, end, end if step is None else step)
@@ -119,12 +121,14 @@ def end_to_end(sheet: Sheet, baseline: Baseline, run: Run, end: int) -> None:
         usual = math.exp(limit.mean)
         most = max(usual * (1 + limit.allowed(rules.least_slowdown)), usual + LEAST_SECONDS)
     where = "" if step is None else f" to step {step:,}"
-    sheet.covered.append(TIME + where)
-    if not sheet.measure(TIME, f"seconds{where}", seconds, most, (f"{seconds:,.1f}", f"< {most:,.1f}"), seconds < most):
+    results.covered.append(TIME + where)
+    if not results.measure(
+        TIME, f"seconds{where}", seconds, most, (f"{seconds:,.1f}", f"< {most:,.1f}"), seconds < most
+    ):
         message = f"The {TIME}{where} is {seconds:,.1f} s, against the baseline's {usual:,.1f} s"
-        sheet.fail("time", TIME, f"{message}; the limit is {most:,.1f} s.")
+        results.fail("time", TIME, f"{message}; the limit is {most:,.1f} s.")
     # A log's own times leave out start-up and the last save.
     if run.timer != "given" and (by_log := run.timer == "log") not in {each.timer == "log" for each in baseline.runs}:
         one, other = ("run", "baseline") if by_log else ("baseline", "run")
         message = f"The {one}'s {TIME} comes from its log's own times, and the {other}'s does not."
-        sheet.warn("time", TIME, f"{message} Give it with --e2e-time.")
+        results.warn("time", TIME, f"{message} Give it with --e2e-time.")

@@ -46,7 +46,7 @@ class Rise(NamedTuple):
     last: int
 
 
-class Examined(NamedTuple):
+class LossResult(NamedTuple):
     nearest: Rise
     """The test that went farthest past its limit, or came near it, or else the mean of the second half."""
     departs: int | None
@@ -56,7 +56,9 @@ class Examined(NamedTuple):
 
 
 class LossGate:
-    def __init__(self, band: Band, alpha: float, slack: Floats | None = None, tuning: Tuning = TUNING) -> None:
+    def __init__(
+        self, band: Band, alpha: float, alignment_error: Floats | None = None, tuning: Tuning = TUNING
+    ) -> None:
         where, center = progress(band.steps), band.center
         counted = where > WARM_UP
         positive = (band.values[:, counted] > 0).all()
@@ -64,10 +66,12 @@ class LossGate:
         good = np.nan_to_num(self.scale.residuals(band.values))
         self.bias = good.mean(axis=0)
         good = good - self.bias
-        if slack is not None and slack.any():
+        if alignment_error is not None and alignment_error.any():
             # The error of comparing unlike steps counts as more noise between the good runs.
             signs = np.resize([1.0, -1.0], len(good))
-            good = good + np.outer(signs - signs.mean(), slack / (self.scale.size or np.where(center > 0, center, 1)))
+            good = good + np.outer(
+                signs - signs.mean(), alignment_error / (self.scale.size or np.where(center > 0, center, 1))
+            )
         self.model: Model = noise.fit(where, good, alpha, tuning)
         self.where = where
         self.spike_limit = max(_LEAST_SPIKE, _SPIKE_OVER_GOOD * np.abs(good[:, counted]).max())
@@ -75,7 +79,7 @@ class LossGate:
     def smallest_rise(self) -> float:
         return self.scale.fraction(self.model.smallest_rise())
 
-    def examine(self, values: Floats) -> Examined:
+    def examine(self, values: Floats) -> LossResult:
         model = self.model
         raw = np.nan_to_num(self.scale.residuals(values)) - self.bias
         points, spikes = self._without_spikes(raw)
@@ -85,20 +89,20 @@ class LossGate:
         # A block far too low may not make up for others that are too high.
         blocks = np.maximum(blocks, -np.maximum(5 * model.deviations, model.plain.limits.max()))
         lowered, peak = _without_peak(blocks)
-        # The sharp tests hold only near the good runs. They would take a run that starts too low and ends as usual
+        # The GLS tests hold only near the good runs. They would take a run that starts too low and ends as usual
         # for one that rises, and explain part of a large rise away.
-        strays = lows.max() > 1 or _pressure(model.plain, lowered).max() > _PLAINLY_HIGH
-        tests = model.plain if strays else model.sharp
-        as_logged, forgiven = _pressure(tests, blocks), _pressure(tests, lowered)
-        pressure = np.minimum(as_logged, forgiven)
-        if not pressure.max() <= 1:
-            rise = self._rise(tests, int(pressure.argmax()), blocks)
-            return Examined(rise, self._departure(tests, points, blocks), low, spikes)
+        far_from_good = lows.max() > 1 or _share_of_limit(model.plain, lowered).max() > _PLAINLY_HIGH
+        tests = model.plain if far_from_good else model.gls
+        as_logged, forgiven = _share_of_limit(tests, blocks), _share_of_limit(tests, lowered)
+        share = np.minimum(as_logged, forgiven)
+        if not share.max() <= 1:
+            rise = self._rise(tests, int(share.argmax()), blocks)
+            return LossResult(rise, self._departure(tests, points, blocks), low, spikes)
         if as_logged.max() > 1:
             start = int(model.starts[peak])
             spikes = sorted({*spikes, start + int(raw[start : start + model.counts[peak]].argmax())})
-        shown = int(pressure.argmax()) if pressure.max() > 0.5 else len(blocks)
-        return Examined(self._rise(tests, shown, lowered if as_logged[shown] > 1 else blocks), None, low, spikes)
+        shown = int(share.argmax()) if share.max() > 0.5 else len(blocks)
+        return LossResult(self._rise(tests, shown, lowered if as_logged[shown] > 1 else blocks), None, low, spikes)
 
     def _without_spikes(self, residuals: Floats) -> tuple[Floats, list[int]]:
         """Good runs spike. A few single points are forgiven; the last is not, as it may not be single."""
@@ -106,9 +110,9 @@ class LossGate:
         excess = np.where(self.where > WARM_UP, residuals - np.maximum(floor, 0), 0)
         spikes = np.flatnonzero(excess > self.spike_limit)
         spikes = spikes[np.argsort(-excess[spikes])[: 1 + len(residuals) // _POINTS_A_SPIKE]]
-        mended = residuals.copy()
-        mended[spikes] = floor[spikes]
-        return mended, sorted(spikes.tolist())
+        lowered = residuals.copy()
+        lowered[spikes] = floor[spikes]
+        return lowered, sorted(spikes.tolist())
 
     def _rise(self, tests: Tests, test: int, blocks: Floats, sign: int = 1) -> Rise:
         inside, model = np.flatnonzero(tests.windows[test]), self.model
@@ -140,7 +144,7 @@ def onset(residuals: Floats, before: int | None = None) -> int:
     return int((totals / np.sqrt(np.arange(len(totals), 0, -1)))[:before].argmax())
 
 
-def _pressure(tests: Tests, blocks: Floats) -> Floats:
+def _share_of_limit(tests: Tests, blocks: Floats) -> Floats:
     """Each estimate over its limit. A window that lies below the good runs has not risen, whatever came before it."""
     estimates = tests.weights @ blocks
     return np.where(tests.windows @ blocks > 0, estimates, np.minimum(estimates, 0)) / tests.limits

@@ -52,7 +52,7 @@ class Model:
     counts: Steps
     positions: Floats
     deviations: Floats
-    sharp: Tests
+    gls: Tests
     """Generalised least squares: what comes before a window predicts the run's own offset within it."""
     plain: Tests
     """The same windows' plain means, for a run that the noise does not describe."""
@@ -63,11 +63,11 @@ class Model:
 
     def smallest_rise(self) -> float:
         """The rise from half-way on that is found nine times in ten."""
-        response = self.sharp.weights @ (self.positions >= 0.5)
-        needed = self.sharp.limits + 1.3 * self.sharp.deviations
-        sharp = (needed[response > 0] / response[response > 0]).min()
+        response = self.gls.weights @ (self.positions >= 0.5)
+        needed = self.gls.limits + 1.3 * self.gls.deviations
+        gls = (needed[response > 0] / response[response > 0]).min()
         # The run must also end up above the good runs, wherever it started.
-        return float(max(sharp, 1.6 * self.plain.deviations[len(self.positions)]))
+        return float(max(gls, 1.6 * self.plain.deviations[len(self.positions)]))
 
 
 def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNING) -> Model:
@@ -85,24 +85,24 @@ def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNI
     misfit, nominal = np.maximum(inverses @ scatter.ravel(), 1e-300), (runs - 1) * size
     evidence = -tuning.trust / 2 * ((runs - 1) * log_determinants + nominal * np.log(misfit))
     best = np.argsort(-evidence)[:_BEST_SHAPES]
-    belief = np.exp(evidence[best] - evidence[best[0]])
-    belief /= belief.sum()
+    posterior = np.exp(evidence[best] - evidence[best[0]])
+    posterior /= posterior.sum()
     covariances = shapes[best] * ((1 + 1 / runs) * misfit[best] / nominal)[:, None]
-    covariance = (belief @ covariances).reshape(size, size)
+    covariance = (posterior @ covariances).reshape(size, size)
 
     windows, shares = _windows(positions)
     plain = windows / windows.sum(axis=1, keepdims=True)
-    sharp = np.linalg.solve(covariance, windows.T).T
-    sharp /= (sharp * windows).sum(axis=1, keepdims=True)
-    sharp[size:] = plain[size:]
+    gls = np.linalg.solve(covariance, windows.T).T
+    gls /= (gls * windows).sum(axis=1, keepdims=True)
+    gls[size:] = plain[size:]
     freedom = max(tuning.freedom * nominal, runs - 1)
 
     def tests(weights: Floats) -> Tests:
         variances = covariances @ (weights[:, :, None] * weights[:, None, :]).reshape(len(weights), -1).T
-        limits = _quantiles(belief, variances, freedom, alpha * shares)
-        return Tests(windows, weights, np.sqrt(belief @ variances), np.maximum(limits, tuning.least_limit))
+        limits = _quantiles(posterior, variances, freedom, alpha * shares)
+        return Tests(windows, weights, np.sqrt(posterior @ variances), np.maximum(limits, tuning.least_limit))
 
-    return Model(starts, counts, positions, np.sqrt(covariance.diagonal()), tests(sharp), tests(plain))
+    return Model(starts, counts, positions, np.sqrt(covariance.diagonal()), tests(gls), tests(plain))
 
 
 @functools.lru_cache(maxsize=16)
@@ -126,13 +126,13 @@ def _windows(positions: Floats) -> tuple[Floats, Floats]:
     return np.vstack([onward, *halves]), np.append(shares, [_SECOND_HALF, _FIRST_HALF][: len(halves)])
 
 
-def _quantiles(belief: Floats, variances: Floats, freedom: float, tails: Floats) -> Floats:
+def _quantiles(posterior: Floats, variances: Floats, freedom: float, tails: Floats) -> Floats:
     """For each column, the upper quantile of a mixture of Student's t distributions."""
     from scipy.special import stdtr, stdtrit
 
     deviations, wanted = np.sqrt(variances), -stdtrit(freedom, tails)
-    limits: Floats = wanted * np.sqrt(belief @ variances)
+    limits: Floats = wanted * np.sqrt(posterior @ variances)
     for _ in range(4):
-        reached = -stdtrit(freedom, belief @ stdtr(freedom, -limits / deviations))
+        reached = -stdtrit(freedom, posterior @ stdtr(freedom, -limits / deviations))
         limits = limits * wanted / reached
     return limits

@@ -13,29 +13,29 @@ from samerun.gating import names as naming
 from samerun.gating.align import Band, band_of
 from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.coverage import SHORTEST_SHARE
+from samerun.gating.gate_results import TIME, GateResults, percent
 from samerun.gating.loss import LossGate
 from samerun.gating.rules import Rules, option
-from samerun.gating.sheet import TIME, Sheet, percent
 
 _FEWEST_TO_OUTVOTE = 3
-_BLIND = 1.0
+_DOUBLING = 1.0
 # Seconds. A job of moments is not warned about for what a busy machine adds to it.
 _MOMENT = 10
 
 
-def review(sheet: Sheet, baseline: Baseline) -> list[dict[str, Any]]:
-    """Writes warnings to the sheet, and returns a row for each thing that is gated."""
+def review(results: GateResults, baseline: Baseline) -> list[dict[str, Any]]:
+    """Writes warnings to the results, and returns a row for each thing that is gated."""
     rows, rules = [], baseline.rules
 
     def row(name: str, kind: str, points: int, seen: tuple[float | None, str], least: float = 0) -> None:
-        entry = {"configuration": sheet.configuration, "series": name, "kind": kind, "runs": len(baseline.runs)}
+        entry = {"configuration": results.configuration, "series": name, "kind": kind, "runs": len(baseline.runs)}
         rows.append({**entry, "points": points, "smallest": seen[0], "text": seen[1]})
-        sheet.covered.append(name)
-        if len(baseline.runs) > 1 and (seen[0] or 0) > max(_BLIND, 2 * least):
+        results.covered.append(name)
+        if len(baseline.runs) > 1 and (seen[0] or 0) > max(_DOUBLING, 2 * least):
             message = (
                 f"The runs differ so much in {name} that twice as much may pass. Add runs, or leave out an odd one."
             )
-            sheet.warn("baseline", name, message)
+            results.warn("baseline", name, message)
 
     with np.errstate(all="ignore"):
         for name, (kind, *_) in baseline.gated.items():
@@ -45,17 +45,17 @@ def review(sheet: Sheet, baseline: Baseline) -> list[dict[str, Any]]:
                 row(name, kind, len(band.steps), _loss(band, rules), rules.rtol or 0)
             else:
                 row(name, kind, len(band.steps), _speed(band, kind, rules), rules.least_slowdown)
-            _warn_of_setup(sheet, baseline, name, kind)
-            _warn_of_odd_runs(sheet, baseline, name, kind, band)
+            _warn_of_setup(results, baseline, name, kind)
+            _warn_of_odd_runs(results, baseline, name, kind, band)
         if baseline.time:
             seconds = np.log(learnt.good_seconds(baseline)[0])
             row(TIME, "time", 1, _time(seconds, rules), max(rules.least_slowdown, _MOMENT / math.exp(seconds.mean())))
-            _warn_of_odd_times(sheet, baseline, seconds)
-    for flag in rules.idle(gated.kind for gated in baseline.gated.values()):
-        sheet.warn("baseline", flag, f"{flag} is stored, but no series that it applies to is gated.")
+            _warn_of_odd_times(results, baseline, seconds)
+    for flag in rules.unused(gated.kind for gated in baseline.gated.values()):
+        results.warn("baseline", flag, f"{flag} is stored, but no series that it applies to is gated.")
     sources = [run.location for run in baseline.runs if run.format != "memory"]
     for source in [source for source, count in Counter(sources).items() if count > 1]:
-        sheet.warn(
+        results.warn(
             "baseline", source, f"{source} is recorded more than once. If it is one run, noise will seem too low."
         )
     return rows
@@ -64,7 +64,7 @@ def review(sheet: Sheet, baseline: Baseline) -> list[dict[str, Any]]:
 def _loss(band: Band, rules: Rules) -> tuple[float | None, str]:
     if rules.exact:
         return 0.0, "any change (--exact)"
-    if rules.tolerant:
+    if rules.has_tolerance:
         parts = [percent(rules.rtol, "")] if rules.rtol else []
         parts += [f"{rules.atol:g}"] if rules.atol else []
         return rules.rtol, f"a change of {' + '.join(parts) or 0} at any step"
@@ -94,23 +94,23 @@ def _time(seconds: Floats, rules: Rules) -> tuple[float | None, str]:
     return smallest, f"{percent(smallest)} of {usual:,.1f} s"
 
 
-def _warn_of_setup(sheet: Sheet, baseline: Baseline, name: str, kind: Kind) -> None:
+def _warn_of_setup(results: GateResults, baseline: Baseline, name: str, kind: Kind) -> None:
     rules, by_name = baseline.rules, naming.kind_by_name(name)
     if kind == "loss" and len(baseline.runs) == 1 and not rules.pointwise and rules.max_final_loss is None:
         message = f"One run shows no noise in {name}. Record more with --add, or give --rtol or --exact."
-        sheet.warn("baseline", name, message)
+        results.warn("baseline", name, message)
     if by_name not in (None, kind):
         message = f"{name} is recorded as {option(kind)}, but is named like a {option(by_name)}."
-        sheet.warn("baseline", name, f"{message} If so, a regression will pass.")
+        results.warn("baseline", name, f"{message} If so, a regression will pass.")
     good = baseline.series(name)
     usual = float(np.median([series.end for series in good]))
     for run, series in zip(baseline.runs, good, strict=True):
         if series.end < SHORTEST_SHARE * usual:
             message = f"{run.location} stops at step {series.end:,}, and most runs near {usual:,.0f}."
-            sheet.warn("missing", name, f"{message} With it in the baseline, a run as short will pass.", series.end)
+            results.warn("missing", name, f"{message} With it in the baseline, a run as short will pass.", series.end)
 
 
-def _warn_of_odd_runs(sheet: Sheet, baseline: Baseline, name: str, kind: Kind, band: Band) -> None:
+def _warn_of_odd_runs(results: GateResults, baseline: Baseline, name: str, kind: Kind, band: Band) -> None:
     """Gate each run against the others, in both directions."""
     count, rules = len(band.values), baseline.rules
     for i in range(count if count >= _FEWEST_TO_OUTVOTE else 0):
@@ -123,26 +123,26 @@ def _warn_of_odd_runs(sheet: Sheet, baseline: Baseline, name: str, kind: Kind, b
             timed = timing.SpeedGate(others, kind, alpha, rules.least_slowdown).examine(band.values[i])
             change = next((s.measured for s in timed.slowdowns if _stands_out(s.measured, s.limit)), None)
         if change is not None:
-            _disagrees(sheet, baseline, i, name, "loss" if kind == "loss" else "speed", change)
+            _disagrees(results, baseline, i, name, "loss" if kind == "loss" else "speed", change)
 
 
-def _warn_of_odd_times(sheet: Sheet, baseline: Baseline, seconds: Floats) -> None:
+def _warn_of_odd_times(results: GateResults, baseline: Baseline, seconds: Floats) -> None:
     count, rules = len(seconds), baseline.rules
     for i in range(count if count >= _FEWEST_TO_OUTVOTE else 0):
         limit = timing.limit_for(np.delete(seconds, i), rules.false_alarms / count)
         change = limit.slowdown(float(seconds[i]))
         allowed = max(limit.allowed(rules.least_slowdown), learnt.LEAST_SECONDS / math.exp(limit.mean))
         if _stands_out(change, allowed):
-            _disagrees(sheet, baseline, i, TIME, "time", change)
+            _disagrees(results, baseline, i, TIME, "time", change)
 
 
 def _stands_out(change: float, limit: float) -> bool:
     return not 1 / (1 + limit) <= 1 + change <= 1 + limit
 
 
-def _disagrees(sheet: Sheet, baseline: Baseline, index: int, name: str, cause: str, change: float) -> None:
+def _disagrees(results: GateResults, baseline: Baseline, index: int, name: str, cause: str, change: float) -> None:
     direction = ("higher", "lower") if cause == "loss" else ("slower", "faster")
-    sheet.warn(
+    results.warn(
         cause,
         name,
         f"{baseline.runs[index].location} disagrees with the other {words.count(len(baseline.runs) - 1, 'run')}: "

@@ -48,30 +48,30 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
                 if not (isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)):
                     raise UsageError(f"{option(name)} must be {wanted}, not {value!r}")
                 setattr(self, name, float(value))
-        if self.exact and self.tolerant:
+        if self.exact and self.has_tolerance:
             raise UsageError("--exact rules out --rtol and --atol")
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
 
     def over(self, stored: "Rules") -> "Rules":
-        displaced = {"rtol": None, "atol": None} if self.exact else {"exact": None} if self.tolerant else {}
+        displaced = {"rtol": None, "atol": None} if self.exact else {"exact": None} if self.has_tolerance else {}
         return Rules(**{**stored.given(), **displaced, **self.given()})
 
-    def idle(self, kinds: Iterable[str]) -> list[str]:
+    def unused(self, kinds: Iterable[str]) -> list[str]:
         """The fixed rules that are set, but apply to none of these kinds of series."""
         is_loss = {kind == "loss" for kind in kinds}
         unmet = [*(() if True in is_loss else _FOR_LOSS), *(() if False in is_loss else _FOR_SPEED)]
         return [option(name) for name, value in self.given().items() if name in unmet and value is not False]
 
     @property
-    def tolerant(self) -> bool:
+    def has_tolerance(self) -> bool:
         return self.rtol is not None or self.atol is not None
 
     @property
     def pointwise(self) -> bool:
         """Whether the loss is compared step by step, in place of the learnt limits."""
-        return bool(self.exact) or self.tolerant
+        return bool(self.exact) or self.has_tolerance
 
     @property
     def false_alarms(self) -> float:

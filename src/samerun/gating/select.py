@@ -12,8 +12,8 @@ from samerun.gating import file as baseline_file
 from samerun.gating import names as naming
 from samerun.gating.align import typical_gap
 from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, measurable
+from samerun.gating.gate_results import TIME, GateResults
 from samerun.gating.rules import Rules, option
-from samerun.gating.sheet import TIME, Sheet
 from samerun.logs import golden
 
 _MEGATRON_DECIMALS = 5
@@ -30,7 +30,9 @@ def understand(document: Any, file: str) -> Baseline | Run:
     )
 
 
-def narrow(sheet: Sheet, stored: Baseline, named: dict[str, Kind], rules: Rules, timed: bool, file: str) -> Baseline:
+def narrow(
+    results: GateResults, stored: Baseline, named: dict[str, Kind], rules: Rules, timed: bool, file: str
+) -> Baseline:
     gated = {} if named else stored.gated
     for name, kind in named.items():
         found = require_name(name, stored.gated, file)
@@ -40,14 +42,14 @@ def narrow(sheet: Sheet, stored: Baseline, named: dict[str, Kind], rules: Rules,
         gated[found] = stored.gated[found]
     time = timed or (stored.time and not named)
     left_out = [name for name in stored.gated if name not in gated] + [TIME] * (stored.time and not time)
-    sheet.not_covered += [f"{name} (not named)" for name in left_out]
+    results.not_covered += [f"{name} (not named)" for name in left_out]
     return dataclasses.replace(stored, gated=gated, time=time, rules=rules.over(stored.rules))
 
 
-def adopt(sheet: Sheet, theirs: Run, run: Run, named: dict[str, Kind], rules: Rules, timed: bool) -> Baseline:
+def adopt(results: GateResults, theirs: Run, run: Run, named: dict[str, Kind], rules: Rules, timed: bool) -> Baseline:
     """`named` holds the run's names. Rounds the run's loss where the file rounds its own."""
     gated, series = {}, {}
-    for name, kind in (named or _default_names(sheet, theirs, run, rules)).items():
+    for name, kind in (named or _default_names(results, theirs, run, rules)).items():
         # JAX-Toolbox calls its steps a second "step times", so its users will too.
         kind = "throughput" if kind == "step_time" and naming.kind_by_name(name) == "throughput" else kind
         source = _source(theirs, name, kind)
@@ -65,14 +67,14 @@ def adopt(sheet: Sheet, theirs: Run, run: Run, named: dict[str, Kind], rules: Ru
     # Their times are the shell's, which a log's own times would undercut.
     time = timed or bool(theirs.seconds and not named and run.timer == "real")
     if theirs.seconds and not time:
-        sheet.not_covered.append(f"{TIME} (--time-ratio gates it)")
+        results.not_covered.append(f"{TIME} (--time-ratio gates it)")
     only = GoodRun(
         location=theirs.location, format=theirs.format, series=series, seconds=theirs.seconds, timer=theirs.timer
     )
     return Baseline(gated=gated, runs=[only], time=time, rules=rules)
 
 
-def _default_names(sheet: Sheet, theirs: Run, run: Run, rules: Rules) -> dict[str, Kind]:
+def _default_names(results: GateResults, theirs: Run, run: Run, rules: Rules) -> dict[str, Kind]:
     """The file's training loss and speed, under the run's names for them."""
     ours, chosen = naming.usual(run), {}
     for is_loss in (True, False):
@@ -85,7 +87,7 @@ def _default_names(sheet: Sheet, theirs: Run, run: Run, rules: Rules) -> dict[st
         elif run.find(source) or is_loss or rules.speed_ratio:
             chosen[source] = _kind_of(source) or "step_time"
         else:
-            sheet.not_covered.append("speed (name the run's series with --step-time or --throughput)")
+            results.not_covered.append("speed (name the run's series with --step-time or --throughput)")
     if not chosen:
         raise UsageError(f"name a series to gate; the baseline has {list_names(theirs.series)}", file=theirs.location)
     return chosen

@@ -68,7 +68,7 @@ class Slowdown(NamedTuple):
         return not self.measured <= self.limit
 
 
-class Timed(NamedTuple):
+class SpeedResult(NamedTuple):
     slowdowns: list[Slowdown]
     departs: int | None
     stall: int | None
@@ -93,7 +93,7 @@ class SpeedGate:
     def smallest_slowdown(self) -> float:
         return min(self.typical.smallest(self.least), self.total.smallest(self.least))
 
-    def examine(self, values: Floats) -> Timed:
+    def examine(self, values: Floats) -> SpeedResult:
         times = step_times(values[self.points], self.kind)
         measured = self.typical.slowdown(float(self._typical(times)))
         typical, total, stall = (
@@ -103,13 +103,13 @@ class SpeedGate:
         )
         if total.failed and not typical.failed and len(times) >= _FEWEST_TO_FORGIVE_A_STALL:
             worst = int((times - self.median).argmax())
-            mended = self._total(np.where(np.arange(len(times)) == worst, self.median, times))
+            lowered = self._total(np.where(np.arange(len(times)) == worst, self.median, times))
             # Only a stall that is most of the excess, and is over before the end, is a lone one.
-            if not mended.failed and mended.measured < total.measured / 2 and worst < len(times) - 1:
-                total, stall = mended, int(self.points[worst])
+            if not lowered.failed and lowered.measured < total.measured / 2 and worst < len(times) - 1:
+                total, stall = lowered, int(self.points[worst])
         if not (typical.failed or total.failed):
-            return Timed([typical, total], None, stall)
-        return Timed([typical, total], int(self.points[onset(np.log(times / self.median))]), None)
+            return SpeedResult([typical, total], None, stall)
+        return SpeedResult([typical, total], int(self.points[onset(np.log(times / self.median))]), None)
 
     def _total(self, times: Floats) -> Slowdown:
         return Slowdown("all steps", self.total.slowdown(math.log(times.sum())), self.total.allowed(self.least))

@@ -25,7 +25,7 @@ _CURVE_POINTS = 400
 
 
 @dataclass
-class Sheet:
+class GateResults:
     configuration: str | None = None
     measures: list[dict[str, Any]] = field(default_factory=list)
     curves: list[dict[str, Any]] = field(default_factory=list)
@@ -62,15 +62,15 @@ class Sheet:
     def errors(self, series: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error" and series in finding.keys]
 
-    def draw(self, name: str, paired: Paired, tolerance: Floats | None = None) -> None:
+    def add_curve(self, name: str, paired: Paired, tolerance: Floats | None = None) -> None:
         """Record the curves, thinned to the point that strays most in each stretch."""
         band, center = paired.band, paired.band.center
         low, high = band.values.min(axis=0), band.values.max(axis=0)
         if tolerance is not None:
             low, high = center - tolerance, center + tolerance
         stride = -(-len(center) // _CURVE_POINTS)
-        stray = np.nan_to_num(np.abs(paired.moved - center), nan=np.inf)
-        stretches = np.append(stray, np.full(-len(stray) % stride, -1)).reshape(-1, stride)
+        distance = np.nan_to_num(np.abs(paired.moved - center), nan=np.inf)
+        stretches = np.append(distance, np.full(-len(distance) % stride, -1)).reshape(-1, stride)
         kept = stretches.argmax(axis=1) + stride * np.arange(len(stretches))
         errors = self.errors(name)
         lines = {"steps": band.steps, "run": paired.moved, "center": center, "low": low, "high": high}
@@ -92,15 +92,15 @@ def percent(fraction: float, sign: str = "+") -> str:
     return f"{fraction * 100:{sign},.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}%"
 
 
-def merged(sheets: list[Sheet]) -> Sheet:
-    """One sheet, in which whatever belongs to a configuration says so."""
-    whole = Sheet()
-    for sheet in sheets:
-        name = sheet.configuration
+def merged(all_results: list[GateResults]) -> GateResults:
+    """One results, in which whatever belongs to a configuration says so."""
+    whole = GateResults()
+    for results in all_results:
+        name = results.configuration
         prefix, details = ("", {}) if name is None else (f"{name}: ", {"configuration": name})
-        whole.measures += sheet.measures
-        whole.curves += sheet.curves
-        whole.findings += [replace(f, message=prefix + f.message, details=details) for f in sheet.findings]
-        whole.covered += [prefix + ", ".join(sheet.covered)] if prefix and sheet.covered else sheet.covered
-        whole.not_covered += [prefix + item for item in sheet.not_covered]
+        whole.measures += results.measures
+        whole.curves += results.curves
+        whole.findings += [replace(f, message=prefix + f.message, details=details) for f in results.findings]
+        whole.covered += [prefix + ", ".join(results.covered)] if prefix and results.covered else results.covered
+        whole.not_covered += [prefix + item for item in results.not_covered]
     return whole
