@@ -77,7 +77,8 @@ def baseline(
             made = record.start(good, kinds, rules, reading)
         made.time |= bool(times or time_ratio)
         record.add(made, good)
-        all_results.append(results := GateResults(each.configuration))
+        results = GateResults(each.configuration)
+        all_results.append(results)
         rows += review(results, made)
         _note_what_is_left(results, made, good, earlier)
         documents[each.configuration] = baseline_file.to_document(made)
@@ -105,7 +106,9 @@ def baseline(
 
 
 def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple | Iterator) else [] if given is None else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple | Iterator) else [given]
 
 
 def _extend(earlier: Baseline, kinds: dict[str, Kind], rules: Rules) -> Baseline:

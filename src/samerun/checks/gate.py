@@ -93,7 +93,9 @@ def _gate_one(
         baseline = select.adopt(results, stored, run, request.named, request.rules, request.timed)
     judge(results, baseline, run)
     # Naming series narrows the gate on purpose.
-    for flag in () if request.named else request.rules.unused(gated.kind for gated in baseline.gated.values()):
+    if request.named:
+        return
+    for flag in request.rules.unused(gated.kind for gated in baseline.gated.values()):
         results.block(f"The baseline has no series that {flag} applies to.", f"Record one, or leave out {flag}.")
 
 
@@ -101,21 +103,20 @@ def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report
     files, folder = _baseline_files(baselines), Configurations(runs)
     all_results = []
     for name, file in files.items():
-        all_results.append(results := GateResults(name))
+        results = GateResults(name)
+        all_results.append(results)
         try:
             _gate_configuration(results, name, baselines, file, folder, request)
         except SamerunError as error:
             results.findings.append(blocked_by(error))
     verdicts = [_report([results], "").verdict for results in all_results]
-    bad = {
-        kind: [s.configuration or "" for s, v in zip(all_results, verdicts, strict=True) if v == kind]
-        for kind in verdicts
-    }
-    total = words.count(len(all_results), "configuration")
-    if "fail" in bad:
-        summary = f"{len(bad['fail'])} of {total} failed: {words.some(bad['fail'])}"
-    elif "inconclusive" in bad:
-        summary = f"{len(bad['inconclusive'])} of {total} could not be judged: {words.some(bad['inconclusive'])}"
+    failed = [name for name, verdict in zip(files, verdicts, strict=True) if verdict == "fail"]
+    unjudged = [name for name, verdict in zip(files, verdicts, strict=True) if verdict == "inconclusive"]
+    total = words.count(len(files), "configuration")
+    if failed:
+        summary = f"{len(failed)} of {total} failed: {words.some(failed)}"
+    elif unjudged:
+        summary = f"{len(unjudged)} of {total} could not be judged: {words.some(unjudged)}"
     else:
         summary = f"{total} within the limits"
     report = _report(all_results, summary)
@@ -123,7 +124,9 @@ def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report
         {"name": results.configuration, "verdict": verdict, "summary": _summary(results)}
         for results, verdict in zip(all_results, verdicts, strict=True)
     ]
-    if extra := [name for name in folder.folders if name not in {known.partition("/")[0] for known in files}]:
+    known = {name.partition("/")[0] for name in files}
+    extra = [name for name in folder.folders if name not in known]
+    if extra:
         message = f"There is no baseline for {words.some(extra, 10)}."
         report.findings.append(Finding(severity="warning", cause="missing", message=message))
         report.not_covered.append(f"{words.count(len(extra), 'run')} with no baseline")

@@ -32,25 +32,28 @@ class Paired(NamedTuple):
     moved: Floats
     """The run's values, moved along the band's center to the band's steps."""
     alignment_error: Floats
-    """How wrong that move may be. Zero where the steps agree."""
+    """The likely error of each moved value. Zero where the steps agree."""
 
 
 def band_of(runs: list[Series]) -> Band | None:
-    """None if the runs do not overlap."""
+    """The runs at common steps, interpolated where they share too few. None if they do not overlap."""
     if all(np.array_equal(run.steps, runs[0].steps) for run in runs):
         return Band(runs[0].steps, np.array([run.values for run in runs]))
-    start, end = max(run.steps[0] for run in runs), min(run.end for run in runs)
-    inside = [run.steps[(run.steps >= start) & (run.steps <= end)] for run in runs]
+    start = max(run.steps[0] for run in runs)
+    end = min(run.end for run in runs)
     if start > end:
         return None
+    inside = [run.steps[(run.steps >= start) & (run.steps <= end)] for run in runs]
     sparsest = min((steps for steps in inside if len(steps)), key=len)
     shared = functools.reduce(np.intersect1d, inside)
-    steps = shared if 2 * len(shared) >= len(sparsest) and shared[-1] >= sparsest[-2:][0] else sparsest
+    last_but_one = sparsest[max(len(sparsest) - 2, 0)]
+    enough_shared = 2 * len(shared) >= len(sparsest) and shared[-1] >= last_but_one
+    steps = shared if enough_shared else sparsest
     return Band(steps, np.array([np.interp(steps, *run) for run in runs]))
 
 
 def pair(band: Band, run: Series) -> Paired | None:
-    """None if no step of the run lies within the band."""
+    """Match the points of the band and the run that are nearest each other. None if the run lies outside the band."""
     if np.array_equal(band.steps, run.steps):
         return Paired(band, run, run.values, np.zeros(len(run.steps)))
     reach = typical_gap(band.steps) // 4
@@ -63,7 +66,9 @@ def pair(band: Band, run: Series) -> Paired | None:
     # Points that agree need no guess, so they alone serve if they are most, and reach the end.
     if 2 * agree.sum() >= mutual.sum() and agree[mutual][-2:].any():
         mutual = agree
-    run, at, center = run.where(mutual), to_band[mutual], band.center
+    run = run.where(mutual)
+    at = to_band[mutual]
+    center = band.center
     moved = run.values + (center[at] - np.interp(run.steps, band.steps, center))
     alignment_error = np.where(agree[mutual], 0, _roughness(band.steps, center)[at])
     return Paired(Band(band.steps[at], band.values[:, at]), run, moved, alignment_error)
@@ -78,7 +83,8 @@ def _roughness(steps: Steps, values: Floats) -> Floats:
     if len(steps) < 3:
         return np.full(len(steps), np.ptp(values))
     share = (steps[1:-1] - steps[:-2]) / (steps[2:] - steps[:-2])
-    return np.pad(values[1:-1] - (values[:-2] + share * (values[2:] - values[:-2])), 1, mode="edge")
+    on_line = values[:-2] + share * (values[2:] - values[:-2])
+    return np.pad(values[1:-1] - on_line, 1, mode="edge")
 
 
 def typical_gap(steps: Steps) -> int:
@@ -86,7 +92,7 @@ def typical_gap(steps: Steps) -> int:
 
 
 def progress(steps: Steps) -> Floats:
-    """From 0 to 1. A run that starts far from step 0, as from a checkpoint, counts from its own start."""
+    """Each step as a fraction of the run. A run that starts far from step 0 counts from its own start."""
     if len(steps) == 1:
         return np.ones(1)
     origin = 0 if 0 <= steps[0] <= 0.6 * steps[-1] else steps[0] - (steps[1] - steps[0])

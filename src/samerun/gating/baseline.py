@@ -47,12 +47,14 @@ def windowed(series: Series, window: int) -> Series:
     """The mean of each window of steps, at its last step."""
     if window == 1:
         return series
-    ends = np.flatnonzero(np.append(np.diff((series.steps - 1) // window) > 0, True))
+    window_numbers = (series.steps - 1) // window
+    is_last = np.append(np.diff(window_numbers) > 0, True)
+    ends = np.flatnonzero(is_last)
     starts = np.append(0, ends[:-1] + 1)
     return Series(series.steps[ends], np.add.reduceat(series.values, starts) / (ends - starts + 1))
 
 
 def measurable(series: Series, kind: Kind) -> Series:
-    """Less a first speed that is NaN: many loops cannot time their first step."""
+    """The series without its first point, if that is a speed and NaN: many loops cannot time their first step."""
     unmeasured = kind != "loss" and len(series.steps) > 1 and not np.isfinite(series.values[0])
     return Series(series.steps[1:], series.values[1:]) if unmeasured else series

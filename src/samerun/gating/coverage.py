@@ -23,22 +23,29 @@ def check_finite(results: GateResults, name: str, run: Series) -> None:
 
 
 def lengths_differ(good: list[Series]) -> bool:
-    """Whether the good runs stop at a target, rather than at a step that they log in different ways."""
+    """True if the good runs end at steps further apart than their logging intervals explain."""
     ends = [series.end for series in good]
-    return len(set(ends)) > 1 and 2 * (max(ends) - min(ends)) > max(typical_gap(series.steps) for series in good)
+    widest_interval = max(typical_gap(series.steps) for series in good)
+    return max(ends) - min(ends) > widest_interval / 2
 
 
 def check_length(results: GateResults, name: str, good: list[Series], run: Series) -> None:
+    """Fail a run that stops early. If the good runs differ in length too, a little short is only a warning."""
     shortest = min(good, key=lambda series: series.end)
     if run.end >= shortest.end or _ends_between_logs(shortest, run):
         return
-    needed, longest = shortest.end, max(series.end for series in good)
+    longest = max(series.end for series in good)
+    needed = shortest.end
     if lengths_differ(good):
-        start = min(int(shortest.steps[0]), needed)
-        needed = max(start + int(SHORTEST_SHARE * (needed - start)), needed - 2 * (longest - needed))
+        start = int(shortest.steps[0])
+        by_share = start + int(SHORTEST_SHARE * (shortest.end - start))
+        by_spread = shortest.end - 2 * (longest - shortest.end)
+        needed = max(by_share, by_spread)
     where = f"step {longest:,}" if shortest.end == longest else f"steps {shortest.end:,} to {longest:,}"
     message = f"{name} stops at step {run.end:,}; the baseline ends at {where}."
-    if results.measure(name, "last step", run.end, needed, (f"{run.end:,}", f">= {needed:,}"), run.end >= needed):
+    long_enough = run.end >= needed
+    results.measure(name, "last step", run.end, needed, (f"{run.end:,}", f">= {needed:,}"), long_enough)
+    if long_enough:
         results.warn("missing", name, message, run.end)
     else:
         fix = "If it stopped at a target, and is a good run, record it too: samerun baseline --add"
@@ -49,22 +56,24 @@ def _ends_between_logs(good: Series, run: Series) -> bool:
     """Whether the run logs at other steps, and its next would have come after the baseline's end."""
     same_steps = np.array_equal(good.steps[(good.steps >= run.steps[0]) & (good.steps <= run.end)], run.steps)
     gap = typical_gap(run.steps)
-    # A last step out of rhythm is the run's true end, counted from 0 or from 1.
-    in_rhythm = len(run.steps) > 1 and run.steps[-1] - run.steps[-2] >= gap
+    # A last step that comes sooner than the interval is the run's true end, counted from 0 or from 1.
+    is_regular = len(run.steps) > 1 and run.steps[-1] - run.steps[-2] >= gap
     behind = int(run.steps[0] == 0 and good.steps[0] == 1)
-    return not same_steps and run.end + (gap + behind if in_rhythm else 2) > good.end
+    next_step = run.end + (gap + behind if is_regular else 2)
+    return not same_steps and next_step > good.end
 
 
 def check_holes(results: GateResults, name: str, good: list[Series], run: Series) -> None:
-    """A run may log less often than the baseline, but it may not leave out a stretch."""
-    start, end = max(int(series.steps[0]) for series in good), min(series.end for series in good)
+    """Fail a run that leaves out a stretch of steps. Logging less often than the baseline is allowed."""
+    start = max(int(series.steps[0]) for series in good)
+    end = min(series.end for series in good)
     edges = np.clip(np.append(start, run.steps), start, max(start, end))
     widest = int(np.diff(edges).argmax())
     good_gap = max(int(np.diff(series.steps).max(initial=0)) for series in good)
-    # The lower median, so that a hole cannot pass for the run's own rhythm.
+    # The lower median, so that a hole is not taken for the run's logging interval.
     own_gap = statistics.median_low(np.diff(run.steps).tolist()) if len(run.steps) > 2 else 0
-    if edges[widest + 1] - edges[widest] > max((end - start) / 10, 2 * good_gap, 2 * own_gap):
-        first, last = int(edges[widest]), int(edges[widest + 1])
+    first, last = int(edges[widest]), int(edges[widest + 1])
+    if last - first > max((end - start) / 10, 2 * good_gap, 2 * own_gap):
         results.measure(name, "widest gap", last - first, good_gap, (f"{last - first:,}", f"about {good_gap:,}"), False)
         message = f"{name} has no value between steps {first:,} and {last:,}, where the baseline has."
         results.fail("missing", name, message, first)

@@ -20,7 +20,7 @@ from samerun.storage import Store
 FORMAT = "samerun-baseline"
 FORMAT_VERSION = 1
 
-_A_LINE = 8
+_ITEMS_PER_LINE = 8
 _Step = Annotated[int, Meta(gt=-LARGEST_STEP, lt=LARGEST_STEP)]
 _Stride = Annotated[int, Meta(gt=0, lt=2 * LARGEST_STEP)]
 
@@ -162,26 +162,29 @@ def _pack(series: Series) -> _Series:
 
 
 def _ranges(steps: Steps) -> list[tuple[int, int, int]]:
-    ranges: list[tuple[int, int, int]] = []
-    for step in steps.tolist():
-        if ranges and (ranges[-1][0] == ranges[-1][1] or step - ranges[-1][1] == ranges[-1][2]):
-            ranges[-1] = ranges[-1][0], step, step - ranges[-1][1]
+    """The steps as (first, last, stride), with `last` included."""
+    first, *others = steps.tolist()
+    ranges = [(first, first, 1)]
+    for step in others:
+        first, last, stride = ranges[-1]
+        if first == last or step - last == stride:
+            ranges[-1] = first, step, step - last
         else:
             ranges.append((step, step, 1))
     return ranges
 
 
 def encode(document: Mapping[str, Any], file: str) -> bytes:
-    """Short lines, and each run in one block, so that adding a run only adds lines."""
+    """The file's bytes. Each run is one block of short lines, so that adding a run only adds lines."""
     text = _layout(document, "") + "\n"
-    # What could not be read back is not written.
+    # Refuse to write a file that is too large to read back.
     limits.BYTES.check(len(text), file)
     check_size(text, file)
     return text.encode()
 
 
 def _layout(value: Any, indent: str) -> str:
-    if not isinstance(value, dict | list) or (len(value) <= _A_LINE and len(json.dumps(value)) <= 72):
+    if not isinstance(value, dict | list) or (len(value) <= _ITEMS_PER_LINE and len(json.dumps(value)) <= 72):
         return json.dumps(value, allow_nan=False)
     inner = indent + " "
     if isinstance(value, dict):
@@ -189,6 +192,7 @@ def _layout(value: Any, indent: str) -> str:
     elif isinstance(value[0], dict):
         lines = [_layout(item, inner) for item in value]
     else:
-        lines = [json.dumps(value[i : i + _A_LINE], allow_nan=False)[1:-1] for i in range(0, len(value), _A_LINE)]
+        rows = [value[i : i + _ITEMS_PER_LINE] for i in range(0, len(value), _ITEMS_PER_LINE)]
+        lines = [json.dumps(row, allow_nan=False)[1:-1] for row in rows]
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     return f"{opening}\n" + ",\n".join(inner + line for line in lines) + f"\n{indent}{closing}"

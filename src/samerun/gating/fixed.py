@@ -18,7 +18,9 @@ def exact(results: GateResults, name: str, whole: Band, paired: Paired) -> None:
     differing = np.flatnonzero(same_step & (paired.run.values != paired.band.center))
     count = len(differing)
     if not results.measure(name, "steps that differ (exact)", count, 0, (f"{count:,}", "0"), not count):
-        step, found, wanted = (line[differing[0]].item() for line in (*paired.run, paired.band.center))
+        first = differing[0]
+        step = int(paired.run.steps[first])
+        found, wanted = float(paired.run.values[first]), float(paired.band.center[first])
         message = f"{name} is {found!r} at step {step:,}, and the baseline's is {wanted!r}"
         results.fail("loss", name, f"{message}; {count:,} of {words.count(int(same_step.sum()), 'step')} differ.", step)
     lacking = np.setdiff1d(whole.steps, paired.run.steps)
@@ -28,7 +30,7 @@ def exact(results: GateResults, name: str, whole: Band, paired: Paired) -> None:
 
 
 def tolerance(results: GateResults, name: str, paired: Paired, rules: Rules) -> Floats:
-    """Returns the tolerance at each point."""
+    """Apply --rtol and --atol, and return the distance that they allow at each point."""
     center, steps = paired.band.center, paired.run.steps
     allowed: Floats = (rules.atol or 0) + (rules.rtol or 0) * np.abs(center)
     distance = paired.moved - center

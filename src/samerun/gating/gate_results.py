@@ -1,5 +1,6 @@
-"""Where the judges write what they measured and found, for one configuration."""
+"""What the rules measured and found, for one configuration."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -63,12 +64,12 @@ class GateResults:
         return [finding for finding in self.findings if finding.severity == "error" and series in finding.keys]
 
     def add_curve(self, name: str, paired: Paired, tolerance: Floats | None = None) -> None:
-        """Record the curves, thinned to the point that strays most in each stretch."""
+        """Record the curves, thinned to each stretch's farthest point from the baseline."""
         band, center = paired.band, paired.band.center
         low, high = band.values.min(axis=0), band.values.max(axis=0)
         if tolerance is not None:
             low, high = center - tolerance, center + tolerance
-        stride = -(-len(center) // _CURVE_POINTS)
+        stride = math.ceil(len(center) / _CURVE_POINTS)
         distance = np.nan_to_num(np.abs(paired.moved - center), nan=np.inf)
         stretches = np.append(distance, np.full(-len(distance) % stride, -1)).reshape(-1, stride)
         kept = stretches.argmax(axis=1) + stride * np.arange(len(stretches))
@@ -89,11 +90,12 @@ def percent(fraction: float, sign: str = "+") -> str:
     size = abs(fraction) * 100
     if not size < 1e6:
         return f"{fraction * 100:{sign}.2g}%"
-    return f"{fraction * 100:{sign},.{0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 else 3}f}%"
+    decimals = sum(size < threshold for threshold in (100, 10, 0.1))
+    return f"{fraction * 100:{sign},.{decimals}f}%"
 
 
 def merged(all_results: list[GateResults]) -> GateResults:
-    """One results, in which whatever belongs to a configuration says so."""
+    """All configurations' results in one, with each message naming its configuration."""
     whole = GateResults()
     for results in all_results:
         name = results.configuration
@@ -101,6 +103,9 @@ def merged(all_results: list[GateResults]) -> GateResults:
         whole.measures += results.measures
         whole.curves += results.curves
         whole.findings += [replace(f, message=prefix + f.message, details=details) for f in results.findings]
-        whole.covered += [prefix + ", ".join(results.covered)] if prefix and results.covered else results.covered
+        if name is None:
+            whole.covered += results.covered
+        elif results.covered:
+            whole.covered.append(prefix + ", ".join(results.covered))
         whole.not_covered += [prefix + item for item in results.not_covered]
     return whole

@@ -11,7 +11,7 @@ from samerun.storage import Location, join, open_store, subfolders_and_files
 
 
 def with_time(run: Run, given: float | str | Location | None) -> Run:
-    """`given` is a number of seconds, or a log that holds the `real` line of the shell's `time`."""
+    """Set the run's end-to-end time from seconds, or from a log with the `real` line of the shell's `time`."""
     if given is None:
         return run
     try:
@@ -42,21 +42,23 @@ class Configurations:
         self.folders = [name for name in folders if not name.startswith((".", "__"))]
         self.files: dict[str, list[str]] = {}
         logs = [name for names in logs_by_kind(files).values() for name in names]
-        for name in logs + [name for name in files if name.endswith(".json") and name not in logs]:
+        other_json = [name for name in files if name.endswith(".json") and name not in logs]
+        for name in logs + other_json:
             self.files.setdefault(posixpath.splitext(name)[0], []).append(name)
 
     def names(self) -> list[str]:
         return sorted({*self.folders, *self.files})
 
     def locate(self, name: str) -> Location | None:
-        """`name` may have several levels."""
+        """The folder or file of a configuration, or None. `name` may be a path of several levels."""
         first, _, rest = name.partition("/")
         if first in self.folders:
-            return Configurations(join(self.location, first)).locate(rest) if rest else join(self.location, first)
+            folder = join(self.location, first)
+            return Configurations(folder).locate(rest) if rest else folder
         return join(self.location, self.files[name][0]) if name in self.files else None
 
     def read(self, name: str, source: RunLike, reading: Reading) -> Run:
-        """NAME.log beside the run gives its end-to-end time, as in JAX-Toolbox's results."""
+        """Read a configuration's run. NAME.log beside it gives its end-to-end time, as in JAX-Toolbox's results."""
         run = read_run(source, reading)
         for file in self.files.get(name, ()):
             if file.endswith(console.SUFFIXES) and (seconds := _real_time(join(self.location, file))):

@@ -42,58 +42,65 @@ def _series(results: GateResults, name: str, gated: Gated, good: list[Series], l
             message = f"{name} is logged from step {run.steps[0]:,} to {run.end:,}, where the baseline has no value."
             results.fail("missing", name, message)
         return
+
     finite = run.where(np.isfinite(run.values))
-    usable = paired if len(finite.steps) == len(run.steps) else pair(band, finite) if len(finite.steps) else None
-    tolerance, compared = None, paired.run.end
-    if usable and gated.kind != "loss":
-        if rules.speed_ratio:
-            fixed.speed_ratio(results, name, gated.kind, band, finite, rules.speed_ratio)
-        else:
-            learnt.speed(results, name, gated.kind, usable, int(max(band.steps[0], run.steps[0])), rules)
-    elif usable:
+    usable = pair(band, finite) if len(finite.steps) else None
+    tolerance = None
+    compared_to = paired.run.end
+    if usable and gated.kind == "loss":
         if rules.max_final_loss is not None and np.isfinite(logged.values[-1]):
             fixed.final_loss(results, name, logged, rules.max_final_loss)
         if rules.exact:
             fixed.exact(results, name, band, usable)
         elif rules.has_tolerance:
             tolerance = fixed.tolerance(results, name, usable, rules)
-            _note_guesses(results, name, gated, band, paired)
+            _check_every_step_compared(results, name, gated, band, paired)
         elif len(good) > 1:
             learnt.loss(results, name, usable, rules.false_alarms)
-            _note_thinness(results, name, band, paired)
+            _warn_of_few_points(results, name, band, paired)
             if not results.errors(name) and run.end > band.steps[-1]:
-                compared = learnt.loss_beyond(results, name, good, run, compared, rules.false_alarms)
+                compared_to = learnt.loss_beyond(results, name, good, run, compared_to, rules.false_alarms)
         elif rules.max_final_loss is None:
-            _one_run(results, name, band, usable)
+            _against_one_run(results, name, band, usable)
         else:
             results.not_covered.append(f"{name} before its final value (no --rtol)")
-    results.add_curve(name, paired, tolerance if usable is paired else None)
+    elif usable and rules.speed_ratio:
+        fixed.speed_ratio(results, name, gated.kind, band, finite, rules.speed_ratio)
+    elif usable:
+        first_step = int(max(band.steps[0], run.steps[0]))
+        learnt.speed(results, name, gated.kind, usable, first_step, rules)
+
+    all_finite = len(finite.steps) == len(run.steps)
+    results.add_curve(name, paired, tolerance if all_finite else None)
     unit = "step" if gated.window == 1 else f"{gated.window}-step mean"
     results.covered.append(f"{name} at {words.count(len(paired.run.steps), unit)}")
-    if run.end > max(compared, band.steps[-1]):
-        results.not_covered.append(f"{name} after step {compared:,}, but for NaN")
+    if run.end > max(compared_to, band.steps[-1]):
+        results.not_covered.append(f"{name} after step {compared_to:,}, but for NaN")
 
 
-def _note_thinness(results: GateResults, name: str, band: Band, paired: Paired) -> None:
+def _warn_of_few_points(results: GateResults, name: str, band: Band, paired: Paired) -> None:
     count, whole = len(paired.run.steps), len(band.steps)
     if count < min(_FEWEST_POINTS, whole / 4) and not results.errors(name):
         message = f"{name} was compared at only {count} of the baseline's {whole:,} steps. Log it more often."
         results.warn("missing", name, message)
 
 
-def _note_guesses(results: GateResults, name: str, gated: Gated, band: Band, paired: Paired) -> None:
+def _check_every_step_compared(results: GateResults, name: str, gated: Gated, band: Band, paired: Paired) -> None:
     if gated.window > 1:
         results.block(
             f"The baseline keeps {name} as means of {gated.window} steps, so no single step can be checked.",
             "Record the baseline with --rtol or --atol: it then keeps every step.",
         )
-    elif lacking := len(np.setdiff1d(band.steps[band.steps <= paired.band.steps[-1]], paired.run.steps)):
+        return
+    expected = band.steps[band.steps <= paired.band.steps[-1]]
+    lacking = len(np.setdiff1d(expected, paired.run.steps))
+    if lacking:
         message = f"{name} lacks {lacking:,} of the baseline's steps, and was compared at the steps that it has."
         results.warn("missing", name, message)
 
 
-def _one_run(results: GateResults, name: str, band: Band, paired: Paired) -> None:
-    """With no noise to learn from and no rule, only a run that every rule would pass can be judged."""
+def _against_one_run(results: GateResults, name: str, band: Band, paired: Paired) -> None:
+    """Pass a loss that equals the baseline's only run. Any other is inconclusive, since the noise is unknown."""
     if np.array_equal(band.steps, paired.run.steps) and np.array_equal(band.center, paired.run.values):
         fixed.exact(results, name, band, paired)
     else:

@@ -70,9 +70,9 @@ def _span(rise: Rise, paired: Paired) -> str:
     return f"step {first:,}" if first == last else f"steps {first:,} to {last:,}"
 
 
-def speed(results: GateResults, name: str, kind: Kind, paired: Paired, warm: int, rules: Rules) -> None:
+def speed(results: GateResults, name: str, kind: Kind, paired: Paired, first_step: int, rules: Rules) -> None:
     steps = paired.run.steps
-    gate = timing.SpeedGate(paired.band, kind, rules.false_alarms, rules.least_slowdown, warm)
+    gate = timing.SpeedGate(paired.band, kind, rules.false_alarms, rules.least_slowdown, first_step)
     if not len(gate.points):
         results.block(f"The baseline's {name} is never above zero.")
         return
@@ -82,7 +82,8 @@ def speed(results: GateResults, name: str, kind: Kind, paired: Paired, warm: int
         results.measure(name, f"time of {measure}", measured, limit, text, measured <= limit)
     typical, total = found.slowdowns
     if found.departs is not None:
-        worst, step = typical if typical.failed else total, int(steps[found.departs])
+        worst = typical if typical.failed else total
+        step = int(steps[found.departs])
         what = "a typical step takes" if typical.failed else "typical steps keep pace, but all steps together take"
         message = f"By {name}, {what} {percent(worst.measured, '')} longer than the baseline's"
         results.fail(
@@ -98,15 +99,24 @@ def speed(results: GateResults, name: str, kind: Kind, paired: Paired, warm: int
 
 
 def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float], int | None]:
-    """The good runs' times; if lengths differ, at a step that all reach, which is also returned."""
-    longest = [max((run.series[name] for name in baseline.gated), key=lambda s: s.end) for run in baseline.runs]
+    """The good runs' end-to-end times, and the step up to which they count, which is None for whole runs.
+
+    `end` is the last step of the run under test. Where lengths differ, times count to a step that all runs reach.
+    """
+    longest = [_longest_series(run, baseline) for run in baseline.runs]
+    last_step = max(series.end for series in longest)
     # A fixed rule takes the times as they are.
-    goes_on = end is not None and not baseline.rules.time_ratio and end > 1.01 * max(s.end for s in longest)
+    goes_on = end is not None and end > 1.01 * last_step and not baseline.rules.time_ratio
     if not (goes_on or lengths_differ(longest)):
         return [run.seconds or 0 for run in baseline.runs], None
     step = min(series.end for series in longest)
-    step = step if end is None else min(step, end)
-    return [timing.seconds_at(run, s.end, step) for run, s in zip(baseline.runs, longest, strict=True)], step
+    if end is not None:
+        step = min(step, end)
+    return [timing.seconds_at(run, series.end, step) for run, series in zip(baseline.runs, longest, strict=True)], step
+
+
+def _longest_series(run: Run, baseline: Baseline) -> Series:
+    return max((run.series[name] for name in baseline.gated), key=lambda series: series.end)
 
 
 def end_to_end(results: GateResults, baseline: Baseline, run: Run, end: int) -> None:
@@ -128,7 +138,9 @@ def end_to_end(results: GateResults, baseline: Baseline, run: Run, end: int) -> 
         message = f"The {TIME}{where} is {seconds:,.1f} s, against the baseline's {usual:,.1f} s"
         results.fail("time", TIME, f"{message}; the limit is {most:,.1f} s.")
     # A log's own times leave out start-up and the last save.
-    if run.timer != "given" and (by_log := run.timer == "log") not in {each.timer == "log" for each in baseline.runs}:
+    by_log = run.timer == "log"
+    timed_alike = any((each.timer == "log") == by_log for each in baseline.runs)
+    if run.timer != "given" and not timed_alike:
         one, other = ("run", "baseline") if by_log else ("baseline", "run")
         message = f"The {one}'s {TIME} comes from its log's own times, and the {other}'s does not."
         results.warn("time", TIME, f"{message} Give it with --e2e-time.")

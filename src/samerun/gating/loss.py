@@ -12,8 +12,8 @@ from samerun.gating.noise import TUNING, Model, Tests, Tuning
 _LARGEST_RESIDUAL = 1e6
 _LEAST_SPIKE = 0.005
 _SPIKE_OVER_GOOD = 2.5
-_POINTS_A_SPIKE = 100
-# In limits of the plain tests.
+_POINTS_PER_SPIKE = 100
+# As multiples of the plain tests' limits.
 _PLAINLY_HIGH, _SUSPICIOUSLY_LOW = 1.5, 2
 
 
@@ -80,36 +80,46 @@ class LossGate:
         return self.scale.fraction(self.model.smallest_rise())
 
     def examine(self, values: Floats) -> LossResult:
+        """Judge a run's values at the band's steps."""
         model = self.model
-        raw = np.nan_to_num(self.scale.residuals(values)) - self.bias
-        points, spikes = self._without_spikes(raw)
+        residuals = np.nan_to_num(self.scale.residuals(values)) - self.bias
+        points, spikes = self._without_spikes(residuals)
         blocks = model.blocks(points)
-        lows = -(model.plain.weights @ blocks) / model.plain.limits
-        low = self._rise(model.plain, int(lows.argmax()), blocks, sign=-1) if lows.max() > _SUSPICIOUSLY_LOW else None
+        falls = -(model.plain.weights @ blocks) / model.plain.limits
+        low = None
+        if falls.max() > _SUSPICIOUSLY_LOW:
+            low = self._rise(model.plain, int(falls.argmax()), blocks, sign=-1)
+
         # A block far too low may not make up for others that are too high.
-        blocks = np.maximum(blocks, -np.maximum(5 * model.deviations, model.plain.limits.max()))
-        lowered, peak = _without_peak(blocks)
+        lowest = -np.maximum(5 * model.deviations, model.plain.limits.max())
+        blocks = np.maximum(blocks, lowest)
+        without_peak, peak = _without_peak(blocks)
         # The GLS tests hold only near the good runs. They would take a run that starts too low and ends as usual
         # for one that rises, and explain part of a large rise away.
-        far_from_good = lows.max() > 1 or _share_of_limit(model.plain, lowered).max() > _PLAINLY_HIGH
+        far_from_good = falls.max() > 1 or _share_of_limit(model.plain, without_peak).max() > _PLAINLY_HIGH
         tests = model.plain if far_from_good else model.gls
-        as_logged, forgiven = _share_of_limit(tests, blocks), _share_of_limit(tests, lowered)
-        share = np.minimum(as_logged, forgiven)
+        share_with_peak = _share_of_limit(tests, blocks)
+        share = np.minimum(share_with_peak, _share_of_limit(tests, without_peak))
         if not share.max() <= 1:
             rise = self._rise(tests, int(share.argmax()), blocks)
             return LossResult(rise, self._departure(tests, points, blocks), low, spikes)
-        if as_logged.max() > 1:
+
+        if share_with_peak.max() > 1:
             start = int(model.starts[peak])
-            spikes = sorted({*spikes, start + int(raw[start : start + model.counts[peak]].argmax())})
-        shown = int(share.argmax()) if share.max() > 0.5 else len(blocks)
-        return LossResult(self._rise(tests, shown, lowered if as_logged[shown] > 1 else blocks), None, low, spikes)
+            highest = start + int(residuals[start : start + model.counts[peak]].argmax())
+            spikes = sorted({*spikes, highest})
+        second_half = len(blocks)
+        shown = int(share.argmax()) if share.max() > 0.5 else second_half
+        nearest = self._rise(tests, shown, without_peak if share_with_peak[shown] > 1 else blocks)
+        return LossResult(nearest, None, low, spikes)
 
     def _without_spikes(self, residuals: Floats) -> tuple[Floats, list[int]]:
-        """Good runs spike. A few single points are forgiven; the last is not, as it may not be single."""
+        """Lower a few single high points to their higher neighbour, and list them. The last point is never lowered."""
         floor = _higher_neighbour(residuals)
         excess = np.where(self.where > WARM_UP, residuals - np.maximum(floor, 0), 0)
         spikes = np.flatnonzero(excess > self.spike_limit)
-        spikes = spikes[np.argsort(-excess[spikes])[: 1 + len(residuals) // _POINTS_A_SPIKE]]
+        allowed = 1 + len(residuals) // _POINTS_PER_SPIKE
+        spikes = spikes[np.argsort(-excess[spikes])[:allowed]]
         lowered = residuals.copy()
         lowered[spikes] = floor[spikes]
         return lowered, sorted(spikes.tolist())
@@ -139,26 +149,28 @@ class LossGate:
 
 
 def onset(residuals: Floats, before: int | None = None) -> int:
-    """Where a lasting rise most likely starts."""
+    """The index, below `before`, at which a rise that lasts to the end most likely starts."""
     totals = np.cumsum(residuals[::-1])[::-1]
-    return int((totals / np.sqrt(np.arange(len(totals), 0, -1)))[:before].argmax())
+    counts = np.arange(len(totals), 0, -1)
+    scores = totals / np.sqrt(counts)
+    return int(scores[:before].argmax())
 
 
 def _share_of_limit(tests: Tests, blocks: Floats) -> Floats:
-    """Each estimate over its limit. A window that lies below the good runs has not risen, whatever came before it."""
+    """Each test's estimate divided by its limit. At most zero for a window that lies below the good runs."""
     estimates = tests.weights @ blocks
     return np.where(tests.windows @ blocks > 0, estimates, np.minimum(estimates, 0)) / tests.limits
 
 
 def _higher_neighbour(values: Floats) -> Floats:
-    """The last value is its own."""
+    """For each value, the higher of its neighbours. The last value is returned unchanged."""
     if len(values) < 3:
         return values
     return np.concatenate([values[1:2], np.maximum(values[:-2], values[2:]), values[-1:]])
 
 
 def _without_peak(blocks: Floats) -> tuple[Floats, int]:
-    """With the block that sticks out most brought down to its higher neighbour."""
+    """Lower the block that sticks out most to its higher neighbour. Returns the blocks and its index."""
     floor = _higher_neighbour(blocks)
     peak, lowered = int((blocks - floor).argmax()), blocks.copy()
     lowered[peak] = floor[peak]

@@ -28,16 +28,18 @@ class Tuning(NamedTuple):
 TUNING = Tuning()
 
 # Each shape of noise: how fast the wandering part decays, its memory, then the sizes of white noise and of an offset.
-_SHAPES = np.array(
-    list(itertools.product((0, 1, 2, 3), (0.03, 0.3, 3), (0.1, 0.3, 1, 3, 10, 30), (0.1, 0.3, 1, 3, 10)))
-)
+_DECAYS = (0, 1, 2, 3)
+_MEMORIES = (0.03, 0.3, 3)
+_WHITE_NOISES = (0.1, 0.3, 1, 3, 10, 30)
+_OFFSETS = (0.1, 0.3, 1, 3, 10)
+_SHAPES = np.array(list(itertools.product(_DECAYS, _MEMORIES, _WHITE_NOISES, _OFFSETS)))
 _BEST_SHAPES = 60
 # Shares of alpha: a rise from the start, from half-way, and from any other block; plain means of the two halves.
 _FROM_START, _FROM_HALF, _FROM_OTHER, _SECOND_HALF, _FIRST_HALF = 0.12, 0.4, 0.28, 0.17, 0.03
 
 
 class Tests(NamedTuple):
-    """A row a test. Each estimates the rise within a window of blocks."""
+    """One row for each test, which estimates the rise within a window of blocks."""
 
     windows: Floats
     weights: Floats
@@ -71,7 +73,7 @@ class Model:
 
 
 def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNING) -> Model:
-    """`residuals` has a row for each of two or more good runs."""
+    """Learn the noise and its limits. `residuals` has a row for each of two or more good runs."""
     first = int(np.searchsorted(progress, WARM_UP, side="right"))
     numbers = np.minimum((progress[first:] * tuning.blocks).astype(int), tuning.blocks - 1)
     starts = first + np.flatnonzero(np.diff(numbers, prepend=-1))
@@ -82,7 +84,8 @@ def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNI
 
     shapes, inverses, log_determinants = _shapes(positions.tobytes(), counts.tobytes())
     scatter = blocks.T @ blocks + 1e-24 * np.eye(size)
-    misfit, nominal = np.maximum(inverses @ scatter.ravel(), 1e-300), (runs - 1) * size
+    misfit = np.maximum(inverses @ scatter.ravel(), 1e-300)
+    nominal = (runs - 1) * size
     evidence = -tuning.trust / 2 * ((runs - 1) * log_determinants + nominal * np.log(misfit))
     best = np.argsort(-evidence)[:_BEST_SHAPES]
     posterior = np.exp(evidence[best] - evidence[best[0]])
@@ -98,7 +101,8 @@ def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNI
     freedom = max(tuning.freedom * nominal, runs - 1)
 
     def tests(weights: Floats) -> Tests:
-        variances = covariances @ (weights[:, :, None] * weights[:, None, :]).reshape(len(weights), -1).T
+        outer_products = weights[:, :, None] * weights[:, None, :]
+        variances = covariances @ outer_products.reshape(len(weights), -1).T
         limits = _quantiles(posterior, variances, freedom, alpha * shares)
         return Tests(windows, weights, np.sqrt(posterior @ variances), np.maximum(limits, tuning.least_limit))
 
@@ -112,7 +116,9 @@ def _shapes(positions: bytes, counts: bytes) -> tuple[Floats, Floats, Floats]:
     decay, memory, white, offset = _SHAPES.T[:, :, None, None]
     wandering = np.outer(at, at) ** -decay * np.exp(-np.abs(at[:, None] - at) / memory)
     shapes = wandering + white**2 * np.diag(points.mean() / points) + offset**2
-    return shapes.reshape(len(shapes), -1), np.linalg.inv(shapes).reshape(len(shapes), -1), np.linalg.slogdet(shapes)[1]
+    inverses = np.linalg.inv(shapes)
+    log_determinants = np.linalg.slogdet(shapes)[1]
+    return shapes.reshape(len(shapes), -1), inverses.reshape(len(shapes), -1), log_determinants
 
 
 def _windows(positions: Floats) -> tuple[Floats, Floats]:

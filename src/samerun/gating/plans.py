@@ -35,10 +35,12 @@ class Plan:
         if times and len(times) != len(runs):
             given, needed = words.count(len(times), "time"), words.count(len(runs), "run")
             raise UsageError(f"--e2e-time is given {given} for {needed}")
-        return [with_time(run, time) for run, time in zip(runs, times, strict=True)] if times else runs
+        for run, time in zip(runs, times, strict=False):
+            with_time(run, time)
+        return runs
 
     def earlier(self) -> Baseline | None:
-        """The baseline that is to be replaced. Any other file there is the user's, and stays."""
+        """The baseline now at the target, if any. Raises if another kind of file is there."""
         if self.target is None:
             return None
         try:
@@ -71,12 +73,13 @@ def plan(sources: list[Any], output: Location | None) -> list[Plan]:
         raise UsageError(message, file=display(output), fix="Give -o a file's name.")
     plans: dict[str, Plan] = {}
     for folder in map(Configurations, sources):
-        if not (names := folder.folders or folder.names()):
+        names = folder.folders or folder.names()
+        if not names:
             raise UsageError("the folder holds no configuration", file=display(folder.location))
         for name in names:
-            plans.setdefault(name, Plan(name, join(output, f"{name}.json"))).sources.append(
-                (folder, folder.locate(name))
-            )
+            if name not in plans:
+                plans[name] = Plan(name, join(output, f"{name}.json"))
+            plans[name].sources.append((folder, folder.locate(name)))
     return [plans[name] for name in sorted(plans, key=words.natural)]
 
 
@@ -85,7 +88,7 @@ def _is_a_folder(source: Any) -> bool:
 
 
 def _wants_folder(output: Location, sources: list[Any]) -> bool:
-    """The output's name says so. A name with no suffix does if each source has sub-folders that are runs apart."""
+    """True if the output is or names a folder, or has no suffix while each source has sub-folders of runs."""
     text = os.fspath(output)
     if text.endswith("/") or os.path.isdir(text):
         return True

@@ -1,5 +1,6 @@
 """Good runs into a baseline."""
 
+import math
 import os
 from datetime import UTC, datetime
 
@@ -34,7 +35,7 @@ def start(runs: list[Run], named: dict[str, Kind], rules: Rules, reading: Readin
         name = require_name(name, first.series, first.location)
         steps = first.series[name].steps
         whole = len(steps) <= _MOST_POINTS or (kind == "loss" and rules.pointwise)
-        window = 1 if whole else -(-len(steps) // _WINDOWS) * typical_gap(steps)
+        window = 1 if whole else math.ceil(len(steps) / _WINDOWS) * typical_gap(steps)
         gated[name] = Gated(kind, window, first.units.get(name))
     time = not named and all(run.seconds for run in runs)
     return Baseline(gated=gated, runs=[], time=time, rules=rules, reading=reading)
@@ -42,8 +43,9 @@ def start(runs: list[Run], named: dict[str, Kind], rules: Rules, reading: Readin
 
 def add(baseline: Baseline, runs: list[Run]) -> None:
     baseline.runs += [_good_run(baseline, run) for run in runs]
-    if baseline.time and (untimed := next((run for run in baseline.runs if not run.seconds), None)):
-        raise UsageError("the run has no end-to-end time", file=untimed.location, fix="Give it with --e2e-time.")
+    for run in baseline.runs:
+        if baseline.time and not run.seconds:
+            raise UsageError("the run has no end-to-end time", file=run.location, fix="Give it with --e2e-time.")
     for name, gated in baseline.gated.items():
         band = band_of(baseline.series(name))
         if band is None:
@@ -85,6 +87,6 @@ def _good_run(baseline: Baseline, run: Run) -> GoodRun:
 
 
 def _thinned(clock: Series) -> Series:
-    stride = -(-len(clock.steps) // _CLOCK_POINTS)
+    stride = math.ceil(len(clock.steps) / _CLOCK_POINTS)
     kept = clock.where(np.arange(len(clock.steps) - 1, -1, -stride)[::-1])
     return Series(kept.steps, kept.values.round(3))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,81 +17,97 @@ from samerun.gating.gate_results import TIME, GateResults, percent
 from samerun.gating.loss import LossGate
 from samerun.gating.rules import Rules, option
 
-_FEWEST_TO_OUTVOTE = 3
+_FEWEST_TO_COMPARE = 3
 _DOUBLING = 1.0
-# Seconds. A job of moments is not warned about for what a busy machine adds to it.
-_MOMENT = 10
+# A busy machine adds this much to the shortest job, so noise of this size gets no warning.
+_HARMLESS_SECONDS = 10
+
+
+class Sensitivity(NamedTuple):
+    """The smallest regression that a gate can see: as a fraction, if it is known, and in words."""
+
+    smallest: float | None
+    text: str
 
 
 def review(results: GateResults, baseline: Baseline) -> list[dict[str, Any]]:
-    """Writes warnings to the results, and returns a row for each thing that is gated."""
-    rows, rules = [], baseline.rules
+    """Warn of the baseline's flaws, and return a row of the sensitivity table for each thing that is gated."""
+    rows = []
+    rules = baseline.rules
 
-    def row(name: str, kind: str, points: int, seen: tuple[float | None, str], least: float = 0) -> None:
-        entry = {"configuration": results.configuration, "series": name, "kind": kind, "runs": len(baseline.runs)}
-        rows.append({**entry, "points": points, "smallest": seen[0], "text": seen[1]})
+    def add_row(name: str, kind: str, points: int, sensitivity: Sensitivity, allowed: float) -> None:
+        rows.append(
+            {
+                "configuration": results.configuration,
+                "series": name,
+                "kind": kind,
+                "runs": len(baseline.runs),
+                "points": points,
+                **sensitivity._asdict(),
+            }
+        )
         results.covered.append(name)
-        if len(baseline.runs) > 1 and (seen[0] or 0) > max(_DOUBLING, 2 * least):
-            message = (
-                f"The runs differ so much in {name} that twice as much may pass. Add runs, or leave out an odd one."
-            )
-            results.warn("baseline", name, message)
+        if len(baseline.runs) > 1 and (sensitivity.smallest or 0) > max(_DOUBLING, 2 * allowed):
+            message = f"The runs differ so much in {name} that twice as much may pass."
+            results.warn("baseline", name, f"{message} Add runs, or leave out an odd one.")
 
     with np.errstate(all="ignore"):
-        for name, (kind, *_) in baseline.gated.items():
+        for name, gated in baseline.gated.items():
             band = band_of(baseline.series(name))
             assert band
-            if kind == "loss":
-                row(name, kind, len(band.steps), _loss(band, rules), rules.rtol or 0)
+            if gated.kind == "loss":
+                add_row(name, gated.kind, len(band.steps), _loss(band, rules), rules.rtol or 0)
             else:
-                row(name, kind, len(band.steps), _speed(band, kind, rules), rules.least_slowdown)
-            _warn_of_setup(results, baseline, name, kind)
-            _warn_of_odd_runs(results, baseline, name, kind, band)
+                add_row(name, gated.kind, len(band.steps), _speed(band, gated.kind, rules), rules.least_slowdown)
+            _warn_of_setup(results, baseline, name, gated.kind)
+            _warn_of_odd_runs(results, baseline, name, gated.kind, band)
         if baseline.time:
-            seconds = np.log(learnt.good_seconds(baseline)[0])
-            row(TIME, "time", 1, _time(seconds, rules), max(rules.least_slowdown, _MOMENT / math.exp(seconds.mean())))
-            _warn_of_odd_times(results, baseline, seconds)
+            seconds, _ = learnt.good_seconds(baseline)
+            log_seconds = np.log(seconds)
+            allowed = max(rules.least_slowdown, _HARMLESS_SECONDS / math.exp(log_seconds.mean()))
+            add_row(TIME, "time", 1, _time(log_seconds, rules), allowed)
+            _warn_of_odd_times(results, baseline, log_seconds)
     for flag in rules.unused(gated.kind for gated in baseline.gated.values()):
         results.warn("baseline", flag, f"{flag} is stored, but no series that it applies to is gated.")
-    sources = [run.location for run in baseline.runs if run.format != "memory"]
-    for source in [source for source, count in Counter(sources).items() if count > 1]:
-        results.warn(
-            "baseline", source, f"{source} is recorded more than once. If it is one run, noise will seem too low."
-        )
+    sources = Counter(run.location for run in baseline.runs if run.format != "memory")
+    for source, count in sources.items():
+        if count > 1:
+            message = f"{source} is recorded more than once. If it is one run, noise will seem too low."
+            results.warn("baseline", source, message)
     return rows
 
 
-def _loss(band: Band, rules: Rules) -> tuple[float | None, str]:
+def _loss(band: Band, rules: Rules) -> Sensitivity:
     if rules.exact:
-        return 0.0, "any change (--exact)"
+        return Sensitivity(0.0, "any change (--exact)")
     if rules.has_tolerance:
         parts = [percent(rules.rtol, "")] if rules.rtol else []
         parts += [f"{rules.atol:g}"] if rules.atol else []
-        return rules.rtol, f"a change of {' + '.join(parts) or 0} at any step"
+        return Sensitivity(rules.rtol, f"a change of {' + '.join(parts) or 0} at any step")
     if len(band.values) > 1:
         smallest = LossGate(band, rules.false_alarms).smallest_rise()
-        return smallest, f"{percent(smallest)} from mid-run on"
+        return Sensitivity(smallest, f"{percent(smallest)} from mid-run on")
     if rules.max_final_loss is not None:
-        return None, f"a final value above {rules.max_final_loss:g}"
-    return None, "unknown: one run shows no noise"
+        return Sensitivity(None, f"a final value above {rules.max_final_loss:g}")
+    return Sensitivity(None, "unknown: one run shows no noise")
 
 
-def _speed(band: Band, kind: Kind, rules: Rules) -> tuple[float | None, str]:
+def _speed(band: Band, kind: Kind, rules: Rules) -> Sensitivity:
     if rules.speed_ratio:
         smallest = 1 / rules.speed_ratio - 1
     else:
         smallest = timing.SpeedGate(band, kind, rules.false_alarms, rules.least_slowdown).smallest_slowdown()
-    return smallest, f"{percent(smallest)} in step time"
+    return Sensitivity(smallest, f"{percent(smallest)} in step time")
 
 
-def _time(seconds: Floats, rules: Rules) -> tuple[float | None, str]:
+def _time(seconds: Floats, rules: Rules) -> Sensitivity:
     usual = math.exp(seconds.mean())
     if rules.time_ratio:
         smallest = 1 / rules.time_ratio - 1
     else:
         learnt_limit = timing.limit_for(seconds, rules.false_alarms).smallest(rules.least_slowdown)
         smallest = max(learnt_limit, learnt.LEAST_SECONDS / usual)
-    return smallest, f"{percent(smallest)} of {usual:,.1f} s"
+    return Sensitivity(smallest, f"{percent(smallest)} of {usual:,.1f} s")
 
 
 def _warn_of_setup(results: GateResults, baseline: Baseline, name: str, kind: Kind) -> None:
@@ -113,8 +129,11 @@ def _warn_of_setup(results: GateResults, baseline: Baseline, name: str, kind: Ki
 def _warn_of_odd_runs(results: GateResults, baseline: Baseline, name: str, kind: Kind, band: Band) -> None:
     """Gate each run against the others, in both directions."""
     count, rules = len(band.values), baseline.rules
-    for i in range(count if count >= _FEWEST_TO_OUTVOTE else 0):
-        others, alpha = Band(band.steps, np.delete(band.values, i, axis=0)), rules.false_alarms / count
+    if count < _FEWEST_TO_COMPARE:
+        return
+    for i in range(count):
+        others = Band(band.steps, np.delete(band.values, i, axis=0))
+        alpha = rules.false_alarms / count
         if kind == "loss":
             found = LossGate(others, alpha).examine(band.values[i])
             rise = found.nearest if found.departs is not None else found.low
@@ -128,7 +147,9 @@ def _warn_of_odd_runs(results: GateResults, baseline: Baseline, name: str, kind:
 
 def _warn_of_odd_times(results: GateResults, baseline: Baseline, seconds: Floats) -> None:
     count, rules = len(seconds), baseline.rules
-    for i in range(count if count >= _FEWEST_TO_OUTVOTE else 0):
+    if count < _FEWEST_TO_COMPARE:
+        return
+    for i in range(count):
         limit = timing.limit_for(np.delete(seconds, i), rules.false_alarms / count)
         change = limit.slowdown(float(seconds[i]))
         allowed = max(limit.allowed(rules.least_slowdown), learnt.LEAST_SECONDS / math.exp(limit.mean))
@@ -141,11 +162,11 @@ def _stands_out(change: float, limit: float) -> bool:
 
 
 def _disagrees(results: GateResults, baseline: Baseline, index: int, name: str, cause: str, change: float) -> None:
-    direction = ("higher", "lower") if cause == "loss" else ("slower", "faster")
+    more, less = ("higher", "lower") if cause == "loss" else ("slower", "faster")
     results.warn(
         cause,
         name,
         f"{baseline.runs[index].location} disagrees with the other {words.count(len(baseline.runs) - 1, 'run')}: "
-        f"by {name} it is {percent(abs(change), '')} {direction[change < 0]}. "
+        f"by {name} it is {percent(abs(change), '')} {less if change < 0 else more}. "
         "It widens the limits; leave it out if it is not a good run.",
     )

@@ -31,7 +31,7 @@ def option(name: str) -> str:
 
 
 class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """None is "not set"."""
+    """A rule that is None is not set."""
 
     alpha: float | None = None
     min_slowdown: float | None = None
@@ -55,14 +55,23 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
         return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
 
     def over(self, stored: "Rules") -> "Rules":
-        displaced = {"rtol": None, "atol": None} if self.exact else {"exact": None} if self.has_tolerance else {}
-        return Rules(**{**stored.given(), **displaced, **self.given()})
+        """These rules, with `stored` for those not set. --exact and a tolerance displace each other."""
+        kept = stored.given()
+        if self.exact:
+            kept.update(rtol=None, atol=None)
+        elif self.has_tolerance:
+            kept.update(exact=None)
+        return Rules(**(kept | self.given()))
 
     def unused(self, kinds: Iterable[str]) -> list[str]:
-        """The fixed rules that are set, but apply to none of these kinds of series."""
-        is_loss = {kind == "loss" for kind in kinds}
-        unmet = [*(() if True in is_loss else _FOR_LOSS), *(() if False in is_loss else _FOR_SPEED)]
-        return [option(name) for name, value in self.given().items() if name in unmet and value is not False]
+        """The flags of the rules that are set, but apply to none of these kinds of series."""
+        present = set(kinds)
+        without_series: list[str] = []
+        if "loss" not in present:
+            without_series += _FOR_LOSS
+        if present <= {"loss"}:
+            without_series += _FOR_SPEED
+        return [option(name) for name, value in self.given().items() if name in without_series and value is not False]
 
     @property
     def has_tolerance(self) -> bool:

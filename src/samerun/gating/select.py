@@ -20,7 +20,7 @@ _MEGATRON_DECIMALS = 5
 
 
 def understand(document: Any, file: str) -> Baseline | Run:
-    """Another tool's baseline is one run, whose series have yet to be matched with the new run's."""
+    """Our own file as a Baseline, or another tool's as the one run that it describes."""
     if baseline_file.is_ours(document):
         return baseline_file.from_document(document, file)
     if isinstance(document, Mapping) and golden.recognises(document):
@@ -33,6 +33,7 @@ def understand(document: Any, file: str) -> Baseline | Run:
 def narrow(
     results: GateResults, stored: Baseline, named: dict[str, Kind], rules: Rules, timed: bool, file: str
 ) -> Baseline:
+    """The stored baseline under the given rules, and with only the named series if any are named."""
     gated = {} if named else stored.gated
     for name, kind in named.items():
         found = require_name(name, stored.gated, file)
@@ -41,13 +42,15 @@ def narrow(
             raise UsageError(f"{name!r} was recorded as {recorded}, not {option(kind)}", file=file)
         gated[found] = stored.gated[found]
     time = timed or (stored.time and not named)
-    left_out = [name for name in stored.gated if name not in gated] + [TIME] * (stored.time and not time)
+    left_out = [name for name in stored.gated if name not in gated]
+    if stored.time and not time:
+        left_out.append(TIME)
     results.not_covered += [f"{name} (not named)" for name in left_out]
     return dataclasses.replace(stored, gated=gated, time=time, rules=rules.over(stored.rules))
 
 
 def adopt(results: GateResults, theirs: Run, run: Run, named: dict[str, Kind], rules: Rules, timed: bool) -> Baseline:
-    """`named` holds the run's names. Rounds the run's loss where the file rounds its own."""
+    """Another tool's run as a baseline, under the new run's names. For --exact, rounds `run` as the file is rounded."""
     gated, series = {}, {}
     for name, kind in (named or _default_names(results, theirs, run, rules)).items():
         # JAX-Toolbox calls its steps a second "step times", so its users will too.

@@ -1,4 +1,4 @@
-"""Limits for step time and end-to-end time: Student's t on log times, steadied by what machines usually do."""
+"""Limits for step time and end-to-end time: Student's t on log times, with a prior on their variance."""
 
 import math
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _FEWEST_TO_FORGIVE_A_STALL = 8
 
 
 class Limit(NamedTuple):
-    """In log time."""
+    """The good runs' mean, the rise over it that is allowed, and a new run's deviation, all in log time."""
 
     mean: float
     rise: float
@@ -53,7 +53,7 @@ def limit_for(good: Floats, alpha: float, prior: float = _TOTAL_PRIOR) -> Limit:
 
 
 def step_times(values: Floats, kind: Kind) -> Floats:
-    """A throughput of zero is a very slow step, and a time of zero a very fast one."""
+    """The values as times, clipped so that each is above zero and finite."""
     positive: Floats = np.clip(values, 1e-100, 1e100)
     return 1 / positive if kind == "throughput" else positive
 
@@ -78,10 +78,11 @@ class SpeedResult(NamedTuple):
 class SpeedGate:
     """Judges the typical step, which stalls do not move, and the total, which they do."""
 
-    def __init__(self, band: Band, kind: Kind, alpha: float, least: float, warm: int | None = None) -> None:
-        """Steps up to `warm` are warm-up too: a log's first speed holds compilation, however late it comes."""
+    def __init__(self, band: Band, kind: Kind, alpha: float, least: float, first_step: int | None = None) -> None:
+        """Leaves out the warm-up, and steps up to `first_step`: a log's first speed includes compilation."""
         usable = (band.values > 0).all(axis=0)
-        steady = usable & (progress(band.steps) > WARM_UP) & (band.steps > (band.steps[0] if warm is None else warm))
+        after_first = band.steps > (band.steps[0] if first_step is None else first_step)
+        steady = usable & after_first & (progress(band.steps) > WARM_UP)
         self.points = np.flatnonzero(steady if steady.any() else usable)
         self.kind, self.least = kind, least
         if len(self.points):
@@ -96,17 +97,15 @@ class SpeedGate:
     def examine(self, values: Floats) -> SpeedResult:
         times = step_times(values[self.points], self.kind)
         measured = self.typical.slowdown(float(self._typical(times)))
-        typical, total, stall = (
-            Slowdown("typical step", measured, self.typical.allowed(self.least)),
-            self._total(times),
-            None,
-        )
+        typical = Slowdown("typical step", measured, self.typical.allowed(self.least))
+        total = self._total(times)
+        stall = None
         if total.failed and not typical.failed and len(times) >= _FEWEST_TO_FORGIVE_A_STALL:
             worst = int((times - self.median).argmax())
-            lowered = self._total(np.where(np.arange(len(times)) == worst, self.median, times))
+            without_stall = self._total(np.where(np.arange(len(times)) == worst, self.median, times))
             # Only a stall that is most of the excess, and is over before the end, is a lone one.
-            if not lowered.failed and lowered.measured < total.measured / 2 and worst < len(times) - 1:
-                total, stall = lowered, int(self.points[worst])
+            if not without_stall.failed and without_stall.measured < total.measured / 2 and worst < len(times) - 1:
+                total, stall = without_stall, int(self.points[worst])
         if not (typical.failed or total.failed):
             return SpeedResult([typical, total], None, stall)
         return SpeedResult([typical, total], int(self.points[onset(np.log(times / self.median))]), None)
@@ -116,7 +115,8 @@ class SpeedGate:
 
     def _typical(self, times: Floats) -> Floats:
         """The interquartile mean of the log ratios."""
-        ordered, quarter = np.sort(np.log(times / self.median), axis=-1), len(self.median) // 4
+        ordered = np.sort(np.log(times / self.median), axis=-1)
+        quarter = len(self.median) // 4
         means: Floats = ordered[..., quarter : len(self.median) - quarter].mean(axis=-1)
         return means
 
