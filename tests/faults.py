@@ -16,6 +16,8 @@ import threading
 from pathlib import Path
 from unittest import mock
 
+from samerun.kernels import native
+
 _BY_PATH = ("open", "stat", "scandir", "listdir", "replace", "rename", "unlink", "mkdir")
 _BY_DESCRIPTOR = ("fstat", "fsync", "pread", "preadv", "read", "write")
 _FILE_METHODS = ("read", "readinto", "readline", "write", "flush")
@@ -105,6 +107,8 @@ def failing_io(folder, nth, *, fault=IO_ERROR, for_good=False):
     with contextlib.ExitStack() as stack:
         for name in (*_BY_PATH, *_BY_DESCRIPTOR):
             stack.enter_context(mock.patch.object(os, name, wrap(name, getattr(os, name))))
+        if native:
+            stack.enter_context(mock.patch.object(native, "read_ranges", wrap("preadv", native.read_ranges)))
         for module in (builtins, io):
             stack.enter_context(mock.patch.object(module, "open", wrap("io.open", module.open)))
         yield calls

@@ -18,6 +18,6 @@ def small_units(monkeypatch):
         monkeypatch.setattr(f"samerun.{module}.UNIT_BYTES", 2048)
     monkeypatch.setattr("samerun.core.reader._CHUNK_BYTES", 512)
     monkeypatch.setattr("samerun.core.reader._LARGEST_CHUNK_BYTES", 1024)
-    monkeypatch.setattr("samerun.core.reader._CHEAP_SPAN_BYTES", 64)
+    monkeypatch.setattr("samerun.storage.strided._CHEAP_GAP_BYTES", 8)
     monkeypatch.setattr("samerun.checkpoints.pair._CHUNK_ITEMS", 40)
     monkeypatch.setattr("samerun.checkpoints.order._TILE_ITEMS", 400)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from samerun import kernels
 from samerun.core.dtypes import DTYPES
@@ -54,7 +55,7 @@ def test_differences(case, tolerance):
     dtypes, (a, b) = case
     comparer = Comparer(*dtypes, *tolerance)
     compiled, twin = both(lambda: comparer.differences(a, b))
-    assert compiled[:5] == twin[:5]
+    assert astuple(compiled)[:5] == astuple(twin)[:5]
     for name in ("max_abs", "l1", "dd", "aa", "bb"):
         assert getattr(compiled, name) == pytest.approx(getattr(twin, name), rel=1e-5, abs=0)
     assert compiled.ab == pytest.approx(twin.ab, abs=1e-5 * (twin.aa * twin.bb) ** 0.5)
@@ -69,6 +70,19 @@ def test_casts(case, via, side):
     dtypes, (a, b) = case
     compiled, twin = both(lambda: Comparer(*dtypes).is_cast(a, b, side, DTYPES[via]))
     assert compiled == twin
+
+
+@given(operands(), st.sampled_from([1, 3, 15]))
+def test_rows_get_the_answers_that_each_gets_alone(case, rows):
+    dtypes, arrays = case
+    rows = min(rows, len(arrays[0]))
+    a, b = (items[: len(items) // rows * rows].reshape(rows, -1) for items in arrays)
+    comparer, cast = Comparer(*dtypes), (1, DTYPES["bfloat16"])
+    assert comparer.identical_by_row(a, b) == list(map(comparer.identical, a, b))
+    assert comparer.factors_by_row(a, b) == list(map(comparer.factors, a, b))
+    assert comparer.is_cast_by_row(a, b, *cast) == [comparer.is_cast(x, y, *cast) for x, y in zip(a, b, strict=True)]
+    for together, x, y in zip(comparer.differences_by_row(a, b), a, b, strict=True):
+        assert astuple(together)[:11] == pytest.approx(astuple(comparer.differences(x, y))[:11], rel=1e-3)
 
 
 @needs_c

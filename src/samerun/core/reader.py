@@ -18,7 +18,7 @@ UNIT_BYTES = 16 << 20
 """How much of one checkpoint a work unit reads."""
 _CHUNK_BYTES = 1 << 20  # smaller ones stay in cache, but lose more than that to threads handing over the GIL
 _LARGEST_CHUNK_BYTES = 4 << 20
-_CHEAP_SPAN_BYTES = 32 << 10  # reading this much costs about what one more call does
+_DENSE_SPAN = 1.1
 _END_BYTES = 2 << 10
 _MOST_OPENED = 4096  # one slab of a tensor can have 250,000 tiny pieces
 _MOST_REMEMBERED = 1 << 14
@@ -158,7 +158,10 @@ class Reader:
         )
         for piece, part, dtype in cut:
             source, plain = self._open(piece, dtype)
-            if source is self._source and (span := plain.span(part, dtype.itemsize)).length <= 2 * UNIT_BYTES:
+            span = plain.span(part, dtype.itemsize)
+            # A span that is mostly other items is left to `read_strided`, which fetches its piece only once.
+            is_dense = span.length <= part.volume * dtype.itemsize * _DENSE_SPAN
+            if source is self._source and is_dense and span.length <= 2 * UNIT_BYTES:
                 yield span
 
     def _fill(self, out: Array, piece: Piece, box: Box, dtype: DType) -> None:
@@ -188,23 +191,12 @@ def _gather(out: Array, source: Source, piece: Piece, box: Box) -> None:
     if box.shape == piece.shape and piece.strides is None and out.flags.c_contiguous:
         source.read_into(piece.file, piece.offset, out.reshape(-1).view("u1").data)
         return
-    file, offset, length = piece.span(box, out.itemsize)
+    file, offset, _ = piece.span(box, out.itemsize)
     if out.flags.c_contiguous and piece.is_contiguous(box):
         source.read_into(file, offset, out.reshape(-1).view("u1").data)
         return
-    strides = piece.strides or c_strides(piece.shape)
-    if length <= max(_CHEAP_SPAN_BYTES, min(8 * out.nbytes, _LARGEST_CHUNK_BYTES)):
-        span = np.empty(length, "u1")
-        source.read_into(file, offset, span.data)
-        out[...] = np.ndarray(box.shape, out.dtype, span, strides=[stride * out.itemsize for stride in strides])
-        return
-    # Most of the span is other items: halve it along the axis with the longest stride.
-    axis = max((i for i, size in enumerate(box.shape) if size > 1), key=strides.__getitem__)
-    half = box.shape[axis] // 2
-    for first, size in ((0, half), (half, box.shape[axis] - half)):
-        start = (*box.start[:axis], box.start[axis] + first, *box.start[axis + 1 :])
-        part = Box(start, (*box.shape[:axis], size, *box.shape[axis + 1 :]))
-        _gather(out[part.slices(box.start)], source, piece, part)
+    strides = tuple([stride * out.itemsize for stride in piece.strides or c_strides(piece.shape)])
+    source.read_strided(Range(file, piece.offset, piece.length), offset, strides, out)
 
 
 def _transformed(items: Array, transform: str, dtype: DType) -> Array:

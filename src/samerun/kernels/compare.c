@@ -2,11 +2,14 @@
 #include "native.h"
 #include <math.h>
 
-enum { FLOAT32, BFLOAT16, FLOAT16 };
+enum { FLOAT32, BFLOAT16, FLOAT16, BYTES };
 
 /* Sums run in float, in LANES separate lanes, and move to double after each BLOCK. A lane takes 128 terms,
    which bounds its relative error by 8e-6. With more lanes, the sums would not fit in AVX2's registers. */
 enum { LANES = 8, BLOCK = 1024 };
+
+/* Most tensors rule an explanation out within their first elements, so a search starts with a block of this many. */
+enum { FIRST_BLOCK = 32 };
 
 typedef struct {
     const char *a, *b;
@@ -51,8 +54,8 @@ INLINE float from_half(uint32_t half) {
     return from_bits(to_bits(normal < subnormal ? normal : subnormal) | nonfinite | (half << 16 & 0x80000000));
 }
 
-/* Loads go through memcpy, since the buffers need not be aligned. A short block is padded with zeros. */
-INLINE void widen(float *restrict out, const char *restrict data, int kind, Py_ssize_t start, int count) {
+/* Loads go through memcpy, since the buffers need not be aligned. The items are padded with zeros to `room`. */
+INLINE void widen(float *restrict out, const char *restrict data, int kind, Py_ssize_t start, int count, int room) {
     uint16_t half;
     if (kind == FLOAT32) {
         memcpy(out, data + 4 * start, 4 * (size_t)count);
@@ -67,16 +70,16 @@ INLINE void widen(float *restrict out, const char *restrict data, int kind, Py_s
             out[i] = from_half(half);
         }
     }
-    if (count < BLOCK) memset(out + count, 0, 4 * (size_t)(BLOCK - count));
+    if (count < room) memset(out + count, 0, 4 * (size_t)(room - count));
 }
 
-INLINE int block_length(const Pair *pair, Py_ssize_t start) {
-    return pair->count - start < BLOCK ? (int)(pair->count - start) : BLOCK;
+INLINE int block_length(const Pair *pair, Py_ssize_t start, int room) {
+    return pair->count - start < room ? (int)(pair->count - start) : room;
 }
 
-INLINE void widen_both(float *a, float *b, const Pair *pair, Py_ssize_t start) {
-    widen(a, pair->a, pair->kind_a, start, block_length(pair, start));
-    widen(b, pair->b, pair->kind_b, start, block_length(pair, start));
+INLINE void widen_both(float *a, float *b, const Pair *pair, Py_ssize_t start, int room) {
+    widen(a, pair->a, pair->kind_a, start, block_length(pair, start, room), room);
+    widen(b, pair->b, pair->kind_b, start, block_length(pair, start, room), room);
 }
 
 INLINE int beyond(double a, double b, const Limits *limits) {
@@ -193,8 +196,8 @@ CLONES static Totals differences(const Pair *pair, const Limits *limits) {
     int tolerant = limits->rtol > 0 || limits->atol > 0;
     for (Py_ssize_t start = 0; start < pair->count; start += BLOCK) {
         int mismatched = BLOCK;
-        int in_place = pair->kind_a == pair->kind_b && pair->kind_a != FLOAT16 && block_length(pair, start) == BLOCK;
-        if (!in_place) widen_both(a, b, pair, start);
+        int in_place = pair->kind_a == pair->kind_b && pair->kind_a != FLOAT16 && pair->count - start >= BLOCK;
+        if (!in_place) widen_both(a, b, pair, start, BLOCK);
         Lanes lanes;
         if (in_place && pair->kind_a == BFLOAT16) {
             lanes = sum_block(pair->a + 2 * start, pair->b + 2 * start, BFLOAT16, (float)limits->ulps);
@@ -204,7 +207,8 @@ CLONES static Totals differences(const Pair *pair, const Limits *limits) {
         }
         for (int i = 0; i < LANES; i++) mismatched -= (int)lanes.equal[i], totals.bit_balance += lanes.balance[i];
         int added = add_quickly(&lanes, &totals);
-        if (in_place && (!added || (mismatched && (tolerant || totals.first < 0)))) widen_both(a, b, pair, start);
+        int by_element = !added || (mismatched && (tolerant || totals.first < 0));
+        if (in_place && by_element) widen_both(a, b, pair, start, BLOCK);
         if (!added && !add_carefully(a, b, limits->ulps, &totals)) {
             mismatched = count_nonfinite(a, b, pair, limits, &totals);
         } else if (tolerant && mismatched) {
@@ -223,11 +227,12 @@ CLONES static Totals differences(const Pair *pair, const Limits *limits) {
    Where `a` is zero the division gives infinities, which allow every factor or none, as they should. */
 CLONES static void factors(const Pair *pair, float relative, float absolute, float *low, float *high) {
     _Alignas(64) float a[BLOCK], b[BLOCK];
-    for (Py_ssize_t start = 0; start < pair->count && *low <= *high; start += BLOCK) {
-        widen_both(a, b, pair, start);
+    int room = FIRST_BLOCK;
+    for (Py_ssize_t start = 0; start < pair->count && *low <= *high; start += room, room = BLOCK) {
+        widen_both(a, b, pair, start, room);
         float lows[LANES], negated_highs[LANES];
         for (int i = 0; i < LANES; i++) lows[i] = *low, negated_highs[i] = -*high;
-        for (int row = 0; row < BLOCK; row += LANES) {
+        for (int row = 0; row < room; row += LANES) {
 #pragma GCC unroll 1
             for (int i = 0; i < LANES; i++) {
                 float x = a[row + i], y = x < 0 ? -b[row + i] : b[row + i];
@@ -244,10 +249,10 @@ CLONES static void factors(const Pair *pair, float relative, float absolute, flo
 /* Adding and taking away a large power of two rounds to a multiple of that number's last place, ties to even. */
 CLONES static int is_rounded(const Pair *pair, double epsilon, float smallest, float largest) {
     _Alignas(64) float a[BLOCK], b[BLOCK];
-    int wrong = 0;
-    for (Py_ssize_t start = 0; start < pair->count && !wrong; start += BLOCK) {
-        widen_both(a, b, pair, start);
-        for (int i = 0; i < BLOCK; i++) {
+    int wrong = 0, room = FIRST_BLOCK;
+    for (Py_ssize_t start = 0; start < pair->count && !wrong; start += room, room = BLOCK) {
+        widen_both(a, b, pair, start, room);
+        for (int i = 0; i < room; i++) {
             float x = fabsf(a[i]), y = a[i] < 0 ? -b[i] : b[i];
             double large = larger(from_bits(to_bits(x) & 0x7f800000), smallest) * (epsilon * 0x1p52);
             float expected = (float)((x + large) - large);
@@ -258,64 +263,106 @@ CLONES static int is_rounded(const Pair *pair, double epsilon, float smallest, f
     return !wrong;
 }
 
-static int make_pair(Pair *pair, const Py_buffer *a, const Py_buffer *b) {
-    int size_a = pair->kind_a == FLOAT32 ? 4 : 2, size_b = pair->kind_b == FLOAT32 ? 4 : 2;
-    pair->a = a->buf;
-    pair->b = b->buf;
-    pair->count = a->len / size_a;
-    if (a->len == pair->count * size_a && b->len == pair->count * size_b) return 1;
-    PyErr_SetString(PyExc_ValueError, "the buffers must hold the same whole number of elements");
-    return 0;
+/* Each call below takes two buffers of `count` rows, and gives a list with an answer for each pair of rows. */
+typedef struct {
+    Py_buffer a, b;
+    int kind_a, kind_b;
+    Py_ssize_t count;
+    double parameters[3];
+} Rows;
+
+typedef union {
+    int holds;
+    Totals totals;
+    float factors[2];
+} Answer;
+
+typedef void Ask(const Pair *pair, const double *parameters, Answer *answer);
+typedef PyObject *Tell(const Answer *answer);
+
+INLINE int item_size(int kind) { return kind == BYTES ? 1 : kind == FLOAT32 ? 4 : 2; }
+
+static void ask_each(const Rows *rows, Py_ssize_t items, Ask *ask, Answer *answers) {
+    Pair pair = {rows->a.buf, rows->b.buf, rows->kind_a, rows->kind_b, items};
+    for (Py_ssize_t row = 0; row < rows->count; row++) {
+        ask(&pair, rows->parameters, answers + row);
+        pair.a += items * item_size(pair.kind_a);
+        pair.b += items * item_size(pair.kind_b);
+    }
 }
 
-static PyObject *releasing(Py_buffer *a, Py_buffer *b, PyObject *result) {
-    PyBuffer_Release(a);
-    PyBuffer_Release(b);
-    return result;
+static PyObject *answer_rows(const Rows *rows, Ask *ask, Tell *tell) {
+    Py_ssize_t items = rows->count > 0 ? rows->a.len / item_size(rows->kind_a) / rows->count : 0;
+    Py_ssize_t total = items * rows->count;
+    if (rows->count < 0 || rows->a.len != total * item_size(rows->kind_a) ||
+        rows->b.len != total * item_size(rows->kind_b))
+        return PyErr_Format(PyExc_ValueError, "the buffers must hold the same whole number of elements in each row");
+    Answer *answers = PyMem_New(Answer, (size_t)rows->count + 1);
+    if (!answers) return PyErr_NoMemory();
+    WITHOUT_GIL_IF_LARGE(rows->a.len, ask_each(rows, items, ask, answers));
+    PyObject *list = PyList_New(rows->count);
+    for (Py_ssize_t row = 0; list && row < rows->count; row++) {
+        PyObject *item = tell(answers + row);
+        if (!item || PyList_SetItem(list, row, item) < 0) Py_CLEAR(list);
+    }
+    PyMem_Free(answers);
+    return list;
+}
+
+static PyObject *answer_floats(PyObject *args, const char *format, Ask *ask, Tell *tell) {
+    Rows rows;
+    double *p = rows.parameters;
+    if (!PyArg_ParseTuple(args, format, &rows.a, &rows.kind_a, &rows.b, &rows.kind_b, &rows.count, p, p + 1, p + 2))
+        return NULL;
+    int known = (unsigned)rows.kind_a < BYTES && (unsigned)rows.kind_b < BYTES;
+    PyObject *result = known ? answer_rows(&rows, ask, tell) : PyErr_Format(PyExc_ValueError, "unknown kind of float");
+    return releasing(&rows.a, &rows.b, result);
+}
+
+static void ask_equal(const Pair *pair, const double *parameters, Answer *answer) {
+    answer->holds = pair->count == 0 || memcmp(pair->a, pair->b, (size_t)pair->count) == 0;
+}
+
+static void ask_differences(const Pair *pair, const double *parameters, Answer *answer) {
+    Limits limits = {parameters[0], parameters[1], parameters[2]};
+    answer->totals = differences(pair, &limits);
+}
+
+static void ask_factors(const Pair *pair, const double *parameters, Answer *answer) {
+    answer->factors[0] = -INFINITY, answer->factors[1] = INFINITY;
+    factors(pair, (float)parameters[0], (float)parameters[1], answer->factors, answer->factors + 1);
+}
+
+static void ask_is_rounded(const Pair *pair, const double *parameters, Answer *answer) {
+    answer->holds = is_rounded(pair, parameters[0], (float)parameters[1], (float)parameters[2]);
+}
+
+static PyObject *tell_bool(const Answer *answer) { return PyBool_FromLong(answer->holds); }
+
+static PyObject *tell_totals(const Answer *answer) {
+    const Totals *t = &answer->totals;
+    return Py_BuildValue("LLLLLdddddddI", t->mismatched, t->first, t->nonfinite_a, t->nonfinite_b, t->nans, t->max_abs,
+                         t->excess, t->l1, t->dd, t->aa, t->bb, t->ab, t->bit_balance);
+}
+
+static PyObject *tell_factors(const Answer *answer) {
+    return Py_BuildValue("dd", (double)answer->factors[0], (double)answer->factors[1]);
 }
 
 PyObject *samerun_equal(PyObject *module, PyObject *args) {
-    Py_buffer a, b;
-    int same;
-    if (!PyArg_ParseTuple(args, "y*y*", &a, &b)) return NULL;
-    WITHOUT_GIL_IF_LARGE(a.len, same = a.len == b.len && (a.len == 0 || memcmp(a.buf, b.buf, (size_t)a.len) == 0));
-    return releasing(&a, &b, PyBool_FromLong(same));
+    Rows rows = {.kind_a = BYTES, .kind_b = BYTES};
+    if (!PyArg_ParseTuple(args, "y*y*n", &rows.a, &rows.b, &rows.count)) return NULL;
+    return releasing(&rows.a, &rows.b, answer_rows(&rows, ask_equal, tell_bool));
 }
 
 PyObject *samerun_differences(PyObject *module, PyObject *args) {
-    Py_buffer a, b;
-    Pair pair;
-    Limits limits;
-    Totals t;
-    if (!PyArg_ParseTuple(args, "y*iy*iddd", &a, &pair.kind_a, &b, &pair.kind_b, &limits.rtol, &limits.atol,
-                          &limits.ulps))
-        return NULL;
-    if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
-    WITHOUT_GIL_IF_LARGE(a.len, t = differences(&pair, &limits));
-    return releasing(&a, &b,
-                     Py_BuildValue("LLLLLdddddddI", t.mismatched, t.first, t.nonfinite_a, t.nonfinite_b, t.nans,
-                                   t.max_abs, t.excess, t.l1, t.dd, t.aa, t.bb, t.ab, t.bit_balance));
+    return answer_floats(args, "y*iy*inddd", ask_differences, tell_totals);
 }
 
 PyObject *samerun_factors(PyObject *module, PyObject *args) {
-    Py_buffer a, b;
-    Pair pair;
-    float relative, absolute, low = -INFINITY, high = INFINITY;
-    if (!PyArg_ParseTuple(args, "y*iy*iff", &a, &pair.kind_a, &b, &pair.kind_b, &relative, &absolute)) return NULL;
-    if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
-    WITHOUT_GIL_IF_LARGE(a.len, factors(&pair, relative, absolute, &low, &high));
-    return releasing(&a, &b, Py_BuildValue("dd", (double)low, (double)high));
+    return answer_floats(args, "y*iy*indd", ask_factors, tell_factors);
 }
 
 PyObject *samerun_is_rounded(PyObject *module, PyObject *args) {
-    Py_buffer a, b;
-    Pair pair;
-    double epsilon;
-    float smallest, largest;
-    int holds;
-    if (!PyArg_ParseTuple(args, "y*iy*idff", &a, &pair.kind_a, &b, &pair.kind_b, &epsilon, &smallest, &largest))
-        return NULL;
-    if (!make_pair(&pair, &a, &b)) return releasing(&a, &b, NULL);
-    WITHOUT_GIL_IF_LARGE(a.len, holds = is_rounded(&pair, epsilon, smallest, largest));
-    return releasing(&a, &b, PyBool_FromLong(holds));
+    return answer_floats(args, "y*iy*inddd", ask_is_rounded, tell_bool);
 }

@@ -6,6 +6,8 @@ static PyMethodDef methods[] = {
     {"factors", samerun_factors, METH_VARARGS, NULL},
     {"is_rounded", samerun_is_rounded, METH_VARARGS, NULL},
     {"sum_runs", samerun_sum_runs, METH_VARARGS, NULL},
+    {"read_ranges", samerun_read_ranges, METH_VARARGS, NULL},
+    {"transpose", samerun_transpose, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

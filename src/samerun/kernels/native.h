@@ -24,8 +24,16 @@
         if (state) PyEval_RestoreThread(state);                                                                        \
     } while (0)
 
+INLINE PyObject *releasing(Py_buffer *a, Py_buffer *b, PyObject *result) {
+    PyBuffer_Release(a);
+    PyBuffer_Release(b);
+    return result;
+}
+
 PyObject *samerun_equal(PyObject *module, PyObject *args);
 PyObject *samerun_differences(PyObject *module, PyObject *args);
 PyObject *samerun_factors(PyObject *module, PyObject *args);
 PyObject *samerun_is_rounded(PyObject *module, PyObject *args);
 PyObject *samerun_sum_runs(PyObject *module, PyObject *args);
+PyObject *samerun_read_ranges(PyObject *module, PyObject *args);
+PyObject *samerun_transpose(PyObject *module, PyObject *args);

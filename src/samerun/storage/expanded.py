@@ -7,13 +7,17 @@ expanded once per process into a temporary file, which has no name and is gone w
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from samerun.core.errors import DamageError, ReadError, UnsupportedError
 from samerun.core.source import Range, Source
+from samerun.kernels.ranges import read_fully, read_ranges
 from samerun.storage.codecs import expand
 from samerun.storage.store import Store
+
+if TYPE_CHECKING:
+    from samerun.core.numbers import Array
 
 _KEPT_IN_MEMORY = 128 << 10
 _SPOOL_BYTES = 1 << 30
@@ -63,10 +67,15 @@ def expanded(source: Source, span: Range, codec: str, most: int | None, *, room:
         else:
             return Held(source, span, data)
     slot = _slots.of(source, (span, codec, most), most, room)
-    with slot.lock:
-        if slot.size is None:
-            slot.size = slot.spool.fill(slot.offset, bounded(source, span, codec, most))
+    slot.fill_once(bounded(source, span, codec, most))
     return _Spooled(source, span, slot)
+
+
+def spooled(source: Source, span: Range, chunks: Iterator[bytes]) -> Store:
+    """A range of a slow source, under its own name and offsets. `chunks` are its bytes, and are read once at most."""
+    slot = _slots.of(source, span, span.length, 0)
+    slot.fill_once(chunks)
+    return _Spooled(source, span, slot, span.file, span.offset)
 
 
 def bounded(source: Source, span: Range, codec: str, most: int | None) -> Iterator[bytes]:
@@ -109,6 +118,8 @@ class _Spool:
                     while rest:
                         rest = rest[os.pwrite(self.descriptor, rest, offset + len(chunk) - len(rest)) :]
                 offset += len(chunk)
+            if offset > start and not os.pread(self.descriptor, 1, offset - 1):  # A file cannot end in a hole.
+                os.pwrite(self.descriptor, b"\0", offset - 1)
         except OSError as error:
             raise _no_room(error) from None
         return offset - start
@@ -118,7 +129,12 @@ class _Slot:
     def __init__(self, spool: _Spool, offset: int) -> None:
         self.spool, self.offset = spool, offset
         self.size: int | None = None
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
+
+    def fill_once(self, chunks: Iterator[bytes]) -> None:
+        with self._lock:
+            if self.size is None:
+                self.size = self.spool.fill(self.offset, chunks)
 
 
 class _Slots:
@@ -153,23 +169,33 @@ class _Slots:
 
 
 class _Spooled(Derived):
-    def __init__(self, source: Source, span: Range, slot: _Slot) -> None:
-        super().__init__(source, span, slot.size or 0)
+    def __init__(self, source: Source, span: Range, slot: _Slot, name: str = "", first: int = 0) -> None:
+        """The slot's bytes are those of the file `name` from `first` on."""
+        super().__init__(source, span, 0)
+        self._sizes = {name: first + (slot.size or 0)}
         self._slot = slot
+        self._shift = slot.offset - first
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         self.require(name, offset, len(buffer))
-        offset += self._slot.offset
+        self._read(read_fully, offset + self._shift, buffer)
+
+    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+        self.require_ranges(name, table)
+        shifted = table.copy()
+        shifted[:, 0] += self._shift
+        self._read(read_ranges, shifted, buffer)
+
+    def _read(self, read: Callable[[int, Any, memoryview], bool], where: Any, buffer: memoryview) -> None:
         try:
-            while buffer and (count := os.preadv(self._slot.spool.descriptor, [buffer], offset)):
-                buffer, offset = buffer[count:], offset + count
+            if not read(self._slot.spool.descriptor, where, buffer):
+                raise OSError("it was cut short")
         except OSError as error:
             raise _no_room(error) from None
-        buffer[:] = bytes(len(buffer))  # The spool ends where its last bytes other than zero do.
 
 
 def _no_room(error: OSError) -> ReadError:
-    reason = f"cannot use a temporary file for decompressed data: {error.strerror or error}"
+    reason = f"cannot use a temporary file for decompressed or fetched data: {error.strerror or error}"
     return ReadError(reason, fix="Set TMPDIR to a folder with room.")
 
 

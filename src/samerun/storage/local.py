@@ -4,17 +4,21 @@ import errno
 import os
 import stat
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samerun.core.errors import NotFoundError, ReadError
 from samerun.core.source import Range
 from samerun.core.work import usable_cores
+from samerun.kernels.ranges import read_fully, read_ranges
 from samerun.storage.atomic import write_atomically
 from samerun.storage.listing import Listing, Stamp, changed
 from samerun.storage.preloaded import Preloaded
 from samerun.storage.store import Store
+
+if TYPE_CHECKING:
+    from samerun.core.numbers import Array
 
 _MOST_OPEN_FILES = 64
 _SMALL_BYTES = 16 << 10
@@ -67,18 +71,11 @@ class LocalStore(Store):
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         self.require(name, offset, len(buffer))
-        try:
-            file = self._open.get((name, threading.get_ident())) or self._open_file(name)
-            while buffer:
-                count = os.preadv(file.descriptor, [buffer], offset)
-                if count == 0:
-                    raise changed(self.describe(name))
-                buffer, offset = buffer[count:], offset + count
-            # The original cannot know what a copy in another process has read, so the copy checks as it goes.
-            if self._is_copy:
-                self._compare(name, os.fstat(file.descriptor))
-        except OSError as error:
-            raise _read_error(error, self.describe(name)) from None
+        self._read(name, read_fully, offset, buffer)
+
+    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+        self.require_ranges(name, table)
+        self._read(name, read_ranges, table, buffer)
 
     def preload(self, ranges: Iterable[Range]) -> Store:
         """Small neighbours are read in one call: each call hands over the GIL, and may have to open its file again."""
@@ -104,6 +101,17 @@ class LocalStore(Store):
 
     def write(self, name: str, data: bytes) -> None:
         write_atomically(os.path.join(self.root, name), data)
+
+    def _read(self, name: str, read: Callable[[int, Any, memoryview], bool], where: Any, buffer: memoryview) -> None:
+        try:
+            file = self._open.get((name, threading.get_ident())) or self._open_file(name)
+            if not read(file.descriptor, where, buffer):
+                raise changed(self.describe(name))
+            # The original cannot know what a copy in another process has read, so the copy checks as it goes.
+            if self._is_copy:
+                self._compare(name, os.fstat(file.descriptor))
+        except OSError as error:
+            raise _read_error(error, self.describe(name)) from None
 
     def _open_file(self, name: str) -> _OpenFile:
         file = _OpenFile(os.open(os.path.join(self.root, name), os.O_RDONLY))

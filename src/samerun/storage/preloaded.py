@@ -3,10 +3,13 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samerun.core.source import Range
 from samerun.storage.store import Store
+
+if TYPE_CHECKING:
+    from samerun.core.numbers import Array
 
 
 class Preloaded(Store):
@@ -14,6 +17,7 @@ class Preloaded(Store):
 
     def __init__(self, store: Store, held: Mapping[Range, Future[bytes] | bytes]) -> None:
         self.location, self.single, self.readers, self.token = store.location, store.single, store.readers, store.token
+        self.remote = store.remote
         self._store = store
         self._sizes = store.files()
         self._spans, self._held = list(held), list(held.values())
@@ -40,6 +44,24 @@ class Preloaded(Store):
             if not buffer:
                 return
         self._store.read_into(name, offset, buffer)
+
+    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+        absent = []
+        for row, (offset, length, place) in enumerate(table.tolist()):
+            if len(data := self._held_from(name, offset)) >= length:
+                buffer[place : place + length] = data[:length]
+            elif data:
+                self.read_into(name, offset, buffer[place : place + length])
+            else:
+                absent.append(row)
+        if absent:
+            self._store.read_ranges(name, table[absent], buffer)
+
+    def for_scattered_reads(self, needed: Range, whole: Range) -> Store:
+        offset, end = needed.offset, needed.offset + needed.length
+        while offset < end and (data := self._held_from(needed.file, offset)):
+            offset += len(data)
+        return self if offset >= end else self._store.for_scattered_reads(needed, whole)
 
     def preload(self, ranges: Iterable[Range]) -> Store:
         return self._store.preload(ranges)

@@ -1,11 +1,11 @@
-"""A file or folder at a URL, read by ranges with no local copy."""
+"""A file or folder at a URL, read by ranges."""
 
 import functools
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from samerun.core.source import Range
 from samerun.storage.backends import backend_for
@@ -16,8 +16,12 @@ from samerun.storage.preloaded import Preloaded, copy_into
 from samerun.storage.ranges import REQUEST_BYTES, ReadAhead, plan, split
 from samerun.storage.store import Store
 
+if TYPE_CHECKING:
+    from samerun.core.numbers import Array
+
 _MOST_PRELOADED_BYTES = 64 << 20
 _LONG_READ_REQUESTS = 8
+_CHEAP_REQUEST_BYTES = 1 << 20
 _SMALL_FILE_BYTES = 128 << 10
 
 
@@ -30,6 +34,7 @@ def _requests(pid: int) -> ThreadPoolExecutor:
 class RemoteStore(Store):
     # Each reader holds a work unit in memory, and has several requests in flight for it.
     readers = 6
+    remote = True
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend.describe())
@@ -55,13 +60,27 @@ class RemoteStore(Store):
         while buffer:
             data = self._recent.held_from(name, offset)
             if not data and len(buffer) > REQUEST_BYTES:
-                self._read_long(Range(name, offset, len(buffer)), buffer)
+                for part in self._in_parts(Range(name, offset, len(buffer))):
+                    offset, buffer = copy_into(memoryview(part), offset, buffer)
                 return
             if not data:
                 span = self._recent.widen(self._whole_if_small(Range(name, offset, len(buffer))), self.size(name))
                 self._recent.keep(span, fetched := self._fetch(span))
                 data = memoryview(fetched)[offset - span.offset :]
             offset, buffer = copy_into(data, offset, buffer)
+
+    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+        store = self.preload(Range(name, offset, length) for offset, length, _ in table.tolist())
+        Store.read_ranges(store, name, table, buffer)
+
+    def for_scattered_reads(self, needed: Range, whole: Range) -> Store:
+        """A request for each run would take too long, and one for all of `needed` would fetch `whole` many times."""
+        from samerun.storage.expanded import spooled
+
+        if needed.length <= _CHEAP_REQUEST_BYTES:
+            return self.preload([needed])
+        self.require(*whole)
+        return spooled(self, whole, self._in_parts(whole))
 
     def preload(self, ranges: Iterable[Range]) -> Store:
         # A range that lies outside its file is left for the read to report.
@@ -102,10 +121,11 @@ class RemoteStore(Store):
     def _start(self, span: Range) -> Future[bytes]:
         return _requests(os.getpid()).submit(self._fetch, span)
 
-    def _read_long(self, span: Range, buffer: memoryview) -> None:
-        parts, offset = deque(split(span)), span.offset
+    def _in_parts(self, span: Range) -> Iterator[bytes]:
+        """A long range's bytes in order, with several requests in flight."""
+        parts = deque(split(span))
         pending: deque[Future[bytes]] = deque()
-        while buffer:
+        while parts or pending:
             while parts and len(pending) < _LONG_READ_REQUESTS:
                 pending.append(self._start(parts.popleft()))
-            offset, buffer = copy_into(memoryview(pending.popleft().result()), offset, buffer)
+            yield pending.popleft().result()

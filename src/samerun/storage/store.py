@@ -4,9 +4,13 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from samerun.core.errors import DamageError, UnsupportedError, UsageError
 from samerun.core.source import Range
+
+if TYPE_CHECKING:
+    from samerun.core.numbers import Array
 
 
 class Store(ABC):
@@ -19,6 +23,8 @@ class Store(ABC):
     """Whether `location` is a file rather than a folder."""
     readers: int = 1
     """How many threads should read at once."""
+    remote: bool = False
+    """True if each read waits for a round trip, so that ranges should be preloaded."""
 
     def __init__(self, location: str) -> None:
         """`location` is the path or URL as the user gave it, less any credentials."""
@@ -53,6 +59,28 @@ class Store(ABC):
         buffer = bytearray(length)
         self.read_into(name, offset, memoryview(buffer))
         return bytes(buffer)
+
+    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+        """As `read_into` for each row of an int64 table: an offset, a length and a place in `buffer`."""
+        for offset, length, place in table.tolist():
+            self.read_into(name, offset, buffer[place : place + length])
+
+    def read_strided(self, whole: Range, offset: int, strides: tuple[int, ...], out: "Array") -> None:
+        """`Source.read_strided` states the contract."""
+        from samerun.storage.strided import read_strided  # Work on headers and bytes needs no NumPy.
+
+        read_strided(self, whole, offset, strides, out)
+
+    def for_scattered_reads(self, needed: Range, whole: Range) -> "Store":
+        """A store for many small reads within `needed`, when others elsewhere in `whole` are likely to follow."""
+        return self
+
+    def require_ranges(self, name: str, table: "Array") -> None:
+        """As `require` for each row of a table of ranges."""
+        room = self.size(name) - table[:, 1]
+        outside = (table[:, 0] < 0) | (table[:, 1] < 0) | (table[:, 0] > room)
+        for offset, length, _ in table[outside][:1].tolist():
+            self.require(name, offset, length)
 
     def require(self, name: str, offset: int, length: int) -> None:
         """Raise DamageError unless the range lies within the file."""
