@@ -56,6 +56,26 @@ def zeros_after_a_zip():
     return {"a.pt.zst": zstandard.compress(b"PK\x03\x04") + block * 200}
 
 
+def field(number, data):
+    length = bytes(len(data) >> shift & 127 | 128 for shift in (0, 7, 14)) + bytes([len(data) >> 21])
+    return bytes([8 * number + 2]) + length + data
+
+
+def onnx(graph):
+    return {"a.onnx": b"\x08\x0a" + field(7, graph) + field(8, b"")}
+
+
+def onnx_scalar(number):
+    return field(5, b"\x10\x02" + field(8, b"%d" % number) + field(9, b"x"))
+
+
+def nested_onnx(depth):
+    graph = b""
+    for _ in range(depth):
+        graph = field(1, field(5, field(6, graph)))
+    return onnx(graph)
+
+
 QUICK = {
     "deep lists": (lambda: pickled(b"]" * 5000 + b"a" * 4999), "nested"),
     "deep key": (lambda: pickled(b"}N" + b"\x85" * 100_000 + b"Ns"), "nested"),
@@ -81,6 +101,7 @@ QUICK = {
     "deep msgpack": (lambda: {"a.msgpack": b"\x81\xa1a" * 100_000}, "nested"),
     "long npy header": (lambda: {"a.npy": b"\x93NUMPY\2\0\xff\xff\xff\xff"}, "limit"),
     "deep npy header": (lambda: {"a.npy": b"\x93NUMPY\1\0\xff\xff" + b"(" * 0xFFFF}, "not a Python literal"),
+    "deep ONNX": (lambda: nested_onnx(1000), "nested"),
     "GGUF count": (lambda: {"a.gguf": b"GGUF\3\0\0\0" + b"\xff" * 16}, "cut short"),
 }
 SLOW = {
@@ -100,6 +121,8 @@ SLOW = {
     "YAML aliases": (lambda: beside_a_tensor("a.yaml", laughs(merge=False)), "limit"),
     "long msgpack": (lambda: {"a.msgpack": b"\x81\xa1a\xdd\xff\xff\xff\xff" + b"\x80" * 20_000_000}, "limit"),
     "long GGUF": (lambda: {"a.gguf": b"GGUF\3\0\0\0" + bytes(8) + b"\xff" * 8 + bytes(50_000_000)}, "limit"),
+    "long ONNX": (lambda: onnx(field(1, b"") * 10_000_000), "limit"),
+    "ONNX of many tensors": (lambda: onnx(b"".join(map(onnx_scalar, range(300_000)))), "limit"),
     "Zarr grid": (lambda: zarr([1 << 50]), "chunks are absent"),
     "bzip2 bomb": (
         lambda: {"a.pt.bz2": bz2.compress(b"PK\x03\x04") + bz2.compress(bytes(16 << 20)) * 400},

@@ -8,7 +8,9 @@ import pickle
 import warnings
 from pathlib import Path
 
+import h5py
 import numpy as np
+import onnx
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
@@ -77,7 +79,19 @@ def write_samples(folder):
     save_dcp(nested, folder / "dcp")
     save_dcp(nested, folder / "dcp_zstd", _extensions=[ZStandard()])
     write_indexed(folder / "indexed")
+    onnx.save(onnx_model(arrays), folder / "one.onnx")
+    (folder / "external").mkdir()
+    onnx.save(onnx_model(arrays), folder / "external" / "a.onnx", save_as_external_data=True, location="a.data")
+    with h5py.File(folder / "one.h5", "w") as file:
+        file["dense/kernel"] = arrays["kernel"]
+        file.create_dataset("chunked", data=arrays["fortran"], chunks=(3, 2), compression="gzip", shuffle=True)
     return {name: folder / name for name in SAMPLES}
+
+
+def onnx_model(arrays, alpha=0.1):
+    initializers = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    nodes = [onnx.helper.make_node("LeakyRelu", ["x"], ["y"], alpha=alpha)]
+    return onnx.helper.make_model(onnx.helper.make_graph(nodes, "graph", [], [], initializers))
 
 
 def write_indexed(folder):
@@ -95,5 +109,5 @@ def write_indexed(folder):
 
 SAMPLES = [
     *("zip.pt", "protocol5.pt", "legacy.pt", "one.safetensors", "plain.pkl", "one.npy", "stored.npz", "deflated.npz"),
-    *("dcp", "dcp_zstd", "indexed"),
+    *("dcp", "dcp_zstd", "indexed", "one.onnx", "external", "one.h5"),
 ]

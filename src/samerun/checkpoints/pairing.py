@@ -10,6 +10,7 @@ from samerun.checkpoints.values import is_empty
 from samerun.core.checkpoint import Value
 from samerun.core.errors import UsageError
 from samerun.core.globs import matcher
+from samerun.formats.base.nodes import Computation
 
 # Keys that collide when joined (`1` and `"1"`) are told apart by their paths, and failing that by their order.
 _IDENTITIES: list[Callable[[Entry], Hashable]] = [
@@ -91,5 +92,6 @@ def _is_missed(entry: Entry, options: Options) -> bool:
     """Whether it counts that the other side lacks this entry."""
     if not isinstance(entry.item, Value):
         return True
-    # DCP and safetensors cannot keep an empty dict or list, nor a tensor's attributes.
-    return not options.tensors_only and not is_empty(entry.item.value)
+    # DCP and safetensors cannot keep an empty dict or list, a tensor's attributes or a graph.
+    value = entry.item.value
+    return not (options.tensors_only or is_empty(value) or isinstance(value, Computation))

@@ -13,11 +13,11 @@ from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits
-from samerun.formats.base.files import File, Folder, ForeignError
+from samerun.formats.base.files import File, Folder, ForeignError, NeedsNeighboursError
 from samerun.formats.base.part import Part
 from samerun.formats.registry import describe_named
 from samerun.seals import is_ours
-from samerun.storage import Store, name_of, open_store
+from samerun.storage import Location, Store, name_of, open_store
 
 __all__ = ["File", "Folder", "Part", "open_checkpoint"]
 
@@ -38,9 +38,7 @@ def open_checkpoint(checkpoint: Any) -> Checkpoint:
         return checkpoint
     with _without_collections():
         if isinstance(checkpoint, str | os.PathLike | Store):
-            store = checkpoint if isinstance(checkpoint, Store) else open_store(checkpoint)
-            weakref.finalize(store, _forget, store.token)
-            part = _describe_file(store) if store.single else _describe_folder(store)
+            store, part = _describe_stored(checkpoint)
             _check_claimed_size(part, store)
         else:
             from samerun.formats.memory import describe_state
@@ -56,6 +54,21 @@ def open_checkpoint(checkpoint: Any) -> Checkpoint:
         unread=dict(sorted(part.unread.items())),
         guards=part.guards,
     )
+
+
+def _describe_stored(what: Location | Store) -> tuple[Store, Part]:
+    store = what if isinstance(what, Store) else open_store(what)
+    weakref.finalize(store, _forget, store.token)
+    if not store.single:
+        return store, _describe_folder(store)
+    try:
+        return store, _describe_file(store)
+    except NeedsNeighboursError as error:
+        if isinstance(what, Store):
+            raise
+        from samerun.formats.neighbours import describe_with_neighbours
+
+        return describe_with_neighbours(what, store, error.names)
 
 
 def _describe_file(store: Store) -> Part:

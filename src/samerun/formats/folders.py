@@ -12,6 +12,7 @@ from samerun.formats.base.part import Part
 from samerun.formats.unfinished import signs
 
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,11})?" + registry.COMPRESSED_SUFFIX + "$")
+_EXPORT_FORMATS = ("onnx", "hdf5", "keras")
 
 
 def describe_folder(folder: Folder) -> Part:
@@ -19,14 +20,21 @@ def describe_folder(folder: Folder) -> Part:
     sets = [part for part in parts if part.tensors]
     if not sets and not any(part.flaws or part.format not in ("json", "yaml") for part in parts):
         raise ForeignError("the folder holds no checkpoint of any format that samerun knows", file=folder.location)
-    if len(sets) == 1:
-        sets[0].name = ()
+    if main := _main_set(parts):
+        main.name = ()
     formats = dict.fromkeys(part.format for part in sets or parts if part.format)
     whole = Part(" + ".join(formats) or "folder", unread=folder.unread)
     for part in parts:
         whole.include(part, part.name)
     whole.flaws = list({(str(flaw), flaw.offset): flaw for flaw in whole.flaws}.values())
     return whole
+
+
+def _main_set(parts: list[Part]) -> Part | None:
+    """The only set of tensors, if there is just one. An export beside it changes none of its keys."""
+    sets = [part for part in parts if part.tensors]
+    sets = [part for part in sets if part.format not in _EXPORT_FORMATS] or sets
+    return sets[0] if len(sets) == 1 else None
 
 
 def _stem(name: str) -> str:
@@ -50,10 +58,10 @@ def _parts(folder: Folder) -> list[Part]:
     parts += _single_files(folder)
     for name, subfolder in folder.folders.items():
         inner = _parts(subfolder)
-        sets = [part for part in inner if part.tensors]
+        main = _main_set(inner)
         # A rank's file keeps its name when it is the only one, so that keys do not depend on the world size.
-        if len(sets) == 1 and len(sets[0].name) == 1 and not re.search(r"rank_?\d", sets[0].name[0]):
-            sets[0].name = ()
+        if main and len(main.name) == 1 and not re.search(r"rank_?\d", main.name[0]):
+            main.name = ()
         for part in inner:
             part.name = (name, *part.name)
         parts += inner

@@ -25,6 +25,8 @@ _FILES = [
     (rb"(?s)\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46|L119547037146038801333356L", "pytorch.legacy"),
     (rb"\x93NUMPY", "numpy"),
     (rb"GGUF", "gguf"),
+    (rb"\x89HDF\r\n\x1a\n", "hdf5"),
+    (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "onnx"),
     (rb"(?s).{257}ustar", "tar"),
     (rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ\0|\x5d\0\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18", "compressed"),
     (rb"(?s)\x50\x2a\x4d\x18\x04\0\0\0.{4}\x28\xb5\x2f\xfd", "compressed"),  # pzstd
@@ -35,11 +37,11 @@ _FILES = [
     (rb"(?s)[\x81-\x9f\xc7-\xc9\xd8\xdc-\xdf].*?\x01\x93[\x90-\x9f].{0,40}?(float|int|bool|complex)", "flax"),
 ]
 # These first bytes also start files that are no checkpoints, unless one of the words comes with them.
-_ALSO_FOREIGN = ("zipped", "pytorch.plain", "flax")
+_ALSO_FOREIGN = ("zipped", "pytorch.plain", "flax", "onnx")
 _TELLING_WORDS = rb"data\.pkl|\.npy|torch|numpy|(float|int)(8|16|32|64)"
 # Damage to a file's first bytes hides its format. With one of these names it is still no foreign file.
 _PART_NAME = (
-    rf".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|msgpack|distcp|tar|tgz){COMPRESSED_SUFFIX}"
+    rf".*\.(safetensors|pt|pth|ckpt|npy|npz|gguf|onnx|h5|hdf5|keras|msgpack|distcp|tar|tgz){COMPRESSED_SUFFIX}"
     r"|(random_states|custom_checkpoint)_\d+\.pkl|lr_scheduler"
     r"|((diffusion_)?pytorch_(model|optim)|adapter_model|optimizer|scheduler|sampler|training_args).*\.bin"
 )
@@ -52,6 +54,7 @@ _FOLDERS = [
     (r"(__\d+)?\.metadata(\.tmp)?|.*\.distcp", "dcp"),
     (r"shard-\d+-model-\d+-of-\d+\.safetensors", "dcp.huggingface"),
     (r".*\.index(\.\w+)?\.json|.*-\d{5,6}(-of-\d{5,6})?\.(safetensors|bin|msgpack|gguf)", "layouts.indexed"),
+    (r".*\.onnx", "onnx"),
 ]
 
 

@@ -1,4 +1,4 @@
-"""A zip is a torch.save file or an .npz file; its entries tell which."""
+"""A zip is a torch.save, .npz or .keras file; its entries tell which."""
 
 from samerun.formats.base.files import File
 from samerun.formats.base.part import Part
@@ -12,6 +12,10 @@ def describe(file: File) -> Part:
         from samerun.formats.numpy import describe_npz
 
         return describe_npz(zip)
+    if zip.entries.keys() >= {"config.json", "metadata.json"}:
+        from samerun.formats.hdf5.keras import describe_keras
+
+        return describe_keras(zip)
     from samerun.formats.pytorch.archive import describe_archive
 
     return describe_archive(zip)

@@ -157,6 +157,7 @@ def _latin1(stream: _Input) -> Iterator[bytes]:
 
 _CODECS: dict[str, Callable[[_Input], Iterator[bytes]]] = {
     "gzip": lambda stream: _zlib(stream, 31),
+    "zlib": lambda stream: _zlib(stream, 15),
     "deflate": lambda stream: _zlib(stream, -15),
     "bzip2": _bzip2,
     "xz": _lzma,

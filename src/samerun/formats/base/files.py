@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from samerun.core.errors import DamageError, DamageKind, UnsupportedError
 from samerun.core.source import Range
-from samerun.core.words import natural
+from samerun.core.words import natural, some
 from samerun.formats.base import limits
 from samerun.storage import Store
 
@@ -21,6 +21,15 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 class ForeignError(UnsupportedError):
     """No kind of checkpoint. In a folder such a file is listed as unread; any other UnsupportedError stops the read."""
+
+
+class NeedsNeighboursError(UnsupportedError):
+    """A file keeps its tensors in other files. `names` are their paths from its folder."""
+
+    def __init__(self, file: "File", names: list[str]) -> None:
+        reason = f"its tensors lie in {some(names)}"
+        super().__init__(reason, file=file.store.describe(file.name), fix="Give the folder that holds them.")
+        self.names = names
 
 
 class File(NamedTuple):
@@ -166,9 +175,12 @@ class Folder:
     def unsupported(self, reason: str, fix: str | None = None) -> UnsupportedError:
         return UnsupportedError(reason, file=self.location, fix=fix)
 
-    def _holder(self, name: str) -> "tuple[Folder | None, str]":
-        if name.startswith(("/", "\\")) or ".." in re.split(r"[/\\]", name) or "://" in name:
+    def require_inside(self, name: str) -> None:
+        if name.startswith(("/", "\\")) or ".." in re.split(r"[/\\]", name) or "://" in name or "\0" in name:
             raise self.unsupported(f"names a path outside the checkpoint: {name}")
+
+    def _holder(self, name: str) -> "tuple[Folder | None, str]":
+        self.require_inside(name)
         *steps, base = posixpath.normpath(name).split("/")
         folder: Folder | None = self
         for step in steps:

@@ -28,6 +28,12 @@ class Spelled(str):
         return str.__str__(self)
 
 
+class Computation(Spelled):
+    """A graph that a file keeps beside its weights. A format that holds only weights does not lack it."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True, eq=False)
 class Array:
     """A tensor that has no key yet."""
