@@ -1,0 +1,69 @@
+"""Weights stored as float8 or int8, element by element, with their scales beside them."""
+
+from samerun.core.boxes import Shape
+from samerun.core.checkpoint import Tensor
+from samerun.core.dtypes import FLOAT8
+from samerun.formats.quantized.views import Combined, Reshaped, Stored, View
+from samerun.formats.quantized.weights import (
+    CALIBRATED,
+    ROUNDED,
+    Parts,
+    Weight,
+    levels_of,
+    on_integers,
+    on_levels,
+    spread,
+)
+
+
+def weight_with_scale(parts: Parts, name: str, scale_name: str) -> Weight | None:
+    """Transformers' and DeepSeek's FP8, and compressed-tensors' float-quantized and int-quantized."""
+    if not parts.has(name):
+        return None
+    tensor = parts.take(name)
+    if tensor.dtype.name != "int8" and tensor.dtype.name not in FLOAT8:
+        return None
+    scales = Stored.of(parts.take(scale_name))
+    block = _configured_block(parts, tensor, scales)
+    scale = spread(scales, tensor.shape, block)
+    if tensor.dtype.name in FLOAT8:
+        views = on_levels(Stored.of(tensor, raw=True), levels_of(tensor.dtype), scale)
+        return Weight("FP8", tensor.path, tensor.shape, *views)
+    zero: View | float = 0.0
+    if parts.has(f"{name}_zero_point"):
+        zero = spread(Stored.of(parts.take(f"{name}_zero_point")), tensor.shape, block)
+    return Weight("int8", tensor.path, tensor.shape, *on_integers(Stored.of(tensor), zero, scale, CALIBRATED))
+
+
+def llm_int8(parts: Parts) -> Weight:
+    """bitsandbytes keeps each row's largest magnitude."""
+    tensor = parts.take("weight")
+    if parts.has("weight_format") and parts.read("weight_format").any():
+        raise ValueError("its tiles are laid out for one kind of GPU")
+    scale = Combined("divide", spread(Stored.of(parts.take("SCB")), tensor.shape), 127.0)
+    return Weight("LLM.int8", tensor.path, tensor.shape, *on_integers(Stored.of(tensor), 0.0, scale, ROUNDED))
+
+
+def onnx_runtime(parts: Parts) -> Weight | None:
+    """ONNX Runtime's quantizer has one scale, or one for each output channel."""
+    if not parts.has("_scale") or not parts.has("_zero_point"):
+        return None
+    tensor = parts.take("_quantized")
+    scale = _by_channel(Stored.of(parts.take("_scale")), tensor.shape)
+    zero = _by_channel(Stored.of(parts.take("_zero_point")), tensor.shape)
+    views = on_integers(Stored.of(tensor), zero, scale, ROUNDED)
+    return Weight(tensor.dtype.name, parts.path(""), tensor.shape, *views)
+
+
+def _by_channel(scales: View, shape: Shape) -> View:
+    """A MatMul's output channels are its last axis, and a convolution's are its first."""
+    if len(shape) == 2 and scales.shape == shape[1:]:
+        scales = Reshaped(scales, (1, shape[1]))
+    return spread(scales, shape)
+
+
+def _configured_block(parts: Parts, tensor: Tensor, scales: View) -> Shape | None:
+    sizes = parts.settings.get("weight_block_size.0"), parts.settings.get("weight_block_size.1")
+    if len(scales.shape) != len(tensor.shape) or not (isinstance(sizes[0], int) and isinstance(sizes[1], int)):
+        return None
+    return (*(1,) * (len(tensor.shape) - 2), sizes[0], sizes[1])
