@@ -18,7 +18,7 @@ LINES = {
         "loss scale": 1,
     },
     "max_steps=99 lr=1\nstep 10 loss: 2.5\nValidation | loss: 3.5": {"loss": 2.5, "validation loss": 3.5},
-    " 10%|#   | 10/100 [00:01<00:09, 9.5it/s, loss=-inf]": {"loss": "-inf"},
+    " 10%|#   | 10/100 [00:01<00:09, 9.5it/s, loss=-inf]": {"loss": "-inf", "it/s": 9.5},
 }
 
 

@@ -25,14 +25,17 @@ def metrics(
     shown = {name: found.series[name] for name in names or sorted(found.series, key=words.natural)}
     count = words.count(len(shown), "series", "series")
     time = f", {found.seconds:,.1f} s end to end" if found.seconds else ""
+    counts = found.field_counts()
     return Report(
         check="metrics",
         summary=f"{found.location}: {found.format}, {count}{time}",
         findings=[Finding(severity="warning", cause="log", message=note, file=found.location) for note in found.notes],
-        covered=[f"{words.count(sum(len(each.steps) for each in shown.values()), 'value')} in {count}"],
+        covered=[f"{words.count(sum(len(each.steps) for each in shown.values()), 'value')} in {count}", str(counts)],
         details={
             "format": found.format,
             "e2e_seconds": found.seconds,
+            "fields": counts._asdict(),
+            "units": {name: found.units[name] for name in shown if name in found.units},
             "series": {name: each.points() for name, each in shown.items()},
         },
     )

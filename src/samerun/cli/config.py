@@ -74,8 +74,10 @@ def _read(file: str) -> Any:
         return None
     import tomllib
 
+    from samerun.storage.text import decode
+
     try:
-        document = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        document = tomllib.loads(decode(data).text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"is not valid TOML: {error}", file=file, fix="Mend it, or pass --no-config.") from None
     for outer, tools in document.items():

@@ -13,6 +13,7 @@ from samerun.core.errors import UsageError
 
 Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
+Why = Literal["superseded", "not_understood", "blank"]
 
 # Up to here a float holds every whole number.
 LARGEST_STEP = 2**53
@@ -41,7 +42,7 @@ class Series(NamedTuple):
 class Dropped(NamedTuple):
     """Numeric fields of a log that are in none of its series."""
 
-    why: Literal["superseded", "not_understood", "blank"]
+    why: Why
     """A later value took their step; or the reader could not name or place them; or they were empty or null, in a
     series that most rows have. Some writers save NaN that way."""
     series: str | None

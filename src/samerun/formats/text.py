@@ -6,7 +6,7 @@ from typing import Any
 
 from samerun.core.errors import DamageError
 from samerun.formats.base import limits
-from samerun.formats.base.files import File, decoded, parse_json
+from samerun.formats.base.files import File, parse_json
 from samerun.formats.base.nodes import Global, Object, Spelled
 from samerun.formats.base.part import Part
 from samerun.formats.base.tree import describe_tree
@@ -34,7 +34,7 @@ def describe(file: File, name: str, kind: str) -> Part:
         raise file.foreign(f"a {kind.upper()} file of over 100 MB")
     part = Part(kind)
     with file.parsing(f"the {kind.upper()}"):
-        text = decoded(file.read())
+        text = file.text()
         root: Any = text.replace("\r\n", "\n").strip()
         if "\0" in text:
             raise ValueError("it holds zero bytes")

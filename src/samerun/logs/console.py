@@ -1,76 +1,27 @@
-"""What a job printed: `name: value` and `name=value`, or the user's patterns, and the shell's `real` line."""
+"""What a job printed: its named numbers by step, and the shell's `real` line."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from samerun.core import words
 from samerun.core.errors import UnsupportedError
-from samerun.core.series import LARGEST_STEP, SECONDS_IN, Floats, Run, Steps
-from samerun.logs import limits, numbers, phrasing
-from samerun.logs.points import across_epochs, build_run
+from samerun.core.series import SECONDS_IN, Dropped, Floats, Run
+from samerun.logs import counters, numbers, phrasing, shapes
+from samerun.logs.points import build_run, dropped_from, dropped_texts
+from samerun.logs.printed import Printed
 from samerun.logs.reading import Reading
+from samerun.logs.shapes import Column, Shape
 
 SUFFIXES = (".log", ".out", ".txt", ".err", ".stdout")
 
 _LONGEST_LINE = 1 << 14
-_SHORTEST_LINE = 32  # searching a shorter one costs no less
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _REAL = re.compile(r"^[ \t]*real[ \t]+(?:(\d{1,9})h)?(?:(\d{1,9})m)?[ \t]?(\d{1,9}(?:[.,]\d+)?)s?[ \t]*$", re.I | re.M)
 _ELAPSED = re.compile(r"system (?:(\d{1,9}):)?(\d{1,9}):(\d{1,9}(?:[.,]\d+)?)elapsed")
-_NONFINITE = re.compile(r"(?<![^\W_])(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
-_STAND_IN = "7.07070707"
-_GROUPED = re.compile(r"[,._](?=\d{3}\b)")
 _MULTIPLES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
-
-
-class _Column(NamedTuple):
-    """One name's numbers as tidied text, with the line and the unit of each."""
-
-    lines: Steps
-    texts: list[str]
-    units: list[str]
-
-
-@dataclass
-class _Printed:
-    """A column as it is gathered, in any order."""
-
-    lines: list[int] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
-    units: list[str] = field(default_factory=list)
-
-    def add(self, lines: Sequence[int], texts: Sequence[str], unit: str = "") -> None:
-        self.lines += lines
-        self.texts += texts
-        self.units += [unit] * len(lines)
-
-    def from_line(self, first: int) -> _Column:
-        lines = np.array(self.lines, np.int64)
-        order = np.argsort(lines, kind="stable")
-        order = order[lines[order] >= first]
-        texts, units = (np.array(each, object)[order].tolist() for each in (self.texts, self.units))
-        return _Column(lines[order], numbers.tidy_all(texts), units)
-
-
-@dataclass
-class _Said:
-    file: str
-    steps: _Printed = field(default_factory=_Printed)
-    epochs: _Printed = field(default_factory=_Printed)
-    values: dict[str, _Printed] = field(default_factory=lambda: defaultdict(_Printed))
-    stepped: bool = False
-    seconds: float | None = None
-    count: int = 0
-
-    def add(self, name: str, lines: Sequence[int], texts: Sequence[str], unit: str = "") -> None:
-        self.values[name].add(lines, texts, unit)
-        self.count += len(lines)
-        limits.VALUES.check(self.count, self.file)
-        limits.SERIES.check(len(self.values), self.file)
+_BYTES_IN = {"KB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12, "KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30}
 
 
 def real_time(text: str) -> float | None:
@@ -83,129 +34,131 @@ def real_time(text: str) -> float | None:
 
 
 def read(text: str, file: str, reading: Reading) -> Run:
-    said = _search(text, file, reading)
-    steps = said.steps.from_line(0)
-    # What comes before the first step is set-up, such as a dump of the arguments.
-    first = int(steps.lines.min(initial=LARGEST_STEP)) if said.stepped else 0
-    columns = ((name, said.values.pop(name).from_line(first)) for name in list(said.values))
-    found = {name: column for name, column in columns if column.texts}
-    if reading.pattern and not found:
-        raise UnsupportedError("no line matches --pattern", file=file)
-    notes = [] if said.stepped else ["no line names a step, so each series' values are counted"]
-    epochs = np.full(len(steps.lines), np.nan)
-    epochs[np.searchsorted(steps.lines, said.epochs.lines)] = list(map(float, said.epochs.texts))
-    counted = across_epochs(_steps(steps, file), epochs, notes)
-    marks = numbers.decimal_marks(*(entry.texts for entry in found.values()))
-    logged, units = {}, {}
-    for name, entry in found.items():
-        values = numbers.parse(entry.texts, entry.lines, reading.decimal, marks, file)
-        if (scale := _unit_scale(name, entry.units, notes)) is not None:
-            rows = np.searchsorted(steps.lines, entry.lines, "right") - 1
-            logged[name] = counted[rows] if said.stepped else np.arange(1, len(values) + 1), values * scale
-            if entry.units[0] in SECONDS_IN:
-                units[name] = entry.units[0] if len(set(entry.units)) == 1 else "s"
-    timer = "real" if said.seconds else None
-    return build_run(file, "console", logged, notes, units=units, seconds=said.seconds, timer=timer)
-
-
-def _search(text: str, file: str, reading: Reading) -> _Said:
     lines = [line[:_LONGEST_LINE] for line in _COLOUR.sub("", text).removesuffix("\n").split("\n")]
-    patterns, said = [re.compile(pattern) for pattern in reading.pattern], _Said(file)
-    for pattern in patterns:
-        _by_pattern(said, lines, pattern)
-    said.stepped = any("step" in pattern.groupindex for pattern in patterns)
-    if not said.stepped:
-        said.stepped = _by_phrasing(said, lines, reading.step, with_values=not patterns)
-    said.seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
-    return said
+    printed = Printed(lines, file, reading)
+    if reading.pattern and not printed.values:
+        raise UnsupportedError("no line matches --pattern", file=file)
+    notes: list[str] = []
+    # Numbers are parsed once it is known which lines are set-up: a dump of the arguments may spell them any way.
+    rows = {name: Column(np.sort(column.rows), np.empty(0)) for name, column in printed.values.items()}
+    row_shapes = shapes.find_shapes(rows, len(lines), printed.headings)
+    steps = _steps(printed, row_shapes.commonest_first, notes)
+    placed = ~np.isnan(steps)
+    columns, units, dropped = _columns(printed, placed, reading, notes)
+    dropped += _unnamed(printed, steps, notes)
+    parts = shapes.split(columns, row_shapes, counters.whole(steps))
+    logged = {name: series for name, (_, series) in parts.items()}
+    units = {name: units[column] for name, (column, _) in parts.items() if column in units}
+    seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
+    timer = "real" if seconds else None
+    return build_run(file, "console", logged, notes, dropped, units=units, seconds=seconds, timer=timer)
 
 
-def _by_phrasing(said: _Said, lines: list[str], step_name: str | None, *, with_values: bool) -> bool:
-    """Lines of one phrasing have everything at the same places. Returns whether the log counts steps."""
-    alike: dict[str, list[int]] = {}
-    size = 0
-    for number, phrase in enumerate(map(phrasing.phrasing, lines), 1):
-        if phrase not in alike:
-            limits.WORDING.check(size := size + max(len(phrase), _SHORTEST_LINE), said.file)
-            alike[phrase] = []
-        alike[phrase].append(number)
-    counter = phrasing.counter({phrase: len(at) for phrase, at in alike.items()}, step_name)
-    for phrase, at in alike.items():
-        group = [lines[number - 1] for number in at]
-        step, rest = phrasing.step(phrase, counter)
-        if step:
-            said.steps.add(at, [line[step] for line in group])
-            if epoch := phrasing.epoch(phrase):
-                said.epochs.add(at, [line[epoch] for line in group])
-        for phase, name, value, unit in phrasing.pairs(rest) if with_values else ():
-            if "0" not in phrase[name]:
-                said.add((phase + phrase[name]).lower(), at, [line[value] for line in group], unit)
-                continue
-            # Names such as top1 and top5 share a phrasing.
-            named = defaultdict(list)
-            for number, line in zip(at, group, strict=True):
-                named[line[name]].append(number)
-            for own, its in named.items():
-                said.add((phase + own).lower(), its, [lines[number - 1][value] for number in its], unit)
-    return counter is not None
+def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Floats:
+    """Each line's step, or NaN for set-up: what comes before the first step, such as a dump of the arguments."""
+    if not printed.step_is_given:
+        _choose_counts(printed.counters, row_shapes)
+    steps, main, how = counters.place(printed.counters, row_shapes)
+    notes += how
+    if printed.step_is_given:
+        return steps
+    stepless = []
+    for shape in row_shapes:
+        is_set_up = len(main) > 0 and shape.rows[-1] < main[0]
+        has_count = not np.isnan(printed.counters.counts[shape.rows]).all()
+        if is_set_up and not (shape.has_loss and (has_count or len(shape.rows) > 2)):
+            steps[shape.rows] = np.nan
+        elif shape.names and not has_count and (not len(main) or not _tells_apart(steps[shape.rows])):
+            stepless.append(shape)
+    _count_lines(stepless, steps)
+    if not len(main):
+        notes.append("no line names a step, so each series' values are counted")
+    elif names := sorted({name for shape in stepless for name in shape.names}):
+        notes.append(f"no step tells these lines apart, so they are counted ({words.some(names)})")
+    return steps
 
 
-def _by_pattern(said: _Said, lines: list[str], pattern: re.Pattern[str]) -> None:
-    found = {name: _Printed() for name in pattern.groupindex}
-    count = said.count
-    for number, line in enumerate(lines, 1):
-        for groups in _groups(line, pattern):
-            for name, text in groups.items():
-                if text:
-                    found[name].lines.append(number)
-                    found[name].texts.append(text)
-                    count += name != "step"
-        limits.VALUES.check(count, said.file)
-    steps = found.pop("step", _Printed())
-    # A line has one step: the first that matches.
-    taken = set(said.steps.lines)
-    first = {n: text.strip() for n, text in zip(steps.lines[::-1], steps.texts[::-1], strict=True) if n not in taken}
-    said.steps.add(list(first), list(first.values()))
-    for number in first:
-        if "epoch" in (line := lines[number - 1]).lower() and (epoch := phrasing.epoch(line)):
-            said.epochs.add([number], [line[epoch]])
-    for name, entry in found.items():
-        texts = [text.rstrip(",;") for text in numbers.tidy_all(entry.texts)]
-        if junk := numbers.not_numbers(texts):
-            number, text = entry.lines[junk[0]], entry.texts[junk[0]]
-            raise UnsupportedError(f"line {number}: --pattern gives {name} {text!r}, not a number", file=said.file)
-        said.add(name, entry.lines, texts)
+def _choose_counts(found: counters.Counters, row_shapes: list[Shape]) -> None:
+    """A number that never changes counts nothing. Where nothing else counts, epochs do."""
+    counting = False
+    for shape in row_shapes:
+        counts = found.counts[shape.rows]
+        counts = counts[~np.isnan(counts)]
+        if len(counts) > 1 and np.ptp(counts) == 0:
+            found.counts[shape.rows] = np.nan
+        elif len(counts) > 1:
+            counting = True
+    if counting:
+        return
+    for shape in row_shapes:
+        epochs = found.epochs[shape.rows]
+        is_plain_epoch = np.isnan(found.counts[shape.rows]).all() and not np.isnan(epochs).any()
+        if is_plain_epoch and _tells_apart(epochs):
+            found.counts[shape.rows] = epochs
 
 
-def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
-    """People write patterns for digits, and those would pass over the very lines on which the loss is NaN."""
-    if found := [match.groupdict("") for match in pattern.finditer(line)]:
-        return found
-    lower = line.lower()
-    if not (("nan" in lower or "inf" in lower) and (word := _NONFINITE.search(line))):
-        return []
-    matches = pattern.finditer(_NONFINITE.sub(_STAND_IN, line))
-    return [{name: text.replace(_STAND_IN, word[0]) for name, text in m.groupdict("").items()} for m in matches]
+def _tells_apart(steps: Floats) -> bool:
+    """False for a step that is named now and then, as in "saving at step 500": it would lump values together."""
+    changes = np.count_nonzero(np.diff(np.nan_to_num(steps, nan=-1)))
+    return 2 * (changes + 1) > len(steps)
 
 
-def _steps(column: _Column, file: str) -> Steps:
-    steps = []
-    for number, text in zip(column.lines.tolist(), column.texts, strict=True):
-        digits = text if text.isdecimal() else _GROUPED.sub("", text)
-        if not (digits.isdecimal() and len(digits) < 20 and (step := int(digits)) < LARGEST_STEP):
-            raise UnsupportedError(f"line {number}: {text!r} is not a step", file=file)
-        steps.append(step)
-    return np.array(steps, np.int64)
+def _count_lines(stepless: list[Shape], steps: Floats) -> None:
+    """Number the lines of each shape from 1, along with its variants."""
+    while stepless:
+        variants = [shape for shape in stepless if shape.is_variant_of(stepless[0])]
+        rows = np.sort(np.concatenate([shape.rows for shape in variants]))
+        steps[rows] = np.arange(1, len(rows) + 1)
+        stepless = [shape for shape in stepless if shape not in variants]
 
 
-def _unit_scale(name: str, units: list[str], notes: list[str]) -> Floats | float | None:
+def _columns(
+    printed: Printed, placed: NDArray[np.bool_], reading: Reading, notes: list[str]
+) -> tuple[dict[str, Column], dict[str, str], list[Dropped]]:
+    """The numbers on the lines that have a step; the units of time; and what could not be used."""
+    tidied, dropped = {}, []
+    for name in list(printed.values):
+        column = printed.values.pop(name)
+        order = np.argsort(column.rows, kind="stable")
+        rows, texts = np.array(column.rows)[order], np.array(column.texts, object)[order]
+        kept = placed[rows]
+        if kept.any():
+            units = np.array(column.units, object)[order][kept].tolist()
+            tidied[name] = rows[kept], numbers.tidy_all(texts[kept].tolist()), units
+        if kept.any() and "loss" in name and not kept.all():
+            dropped.append(dropped_texts(name, texts[~kept].tolist()))
+    marks = numbers.decimal_marks(*(texts for _, texts, _ in tidied.values()))
+    columns, time_units = {}, {}
+    for name, (rows, texts, units) in tidied.items():
+        values = numbers.parse(texts, rows + 1, reading.decimal, marks, printed.file)
+        if (scaled := _in_one_unit(name, values, units, notes)) is None:
+            dropped.append(dropped_from("not_understood", name, values))
+            continue
+        columns[name] = Column(rows, scaled)
+        if units[0] in SECONDS_IN:
+            time_units[name] = units[0] if len(set(units)) == 1 else "s"
+    return columns, time_units, dropped
+
+
+def _in_one_unit(name: str, values: Floats, units: list[str], notes: list[str]) -> Floats | None:
     kinds = set(units)
-    if len(kinds) == 1:
-        return _MULTIPLES.get(units[0], 1.0)
-    if kinds <= {"", *_MULTIPLES}:
-        return np.array([_MULTIPLES.get(unit, 1.0) for unit in units])
-    if kinds <= SECONDS_IN.keys():
-        notes.append(f"{name!r} is printed in several units, and was read as seconds")
-        return np.array([SECONDS_IN[unit] for unit in units])
+    if kinds <= {"", phrasing.SECONDS_EACH}:
+        return np.where(np.array(units) == phrasing.SECONDS_EACH, 1 / values, values)
+    if len(kinds) == 1 or kinds <= {"", *_MULTIPLES}:
+        return values * [_MULTIPLES.get(unit, 1.0) for unit in units]
+    for base, sizes in (("seconds", SECONDS_IN), ("bytes", _BYTES_IN)):
+        if kinds <= sizes.keys():
+            notes.append(f"{name!r} is printed in several units, and was read as {base}")
+            return values * [sizes[unit] for unit in units]
     notes.append(f"{name!r} was left out: it is printed in several units")
     return None
+
+
+def _unnamed(printed: Printed, steps: Floats, notes: list[str]) -> list[Dropped]:
+    rows = np.flatnonzero((printed.unnamed > 0) & ~np.isnan(steps))
+    if not len(rows):
+        return []
+    nonfinite = printed.unnamed_nonfinite[rows]
+    fields, first = int(printed.unnamed[rows].sum()), rows[np.argmax(nonfinite > 0)]
+    notes.append(f"found no name for {words.count(fields, 'number')}, as on line {first + 1} (--pattern names them)")
+    return [Dropped("not_understood", None, fields, int(nonfinite.sum()), int(steps[first]))]

@@ -1,17 +1,19 @@
 """One log file: which format it has, by its contents and then by its name."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.series import MOST_SECONDS, Run
-from samerun.logs import console, events, golden, memory, mlflow, records, tables, wandb
+from samerun.logs import console, events, exports, golden, memory, mlflow, records, tables, wandb
 from samerun.logs.events.framing import starts_with_record
+from samerun.logs.points import timing_from
 from samerun.logs.reading import Reading
 from samerun.logs.text import decode, lines_of, read_whole
 from samerun.storage import Store
 
-_STARTS_AS_JSON = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+[{\]])')
+_STARTS_AS_JSON = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:[{\]]|\[\s*+\d[\d.e+]*+\s*+,))')
 _STARTS_AS_ARRAY = re.compile(r"\s*+\[")
 _TWO_RECORDS = re.compile(r"\s*+.*\}[^\S\n]*+\n\s*+\{")
 
@@ -26,7 +28,10 @@ def read_file(store: Store, name: str, reading: Reading) -> Run:
         return wandb.read(store, name, reading)
     if head == mlflow.SQLITE_MAGIC:
         return mlflow.read_database(store, name, reading)
-    return _read_text(decode(read_whole(store, name), file), name.lower(), file, reading)
+    notes: list[str] = []
+    run = _read_text(decode(read_whole(store, name), file, notes), name.lower(), file, reading)
+    run.notes += notes
+    return run
 
 
 def _read_text(text: str, name: str, file: str, reading: Reading) -> Run:
@@ -50,11 +55,15 @@ def _read_text(text: str, name: str, file: str, reading: Reading) -> Run:
 def _read_json(text: str, name: str, file: str, reading: Reading) -> Run:
     if not _STARTS_AS_ARRAY.match(text) and (name.endswith(records.SUFFIXES) or _TWO_RECORDS.match(text)):
         return records.read_lines(text, file, reading)
-    return _read_document(records.load_document(text, file), file, reading)
+    return _read_document(records.load_document(text, file), name, file, reading)
 
 
-def _read_document(document: Any, file: str, reading: Reading) -> Run:
+def _read_document(document: Any, name: str, file: str, reading: Reading) -> Run:
     if isinstance(document, list):
+        if downloaded := exports.tensorboard_records(document, name):
+            run = records.read_list(downloaded, file, "json", reading)
+            times = run.series.pop("wall_time", None)
+            return replace(run, **timing_from(*times)) if times else run
         return records.read_list(document, file, "json", reading)
     if not isinstance(document, dict):
         raise UnsupportedError("the JSON holds no series", file=file)
@@ -69,6 +78,8 @@ def _read_document(document: Any, file: str, reading: Reading) -> Run:
         if isinstance(seconds := document.get("e2e_seconds"), int | float) and 0 < seconds < MOST_SECONDS:
             run.seconds, run.timer = float(seconds), "given"
         return run
+    if rows := exports.pandas_records(document):
+        return records.read_list(rows, file, "json", reading)
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     if len(nested := [value for value in lists.values() if isinstance(value[0], dict)]) == 1:
         return records.read_list(nested[0], file, "json", reading)

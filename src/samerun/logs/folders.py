@@ -104,6 +104,9 @@ def _merge(store: Store, names: list[str], reading: Reading, *, skip_empty: bool
                 raise _several_runs(store, list(runs))
             if key in run.units:
                 merged.units[whole] = run.units[key]
+        for entry in run.dropped:
+            is_renamed = f"{stem}/{entry.series}" in merged.series
+            merged.dropped.append(entry._replace(series=f"{stem}/{entry.series}") if is_renamed else entry)
         merged.format = run.format
         merged.notes += [f"{name}: {note}" for note in run.notes]
         if run.seconds and run.seconds > (merged.seconds or 0):

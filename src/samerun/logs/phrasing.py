@@ -1,91 +1,204 @@
-"""Where a console line has its step and its `name: value` pairs.
+"""Where a console line has its counters and its named numbers.
 
 Nothing here tells one digit from another, and a job prints the same few lines again and again. So each line is reduced
 to its phrasing, with every digit a 0, and each phrasing is searched once.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from samerun.core.series import SECONDS_IN
 from samerun.logs import numbers
+from samerun.logs.shapes import HELD_OUT
+
+SECONDS_EACH = "s/it"
+"""The unit of a progress bar's rate, once that falls below one a second."""
 
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_COUNT = r"(\d{1,3}(?:[,.]\d{3}){1,5}(?!\d)|\d{1,15})(?![.,]?\d)"
+_TIMESTAMP = re.compile(
+    r"(?<![\w.:])(?:\d{1,4}[-/]\d\d(?:[-/]\d{1,4})?[ T_-])?\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,9})?(?![\d/])"
+    r"|(?<![\w.])\d{4}[-/]\d\d[-/]\d\d(?!\d)"
+)
+
+_COUNT = r"(?P<count>\d{1,3}(?:[,.]\d{3}){1,5}(?!\d)|\d{1,15})(?![.,]?\d)"
+_OF_TOTAL = r"\s?/\s{0,16}(?P<total>\d{1,15})(?![.,/]?\d)"
 _BEFORE_COUNT = r"""["']?\s{0,16}[:=#]?\s{0,16}[\[("']?\s{0,16}"""
 _STEP_WORDS = r"(?:(?:train|trainer)/)?(?:global[ _]?step|train_step|step|iteration|iter|num_updates)"
-_COUNTERS = (
-    re.compile(rf"(?<![\w/-])(?:batch|it|update){_BEFORE_COUNT}{_COUNT}", re.IGNORECASE),
-    re.compile(r"[|\[]\s{0,16}(\d{1,15})\s?/\s{0,16}\d+(?:\]| \[)"),
-)
-_EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}(\d{{1,15}})(?![.,]?\d)", re.IGNORECASE)
-_PART_EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}\d{{1,15}}\.\d", re.IGNORECASE)
+_EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}(\d{{1,15}})(?![.,]?\d)(?:\s?/\s{{0,16}}\d+)?", re.IGNORECASE)
+_FRACTION = re.compile(rf"(?:^\W{{0,64}}?|[|\[]\s{{0,16}}){_COUNT}{_OF_TOTAL}")
+_OUTER_COUNT = re.compile(r"(?<![\w.:,/-])(\d{1,4})(?:/\d+)?\]?\s{0,4}$")
+_TWO_COUNTS = re.compile(r"^\W{0,64}?\[(?P<epoch>\d{1,4}),\s{1,16}(?P<count>\d{1,15})\]")
+_BAR = re.compile(r"\d+%\|[^|]{0,400}\|")
+_BAR_RATE = re.compile(r"(\d+\.\d+) ?(?:(s/[a-z]+)|[a-z]+/s)\b")
+
 _LOSS = re.compile(r"""loss["']?[\s:=]{1,16}["']?(?:[-+.\d]|nan|inf|tensor)""", re.IGNORECASE)
-_PHASE = r"(?:train|training|val|valid|validation|eval|evaluation|test|dev)"
-_QUALIFIER = rf"(?:{_PHASE}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
+_PHASE = re.compile(rf"(?<![\w/-])(?:{HELD_OUT})(?![\w/=-]|\.\w)", re.IGNORECASE)
+_QUALIFIER = rf"(?:train|training|{HELD_OUT}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
 _NAME = r"[^\W\d][\w./@-]{0,80}+(?: ?\([\w/%]{1,16}\))?"
 _NUMBER = rf"[-+\u2212]?(?:\d++(?:[.,]\d++|[\u00a0\u202f]\d{{3}})*+\.?|\.\d++)(?:e[-+]?\d++)?+|{numbers.NONFINITE}\b"
 _SPELT = r"(?:sec(?:ond)?|minute|min(?! \w))s?\b(?!\s?[:=/]| [-+.]?\d)"
-_UNIT = rf" ?{_SPELT}|[a-z\u00b5]{{1,3}}\b| [mun]?s\b(?!\s?[:=/])"
-_VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<unit>{_UNIT})?"""
-_PAIR = re.compile(
-    rf"""(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})(?:["']?\s{{0,16}}[:=]\s{{0,16}}|(?<=loss) {{1,16}})"""
-    rf"{_VALUE}(?![\w]|[:-]\d)",
-    re.IGNORECASE,
-)
+_UNIT = rf" ?{_SPELT}|[a-z\u00b5]{{1,3}}\b| [mun\u00b5]?s\b(?!\s?[:=])"
+_VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<unit>{_UNIT})?(?![\w]|[:-]\d)"""
+_BRACKETED = rf"(?:%?\s{{0,2}}\(\s{{0,16}}(?P<bracketed>{_NUMBER})(?P<its_unit>[a-z]{{1,3}})?%?\))?"
+_NAMED = rf"(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})"
+_MARK = r"""["']?\s{0,16}[:=]\s{0,16}"""
+_PROSE = r"(?:a|an|and|as|at|by|epoch|for|from|in|of|on|or|the|to|with)\s"
+_MARKED_PAIR = re.compile(rf"{_NAMED}{_MARK}{_VALUE}{_BRACKETED}", re.IGNORECASE)
+_ANY_PAIR = re.compile(rf"(?!{_PROSE}){_NAMED}(?:{_MARK}|[ \t]{{1,16}}){_VALUE}{_BRACKETED}", re.IGNORECASE)
 # Between bars, as Megatron-LM prints them, a name runs from the bar to the colon.
 _FIELD_START = re.compile(r"\|\s{0,16}((?:[^\W\d][\w/()-]{0,40} ){1,8})$")
-_LINE_PHASE = re.compile(r"(?<![\w/-])(val|valid|validation|eval|evaluation|test)(?![\w/=-]|\.\w)", re.IGNORECASE)
+_TIME_UNIT = "|".join(SECONDS_IN)
+_UNIT_AFTER = re.compile(
+    rf"(?<![\w.:/-])(?P<number>{_NUMBER})(?:"
+    rf" ?(?P<unit>{_TIME_UNIT})(?P<each>/[a-z]+)?\b"
+    r"| ?(?P<rate>[a-z]{0,16}/(?:s|sec))\b"
+    r"|%? (?P<words>[a-z]\w{0,16}(?: [a-z]\w{0,16})?)(?= *(?:\||$)))",
+    re.IGNORECASE,
+)
+_LOOSE_NUMBER = re.compile(rf"(?<![\w./@:-])(?!(?:nan|inf) [a-z])(?:{_NUMBER})", re.IGNORECASE)
+_WORD = re.compile(r"(?<!\w)[^\W\d_]{2,}(?!\w)")
 
 
-class Pair(NamedTuple):
-    phase: str
-    """What to put before the name."""
-    name: slice
+class Field(NamedTuple):
+    name: str
+    """With {} where the line's own spelling goes."""
+    spelling: slice
+    """Names such as top1 and top5 share a phrasing."""
     number: slice
     unit: str
+
+
+@dataclass
+class Phrase:
+    """The places of things in the lines of one phrasing."""
+
+    counter: slice | None = None
+    total: slice | None = None
+    epoch: slice | None = None
+    is_bar: bool = False
+    heading: str = ""
+    """The words before the first field."""
+    fields: list[Field] = field(default_factory=list)
+    unnamed: list[slice] = field(default_factory=list)
 
 
 def phrasing(line: str) -> str:
     return line.encode().translate(_ZEROS).decode()
 
 
-def counter(counts: Mapping[str, int], name: str | None) -> re.Pattern[str] | None:
-    """The pattern that gives a log's steps: the first kind that is about as common as its losses."""
-    word = re.escape(phrasing(name)) if name else _STEP_WORDS
-    named = re.compile(rf"(?<![\w/-])(?<!per )(?<!max ){word}{_BEFORE_COUNT}{_COUNT}(?!m?s\b)", re.IGNORECASE)
-    losses = {line: count for line, count in counts.items() if _LOSS.search(line)}
-    if name and any(map(named.search, counts)):
-        return named
-    # A step that is named now and then, as in "saving at step 500", would lump the values between together.
-    needed = max(sum(losses.values()) / 3, 1)
-    whole_epochs = not any(map(_PART_EPOCH.search, losses))
-    for pattern in (named, *_COUNTERS, *[_EPOCH] * whole_epochs):
-        among = counts if pattern is named else losses
-        if sum(count for line, count in among.items() if pattern.search(line)) >= needed:
-            return pattern
-    return None
+def counter_named(word: str) -> re.Pattern[str]:
+    before = r"(?<![\w/-])(?<!per )(?<!max )"
+    return re.compile(rf"{before}{word}{_BEFORE_COUNT}{_COUNT}(?! ?m?s\b)(?:{_OF_TOTAL})?", re.IGNORECASE)
+
+
+_COUNTERS = (counter_named(_STEP_WORDS), counter_named("(?:batch|it|update)"))
 
 
 def epoch(line: str) -> slice | None:
     return slice(*found.span(1)) if (found := _EPOCH.search(line)) else None
 
 
-def step(line: str, counter: re.Pattern[str] | None) -> tuple[slice | None, str]:
-    """Where the step is, and the line with it blanked out."""
-    if not (counter and (found := counter.search(line))):
-        return None, line
-    return slice(*found.span(1)), line[: found.start()] + ";".center(len(found[0])) + line[found.end() :]
+def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
+    """`counter` is the one that the user named. Each part that is found is blanked, so that it is not found again."""
+    phrase = Phrase()
+    rest = _TIMESTAMP.sub(lambda found: " " * len(found[0]), line)
+    rest = _take_counters(phrase, rest, counter)
+    if bar := _BAR.search(rest):
+        rest = _blank(rest, *bar.span())
+    rate = _BAR_RATE.search(rest, bar.end()) if bar else None
+    if rate:
+        rest = _blank(rest, *rate.span())
+
+    # Elsewhere, a word beside a number is prose.
+    reports_progress = bool(phrase.counter or phrase.epoch or _LOSS.search(rest))
+    starts = []
+    for start, end, fields in _pairs(rest, _ANY_PAIR if reports_progress else _MARKED_PAIR):
+        phrase.fields += fields
+        if line[fields[0].spelling].lower() != "epoch":
+            starts.append(start)
+        rest = _blank(rest, start, end)
+    if reports_progress:
+        for found in _UNIT_AFTER.finditer(rest):
+            if found.start() >= max(span.stop for span in (phrase.counter, phrase.epoch, slice(0)) if span):
+                phrase.fields.append(_named_by_unit(found))
+                starts.append(found.start())
+                rest = _blank(rest, *found.span())
+
+    first = min(starts, default=len(rest))
+    if bar and not starts:
+        return Phrase(epoch=phrase.epoch)
+    if rate:
+        phrase.fields.append(Field("it/s", slice(0), slice(*rate.span(1)), SECONDS_EACH if rate[2] else ""))
+    phrase.is_bar = bool(bar)
+    phrase.heading = " ".join(_WORD.findall(line[:first].lower()))
+    phrase.unnamed = _unnamed(rest, first)
+    return phrase
 
 
-def pairs(line: str) -> Iterator[Pair]:
-    end, phase = 0, None
-    for match in _PAIR.finditer(line):
-        start, gap = match.start(), line[end : match.start()]
-        phase, end = phase or _LINE_PHASE.search(gap), match.end()
-        if "|" in gap and (field := _FIELD_START.match(gap, gap.rindex("|"))):
-            start -= len(field[1])
-        name = slice(start, match.end("name"))
-        # "Validation | loss: 2" must not overwrite the training loss at that step.
-        before = f"{phase[1]} " if phase and line[name].lower() == "loss" else ""
-        yield Pair(before, name, slice(*match.span("number")), (match["unit"] or "").strip()[:3])
+def _blank(line: str, start: int, end: int) -> str:
+    return line[:start] + ";".center(end - start) + line[end:]
+
+
+def _take_counters(phrase: Phrase, line: str, wanted: re.Pattern[str] | None) -> str:
+    named_epoch = _EPOCH.search(line)
+    if named_epoch:
+        phrase.epoch = slice(*named_epoch.span(1))
+    found = None
+    for pattern in [wanted] if wanted else _COUNTERS:
+        found = found or pattern.search(line)
+    if not (found or wanted):
+        beside_epoch = _blank(line, *named_epoch.span()) if named_epoch else line
+        fractions = list(_FRACTION.finditer(beside_epoch))
+        found = fractions[-1] if fractions else _TWO_COUNTS.search(beside_epoch)
+        if found and not named_epoch:
+            # In `Train: 3 [10/40]` and `[3, 200]`, the epoch has no name.
+            outer = _OUTER_COUNT.search(line, max(found.start() - 32, 0), found.start()) if fractions else found
+            if outer:
+                phrase.epoch = slice(*outer.span(1))
+                line = _blank(line, *outer.span())
+    if found:
+        phrase.counter = slice(*found.span("count"))
+        if found.groupdict().get("total"):
+            phrase.total = slice(*found.span("total"))
+        # The | before a fraction closes a progress bar.
+        line = _blank(line, found.start() + found[0].startswith("|"), found.end())
+    return line
+
+
+def _pairs(line: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, int, list[Field]]]:
+    """Where each `name: value` starts and ends, and its fields: a number in brackets after it is one more."""
+    end, phase = 0, ""
+    for found in pattern.finditer(line):
+        start, gap = found.start(), line[end : found.start()]
+        end = found.end()
+        if named_phase := _PHASE.search(gap):
+            phase = named_phase[0].lower() + " "
+        if "|" in gap and (words := _FIELD_START.match(gap, gap.rindex("|"))):
+            start -= len(words[1])
+        spelling = slice(start, found.end("name"))
+        name = phase + "{}" if line[spelling].lower() == "loss" else "{}"
+        fields = [Field(name, spelling, slice(*found.span("number")), (found["unit"] or "").strip()[:3])]
+        if found["bracketed"]:
+            number = slice(*found.span("bracketed"))
+            fields.append(Field(name + " (in brackets)", spelling, number, found["its_unit"] or ""))
+        yield start, end, fields
+
+
+def _named_by_unit(found: re.Match[str]) -> Field:
+    """`44 ms` is a time, `3ms/step` a time/step, and `900 tok/s` is named tok/s."""
+    number = slice(*found.span("number"))
+    if found["unit"]:
+        return Field("time" + (found["each"] or ""), slice(0), number, found["unit"].lower())
+    spelling = slice(*found.span("rate" if found["rate"] else "words"))
+    return Field("items{}" if found.string[spelling.start] == "/" else "{}", spelling, number, "")
+
+
+def _unnamed(rest: str, first_field: int) -> list[slice]:
+    """Before the first field, whole numbers are process ids, ranks and the like."""
+    spans = []
+    for found in _LOOSE_NUMBER.finditer(rest):
+        if found.start() > first_field or re.fullmatch(r"-?\d+\.\d+(?:e[-+]?\d+)?", found[0]):
+            spans.append(slice(*found.span()))
+    return spans

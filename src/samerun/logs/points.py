@@ -1,20 +1,34 @@
 """From points in the order they were logged to series: restarts, repeats and disorder are settled here alone."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from samerun.core import words
 from samerun.core.errors import UnsupportedError
-from samerun.core.series import LARGEST_STEP, MOST_SECONDS, Floats, Run, Series, Steps, plain_name, require_name
+from samerun.core.series import (
+    LARGEST_STEP,
+    MOST_SECONDS,
+    Dropped,
+    Floats,
+    Run,
+    Series,
+    Steps,
+    Why,
+    plain_name,
+    require_name,
+)
+from samerun.logs import numbers
 
 _STEP_NAMES = (
     *("trainer/global_step", "train/global_step", "global_step", "step", "steps", "train/step", "train_step"),
     *("training_step", "current_steps", "optimizer_step", "iteration", "iterations", "iter", "it", "num_updates"),
     *("update", "updates", "batch", "batch_idx", "epoch", "epochs"),
 )
+_UNIT_IN_NAME = re.compile(r"[(\[](ns|us|ms|s|sec|min|h)[)\]]$|(?<!per)[_ ](ms)$")
 
 # In a log with a row a value, the series' name is under the first of these; and the phase, if any, under the second.
 NAME_KEYS = ("tag", "metric", "metric_name", "name", "key", "variable")
@@ -51,55 +65,86 @@ def whole_steps(numbers: ArrayLike, name: str, file: str) -> Steps:
     return values.astype(np.int64)
 
 
-def across_epochs(steps: Steps, epochs: Floats, notes: list[str]) -> Steps:
-    """Count on where a log starts its steps again with each epoch. A restart does not raise the epoch."""
-    latest = np.fmax.accumulate(epochs)
-    turns = np.flatnonzero((steps[1:] < steps[:-1]) & (epochs[1:] > latest[:-1])) + 1
-    if not len(turns):
-        return steps
-    notes.append("steps start again with each epoch, so they were counted on from the epoch before")
-    added = np.zeros_like(steps)
-    added[turns] = steps[turns - 1] + (steps[turns] == 0)
-    return steps + np.cumsum(added)
+def dropped_from(why: Why, name: str | None, values: Floats, steps: Steps | None = None) -> Dropped:
+    broken = ~np.isfinite(values)
+    first = None if steps is None else int(steps[np.argmax(broken)])
+    return Dropped(why, name, len(values), int(broken.sum()), first)
 
 
-def build_run(location: str, format: str, logged: Logged, notes: Iterable[str] = (), **fields: Any) -> Run:
-    series, affected = {}, dict[str, list[str]]()
+def dropped_texts(name: str | None, texts: list[str]) -> Dropped:
+    """The numbers among some texts that found no place in a series."""
+    found = [text for text in numbers.tidy_all(texts) if numbers.is_number(text)]
+    return Dropped("not_understood", name, len(found), sum("n" in text for text in found))
+
+
+def build_run(
+    location: str,
+    format: str,
+    logged: Logged,
+    notes: Iterable[str] = (),
+    dropped: Iterable[Dropped] = (),
+    **fields: Any,
+) -> Run:
+    run = Run(location=location, format=format, series={}, notes=list(notes), **fields)
+    run.dropped = [entry for entry in dropped if entry.fields]
+    affected: dict[str, list[str]] = {}
     for name, (steps, values) in logged.items():
-        steps, values = np.asarray(steps, np.int64), np.asarray(values, np.float64)
-        if len(steps):
-            series[name], note = _in_order(steps, values)
+        points = Series(np.asarray(steps, np.int64), np.asarray(values, np.float64))
+        if not len(points.steps):
+            continue
+        if len(points.steps) > 2 and not points.steps.any():
+            points = Series(np.arange(1, len(points.steps) + 1), points.values)
+            affected.setdefault("values were logged without a step, so they are counted", []).append(name)
+        kept, note = _in_order(points)
+        run.series[name] = points.where(kept)
+        if lost := len(points.steps) - len(kept):
+            run.dropped.append(_superseded(name, points, kept))
             if note:
-                affected.setdefault(note, []).append(name)
-    notes = [*notes, *(f"{note} ({words.some(names)})" for note, names in affected.items())]
-    return Run(location=location, format=format, series=series, notes=notes, **fields)
+                affected.setdefault(note, []).append(f"{name}: {lost:,} of {len(points.steps):,} superseded")
+        if unit := _UNIT_IN_NAME.search(name):
+            run.units.setdefault(name, unit[1] or unit[2])
+    run.notes += [f"{note} ({words.some(names)})" for note, names in affected.items()]
+    for entry in run.dropped:
+        if entry.nonfinite:
+            series = f" of {entry.series!r}" if entry.series else ""
+            step = f", first at step {entry.step}" if entry.step is not None else ""
+            run.notes.append(f"NaN or infinity is among the values{series} that were left out{step}")
+    return run
 
 
-def _in_order(steps: Steps, values: Floats) -> tuple[Series, str | None]:
-    moves = np.diff(steps)
-    if (moves > 0).all():
-        return Series(steps, values), None
-    if len(steps) > 2 and not moves.any() and steps[0] == 0:
-        return Series(np.arange(1, len(steps) + 1), values), "values were logged without a step, so they are counted"
-    series, note = _merge_repeats(steps, values)
-    order = np.argsort(series.steps, kind="stable")
-    if (np.diff(series.steps[order]) > 0).all():
-        return series.where(order), note
+def _in_order(points: Series) -> tuple[NDArray[np.intp], str | None]:
+    """The positions of the points that count, by rising step; and why others do not, unless they only repeat."""
+    if (np.diff(points.steps) > 0).all():
+        return np.arange(len(points.steps)), None
+    kept, note = _merge_repeats(points)
+    steps = points.steps[kept]
+    order = np.argsort(steps, kind="stable")
+    if (np.diff(steps[order]) > 0).all():
+        return kept[order], note
     # A step comes round again: the job went back to a checkpoint, and what it had logged past there is void.
-    ahead = np.minimum.accumulate(series.steps[::-1])[::-1]
-    kept = np.append(series.steps[:-1] < ahead[1:], True)
-    return series.where(kept), "steps go back, as after a restart, and the later values were kept"
+    ahead = np.minimum.accumulate(steps[::-1])[::-1]
+    stands = np.append(steps[:-1] < ahead[1:], True)
+    return kept[stands], "steps go back, as after a restart, and the later values were kept"
 
 
-def _merge_repeats(steps: Steps, values: Floats) -> tuple[Series, str | None]:
+def _merge_repeats(points: Series) -> tuple[NDArray[np.intp], str | None]:
     """Of neighbours at one step the last counts, except that nothing hides a NaN: they may be several ranks'."""
+    steps, values = points
     last = np.append(steps[1:] != steps[:-1], True)
     group = np.cumsum(last) - last
-    merged = values[last]
-    differ = not np.array_equal(merged[group], values, equal_nan=True)
-    broken = ~np.isfinite(values)
-    merged[group[broken]] = values[broken]
-    return Series(steps[last], merged), "a step has several values, and the last was kept" if differ else None
+    kept = np.flatnonzero(last)
+    differ = not np.array_equal(values[kept][group], values, equal_nan=True)
+    broken = np.flatnonzero(~np.isfinite(values))
+    kept[group[broken]] = broken
+    return kept, "a step has several values, and the last was kept" if differ else None
+
+
+def _superseded(name: str, points: Series, kept: NDArray[np.intp]) -> Dropped:
+    lost = points.where(np.delete(np.arange(len(points.steps)), kept))
+    # A NaN is not lost while the series has one at that step.
+    broken_steps = points.steps[kept][~np.isfinite(points.values[kept])]
+    values = np.where(np.isin(lost.steps, broken_steps), 0, lost.values)
+    return dropped_from("superseded", name, values, lost.steps)
 
 
 def timing_from(steps: ArrayLike, times: ArrayLike, start: float | None = None) -> dict[str, Any]:

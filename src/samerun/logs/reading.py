@@ -17,7 +17,7 @@ class Reading:
     decimal: str | None = None
     """The decimal mark."""
     run_id: str | None = None
-    """Which run of an MLflow store, by id or name."""
+    """Which run of an MLflow store or a W&B export, by id or name."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pattern", as_tuple(self.pattern))

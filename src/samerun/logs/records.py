@@ -1,6 +1,8 @@
 """Logs that are a list of JSON objects: JSON Lines, a JSON array, Trainer's trainer_state.json."""
 
 import json
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
@@ -9,17 +11,21 @@ import numpy as np
 
 from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.series import MOST_SECONDS, Floats, Run, Steps, plain_name
+from samerun.core.series import MOST_SECONDS, Dropped, Floats, Run, Series, Steps, plain_name
 from samerun.logs import limits, numbers
-from samerun.logs.points import NAME_KEYS, PHASE_KEYS, across_epochs, build_run, step_among, whole_steps
+from samerun.logs.arrange import by_step
+from samerun.logs.points import NAME_KEYS, PHASE_KEYS, build_run, dropped_texts, step_among, whole_steps
 from samerun.logs.reading import Reading
+from samerun.logs.shapes import Column
 from samerun.logs.text import lines_of
 
 SUFFIXES = (".jsonl", ".ndjson")
 
 _DEEPEST = 8
 _LONGEST_NAME = 1000
-_SCALARS = frozenset({float, int, str, type(None)})
+_LEAVES = frozenset({float, int, str, list, type(None)})
+# These writers keep one series for each name, whatever else a record holds.
+_ONE_MEANING_A_NAME = ("trainer_state", "wandb")
 
 Record = tuple[int, Mapping[str, Any]]
 """A line or position, for messages, and the object there."""
@@ -102,38 +108,45 @@ def read_trainer_state(state: Mapping[str, Any], file: str, reading: Reading) ->
 
 
 def from_records(records: Iterable[Record], file: str, format: str, reading: Reading, notes: list[str]) -> Run:
-    lines, found = _columns(records, file, notes)
+    dropped: list[Dropped] = []
+    lines, found = _columns(records, file, notes, dropped)
     step = step_among({name: len(column.rows) for name, column in found.items()}, len(lines), reading.step, file)
     if step and plain_name(step).startswith("epoch") and any(map(_is_fraction, found[step].values)):
         step = None
     if step is None:
         notes.append("no key counts steps, so each series' values are counted (--step names one)")
     else:
-        found = _from_first_step(found, step, lines, notes)
+        found = _from_first_step(found, step, lines, notes, dropped)
     columns = {}
     for name, (rows, values) in _by_phase(found, step, file).items():
-        if (parsed := _numbers(name, values, lines[rows], reading, name == step, file, notes)) is not None:
-            columns[name] = np.array(rows), parsed
+        parsed = _numbers(name, values, lines[rows], reading, name == step, file, notes)
+        if parsed is None:
+            dropped.append(dropped_texts(name, list(map(str, values))))
+        else:
+            columns[name] = Column(np.array(rows), parsed)
     if step is None:
-        return build_run(file, format, {n: (np.arange(1, len(v) + 1), v) for n, (_, v) in columns.items()}, notes)
+        counted = {name: (np.arange(1, len(values) + 1), values) for name, (_, values) in columns.items()}
+        return build_run(file, format, counted, notes, dropped)
     if step not in columns:
         raise UnsupportedError(f"{step!r} holds no steps", file=file, fix="Name another key with --step.")
-    stepped, counted = columns.pop(step)
-    # A record without a step belongs to the last one.
-    latest = np.searchsorted(stepped, np.arange(len(lines)), "right") - 1
-    steps = whole_steps(counted, step, file)[np.maximum(latest, 0)]
-    if "epoch" in columns:
-        epochs = np.full(len(lines), np.nan)
-        epochs[columns["epoch"][0]] = columns["epoch"][1]
-        steps = across_epochs(steps, epochs, notes)
-    return build_run(file, format, {name: (steps[at], values) for name, (at, values) in columns.items()}, notes)
+    stepped, counts = columns.pop(step)
+    steps = whole_steps(counts, step, file)
+    if format in _ONE_MEANING_A_NAME:
+        latest = np.searchsorted(stepped, np.arange(len(lines)), "right") - 1
+        logged = {name: Series(steps[latest[rows]], values) for name, (rows, values) in columns.items()}
+    else:
+        logged = by_step(columns, len(lines), Column(stepped, counts), columns.get("epoch"), notes)
+    return build_run(file, format, logged, notes, dropped)
 
 
-def _columns(records: Iterable[Record], file: str, notes: list[str]) -> tuple[Steps, dict[str, _Column]]:
+def _columns(
+    records: Iterable[Record], file: str, notes: list[str], dropped: list[Dropped]
+) -> tuple[Steps, dict[str, _Column]]:
     """Each record's line, and the values by name."""
     lines: list[int] = []
     found: dict[str, _Column] = {}
-    nulls: dict[str, int] = {}
+    nulls = Counter[str]()
+    listed: dict[str, list[str]] = {}
     for row, (line, record) in enumerate(records):
         lines.append(line)
         for name, value in _leaves(_by_name(record) if "value" in record else record, "", 0):
@@ -142,7 +155,9 @@ def _columns(records: Iterable[Record], file: str, notes: list[str]) -> tuple[St
                 limits.SERIES.check(len(found), file)
             rows, values = found[name]
             if value is None:
-                nulls[name] = nulls.get(name, 0) + 1
+                nulls[name] += 1
+            elif type(value) is list:
+                listed.setdefault(name, []).extend(str(item) for item in value if type(item) in (int, float))
             elif rows and rows[-1] == row:
                 values[-1] = value
             else:
@@ -151,6 +166,10 @@ def _columns(records: Iterable[Record], file: str, notes: list[str]) -> tuple[St
     # A null is no value. But some writers put it for NaN, which a series with few of them suggests.
     if rare := [name for name, count in nulls.items() if count <= sum(type(v) is float for v in found[name].values)]:
         notes.append(f"nulls were left out, though some writers put null for NaN ({words.some(rare)})")
+        dropped += [Dropped("blank", name, nulls[name]) for name in rare]
+    if lists := [name for name, texts in listed.items() if texts]:
+        notes.append(f"lists of numbers were left out ({words.some(lists)})")
+        dropped += [dropped_texts(name, listed[name]) for name in lists]
     return np.array(lines, np.int64), {name: column for name, column in found.items() if column.rows}
 
 
@@ -158,7 +177,9 @@ def _is_fraction(value: Any) -> bool:
     return isinstance(value, float) and not value.is_integer()
 
 
-def _from_first_step(found: dict[str, _Column], step: str, lines: Steps, notes: list[str]) -> dict[str, _Column]:
+def _from_first_step(
+    found: dict[str, _Column], step: str, lines: Steps, notes: list[str], dropped: list[Dropped]
+) -> dict[str, _Column]:
     """What precedes the first step is set-up. A later record without a step counts if it holds a number."""
     if len(found[step].rows) == len(lines):
         return found
@@ -169,6 +190,10 @@ def _from_first_step(found: dict[str, _Column], step: str, lines: Steps, notes: 
     if guessed := list(map(str, lines[kept].tolist())):
         notes.append(f"records without {step!r} were put at the step before them (record {words.some(guessed)})")
     kept[found[step].rows] = True
+    for name, (rows, values) in found.items():
+        early = bisect_left(rows, found[step].rows[0])
+        if "loss" in name.lower() and early < len(rows):
+            dropped.append(dropped_texts(name, list(map(str, values[:early]))))
     masks = {name: kept[column.rows].tolist() for name, column in found.items()}
     return {name: _Column(*(list(compress(x, masks[name])) for x in found[name])) for name in found if any(masks[name])}
 
@@ -203,7 +228,7 @@ def _leaves(record: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tupl
     for key, value in record.items():
         if type(value) is list and len(value) == 1:
             value = value[0]
-        if type(value) in _SCALARS and value != "":
+        if type(value) in _LEAVES and value != "":
             yield prefix + key.strip(), value
         elif isinstance(value, dict) and depth < _DEEPEST and len(prefix) + len(key) < _LONGEST_NAME:
             yield from _leaves(value, f"{prefix}{key}/", depth + 1)

@@ -11,19 +11,21 @@ from numpy.typing import NDArray
 
 from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.series import Floats, Run, Steps, plain_name
-from samerun.logs import limits, numbers
+from samerun.core.series import Dropped, Floats, Run, plain_name
+from samerun.logs import exports, limits, numbers
+from samerun.logs.arrange import by_step
 from samerun.logs.points import (
     NAME_KEYS,
     PHASE_KEYS,
-    across_epochs,
     build_run,
+    dropped_texts,
     step_among,
     step_name,
     timing_from,
     whole_steps,
 )
 from samerun.logs.reading import Reading
+from samerun.logs.shapes import Column
 from samerun.logs.text import lines_of
 
 SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
@@ -75,15 +77,19 @@ def read(text: str, file: str, reading: Reading) -> Run:
     delimiter, header = found
     notes: list[str] = []
     table = _body(text, delimiter, header, file, notes)
+    table = table._replace(cells=exports.wandb_columns(table.cells, reading.run_id, file, notes))
+    dropped: list[Dropped] = []
     filled = {name: len(cells) - cells.count("") for name, cells in table.cells.items()}
     step = step_among(filled, len(table.lines), reading.step, file)
     if step:
-        table = _with_step(table, step, file, notes)
+        table = _with_step(table, step, file, notes, dropped)
     labels = _labels(table, file)
     columns = {}
     for name, cells in table.cells.items():
         if _is_numeric(name, column := _column(cells), table, labels, name == step, file, notes):
             columns[name] = column
+        elif "name" not in labels:
+            dropped.append(dropped_texts(name, column.texts))
     marks = numbers.decimal_marks(*(columns[name].texts for name in columns if name != step))
 
     def parse(name: str) -> Floats:
@@ -93,16 +99,38 @@ def read(text: str, file: str, reading: Reading) -> Run:
         return numbers.parse(columns[name].texts, lines, reading.decimal, marks, file)
 
     values = {name: parse(name) for name in columns}
-    steps = _steps(step, values, columns, len(table.lines), file, notes)
-    logged: dict[str, tuple[Steps, Floats]] = {}
+    count = len(table.lines)
+    steps = _steps(step, values, count, file, notes)
+    columns.pop(step or "", None)
+    dropped += _blanks(columns, steps, notes) if not labels else []
+    labelled: dict[str, Column] = {}
     for name, column in columns.items():
-        if name != step:
-            groups = _split(name, column, labels)
-            limits.SERIES.check(len(logged) + len(groups), file)
-            for label, kept in groups:
-                logged[label] = steps[column.rows[kept]], values[name][kept]
+        groups = _split(name, column, labels)
+        limits.SERIES.check(len(labelled) + len(groups), file)
+        for label, kept in groups:
+            labelled[label] = Column(column.rows[kept], values[name][kept])
+    epochs = [Column(columns[name].rows, values[name]) for name in columns if plain_name(name) == "epoch"]
+    logged = by_step(labelled, count, Column(np.arange(count), steps), epochs[0] if epochs else None, notes)
     clock = next((name for name in logged if plain_name(name) in ("wall_time", "walltime")), None)
-    return build_run(file, "table", logged, notes, **(timing_from(*logged[clock]) if clock else {}))
+    return build_run(file, "table", logged, notes, dropped, **(timing_from(*logged[clock]) if clock else {}))
+
+
+def _blanks(columns: dict[str, _Column], steps: Floats, notes: list[str]) -> list[Dropped]:
+    """The empty cells of columns that most rows have. A row with a rarer column is of another kind, and has none."""
+    usual = [name for name, column in columns.items() if 2 * len(column.rows) > len(steps)]
+    expected = np.ones(len(steps), bool)
+    for name in columns.keys() - usual:
+        expected[columns[name].rows] = False
+    blanks = []
+    for name in usual:
+        empty = expected.copy()
+        empty[columns[name].rows] = False
+        if empty.any():
+            blanks.append(Dropped("blank", name, int(empty.sum()), step=int(steps[empty][0])))
+    if blanks:
+        counts = words.some([f"{blank.series}: {blank.fields:,}" for blank in blanks])
+        notes.append(f"empty cells were left out, though some writers save NaN that way ({counts})")
+    return blanks
 
 
 def _rows(text: str, delimiter: str, file: str) -> Iterator[tuple[int, list[str]]]:
@@ -179,7 +207,7 @@ def _body(text: str, delimiter: str, header: _Header, file: str, notes: list[str
     return table
 
 
-def _with_step(table: _Table, step: str, file: str, notes: list[str]) -> _Table:
+def _with_step(table: _Table, step: str, file: str, notes: list[str], dropped: list[Dropped]) -> _Table:
     """Rows above and below the data may hold units or totals. Among the data, a value without a step is an error."""
     stepless = numbers.not_numbers(numbers.tidy_all(table.cells[step]))
     if len(stepless) == len(table.lines):
@@ -189,15 +217,18 @@ def _with_step(table: _Table, step: str, file: str, notes: list[str]) -> _Table:
     stepped = np.ones(len(table.lines), bool)
     stepped[stepless] = False
     first, last = np.flatnonzero(stepped)[[0, -1]].tolist()
-    left_out = []
+    left_out, texts = [], []
     for i in stepless:
-        if _count_numbers([cells[i] for cells in (*table.cells.values(), *table.unnamed)]):
+        row = [cells[i] for cells in (*table.cells.values(), *table.unnamed)]
+        if _count_numbers(row):
             if first < i < last:
                 cell = table.cells[step][i]
                 raise DamageError(f"line {table.lines[i]} has values, but {cell!r} for a step", file=file)
             left_out.append(str(table.lines[i]))
+            texts += row
     if left_out:
         notes.append(f"rows without a step were left out (line {words.some(left_out)})")
+        dropped.append(dropped_texts(None, texts))
     kept = {name: list(compress(cells, stepped.tolist())) for name, cells in table.cells.items()}
     return _Table(table.lines[stepped], kept, [])
 
@@ -246,19 +277,11 @@ def _is_numeric(
     return False
 
 
-def _steps(
-    step: str | None, values: dict[str, Floats], columns: dict[str, _Column], count: int, file: str, notes: list[str]
-) -> Steps:
+def _steps(step: str | None, values: dict[str, Floats], count: int, file: str, notes: list[str]) -> Floats:
     if step is None or (plain_name(step).startswith("epoch") and (values[step] != np.round(values[step])).any()):
         notes.append("no column counts steps, so rows are counted (--step names one)")
-        return np.arange(1, count + 1)
-    steps = whole_steps(values[step], step, file)
-    epoch = next((name for name in values if plain_name(name) == "epoch" and name != step), None)
-    if epoch is None:
-        return steps
-    epochs = np.full(count, np.nan)
-    epochs[columns[epoch].rows] = values[epoch]
-    return across_epochs(steps, epochs, notes)
+        return np.arange(1.0, count + 1)
+    return whole_steps(values[step], step, file).astype(float)
 
 
 def _split(name: str, column: _Column, labels: dict[str, list[str]]) -> list[tuple[str, slice | list[int]]]:

@@ -13,6 +13,7 @@ from samerun.core.source import Range
 from samerun.core.words import natural, some
 from samerun.formats.base import limits
 from samerun.storage import Store
+from samerun.storage.text import decode
 
 HEAD_BYTES = 512
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error)
@@ -65,9 +66,12 @@ class File(NamedTuple):
             raise self.cut_short(offset + length)
         return File(self.store, self.name, self.offset + offset, length)
 
+    def text(self) -> str:
+        return decode(self.read()).text
+
     def json(self) -> Any:
         with self.parsing("the JSON"):
-            return parse_json(decoded(self.read()))
+            return parse_json(self.text())
 
     def damaged(
         self, reason: str, offset: int | None = None, length: int | None = None, *, kind: DamageKind = "corrupt"
@@ -186,12 +190,6 @@ class Folder:
         for step in steps:
             folder = folder.folders.get(step) if folder else None
         return folder, base
-
-
-def decoded(data: bytes) -> str:
-    """UTF-8, or what a byte order mark says. Bytes of another encoding are kept apart, each as a lone surrogate."""
-    encoding = json.detect_encoding(data)
-    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
 
 
 def parse_json(text: str, **options: Any) -> Any:

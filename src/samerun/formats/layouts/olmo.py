@@ -8,7 +8,7 @@ from typing import Any
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import dtype_named
 from samerun.formats import text
-from samerun.formats.base.files import Folder, decoded
+from samerun.formats.base.files import Folder
 from samerun.formats.base.flat import Run, moved
 from samerun.formats.base.nodes import Array, Object, attributes_of
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
@@ -115,7 +115,7 @@ def _add_local(part: Part, folder: Folder, model: Folder) -> None:
     with part.surviving():
         file = folder.take("metadata.yaml")
         with file.parsing("the YAML"):
-            world = natural_number(text.load_yaml(decoded(file.read()))["world_size"])
+            world = natural_number(text.load_yaml(file.text())["world_size"])
     require_ranks(part, model, files, world, "rank{}.pt")
     slices: dict[int, dict[str, tuple[tuple[int, ...], int, int]]] = {}
     for rank, _, state in load_ranks(part, files):

@@ -4,13 +4,14 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from samerun.core import words
-from samerun.core.series import Run, Series
+from samerun.core.series import Dropped, Run, Series
 from samerun.logs.events.scan import Scan, scan
-from samerun.logs.points import build_run, timing_from
+from samerun.logs.points import build_run, dropped_from, timing_from
 from samerun.storage import Store
 
 # The writer's opening record marks the start, unless the scalars carry times of another clock.
@@ -26,7 +27,11 @@ def read(store: Store, names: Sequence[str]) -> Run:
     folders: dict[str, list[Scan]] = {}
     for name in sorted(names, key=words.natural):
         folders.setdefault(posixpath.dirname(name), []).append(scan(store, name, notes))
-    by_folder = {folder: _join(scans, notes) for folder, scans in folders.items()}
+    voided: dict[str, list[Dropped]] = {folder: [] for folder in folders}
+    by_folder = {folder: _join(scans, voided[folder]) for folder, scans in folders.items()}
+    if any(voided.values()):
+        notes.append("event files overlap, as after a restart, and the later file's values were kept")
+    dropped = []
     uses = Counter(tag for tags in by_folder.values() for tag in tags)
     logged: dict[str, Series] = {}
     for folder, tags in by_folder.items():
@@ -35,25 +40,26 @@ def read(store: Store, names: Sequence[str]) -> Run:
             while name in logged or (name != tag and name in uses):
                 name = f"{folder or '.'}/{name}"
             logged[name] = series
-    return build_run(store.location, "tensorboard", logged, notes, **_timing([s for f in folders.values() for s in f]))
+            dropped += [entry._replace(series=name) for entry in voided[folder] if entry.series == tag]
+    timing = _timing([found for scans in folders.values() for found in scans])
+    return build_run(store.location, "tensorboard", logged, notes, dropped, **timing)
 
 
-def _join(scans: list[Scan], notes: list[str]) -> dict[str, Series]:
+def _join(scans: list[Scan], voided: list[Dropped]) -> dict[str, Series]:
     """One folder's files in the order they were opened. A later file voids earlier values from its first step on."""
     tags: dict[str, list[Series]] = {}
-    overlap = False
     for found in sorted(scans, key=lambda found: int(found.opened or 0)):
         for tag, parts in tags.items():
             first = [found.restart] if found.restart is not None else []
             first += [int(found.tags[tag].steps[0])] if tag in found.tags else []
             if first:
-                kept = [part.where(part.steps < min(first)) for part in parts]
-                overlap |= sum(len(part.steps) for part in kept) < sum(len(part.steps) for part in parts)
-                parts[:] = kept
+                for part in parts:
+                    void = part.where(part.steps >= min(first))
+                    if len(void.steps):
+                        voided.append(dropped_from("superseded", tag, void.values, void.steps))
+                parts[:] = [part.where(part.steps < min(first)) for part in parts]
         for tag, series in found.tags.items():
             tags.setdefault(tag, []).append(series)
-    if overlap:
-        notes.append("event files overlap, as after a restart, and the later file's values were kept")
     return {tag: Series(*map(np.concatenate, zip(*parts, strict=True))) for tag, parts in tags.items()}
 
 
@@ -65,7 +71,7 @@ def _name(folder: str, tag: str, shared: bool) -> str:
     return f"{folder}/{tag}" if shared and folder else tag
 
 
-def _timing(scans: list[Scan]) -> dict[str, object]:
+def _timing(scans: list[Scan]) -> dict[str, Any]:
     times = [time for found in scans for time in found.span]
     if not times:
         return {}
