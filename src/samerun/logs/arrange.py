@@ -20,5 +20,8 @@ def by_step(
     row_shapes = shapes.find_shapes(columns, rows)
     placed = counters.place(found, row_shapes.commonest_first)
     notes += placed.notes
-    parts = shapes.split(columns, row_shapes, counters.whole(placed.steps))
-    return {name: series for name, (_, series) in parts.items()}
+    steps = counters.whole(placed.steps)
+    logged = {}
+    for name, (column, at) in shapes.split(columns, row_shapes, steps).items():
+        logged[name] = Series(steps[columns[column].rows[at]], columns[column].values[at])
+    return logged

@@ -1,6 +1,7 @@
 """What a job printed: its named numbers by step, and the shell's `real` line."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,12 +44,19 @@ def read(text: str, file: str, reading: Reading) -> Run:
     rows = {name: Column(np.sort(column.rows), np.empty(0)) for name, column in printed.values.items()}
     row_shapes = shapes.find_shapes(rows, len(lines), printed.headings)
     steps = _steps(printed, row_shapes.commonest_first, notes)
-    placed = ~np.isnan(steps)
-    columns, units, dropped = _columns(printed, placed, reading, notes)
-    dropped += _unnamed(printed, steps, notes)
-    parts = shapes.split(columns, row_shapes, counters.whole(steps))
-    logged = {name: series for name, (_, series) in parts.items()}
-    units = {name: units[column] for name, (column, _) in parts.items() if column in units}
+    dropped = _unnamed(printed, steps, notes)
+    columns, printed_units = _columns(printed, ~np.isnan(steps), reading, notes, dropped)
+    whole_steps = counters.whole(steps)
+    logged, units = {}, {}
+    for name, (column, at) in shapes.split(columns, row_shapes, whole_steps).items():
+        its_steps, values = whole_steps[columns[column].rows[at]], columns[column].values[at]
+        its_units = printed_units[column][at].tolist()
+        if (scaled := _in_one_unit(name, values, its_units, notes)) is None:
+            dropped.append(dropped_from("not_understood", name, values, its_steps))
+            continue
+        logged[name] = its_steps, scaled
+        if its_units[0] in SECONDS_IN:
+            units[name] = its_units[0] if len(set(its_units)) == 1 else "s"
     seconds = real_time("\n".join(line for line in lines if "elapsed" in line or "real" in line.lower()))
     timer = "real" if seconds else None
     return build_run(file, "console", logged, notes, dropped, units=units, seconds=seconds, timer=timer)
@@ -62,6 +70,9 @@ def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Float
     notes += how
     if printed.step_is_given:
         return steps
+    if not len(main):
+        steps[:] = 0
+        notes.append("no line names a step, so each series' values are counted")
     stepless = []
     for shape in row_shapes:
         is_set_up = len(main) > 0 and shape.rows[-1] < main[0]
@@ -70,10 +81,10 @@ def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Float
             steps[shape.rows] = np.nan
         elif shape.names and not has_count and (not len(main) or not _tells_apart(steps[shape.rows])):
             stepless.append(shape)
-    _count_lines(stepless, steps)
-    if not len(main):
-        notes.append("no line names a step, so each series' values are counted")
-    elif names := sorted({name for shape in stepless for name in shape.names}):
+    for rows in _with_variants(stepless):
+        steps[rows] = np.arange(1, len(rows) + 1)
+    names = sorted(set[str]().union(*(shape.names for shape in stepless)))
+    if names and len(main):
         notes.append(f"no step tells these lines apart, so they are counted ({words.some(names)})")
     return steps
 
@@ -81,11 +92,11 @@ def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Float
 def _choose_counts(found: counters.Counters, row_shapes: list[Shape]) -> None:
     """A number that never changes counts nothing. Where nothing else counts, epochs do."""
     counting = False
-    for shape in row_shapes:
-        counts = found.counts[shape.rows]
+    for rows in _with_variants(row_shapes):
+        counts = found.counts[rows]
         counts = counts[~np.isnan(counts)]
         if len(counts) > 1 and np.ptp(counts) == 0:
-            found.counts[shape.rows] = np.nan
+            found.counts[rows] = np.nan
         elif len(counts) > 1:
             counting = True
     if counting:
@@ -103,41 +114,44 @@ def _tells_apart(steps: Floats) -> bool:
     return 2 * (changes + 1) > len(steps)
 
 
-def _count_lines(stepless: list[Shape], steps: Floats) -> None:
-    """Number the lines of each shape from 1, along with its variants."""
-    while stepless:
-        variants = [shape for shape in stepless if shape.is_variant_of(stepless[0])]
-        rows = np.sort(np.concatenate([shape.rows for shape in variants]))
-        steps[rows] = np.arange(1, len(rows) + 1)
-        stepless = [shape for shape in stepless if shape not in variants]
+def _with_variants(row_shapes: list[Shape]) -> Iterator[shapes.Rows]:
+    """The rows of each shape together with those of its variants."""
+    while row_shapes:
+        first = row_shapes[0]
+        variants = [shape for shape in row_shapes if shape.is_variant_of(first)]
+        yield np.sort(np.concatenate([shape.rows for shape in variants]))
+        row_shapes = [shape for shape in row_shapes if shape not in variants]
 
 
 def _columns(
-    printed: Printed, placed: NDArray[np.bool_], reading: Reading, notes: list[str]
-) -> tuple[dict[str, Column], dict[str, str], list[Dropped]]:
-    """The numbers on the lines that have a step; the units of time; and what could not be used."""
-    tidied, dropped = {}, []
+    printed: Printed, placed: NDArray[np.bool_], reading: Reading, notes: list[str], dropped: list[Dropped]
+) -> tuple[dict[str, Column], dict[str, NDArray[np.object_]]]:
+    """The numbers on the lines that have a step, and the unit of each."""
+    tidied, units = {}, {}
     for name in list(printed.values):
         column = printed.values.pop(name)
         order = np.argsort(column.rows, kind="stable")
         rows, texts = np.array(column.rows)[order], np.array(column.texts, object)[order]
         kept = placed[rows]
         if kept.any():
-            units = np.array(column.units, object)[order][kept].tolist()
-            tidied[name] = rows[kept], numbers.tidy_all(texts[kept].tolist()), units
-        if kept.any() and "loss" in name and not kept.all():
-            dropped.append(dropped_texts(name, texts[~kept].tolist()))
-    marks = numbers.decimal_marks(*(texts for _, texts, _ in tidied.values()))
-    columns, time_units = {}, {}
-    for name, (rows, texts, units) in tidied.items():
-        values = numbers.parse(texts, rows + 1, reading.decimal, marks, printed.file)
-        if (scaled := _in_one_unit(name, values, units, notes)) is None:
-            dropped.append(dropped_from("not_understood", name, values))
-            continue
-        columns[name] = Column(rows, scaled)
-        if units[0] in SECONDS_IN:
-            time_units[name] = units[0] if len(set(units)) == 1 else "s"
-    return columns, time_units, dropped
+            tidied[name] = rows[kept], numbers.tidy_all(texts[kept].tolist())
+            units[name] = np.array(column.units, object)[order][kept]
+            if "loss" in name:
+                dropped.append(dropped_texts(name, texts[~kept].tolist()))
+    longest = max((len(rows) for rows, _ in tidied.values()), default=0)
+    # A rare field, such as `devices: 0,1`, neither decides the decimal mark nor gets the whole log refused.
+    usual = {name for name, (rows, _) in tidied.items() if 2 * len(rows) > longest or "loss" in name or reading.pattern}
+    marks = numbers.decimal_marks(*(tidied[name][1] for name in usual))
+    columns = {}
+    for name, (rows, texts) in tidied.items():
+        try:
+            columns[name] = Column(rows, numbers.parse(texts, rows + 1, reading.decimal, marks, printed.file))
+        except UnsupportedError:
+            if name in usual:
+                raise
+            notes.append(f"{name!r} was left out: its numbers are unclear (--decimal gives the decimal mark)")
+            dropped.append(dropped_texts(name, texts))
+    return columns, units
 
 
 def _in_one_unit(name: str, values: Floats, units: list[str], notes: list[str]) -> Floats | None:

@@ -94,7 +94,8 @@ def _offsets(counters: Counters, rows: Rows, epochs: Floats) -> Floats:
     np.maximum.at(highest, epoch_of, counts)
     np.fmax.at(totals, epoch_of, counters.totals[rows])
     firsts = counts[first_rows]
-    begins_again = firsts[1:] < highest[:-1]
+    falls = np.append(False, np.diff(counts) < 0)
+    begins_again = falls[first_rows[1:]] & (firsts[1:] < highest[:-1])
     # One row that was logged late does not make a counter begin again.
     if not begins_again.any() or (begins_again.mean() < 0.5 and len(np.unique(counts)) == len(counts)):
         return np.zeros(len(rows))

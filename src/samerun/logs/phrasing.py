@@ -17,10 +17,14 @@ SECONDS_EACH = "s/it"
 """The unit of a progress bar's rate, once that falls below one a second."""
 
 _ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_TIMESTAMP = re.compile(
+# Digits that measure nothing: a time of day or a duration, a date, a place in the source, a version or an address.
+_NO_MEASURE = re.compile(
     r"(?<![\w.:])(?:\d{1,4}[-/]\d\d(?:[-/]\d{1,4})?[ T_-])?\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,9})?(?![\d/])"
     r"|(?<![\w.])\d{4}[-/]\d\d[-/]\d\d(?!\d)"
+    r"|\.(?:py|cc|cpp|cu|c|h)[: ]\d+"
+    r"|(?<![\w.])(?!\d{1,3}(?:\.\d{3})+(?![.\d]))\d++(?:\.\d++){2,}+"
 )
+_SLASH_BETWEEN_PAIRS = re.compile(r"(?<=\d)/(?=[^\W\d]\w{0,40}=)")
 
 _COUNT = r"(?P<count>\d{1,3}(?:[,.]\d{3}){1,5}(?!\d)|\d{1,15})(?![.,]?\d)"
 _OF_TOTAL = r"\s?/\s{0,16}(?P<total>\d{1,15})(?![.,/]?\d)"
@@ -30,7 +34,7 @@ _EPOCH = re.compile(rf"(?<![\w/-])epoch{_BEFORE_COUNT}(\d{{1,15}})(?![.,]?\d)(?:
 _FRACTION = re.compile(rf"(?:^\W{{0,64}}?|[|\[]\s{{0,16}}){_COUNT}{_OF_TOTAL}")
 _OUTER_COUNT = re.compile(r"(?<![\w.:,/-])(\d{1,4})(?:/\d+)?\]?\s{0,4}$")
 _TWO_COUNTS = re.compile(r"^\W{0,64}?\[(?P<epoch>\d{1,4}),\s{1,16}(?P<count>\d{1,15})\]")
-_BAR = re.compile(r"\d+%\|[^|]{0,400}\|")
+_BAR = re.compile(r"\d+%\|[^|]{0,400}\||\| *\|(?= \d+/\?)")
 _BAR_RATE = re.compile(r"(\d+\.\d+) ?(?:(s/[a-z]+)|[a-z]+/s)\b")
 
 _LOSS = re.compile(r"""loss["']?[\s:=]{1,16}["']?(?:[-+.\d]|nan|inf|tensor)""", re.IGNORECASE)
@@ -44,9 +48,10 @@ _VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<un
 _BRACKETED = rf"(?:%?\s{{0,2}}\(\s{{0,16}}(?P<bracketed>{_NUMBER})(?P<its_unit>[a-z]{{1,3}})?%?\))?"
 _NAMED = rf"(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})"
 _MARK = r"""["']?\s{0,16}[:=]\s{0,16}"""
+_SPACE = r"[ \t]{1,16}(?!\d+:)"
 _PROSE = r"(?:a|an|and|as|at|by|epoch|for|from|in|of|on|or|the|to|with)\s"
 _MARKED_PAIR = re.compile(rf"{_NAMED}{_MARK}{_VALUE}{_BRACKETED}", re.IGNORECASE)
-_ANY_PAIR = re.compile(rf"(?!{_PROSE}){_NAMED}(?:{_MARK}|[ \t]{{1,16}}){_VALUE}{_BRACKETED}", re.IGNORECASE)
+_ANY_PAIR = re.compile(rf"(?!{_PROSE}){_NAMED}(?:{_MARK}|{_SPACE}){_VALUE}{_BRACKETED}", re.IGNORECASE)
 # Between bars, as Megatron-LM prints them, a name runs from the bar to the colon.
 _FIELD_START = re.compile(r"\|\s{0,16}((?:[^\W\d][\w/()-]{0,40} ){1,8})$")
 _TIME_UNIT = "|".join(SECONDS_IN)
@@ -103,7 +108,7 @@ def epoch(line: str) -> slice | None:
 def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     """`counter` is the one that the user named. Each part that is found is blanked, so that it is not found again."""
     phrase = Phrase()
-    rest = _TIMESTAMP.sub(lambda found: " " * len(found[0]), line)
+    rest = _NO_MEASURE.sub(lambda found: " " * len(found[0]), _SLASH_BETWEEN_PAIRS.sub(" ", line))
     rest = _take_counters(phrase, rest, counter)
     if bar := _BAR.search(rest):
         rest = _blank(rest, *bar.span())
@@ -116,7 +121,7 @@ def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     starts = []
     for start, end, fields in _pairs(rest, _ANY_PAIR if reports_progress else _MARKED_PAIR):
         phrase.fields += fields
-        if line[fields[0].spelling].lower() != "epoch":
+        if not line[fields[0].spelling].lower().endswith("epoch"):
             starts.append(start)
         rest = _blank(rest, start, end)
     if reports_progress:
@@ -197,8 +202,10 @@ def _named_by_unit(found: re.Match[str]) -> Field:
 
 def _unnamed(rest: str, first_field: int) -> list[slice]:
     """Before the first field, whole numbers are process ids, ranks and the like."""
+    loose = list(_LOOSE_NUMBER.finditer(rest))
+    has_decimals = any("." in found[0].rstrip(".") for found in loose)
     spans = []
-    for found in _LOOSE_NUMBER.finditer(rest):
-        if found.start() > first_field or re.fullmatch(r"-?\d+\.\d+(?:e[-+]?\d+)?", found[0]):
+    for found in loose:
+        if found.start() > first_field or (has_decimals and not found[0].isdecimal()):
             spans.append(slice(*found.span()))
     return spans

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samerun.core.series import Floats, Series, Steps
+from samerun.core.series import Floats, Steps
 
 HELD_OUT = "val|valid|validate|validating|validation|eval|evaluate|evaluating|evaluation|test|testing|dev"
 
@@ -52,6 +52,8 @@ class Shape:
 
     def is_variant_of(self, other: "Shape") -> bool:
         """True for the same line with a field more or less, or with another heading, such as the month's name."""
+        if not (self.names and other.names):
+            return self is other
         if self.heading == other.heading:
             return self.names <= other.names or other.names <= self.names
         return self.names == other.names and self.phase == other.phase
@@ -89,9 +91,9 @@ def groups(keys: NDArray[np.integer]) -> list[Rows]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
-def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps) -> dict[str, tuple[str, Series]]:
-    """Each series' column, and its points as they were logged. The commonest training rows keep the column's name."""
-    found: dict[str, tuple[str, Series]] = {}
+def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps) -> dict[str, tuple[str, Rows]]:
+    """Each series' column, and its positions there. The commonest training rows keep the column's name."""
+    found: dict[str, tuple[str, Rows]] = {}
     for name, column in columns.items():
         parts = _parts(column, shapes, steps)
         for shape, at in parts:
@@ -100,7 +102,7 @@ def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps) -> dict[s
             while unique in found or (unique != name and unique in columns):
                 copies += 1
                 unique = f"{own} ({copies})"
-            found[unique] = name, Series(steps[column.rows[at]], column.values[at])
+            found[unique] = name, at
     return found
 
 
