@@ -5,7 +5,7 @@ SOURCES := pyproject.toml setup.py $(wildcard src/samerun/kernels/*.[ch])
 BENCH ?= diff seal probe roundtrip fingerprint gate events remote scale
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-slow lint sanitize bench
+.PHONY: demo test test-slow test-gpu lint sanitize bench
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/resume/demo.py
@@ -15,6 +15,10 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/pytest -q -rs -m gpu tests/gpu
+	$(BIN)/python -m benchmarks.gpu
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

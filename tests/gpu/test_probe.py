@@ -92,7 +92,7 @@ def test_the_current_gpu_is_the_stream_cuda(pretend_gpus):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("term", "line"), [("torch.randn(y.shape, generator=unseeded)", 9), ("scratch[0]", 12)])
+@pytest.mark.parametrize(("term", "line"), [("torch.randn(y.shape, generator=unseeded)", 14), ("scratch[0]", 12)])
 def test_a_side_output_is_blamed_only_if_the_job_uses_it(tmp_path, term, line):
     (script := tmp_path / "train.py").write_text(SCRATCH_JOB.format(term))
     report = samerun.repeat([sys.executable, str(script)])

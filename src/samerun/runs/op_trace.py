@@ -16,6 +16,7 @@ class Culprit(NamedTuple):
     sentence: str
     site: str | None
     random: bool
+    stream: str | None = None
 
 
 def find_culprit(a: Trace, b: Trace, rank: int) -> Culprit | None:
@@ -35,6 +36,8 @@ def find_culprit(a: Trace, b: Trace, rank: int) -> Culprit | None:
 def _culprit(op: Op, drawn: Culprit | None, entropy: list[str]) -> Culprit:
     name = op.name.removesuffix(".default")
     if any(word in name for word in _RANDOM):
+        if drawn and drawn.site != op.site and not randomness.is_global(drawn.stream or ""):
+            return drawn._replace(sentence=f"{drawn.sentence} {name} draws from it at {op.site}.", site=op.site)
         return drawn or Culprit(f"{name} at {op.site} draws from a generator with no fixed seed.", op.site, True)
     if not any(word in name for word in _FROM_OUTSIDE):
         where = f"in {op.node}, the backward pass of {op.site}" if op.node else f"at {op.site}"
@@ -60,4 +63,6 @@ def _drawn(first: list[Op | Draw], second: list[Op | Draw], place: int) -> Culpr
         return None
     origin = next(draw for draw in odd if draw.stream == odd[-1].stream)
     label = randomness.label(origin.stream)
-    return Culprit(f"The first use of {label}, at {origin.site}, has no fixed seed behind it.", origin.site, True)
+    return Culprit(
+        f"The first use of {label}, at {origin.site}, has no fixed seed behind it.", origin.site, True, origin.stream
+    )
