@@ -55,44 +55,55 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
 
 def explain(found: Differences, saver: Saver, loader: Loader) -> tuple[list[Finding], list[dict[str, Any]]]:
     """The findings, and the statistics of each tensor that differs."""
-    world = loader.task.layout.world
-    ours = []
-    for kind, (cause, message, fix) in _WORDS.items():
-        if paths := found.kinds.get(kind):
-            ranks = {rank for each in paths.values() for rank in each}
-            told = finding(
-                cause,
-                message.format(named(paths)) + _example(kind, next(iter(paths)), found),
-                paths,
-                ranks=ranks if len(ranks) < world else (),
-                fix=None
-                if kind == "never_made" and saver.trained.first(next(iter(paths))).role != "optimizer"
-                else fix,
-                severity="warning" if kind in ("statistic", "no_rank", "unplaced") else "error",
-                at_fault="load" if kind in ("copies_differ", "untied") else None,
-            )
-            ours.append(told)
+    findings = [_finding_of(kind, found, saver, loader) for kind in _WORDS if found.kinds.get(kind)]
     if not found.pairs:
-        return ours, []
-    left = {*found.kinds.get("junk", ()), *found.kinds.get("as_built", ())}
-    measured = _compare({path: found.pairs[path] for path in left}, saver.trained, loader.loaded)
-    # Tensors that are right take part too: one that is wrong may be a copy of one of those.
-    right = {
-        path: (saver.trained.item(path), loader.loaded.item(path))
-        for path in saver.trained.copies.keys() & loader.loaded.copies.keys() - found.pairs.keys()
-        if (leaf := loader.loaded.first(path)).role != "attribute" and leaf.dtype and _agree(path, saver, loader)
-    }
-    wrong = {path: pair for path, pair in found.pairs.items() if path not in left}
-    explained = _compare(wrong and wrong | right, saver.trained, loader.loaded)
-    ranks_by_key = {join_key(path): ranks for path, ranks in found.ranks.items()}
-    theirs = [_with_ranks(each, ranks_by_key, world) for each in explained.findings if each.cause != "unchecked"]
-    assert not wrong or theirs, "a difference went unexplained"
-    unloaded = [
-        {**tensor, "cause": "not_loaded", "explanation": "the load left it as it was"} for tensor in measured.tensors
+        return findings, []
+    unloaded_paths = {*found.kinds.get("junk", ()), *found.kinds.get("as_built", ())}
+    unloaded = _compare({path: found.pairs[path] for path in unloaded_paths}, saver.trained, loader.loaded)
+    statistics = [
+        {**tensor, "cause": "not_loaded", "explanation": "the load left it as it was"} for tensor in unloaded.tensors
     ]
-    ours += theirs
-    ours.sort(key=lambda each: each.severity != "error" or each.cause in BLOCKING_CAUSES)
-    return ours, unloaded + explained.tensors
+    wrong = {path: pair for path, pair in found.pairs.items() if path not in unloaded_paths}
+    if wrong:
+        # Tensors that are right take part too: one that is wrong may be a copy of one of those.
+        comparison = _compare(wrong | _right_tensors(found, saver, loader), saver.trained, loader.loaded)
+        explained = [each for each in comparison.findings if each.cause != "unchecked"]
+        assert explained, "a difference went unexplained"
+        ranks_by_key = {join_key(path): ranks for path, ranks in found.ranks.items()}
+        findings += [_with_ranks(each, ranks_by_key, loader.task.layout.world) for each in explained]
+        statistics += comparison.tensors
+    findings.sort(key=lambda each: each.severity != "error" or each.cause in BLOCKING_CAUSES)
+    return findings, statistics
+
+
+def _finding_of(kind: Kind, found: Differences, saver: Saver, loader: Loader) -> Finding:
+    cause, template, fix = _WORDS[kind]
+    paths = found.kinds[kind]
+    first = next(iter(paths))
+    if kind == "never_made" and saver.trained.first(first).role != "optimizer":
+        fix = None
+    ranks = set().union(*paths.values())
+    return finding(
+        cause,
+        template.format(named(paths)) + _example(kind, first, found),
+        paths,
+        ranks=ranks if len(ranks) < loader.task.layout.world else (),
+        fix=fix,
+        severity="warning" if kind in ("statistic", "no_rank", "unplaced") else "error",
+        at_fault="load" if kind in ("copies_differ", "untied") else None,
+    )
+
+
+def _right_tensors(found: Differences, saver: Saver, loader: Loader) -> dict[KeyPath, tuple[Item, Item]]:
+    """The recorded and the loaded item of each declared tensor that came back exactly."""
+    pairs: dict[KeyPath, tuple[Item, Item]] = {}
+    for path in saver.trained.copies:
+        if path not in loader.loaded.copies or path in found.pairs:
+            continue
+        leaf = loader.loaded.first(path)
+        if leaf.role != "attribute" and leaf.dtype and _agree(path, saver, loader):
+            pairs[path] = saver.trained.item(path), loader.loaded.item(path)
+    return pairs
 
 
 def _agree(path: KeyPath, saver: Saver, loader: Loader) -> bool:
@@ -110,23 +121,23 @@ def _example(kind: Kind, path: KeyPath, found: Differences) -> str:
 
 
 def _compare(pairs: dict[KeyPath, tuple[Item, Item]], record: Snapshot, loaded: Snapshot) -> Comparison:
-    a, b = (
-        Checkpoint(
-            location=_NAMES[side],
-            format="live",
-            source=snapshot.store,
-            tensors=[item for pair in pairs.values() if isinstance(item := pair[side], Tensor)],
-            values=[item for pair in pairs.values() if isinstance(item := pair[side], Value)],
-        )
-        for side, snapshot in enumerate((record, loaded))
-    )
+    a = _as_checkpoint(_NAMES[0], record, [pair[0] for pair in pairs.values()])
+    b = _as_checkpoint(_NAMES[1], loaded, [pair[1] for pair in pairs.values()])
     return compare(a, b, Options(names=_NAMES))
 
 
-def _with_ranks(told: Finding, ranks_by_key: dict[str, list[int]], world: int) -> Finding:
-    """Its fix, which is a flag of `diff`, and its file, which is one of ours, do not apply here."""
-    ranks = sorted({rank for key in told.keys for rank in ranks_by_key.get(key, ())})
+def _as_checkpoint(name: str, snapshot: Snapshot, items: list[Item]) -> Checkpoint:
+    tensors = [item for item in items if isinstance(item, Tensor)]
+    values = [item for item in items if isinstance(item, Value)]
+    return Checkpoint(location=name, format="live", source=snapshot.store, tensors=tensors, values=values)
+
+
+def _with_ranks(of_diff: Finding, ranks_by_key: dict[str, list[int]], world: int) -> Finding:
+    """A finding of `diff`, with its ranks, and without its fix (a flag of `diff`) and its file (a snapshot)."""
+    ranks = sorted({rank for key in of_diff.keys for rank in ranks_by_key.get(key, ())})
     ranks = ranks if len(ranks) < world else []
-    message = told.message[0].upper() + told.message[1:] if told.message.startswith("the ") else told.message
-    details = {**told.details, "ranks": ranks or None}
-    return replace(told, message=message, fix=None, file=None, rank=ranks[0] if ranks else None, details=details)
+    message = (
+        of_diff.message[0].upper() + of_diff.message[1:] if of_diff.message.startswith("the ") else of_diff.message
+    )
+    details = {**of_diff.details, "ranks": ranks or None}
+    return replace(of_diff, message=message, fix=None, file=None, rank=ranks[0] if ranks else None, details=details)

@@ -14,7 +14,7 @@ from samerun.formats import open_checkpoint
 from samerun.roundtrip.results import Saver
 from samerun.roundtrip.snapshot import WRAPPED, Leaf, digest
 
-_TELLING_BYTES = 16  # a smaller tensor may be found by chance
+_DISTINCTIVE_BYTES = 16  # a smaller tensor may be found by chance
 _SENTENCES = {
     "save": "The checkpoint does not hold what was recorded, so the save is at fault.",
     "load": "The checkpoint holds what was recorded, so the load is at fault.",
@@ -30,6 +30,7 @@ class SavedFiles:
         self._paths = {join_key(path): path for path in saver.trained.copies}
 
     def blame(self, finding: Finding) -> Finding:
+        """The finding, with the side that is at fault if the files show it."""
         if finding.severity != "error" or finding.details.get("at_fault") or self._contents is None:
             return finding
         answers = {self._holds(self._paths[key]) for key in finding.keys if key in self._paths} - {None}
@@ -42,17 +43,18 @@ class SavedFiles:
         )
 
     def blame_failure(self, finding: Finding) -> Finding:
-        """A strict load raises an error that names the keys that it misses."""
+        """`blame` for a load that raised, by the keys that its error names, as a strict load's does."""
         if finding.cause != "raised":
             return finding
-        said = "\n".join(line for line in finding.details["log"] if not line.startswith("  "))
-        mentioned = [_parts(word) for word in re.findall(r"\w+(?:\.\w+)*", said)]
-        keys = [
-            key
-            for key, path in self._paths.items()
-            if (leaf := self._record.first(path)).dtype and leaf.role != "attribute"
-            if any(word[-len(ending) :] == ending for ending in _endings(path, leaf) for word in mentioned)
-        ]
+        message = "\n".join(line for line in finding.details["log"] if not line.startswith("  "))
+        mentioned = [_parts(word) for word in re.findall(r"\w+(?:\.\w+)*", message)]
+        keys = []
+        for key, path in self._paths.items():
+            leaf = self._record.first(path)
+            if not leaf.dtype or leaf.role == "attribute":
+                continue
+            if any(_ends_with(word, ending) for ending in _endings(path, leaf) for word in mentioned):
+                keys.append(key)
         return self.blame(replace(finding, keys=keys))
 
     @functools.cached_property
@@ -72,33 +74,43 @@ class SavedFiles:
     def _largest_unknown(self) -> int:
         """The size of the largest stored tensor that is none of the recorded ones. It may be several, packed."""
         assert self._contents
-        known = {each for path in self._record.copies for form in self._forms(path) for each in form}
-        return max((math.prod(t.shape) for t, own in self._contents[1].items() if own not in known), default=0)
+        recorded: set[bytes] = set()
+        for path in self._record.copies:
+            recorded.update(*self._forms(path))
+        unknown = [tensor for tensor, stored in self._contents[1].items() if stored not in recorded]
+        return max((math.prod(tensor.shape) for tensor in unknown), default=0)
 
     def _holds(self, path: KeyPath) -> bool | None:
+        """Whether the files hold what was recorded under this key. None if that cannot be told."""
         assert self._contents
-        checkpoint, digests = self._contents
-        leaf, legible = self._record.first(path), not checkpoint.unread and not checkpoint.flaws
-        items: list[Tensor | Value] = [*checkpoint.tensors, *checkpoint.values]
-        found = ([item for item in items if _parts(item.key)[-len(end) :] == end] for end in _endings(path, leaf))
-        namesakes = next(filter(None, found), [])
-        if not leaf.dtype:
-            wanted = [copy.value for copy in self._record.copies[path].values()]
-            if any(isinstance(item, Tensor) for item in namesakes):
-                return None
-            stored = [item.value for item in namesakes or checkpoint.values if isinstance(item, Value)]
-            if all(value in stored for value in wanted):
-                return True if namesakes else None
-            return False if legible or namesakes else None
-        shapes = {leaf.shape} | {
-            shard.box.shape for copy in self._record.copies[path].values() for shard in copy.shards
-        }
-        if alike := {digests[item] for item in namesakes if isinstance(item, Tensor) and item.shape in shapes}:
-            return any(form <= alike for form in self._forms(path))
+        checkpoint, leaf = self._contents[0], self._record.first(path)
+        same_name = _stored_under(checkpoint, _endings(path, leaf))
+        all_read = not checkpoint.unread and not checkpoint.flaws
+        if leaf.dtype:
+            return self._holds_tensor(path, same_name, all_read)
+        if any(isinstance(item, Tensor) for item in same_name):
+            return None
+        stored = [item.value for item in same_name or checkpoint.values if isinstance(item, Value)]
+        if all(copy.value in stored for copy in self._record.copies[path].values()):
+            return True if same_name else None
+        return False if all_read or same_name else None
+
+    def _holds_tensor(self, path: KeyPath, same_name: list[Tensor | Value], all_read: bool) -> bool | None:
+        assert self._contents
+        digests, leaf = self._contents[1], self._record.first(path)
+        shapes = {leaf.shape}
+        for copy in self._record.copies[path].values():
+            shapes.update(shard.box.shape for shard in copy.shards)
+        candidates = {digests[item] for item in same_name if isinstance(item, Tensor) and item.shape in shapes}
+        if candidates:
+            return any(form <= candidates for form in self._forms(path))
         if any(form <= set(digests.values()) for form in self._forms(path)):
             tensor = self._record.item(path)
-            return True if isinstance(tensor, Tensor) and tensor.nbytes >= _TELLING_BYTES and not leaf.uniform else None
-        return False if legible and not namesakes and self._largest_unknown <= math.prod(leaf.shape) else None
+            distinctive = isinstance(tensor, Tensor) and tensor.nbytes >= _DISTINCTIVE_BYTES and not leaf.uniform
+            return True if distinctive else None
+        if all_read and not same_name and self._largest_unknown <= math.prod(leaf.shape):
+            return False
+        return None
 
     def _forms(self, path: KeyPath) -> list[set[bytes]]:
         """The sets of digests under which a tensor may be stored: whole, or shard by shard."""
@@ -109,8 +121,21 @@ class SavedFiles:
         return [shards, {digest(self._record.read(path))}] if self._record.first(path).sharded else [shards]
 
 
+def _stored_under(checkpoint: Checkpoint, endings: list[list[str]]) -> list[Tensor | Value]:
+    """The items whose keys have the first of these endings that any key has."""
+    items: list[Tensor | Value] = [*checkpoint.tensors, *checkpoint.values]
+    for ending in endings:
+        if matching := [item for item in items if _ends_with(_parts(item.key), ending)]:
+            return matching
+    return []
+
+
+def _ends_with(parts: list[str], ending: list[str]) -> bool:
+    return parts[-len(ending) :] == ending
+
+
 def _endings(path: KeyPath, leaf: Leaf) -> list[list[str]]:
-    """Longest first. The case chooses the first name, and whether an optimizer's state lies under "state"."""
+    """How the stored key may end, longest first. A save may rename the first step of a path, and drop "state"."""
     return [_parts(join_key(path[skip:])) for skip in range(min(3 if leaf.owner else 2, len(path)))]
 
 

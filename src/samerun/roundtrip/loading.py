@@ -43,7 +43,7 @@ class Differences:
 
 
 def find_differences(saver: Saver, loader: Loader, per_rank: set[KeyPath]) -> Differences:
-    """`per_rank` are the keys of which each rank has its own, in any layout that we saw."""
+    """Compare the loaded state with the record. `per_rank` are the keys that differ by rank in any layout."""
     judge = _Judge(saver, loader, per_rank)
     drifted = set(drifted_copies(saver))
     for path in saver.trained.copies:
@@ -95,9 +95,10 @@ class _Judge:
     def ties(self) -> None:
         for rank, (before, after) in enumerate(zip(self.loader.junked.ranks, self.loaded.ranks, strict=True)):
             for path, first in before.ties.items():
-                if (leaf := before.leaves.get(path)) and leaf.role == "optimizer":
+                leaf = before.leaves.get(path)
+                if leaf and leaf.role == "optimizer":
                     continue  # a load may copy what a fresh optimizer shares
-                if after.ties.get(path) != first and any(leaf[: len(first)] == first for leaf in after.leaves):
+                if after.ties.get(path) != first and any(key[: len(first)] == first for key in after.leaves):
                     self.found.kinds["untied"].setdefault(path, []).append(rank)
 
     def _has_siblings(self, path: KeyPath) -> bool:
@@ -116,13 +117,13 @@ class _Judge:
         return a is not None and b is not None and a.size == b.size == 1 and a.item() == b.item()
 
     def _should_hold(self, path: KeyPath, rank: int) -> bool:
-        """In another layout, a rank may have none of a layer, or of its optimizer state."""
+        """True if this rank of another layout needs the key. It may hold no part of a layer, or of its state."""
         if owner := self.record.first(path).owner:
             return owner in self.loaded.ranks[rank].owners
         return path not in self.loader.built.copies or rank in self.loader.built.copies[path]
 
     def _belongs_to_layout(self, path: KeyPath) -> bool:
-        """Whether nothing says what this key should be in another layout."""
+        """True if the key depends on the layout, so that it has no right value in another one."""
         leaf, built = self.record.first(path), self.loader.built
         if path in self.saver.built.copies and path not in built.copies:
             if path not in self.loaded.copies and self.saver.changed_in_training(path):
@@ -138,7 +139,7 @@ class _Judge:
 
     def _sharded_by_hand(self, path: KeyPath) -> None:
         fit = best_fit(path, (self.record, self.loaded), (self.saver.task.layout, self.loader.task.layout))
-        saved, loaded = ({leaf.content for leaf in side.copies[path].values()} for side in (self.record, self.loaded))
+        saved, loaded = set(self.record.contents(path).values()), set(self.loaded.contents(path).values())
         if fit and fit[0] == "same":
             return
         if loaded < saved:
@@ -151,7 +152,7 @@ class _Judge:
 
     def _wrong(self, path: KeyPath, ranks: list[int], own_copies: bool) -> None:
         rank, kinds, got = ranks[0], self.found.kinds, self.loaded.copies.get(path, {})
-        if own_copies and rank in got and got[rank].content in [c.content for c in self.record.copies[path].values()]:
+        if own_copies and rank in got and got[rank].content in self.record.contents(path).values():
             kinds["own_copy_lost"][path] = ranks
             return
         self.found.ranks[path] = ranks
@@ -164,10 +165,11 @@ class _Judge:
             else:
                 kinds["never_made"][path] = ranks
             return
-        self.found.pairs[path] = recorded, (item := self.loaded.item(path, rank))
+        item, before = self.loaded.item(path, rank), self.loader.junked.get(path, rank)
+        self.found.pairs[path] = recorded, item
         if self._is_mostly_junk(path, recorded, item):
             kinds["junk"][path] = ranks
-        elif (before := self.loader.junked.get(path, rank)) and before.content == got[rank].content:
+        elif before and before.content == got[rank].content:
             kinds["as_built"][path] = ranks
 
     def _junk_mask(self, path: KeyPath, item: Item) -> "np.ndarray | None":
@@ -182,7 +184,8 @@ class _Judge:
 
     def _is_mostly_junk(self, path: KeyPath, recorded: Item, item: Item) -> bool:
         """Whether junk accounts for more of the difference than chance would."""
-        if (junk := self._junk_mask(path, item)) is None or not isinstance(recorded, Tensor):
+        junk = self._junk_mask(path, item)
+        if junk is None or not isinstance(recorded, Tensor):
             return False
         assert isinstance(item, Tensor)
         if (recorded.dtype, recorded.shape) != (item.dtype, item.shape):

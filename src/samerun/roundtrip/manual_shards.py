@@ -1,5 +1,6 @@
 """Plain tensors that the case shards by hand. Nothing says where a shard belongs, so we try the usual ways."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Literal
@@ -20,41 +21,51 @@ def best_fit(
 ) -> tuple[Fit, Tensor, Tensor] | None:
     """How well the two sides agree when each one's shards are laid end to end. None if no way gives equal shapes."""
     fits = []
-    for a in _joined(path, sides[0], layouts[0]):
-        for b in _joined(path, sides[1], layouts[1]):
-            # FSDP1 flattens what it shards.
-            if a.shape == b.shape or (1 in (len(a.shape), len(b.shape)) and math.prod(a.shape) == math.prod(b.shape)):
-                x, y = sides[0].read_item(a).reshape(-1), sides[1].read_item(b).reshape(-1)
-                fit: Fit = "different"
-                if a.dtype == b.dtype and np.array_equal(np.sort(x), np.sort(y)):
-                    fit = "same" if np.array_equal(x, y) else "reordered"
-                fits.append((fit, a, b))
+    for a, b in itertools.product(_joined(path, sides[0], layouts[0]), _joined(path, sides[1], layouts[1])):
+        is_flat = 1 in (len(a.shape), len(b.shape))  # FSDP1 flattens what it shards
+        if a.shape != b.shape and not (is_flat and math.prod(a.shape) == math.prod(b.shape)):
+            continue
+        x, y = sides[0].read_item(a).reshape(-1), sides[1].read_item(b).reshape(-1)
+        fit: Fit = "different"
+        if a.dtype == b.dtype and np.array_equal(np.sort(x), np.sort(y)):
+            fit = "same" if np.array_equal(x, y) else "reordered"
+        fits.append((fit, a, b))
     return min(fits, key=lambda found: _BEST_FIRST.index(found[0]), default=None)
 
 
 def _joined(path: KeyPath, snapshot: Snapshot, layout: ParallelLayout) -> Iterator[Tensor]:
-    copies, everyone = snapshot.copies[path], range(layout.world)
+    """Each whole tensor that the ranks' copies or shards could make up."""
+    copies, ranks = snapshot.copies[path], range(layout.world)
     if not all(leaf.dtype for leaf in copies.values()):
         return
-    if not snapshot.odd_ranks(path) and isinstance(whole := snapshot.item(path), Tensor):
+    whole = snapshot.item(path)
+    if isinstance(whole, Tensor) and not snapshot.odd_ranks(path):
         yield whole
     if snapshot.first(path).sharded:
         return
-    contents = [copies[rank].content if rank in copies else None for rank in everyone]
-    # For each rank, the first that should hold the same shard, if the tensor is cut along tp, along dp or along both.
-    for firsts in {tuple(r % layout.tp for r in everyone), tuple(r - r % layout.tp for r in everyone), tuple(everyone)}:
-        if len(set(firsts)) > 1 and contents == [contents[first] for first in firsts]:
-            items = [snapshot.item(path, rank) for rank in sorted(copies.keys() & firsts)]
-            shards = [item for item in items if isinstance(item, Tensor)]
-            for axis in range(len(shards[0].shape)):
-                if len({(s.dtype, len(s.shape), s.shape[:axis], s.shape[axis + 1 :]) for s in shards}) == 1:
-                    yield _end_to_end(shards, axis)
+    contents = [snapshot.contents(path).get(rank) for rank in ranks]
+    # For each rank, the first one that should hold the same shard.
+    cut_along_tp = tuple(rank % layout.tp for rank in ranks)
+    cut_along_dp = tuple(rank - rank % layout.tp for rank in ranks)
+    for firsts in {cut_along_tp, cut_along_dp, tuple(ranks)}:
+        if len(set(firsts)) == 1 or contents != [contents[first] for first in firsts]:
+            continue
+        items = [snapshot.item(path, rank) for rank in sorted(copies.keys() & firsts)]
+        shards = [item for item in items if isinstance(item, Tensor)]
+        for axis in range(len(shards[0].shape)):
+            if _can_join(shards, axis):
+                yield _end_to_end(shards, axis)
+
+
+def _can_join(shards: list[Tensor], axis: int) -> bool:
+    forms = {(shard.dtype, len(shard.shape), shard.shape[:axis], shard.shape[axis + 1 :]) for shard in shards}
+    return len(forms) == 1
 
 
 def _end_to_end(shards: list[Tensor], axis: int) -> Tensor:
     first, pieces, length = shards[0], [], 0
     for shard in shards:
-        start = tuple(length * (i == axis) for i in range(len(first.shape)))
+        start = tuple(length if i == axis else 0 for i in range(len(first.shape)))
         pieces += [msgspec.structs.replace(piece, start=start) for piece in shard.pieces]
         length += shard.shape[axis]
     return Tensor(first.path, first.dtype, (*first.shape[:axis], length, *first.shape[axis + 1 :]), pieces)

@@ -244,10 +244,11 @@ def _shown_by(same: Cell, cell: Cell, *, asked: bool) -> list[Finding]:
 
 
 def _first_items(record: Snapshot) -> dict[KeyPath, bytes]:
-    """Only a whole number or a flag is at all likely to equal its junk."""
-    leaves = ((path, record.first(path)) for path in record.copies)
-    return {
-        path: record.read(path, box=Box((0,) * len(leaf.shape), (1,) * len(leaf.shape))).tobytes()
-        for path, leaf in leaves
-        if leaf.dtype and all(leaf.shape) and leaf.dtype not in ("float32", "float64")
-    }
+    """The bytes of each tensor's first element, which its junk must not equal. A wide float hardly ever would."""
+    items = {}
+    for path in record.copies:
+        leaf = record.first(path)
+        if leaf.dtype and all(leaf.shape) and leaf.dtype not in ("float32", "float64"):
+            origin = Box((0,) * len(leaf.shape), (1,) * len(leaf.shape))
+            items[path] = record.read(path, box=origin).tobytes()
+    return items

@@ -22,46 +22,48 @@ _MOST_NOISE = 2.0**-6
 
 def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snapshot | None]) -> list[Finding]:
     """`load_again` gives the state after a second load and step, to tell a step that does not repeat by itself."""
-    ours, theirs = saver.stepped, loader.stepped
-    differing = {path: ranks for path, ranks in ours.differing(theirs).items() if _is_comparable(path, saver)}
-    noise = {path for path, ranks in differing.items() if all(_is_noise(path, r, ours, theirs) for r in ranks)}
-    declared = [path for path in differing if _role(path, ours, theirs) != "attribute"]
+    straight, resumed = saver.stepped, loader.stepped
+    differing = {path: ranks for path, ranks in straight.differing(resumed).items() if _is_comparable(path, saver)}
+    noise = {path for path, ranks in differing.items() if all(_is_noise(path, r, straight, resumed) for r in ranks)}
+    declared = [path for path in differing if _role(path, straight, resumed) != "attribute"]
     apart = [path for path in declared if path not in noise]
     unrestored = list(saver.trained.differing(loader.loaded, _attributes(saver.trained)))
 
     @functools.cache
     def unrepeatable() -> set[KeyPath]:
         again = load_again()
-        return set() if again is None else set(theirs.differing(again))
+        return set() if again is None else set(resumed.differing(again))
 
     def is_clock(path: KeyPath) -> bool:
-        leaf = (ours if path in ours.copies else theirs).first(path)
+        leaf = (straight if path in straight.copies else resumed).first(path)
         return (isinstance(leaf.value, float) or "float" in leaf.dtype) and path in unrepeatable()
 
-    apart = [path for path in apart if _is_tensor(path, ours) or not is_clock(path)]
-    lost = [
-        path
-        for path in unrestored
-        # Last bits are excused only if the step itself makes such noise.
-        if path in differing and not (path in noise and declared) and _is_cause(path, saver, bool(apart))
-        if not (saver.changed_in_training(path) and is_clock(path))
-    ]
+    apart = [path for path in apart if _is_tensor(path, straight) or not is_clock(path)]
+    lost = []
+    for path in unrestored:
+        if path not in differing or not _is_cause(path, saver, bool(apart)):
+            continue
+        if path in noise and declared:  # last bits are excused only if the step itself makes such noise
+            continue
+        if not (saver.changed_in_training(path) and is_clock(path)):
+            lost.append(path)
     if lost:
         return [_lost(lost, apart, loader)]
-    if (shaky := [path for path in apart if path in unrepeatable()]) and 2 * len(apart) > len(declared):
+    unsteady = [path for path in apart if path in unrepeatable()]
+    if unsteady and 2 * len(apart) > len(declared):
         message = (
-            f"step() does not repeat: after two loads of one checkpoint it gives different results in {named(shaky)}. "
-            "So the next step cannot show whether anything was lost."
+            f"step() does not repeat: after two loads of one checkpoint it gives different results in "
+            f"{named(unsteady)}. So the next step cannot show whether anything was lost."
         )
         fix = "Draw random numbers from the global generators, or from one that is in the state."
-        return [finding("unchecked", message, shaky, fix=fix, severity="warning")]
-    if apart and not shaky:
+        return [finding("unchecked", message, unsteady, fix=fix, severity="warning")]
+    if apart and not unsteady:
         message = f"All that we can see was restored, yet the next step gives other results in {named(apart)}."
         if unrestored:
             message += f" After the load, {named(unrestored)} differed, which no state_dict() declares."
         fix = "Look for state in a global, a closure, an iterator or a gradient that is left over."
         return [finding("changed", message, [*apart, *unrestored], fix=fix)]
-    if noisy := [path for path in declared if path in noise or path in shaky]:
+    if noisy := [path for path in declared if path in noise or path in unsteady]:
         message = f"The state was restored exactly, and the next step differs by rounding in {named(noisy)}."
         return [finding("rounding", message, noisy, severity="warning")]
     return []
@@ -74,25 +76,28 @@ def judge_gradients(
 
     `load_again` gives the state after another load and step, with these tensors' gradients zeroed between the two.
     """
-    if not (left := loader.loaded.gradients - saver.trained.gradients):
+    left = loader.loaded.gradients - saver.trained.gradients
+    if not left:
         return []
     paths = [path for path in loader.loaded.copies if path in left]
     message = f"The load leaves gradients in {named(paths)}"
     kept, zeroed = load_again(set()), load_again(left)
     if kept and zeroed and not _apart(kept, zeroed):
         return []
-    if kept and zeroed and (again := load_again(set())) and not _apart(kept, again):
+    again = load_again(set()) if kept and zeroed else None
+    if kept and again and not _apart(kept, again):
         message += ", and the next step adds to them."
         return [finding("changed", message, paths, fix="End the load with zero_grad().", at_fault="load")]
     message += ". We cannot tell whether they matter, since loading and stepping again does not give the same result."
     return [finding("unchecked", message, paths, severity="warning")]
 
 
-def _apart(ours: Snapshot, theirs: Snapshot) -> bool:
+def _apart(straight: Snapshot, resumed: Snapshot) -> bool:
     """Whether the model or the optimizer differs by more than rounding."""
     return any(
-        _role(path, ours, theirs) in MODEL_ROLES and not all(_is_noise(path, rank, ours, theirs) for rank in ranks)
-        for path, ranks in ours.differing(theirs).items()
+        _role(path, straight, resumed) in MODEL_ROLES
+        and not all(_is_noise(path, rank, straight, resumed) for rank in ranks)
+        for path, ranks in straight.differing(resumed).items()
     )
 
 
@@ -101,16 +106,19 @@ def is_in_doubt(saver: Saver, loader: Loader) -> bool:
 
     Only the next step, after a load in the same layout, can tell whether that matters.
     """
-    saved, loaded = ({path for state in side.ranks for path in state.ties} for side in (saver.trained, loader.loaded))
-    return bool((loaded - saved) & saver.trained.copies.keys()) or any(
-        not saver.trained.has(path, None, loader.loaded.get(path, 0))
-        and (saver.changed_in_training(path) or loader.changed_in_loading(path) or _is_tensor(path, saver.trained))
-        for path in _attributes(saver.trained)
-    )
+    new_ties = loader.loaded.tied - saver.trained.tied
+    if new_ties & saver.trained.copies.keys():
+        return True
+    for path in _attributes(saver.trained):
+        if saver.trained.has(path, None, loader.loaded.get(path, 0)):
+            continue
+        if saver.changed_in_training(path) or loader.changed_in_loading(path) or _is_tensor(path, saver.trained):
+            return True
+    return False
 
 
 def _is_cause(path: KeyPath, saver: Saver, step_differs: bool) -> bool:
-    """Of an attribute that differs both before and after the next step."""
+    """True if an attribute that differs before and after the next step was lost, and is no mere by-product."""
     if not saver.changed_in_training(path):
         return step_differs
     # When the step differs, so does whatever it leaves behind, such as its loss.
@@ -140,32 +148,34 @@ def _is_tensor(path: KeyPath, snapshot: Snapshot) -> bool:
 
 
 def _is_comparable(path: KeyPath, saver: Saver) -> bool:
-    """Not so: notes that only the save or the load makes, and statistics that differed between ranks."""
+    """False for a note that only the save or the load makes, and for statistics that differed between ranks."""
     if path not in saver.stepped.copies or path in saver.touched:
         return False
     return not (saver.stepped.first(path).statistic and saver.trained.odd_ranks(path))
 
 
-def _is_noise(path: KeyPath, rank: int, ours: Snapshot, theirs: Snapshot) -> bool:
+def _is_noise(path: KeyPath, rank: int, straight: Snapshot, resumed: Snapshot) -> bool:
     """Whether the difference is within the last bits of the tensor's largest element. DDP, for one, adds gradients in
     another order in its first step."""
-    leaf, other = ours.get(path, rank), theirs.get(path, rank)
+    leaf, other = straight.get(path, rank), resumed.get(path, rank)
     if not leaf or not other:
         return False
-    a, b = ours.numbers(path, rank), theirs.numbers(path, rank)
+    a, b = straight.numbers(path, rank), resumed.numbers(path, rank)
     if a is None or b is None or a.shape != b.shape:
         return False
     dtype = DTYPES["float32" if isinstance(leaf.value, float) else leaf.dtype or "int64"]
     if dtype.kind not in ("float", "complex"):
         return bool(np.array_equal(a, b))
     # A moment whose gradient cancels to almost nothing still has the noise of the others of its kind.
-    related = (
-        [p for p in ours.copies if p[-1] == path[-1] and ours.first(p).role == "optimizer"] if leaf.owner else [path]
-    )
+    related = []
+    if leaf.owner:
+        related = [
+            each for each in straight.copies if each[-1] == path[-1] and straight.first(each).role == "optimizer"
+        ]
     with np.errstate(invalid="ignore"):
         gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0)
     allowed = min(_NOISE_ULPS * epsilon(dtype), _MOST_NOISE)
-    return any(gap <= allowed * _largest(ours, each) for each in (path, *related))
+    return any(gap <= allowed * _largest(straight, each) for each in (path, *related))
 
 
 def _largest(snapshot: Snapshot, path: KeyPath) -> float:

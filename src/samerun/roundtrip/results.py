@@ -52,14 +52,15 @@ class Saver(JobResult):
 
     @functools.cached_property
     def per_rank(self) -> set[KeyPath]:
-        """What each rank has its own of, outside the model: a generator, a position in the data."""
-        return {
-            path
-            for path, copies in self.trained.copies.items()
-            if self.trained.first(path).role in ("other", "setting")
-            and (len(copies) < self.task.layout.world or self.trained.odd_ranks(path))
-            and not self.trained.first(path).sharded
-        }
+        """The keys outside the model that differ by rank, such as a generator or a position in the data."""
+        paths = set()
+        for path, copies in self.trained.copies.items():
+            leaf = self.trained.first(path)
+            if leaf.role not in ("other", "setting") or leaf.sharded:
+                continue
+            if len(copies) < self.task.layout.world or self.trained.odd_ranks(path):
+                paths.add(path)
+        return paths
 
     def changed_in_training(self, path: KeyPath) -> bool:
         return self.trained.changed_since(self.built, path)

@@ -1,4 +1,4 @@
-"""What is wrong with a save, whoever loads it."""
+"""The faults of a save that show without a load."""
 
 from samerun.core.checkpoint import KeyPath
 from samerun.core.report import Finding, blocked
@@ -26,14 +26,15 @@ def judge_save(saver: Saver) -> list[Finding]:
 
 def drifted_copies(saver: Saver) -> list[KeyPath]:
     """Weights and optimizer state that should be the same on several ranks, and are not."""
-    return [
-        path
-        for path in saver.trained.copies
-        if (leaf := saver.trained.first(path)).role != "attribute"
-        and (leaf.sharded or (leaf.role in ("parameter", "optimizer") and not saver.shards_by_hand))
-        and not leaf.statistic
-        and saver.trained.odd_ranks(path)
-    ]
+    drifted = []
+    for path in saver.trained.copies:
+        leaf = saver.trained.first(path)
+        if leaf.role == "attribute" or leaf.statistic:
+            continue
+        is_copied = leaf.role in ("parameter", "optimizer") and not saver.shards_by_hand
+        if (leaf.sharded or is_copied) and saver.trained.odd_ranks(path):
+            drifted.append(path)
+    return drifted
 
 
 def is_declared(saver: Saver, path: KeyPath) -> bool:
@@ -41,7 +42,7 @@ def is_declared(saver: Saver, path: KeyPath) -> bool:
 
 
 def _must_not_change(saver: Saver, path: KeyPath) -> bool:
-    """A save may keep notes of its own, such as its count or the random state, and may average what differs by rank."""
+    """False for a save's own notes, such as its count, and for what differs by rank, which it may average."""
     existed = path in saver.trained.copies
     leaf = (saver.trained if existed else saver.saved).first(path)
     if leaf.role in ("parameter", "optimizer"):

@@ -112,6 +112,11 @@ class Snapshot:
     def gradients(self) -> set[KeyPath]:
         return {path for state in self.ranks for path in state.gradients}
 
+    @property
+    def tied(self) -> set[KeyPath]:
+        """The keys that are further names of something else, on any rank."""
+        return {path for state in self.ranks for path in state.ties}
+
     def first(self, path: KeyPath) -> Leaf:
         return next(iter(self.copies[path].values()))
 
@@ -124,7 +129,9 @@ class Snapshot:
         odd = []
         for rank, leaf in self.copies.get(path, {}).items():
             parts = [shard[:2] for shard in leaf.shards] if leaf.sharded else [(None, leaf.content)]
-            if sum(seen.setdefault(part, content) != content for part, content in parts):
+            for part, content in parts:
+                seen.setdefault(part, content)
+            if any(seen[part] != content for part, content in parts):
                 odd.append(rank)
         return odd
 
@@ -159,7 +166,7 @@ class Snapshot:
         return None if item.dtype.kind == "opaque" else widened(item.dtype, self.read_item(item))
 
     def has(self, path: KeyPath, rank: int | None, other: Leaf | None) -> bool:
-        """Whether `other`, in whatever sharding, is the same as the part of `item(path, rank)` that it stands for."""
+        """True if `other`, however it is sharded, equals the same region of `item(path, rank)`."""
         if other is None or path not in self.copies:
             return other is None and (rank is None or self.get(path, rank) is None)
         own = self.copies[path].get(-1 if rank is None else rank) or self.first(path)
@@ -175,11 +182,15 @@ class Snapshot:
         """Where a snapshot of the same layout differs, rank by rank."""
         found: dict[KeyPath, list[int]] = {}
         for path in self.copies | other.copies if paths is None else paths:
-            if ranks := [r for r in range(len(self.ranks)) if not self.has(path, r, other.get(path, r))]:
+            ranks = [rank for rank in range(len(self.ranks)) if not self.has(path, rank, other.get(path, rank))]
+            if ranks:
                 found[path] = ranks
         return found
 
     def changed_since(self, earlier: "Snapshot", path: KeyPath) -> bool:
-        """By digests alone, so `earlier` need not have kept its data."""
-        contents = [{r: leaf.content for r, leaf in each.copies.get(path, {}).items()} for each in (self, earlier)]
-        return contents[0] != contents[1]
+        """True if any rank's copy changed. Only digests are compared, so `earlier` need not have kept its data."""
+        return self.contents(path) != earlier.contents(path)
+
+    def contents(self, path: KeyPath) -> dict[int, Hashable]:
+        """The `content` of each rank's copy."""
+        return {rank: leaf.content for rank, leaf in self.copies.get(path, {}).items()}

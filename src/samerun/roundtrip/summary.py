@@ -98,15 +98,16 @@ def _covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: Task)
     ]
     if any(cell.verdict == "pass" for cell in compared):
         alike = any(cell.save == cell.load and cell.verdict == "pass" for cell in matrix.cells.values())
-        covered.append("that the next step runs" + ", and gives the same result in the same layout" * alike)
+        result = ", and gives the same result in the same layout" if alike else ""
+        covered.append(f"that the next step runs{result}")
     return covered
 
 
 def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: Task) -> list[str]:
-    notes = [
-        f"{layout}, which the case does not support" + f" ({why})" * bool(why)
-        for layout, why in matrix.unsupported.items()
-    ]
+    notes = []
+    for layout, why in matrix.unsupported.items():
+        note = f"{layout}, which the case does not support"
+        notes.append(f"{note} ({why})" if why else note)
     if unrun := [cell.verdict for cell in cells].count("not_run"):
         notes.append(f"{words.count(unrun, 'pair')} of layouts, not run after that")
     if not savers:
@@ -119,10 +120,17 @@ def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: T
     if task.steps and not any(map(saver.changed_in_training, declared)):
         notes.append("anything that training makes, since step() changed nothing")
     uniform = [path for path in declared if all(leaf.uniform for leaf in saver.trained.copies[path].values())]
+    opaque = []
+    for each in savers:
+        opaque += [path for state in each.trained.ranks for path in state.opaque]
     lists: dict[str, list[KeyPath]] = {
         "in another layout, what each rank has its own of": [path for cell in cells for path in cell.per_rank],
-        "what we cannot look into": [path for each in savers for state in each.trained.ranks for path in state.opaque],
+        "what we cannot look into": opaque,
         "the order within tensors whose elements are all equal": uniform,
     }
-    notes += [f"{label}: {words.some(list(words.fold(keys_of(paths))))}" for label, paths in lists.items() if paths]
-    return notes + [f"keys that match {', '.join(task.ignore)}"] * bool(task.ignore)
+    for label, paths in lists.items():
+        if paths:
+            notes.append(f"{label}: {words.some(list(words.fold(keys_of(paths))))}")
+    if task.ignore:
+        notes.append(f"keys that match {', '.join(task.ignore)}")
+    return notes

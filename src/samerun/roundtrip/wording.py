@@ -54,7 +54,7 @@ def finding(
 
 
 def failure_finding(failure: Failure, after: str) -> Finding:
-    """`after` is "save" or "load". Nothing that goes wrong before that says anything about it."""
+    """`after` is the call under test, "save" or "load". A failure before that call only blocks the check."""
     subject = _STAGES.get(failure.stage, f"The step after the {after}" if failure.stage == "next step" else "step()")
     under_test = failure.stage in (after, "next step")
     return Finding(

@@ -22,11 +22,11 @@ class Item:
         self.data = data
 
     def is_zip(self) -> bool:
-        """Whether either end says so. A planner may save plain values in a form of its own."""
+        """True if it begins or ends as a zip file does. A planner may save plain values in a form of its own."""
         return self.data[:4] == MAGIC or is_ended(self.data)
 
     def check_crcs(self) -> bool:
-        """Raises DamageError. False if the writer stored no CRCs."""
+        """Raise DamageError if a CRC is wrong. Returns False if the writer stored none."""
         for name, entry in self._zip.entries.items() if self._zip.has_crcs else ():
             stored = self._zip.blob(name).file
             if zlib_ng.crc32(self.data[stored.offset : stored.offset + stored.size]) != entry.crc:
@@ -75,7 +75,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 @functools.cache
 def _plain_names() -> dict[str, Any]:
-    """A storage's class stands for its dtype."""
+    """The names that a plain tensor's pickle may use, and what each gives. A storage class gives its dtype."""
     storages = torch.storage._storage_type_to_dtype_map()
     return {
         **{str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)},

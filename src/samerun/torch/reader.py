@@ -57,12 +57,13 @@ class VerifyingReader(FileSystemReader):
 
     @property
     def checkpoint_id(self) -> str:
-        """DCP logs this, so it holds no credentials."""
+        """The path without any credentials, since DCP logs it."""
         return display(self.path)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         # After any failure DCP asks for the rank's own metadata, which must not stand in for a damaged `.metadata`.
-        if (rank := kwargs.get("rank")) is not None and self._failure:
+        rank = kwargs.get("rank")
+        if rank is not None and self._failure:
             raise self._failure
         self._failure = None
         try:
@@ -129,14 +130,16 @@ class VerifyingReader(FileSystemReader):
         return metadata
 
     def _checked_items(self, plan: LoadPlan, *, ask: bool = True) -> Iterator[tuple[list[ReadItem], Item]]:
-        """Each item, unwrapped, with the requests for it. The next overwrites it."""
+        """Each checked item, with the requests for it. Items share a buffer, so use each before taking the next."""
         wanted: dict[tuple[str, int, int], list[ReadItem]] = {}
         for request in plan.items:
             place = self.storage_data[request.storage_index]
             wanted.setdefault((place.relative_path, place.offset, place.length), []).append(request)
         by_file = [(name, list(places)) for name, places in itertools.groupby(sorted(wanted), lambda place: place[0])]
-        for name, places in by_file if ask else ():
-            self._ask(name, [place[1:] for place in places], (wanted[place][0].storage_index.fqn for place in places))
+        if ask:
+            for name, places in by_file:
+                keys = [wanted[place][0].storage_index.fqn for place in places]
+                self._ask(name, [(offset, length) for _, offset, length in places], keys)
         buffer = memoryview(b"")
         for name, places in by_file:
             file, vouched = None, True
@@ -195,12 +198,14 @@ class VerifyingReader(FileSystemReader):
         return join(self.path, name)
 
     def _ask(self, name: str, specs: list[tuple[int, int]] | None, keys: Iterable[str] = ()) -> None:
-        if self._validate and not self._validate(location := self._location_of(name), specs):
+        """Raise if the user's `validate` refuses these ranges of a file."""
+        location = self._location_of(name)
+        if self._validate and not self._validate(location, specs):
             what = f"the ranges of {words.some(list(dict.fromkeys(keys)))}" if specs else "it"
             raise DamageError(f"the validation function refused {what}", file=display(location))
 
     def _require_own_cover(self, plan: LoadPlan, planner: LoadPlanner) -> None:
-        """A rank's own metadata lists its own pieces alone, so they are held against what the rank must fill."""
+        """Raise unless the plan fills this rank's tensors. Per-rank metadata does not show the whole tensor."""
         boxes: dict[str, list[Box]] = {}
         for request in plan.items:
             boxes.setdefault(request.dest_index.fqn, []).append(

@@ -47,11 +47,13 @@ def local_part(tensor: Any) -> Local:
         return _of_dtensor(tensor)
     shape, dtype = tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
     if _is(tensor, "torch.distributed._shard.sharded_tensor", "ShardedTensor"):
-        shards = [
-            (Box(tuple(s.metadata.shard_offsets), tuple(s.tensor.shape)), s.tensor) for s in tensor.local_shards()
-        ]
+        shards = []
+        for shard in tensor.local_shards():
+            box = Box(tuple(shard.metadata.shard_offsets), tuple(shard.tensor.shape))
+            if box.volume:
+                shards.append((box, shard.tensor))
         ranks = [shard.placement.rank() for shard in tensor.metadata().shards_metadata]
-        return Local(shape, dtype, [shard for shard in shards if shard[0].volume], len(set(ranks)), True, ranks)
+        return Local(shape, dtype, shards, len(set(ranks)), True, ranks)
     return Local(shape, dtype, [(Box.whole(shape), _plain(tensor))] if math.prod(shape) else [])
 
 
@@ -99,20 +101,31 @@ def _of_dtensor(tensor: Any) -> Local:
             first_copy &= index == 0
             continue
         # FSDP2 over tensor parallelism cuts each of the `split_factor` parts that the inner mesh will make.
-        factor, own = int(getattr(placement, "split_factor", 1)), spans[placement.dim]
-        spans[placement.dim] = [span for i in range(factor) for span in _chunk(_chunk(own, factor, i), size, index)]
+        factor = int(getattr(placement, "split_factor", 1))
+        kept = []
+        for number in range(factor):
+            part = _chunk(spans[placement.dim], factor, number)
+            kept += _chunk(part, size, index)
+        spans[placement.dim] = kept
     expected = tuple(_offsets(axis)[-1] for axis in spans)
     if expected != tuple(local.shape) and (all(expected) or local.numel()):
         raise ValueError(
             f"a DTensor of shape {list(shape)} placed as {tensor.placements} should have a shard of "
             f"shape {list(expected)} on this rank, and has one of shape {list(local.shape)}"
         )
+    return Local(shape, dtype, _boxes(local, spans), ways, first_copy, ranks)
+
+
+def _boxes(local: torch.Tensor, spans: list[list[range]]) -> list[tuple[Box, torch.Tensor]]:
+    """Cut a local shard into boxes of the whole tensor. `spans` has the indices that it holds along each axis."""
+    spans_with_offsets = [zip(axis, _offsets(axis), strict=False) for axis in spans]
     shards = []
-    for parts in itertools.product(*(zip(axis, _offsets(axis), strict=False) for axis in spans)):
+    for parts in itertools.product(*spans_with_offsets):
         box = Box(tuple(span.start for span, _ in parts), tuple(len(span) for span, _ in parts))
         if box.volume:
-            shards.append((box, local[tuple(slice(offset, offset + len(span)) for span, offset in parts)]))
-    return Local(shape, dtype, shards, ways, first_copy, ranks)
+            slices = tuple(slice(offset, offset + len(span)) for span, offset in parts)
+            shards.append((box, local[slices]))
+    return shards
 
 
 def _offsets(spans: list[range]) -> list[int]:

@@ -33,7 +33,8 @@ class Part(NamedTuple):
     @property
     def term(self) -> int:
         """What it adds to the fingerprint. The box at the origin also brings the dtype and the shape."""
-        return key_factor(self.key) * (self.total + (0 if any(self.box.start) else layout_term(self.dtype, self.shape)))
+        layout = 0 if any(self.box.start) else layout_term(self.dtype, self.shape)
+        return key_factor(self.key) * (self.total + layout)
 
 
 class Sums(NamedTuple):
@@ -48,12 +49,14 @@ class Sums(NamedTuple):
 
 
 def sum_state(state: Any, group: Any, only: Patterns, ignore: Patterns) -> Sums:
+    """The sums of the whole state. With a process group this is a collective, and each rank gets the same."""
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD) if is_distributed() else [0]
     parts: list[Part] = []
     whole = drift = tensors = replicated = 0
     patterns, unwanted = as_tuple(only), matcher(ignore)
     found = [(path, join_key(path), tensor) for path, tensor in _tensors(state, ())]
-    matches = [int(any(map(matcher(pattern), (key for _, key, _ in found)))) for pattern in patterns]
+    keys = [key for _, key, _ in found]
+    matches = [int(any(map(matcher(pattern), keys))) for pattern in patterns]
     wanted = matcher(patterns or "*")
     for path, key, tensor in found:
         if not wanted(key) or unwanted(key):
@@ -61,15 +64,21 @@ def sum_state(state: Any, group: Any, only: Patterns, ignore: Patterns) -> Sums:
         local = _local(path, tensor)
         own = _parts(path, local)
         parts += own
-        copies = len(ranks) // local.ways
-        tensors, replicated = tensors + 1, replicated + (copies > 1)
-        # Of each set of copies, one counts toward the fingerprint and weighs against all the others in `drift`.
-        spread = local.mesh_ranks or [dist.get_rank() if is_distributed() else 0]
-        counts = local.first_copy and ranks[0] in spread
-        whole += sum(part.term for part in own) if counts else 0
-        drift += (1 - copies if counts else 1) * sum(hashed(repr(part)) for part in own)
-        if not set(spread) <= set(ranks):
+        holders = local.mesh_ranks or [dist.get_rank() if is_distributed() else 0]
+        if not set(holders) <= set(ranks):
             raise UsageError(f"{key} is spread over ranks that are not in the group")
+        copies = len(ranks) // local.ways
+        tensors += 1
+        if copies > 1:
+            replicated += 1
+        # Of each set of copies, one counts toward the fingerprint and weighs against all the others in `drift`.
+        # So `drift` sums to zero over the ranks if all copies agree.
+        checksum = sum(hashed(repr(part)) for part in own)
+        if local.first_copy and ranks[0] in holders:
+            whole += sum(part.term for part in own)
+            drift -= (copies - 1) * checksum
+        else:
+            drift += checksum
     device = _collective_device(group, [tensor for _, _, tensor in found]) if len(ranks) > 1 else None
     if device:
         whole, drift, *matches = _all_reduce([whole, drift, *matches], group, device)
@@ -141,7 +150,7 @@ def _all_reduce(numbers: list[int], group: Any, device: torch.device) -> list[in
 
 
 def _by_part(own: list[Part], ranks: list[int], group: Any, unmatched: list[str]) -> Sums:
-    """Copies differ, or ranks hold different tensors, as pipeline stages do. The sums of all parts tell which."""
+    """Gather every rank's parts, to tell copies that differ from ranks that hold different tensors."""
     gathered: list[Any] = [None] * len(ranks)
     dist.all_gather_object(gathered, own, group=group)
     holders: dict[tuple[str, Shape], dict[Part, list[int]]] = {}
@@ -153,7 +162,11 @@ def _by_part(own: list[Part], ranks: list[int], group: Any, unmatched: list[str]
     for (path, _), versions in holders.items():
         usual = max(versions, key=lambda part: len(versions[part]))
         whole += sum(part.term for part in versions)
-        if odd := [rank for part in versions if part != usual for rank in versions[part]]:
+        odd = []
+        for part, its_ranks in versions.items():
+            if part != usual:
+                odd += its_ranks
+        if odd:
             drifted[usual.key] = sorted({*drifted.get(usual.key, ()), *odd})
         if odd or len(versions[usual]) > 1:
             replicated.add(path)

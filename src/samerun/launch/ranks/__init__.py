@@ -1,4 +1,4 @@
-"""Real ranks, many times over, for the price of one interpreter.
+"""Starting real ranks for many jobs, with one import of torch.
 
 A `Launcher` starts one host process, which imports torch and other installed libraries, and forks fresh ranks for each
 job. The user's own code only ever runs in a rank, so it finds the rank's environment and may start threads or CUDA.

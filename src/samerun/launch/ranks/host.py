@@ -56,7 +56,7 @@ def main(descriptor: str, folder: str) -> None:
 
 
 class _Ranks:
-    """Ranks never exit by themselves, even after a failure: their peers would fail too, and hide which came first."""
+    """The ranks of one job. They wait to be killed: an exit would fail their peers, and hide the first failure."""
 
     def __init__(self, job: Job, folder: Path) -> None:
         self.job = job
@@ -71,9 +71,10 @@ class _Ranks:
             # The port is ours from before any rank knows it, so two jobs cannot pick the same.
             with socket.create_server(("127.0.0.1", 0)) as server:
                 for rank in self.ranks:
-                    if (pid := os.fork()) == 0:
+                    pid = os.fork()
+                    if pid == 0:
                         connection.close()
-                        rank.live(server)
+                        rank.run(server)
                     self.pids.append(pid)
             failure = self._watch()
         finally:
@@ -88,7 +89,8 @@ class _Ranks:
             if self._failure():
                 _wait(self._all_ended, _GRACE_SECONDS)
                 break
-            if (slowest := self.stages.slowest()) > reached:
+            slowest = self.stages.slowest()
+            if slowest > reached:
                 reached, deadline = slowest, time.monotonic() + self._allowed(slowest)
             elif time.monotonic() > deadline:
                 return self._hang(self._allowed(slowest))
@@ -114,9 +116,12 @@ class _Ranks:
         return self.deaths.get(rank.number)
 
     def _failure(self) -> Failure | None:
-        raised: list[tuple[float, Failure]] = [failed for rank in self.ranks if (failed := rank.read("failure"))]
+        """What went wrong first, if anything has."""
+        reports = [rank.read("failure") for rank in self.ranks]
+        raised: list[tuple[float, Failure]] = [report for report in reports if report]
         for rank in self.ranks:
-            if (death := self._death(rank)) and not rank.file("failure").exists():
+            death = self._death(rank)
+            if death and not rank.file("failure").exists():
                 where = dumped_at(_tail(rank.file("stack"))) + _tail(rank.file("log")).splitlines()[-10:]
                 stage = self.stages.name(rank.number)
                 return Failure(kind="died", ranks=[rank.number], stage=stage, reason=death, traceback=where)
@@ -128,8 +133,8 @@ class _Ranks:
 
     def _hang(self, seconds: float) -> Failure | None:
         slowest = self.stages.slowest()
-        behind = [rank for rank in self.ranks if self.stages.count(rank.number) == slowest]
-        behind = [rank for rank in behind if not self._ended(rank)] or [r for r in self.ranks if not self._ended(r)]
+        running = [rank for rank in self.ranks if not self._ended(rank)]
+        behind = [rank for rank in running if self.stages.count(rank.number) == slowest] or running
         if not behind:
             return self._failure()
         for rank in behind:
@@ -142,13 +147,7 @@ class _Ranks:
         reason = f"no end after {seconds:g} s"
         if in_collective(stacks[stuck[0]]) and len(stuck) < len(self.ranks):
             reason += ", in a collective that the other ranks never joined"
-        # Ranks that wait in different collectives each have their own part of the story.
-        places = {tuple(dumped_at(stacks[number])): number for number in reversed(stuck)}
-        where = [
-            line
-            for lines, number in sorted(places.items(), key=lambda place: place[1])[:_MOST_STACKS]
-            for line in (*[f"Rank {number}:"] * (len(places) > 1), *lines)
-        ]
+        where = _distinct_stacks({number: stacks[number] for number in stuck})
         return Failure(kind="hung", ranks=stuck, stage=self.stages.name(stuck[0]), reason=reason, traceback=where)
 
     def _kill(self) -> None:
@@ -160,6 +159,19 @@ class _Ranks:
                 os.killpg(pid, signal.SIGKILL)
         for pid in alive:
             os.waitpid(pid, 0)
+
+
+def _distinct_stacks(dumps: dict[int, str]) -> list[str]:
+    """The first few different tracebacks, since ranks may wait in different collectives."""
+    first_rank: dict[tuple[str, ...], int] = {}
+    for number, dump in dumps.items():
+        first_rank.setdefault(tuple(dumped_at(dump)), number)
+    lines = []
+    for traceback, number in list(first_rank.items())[:_MOST_STACKS]:
+        if len(first_rank) > 1:
+            lines.append(f"Rank {number}:")
+        lines += traceback
+    return lines
 
 
 def _wait(done: Callable[[], bool], seconds: float) -> None:

@@ -22,17 +22,18 @@ def imports_of(file: Path) -> list[str]:
             stem = file.parent.joinpath(*name.partition(":")[0].split("."))
             beside = [path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file()]
             files += [path for path in beside if path not in files]
-            found += [name] * (not beside)
+            if not beside:
+                found.append(name)
     return list(dict.fromkeys(found))
 
 
 def preload(names: Iterable[str]) -> None:
-    """A failure is left for the rank that needs the module to report."""
+    """Import those that are installed libraries. Errors are ignored: the rank that needs the module reports them."""
     for name in names:
         module, _, attribute = name.partition(":")
         with contextlib.suppress(Exception, SystemExit):
             if module in sys.modules or _is_installed(importlib.util.find_spec(module.partition(".")[0])):
-                __import__(module, fromlist=[attribute] * bool(attribute))
+                __import__(module, fromlist=[attribute] if attribute else [])
 
 
 def imported_since(before: set[str]) -> list[str]:

@@ -81,7 +81,8 @@ class Rank:
     def read(self, kind: str) -> Any:
         return pickle.loads(self.file(kind).read_bytes()) if self.file(kind).exists() else None
 
-    def live(self, server: socket.socket) -> NoReturn:
+    def run(self, server: socket.socket) -> NoReturn:
+        """In the forked process: do the job's work, write its result or failure, and wait to be killed."""
         pid, exit_now, modules = os.getpid(), os._exit, set(sys.modules)
         try:
             result = None
@@ -124,7 +125,7 @@ class Rank:
         os._exit = exit_with_stack
 
     def _inherit(self) -> None:
-        """Become what a process that the caller had just started would be."""
+        """Take the caller's environment, folder and import path, and fresh seeds, as a new process would."""
         tags = os.environ.get(TAGS, "")
         number, world = str(self.number), str(self.job.world)
         os.environ.clear()

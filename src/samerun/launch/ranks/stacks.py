@@ -37,7 +37,7 @@ def in_collective(dump: str) -> bool:
 
 
 def _without_ours(frames: Iterable[traceback.FrameSummary]) -> traceback.StackSummary:
-    """Our outermost frames only say how the user's code was reached. If there is no other, the last one stays."""
+    """The stack from the first frame that is not samerun's, or only the last frame if all are."""
     stack = [frame for frame in frames if not frame.filename.startswith("<")]
     first = next((i for i, frame in enumerate(stack) if not frame.filename.startswith(OUR_FOLDER)), -1)
     return traceback.StackSummary.from_list(stack[first:])

@@ -1,7 +1,6 @@
 """The save and load of a case that has none: `torch.distributed.checkpoint`, under the keys of `get_state_dict`."""
 
 import copy
-import functools
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +50,7 @@ def save(state: Any, path: Path, walk: Walk, constants: Mapping[KeyPath, Any], p
 
 
 def load(state: Any, path: Path, walk: Walk, place: str, device: str) -> None:
-    """The checkpoint says what to load, since a fresh optimizer has no state to ask for."""
+    """Load every key of the checkpoint into `state`. A fresh optimizer has no state, so it cannot name the keys."""
     tree = _Tree(walk, {})
     current = {join_key(where): leaf for where, leaf in _leaves(tree.extract(state, ()), ())}
     metadata = FileSystemReader(path).read_metadata()
@@ -59,7 +58,7 @@ def load(state: Any, path: Path, walk: Walk, place: str, device: str) -> None:
     for key, stored in metadata.state_dict_metadata.items():
         if isinstance(stored, TensorStorageMetadata):
             related = [tree.parameters.get(step) for step in metadata.planner_data[key][-2:]]
-            flat[key] = _room_for(stored, [current.get(key), *related])
+            flat[key] = _empty_for(stored, [current.get(key), *related])
     state_dict_loader.load(flat, checkpoint_id=path)
     on_device = set()
     for key in list(flat):
@@ -71,7 +70,10 @@ def load(state: Any, path: Path, walk: Walk, place: str, device: str) -> None:
         if key in on_device and not _lies_on(leaf, device):
             leaf = leaf.to(device)
         *parents, last = metadata.planner_data[key]
-        functools.reduce(lambda node, step: node.setdefault(step, {}), parents, nested)[last] = leaf
+        node = nested
+        for step in parents:
+            node = node.setdefault(step, {})
+        node[last] = leaf
     _Tree(walk, _unpacked(nested.pop(place, {}))).restore(state, _unpacked(nested), ())
 
 
@@ -116,8 +118,7 @@ class _Tree:
         if is_tensor(thing):
             if not is_tensor(saved) or thing.shape != saved.shape:
                 return saved
-            with torch.no_grad():
-                thing.copy_(saved) if isinstance(thing, torch.Tensor) else thing.__setitem__(..., saved)
+            _copy_into(thing, saved)
         elif isinstance(thing, nn.Module):
             set_model_state_dict(thing, saved)
         elif isinstance(thing, Optimizer) and hasattr(thing, "param_groups"):
@@ -182,6 +183,14 @@ def _is_data(thing: Any) -> bool:
     return all(kinds.is_value(leaf) or is_tensor(leaf) for _, leaf in _leaves(thing, ()))
 
 
+def _copy_into(target: Any, saved: Any) -> None:
+    if isinstance(target, torch.Tensor):
+        with torch.no_grad():
+            target.copy_(saved)
+    else:
+        target[...] = saved
+
+
 def _put(thing: Any, name: Any, part: Any) -> None:
     if isinstance(thing, list) and name == len(thing):
         thing.append(part)
@@ -198,7 +207,7 @@ def _leaves(thing: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:
 
 
 def _packed(thing: Any) -> Any:
-    """Containers that DCP gives back as they were."""
+    """The same data, in containers that DCP gives back unchanged. `_unpacked` undoes it."""
     if (items := kinds.items_of(thing)) is None:
         return thing
     usual = bool(items) and type(thing) in (dict, list) and all(isinstance(key, str | int) for key in items)
@@ -225,10 +234,12 @@ def _unpacked(node: Any) -> Any:
     return {key: _unpacked(node[str(key)]) for key in keys}
 
 
-def _room_for(stored: Any, related: list[Any]) -> torch.Tensor:
-    """An empty tensor that lies where the one in its place does, or else as the parameter that it is named after."""
+def _empty_for(stored: Any, related: list[Any]) -> torch.Tensor:
+    """An empty tensor to load into, with the device and sharding of the first `related` tensor that fits."""
     size, dtype = stored.size, stored.properties.dtype
-    for like in (each for each in related if not nn.parameter.is_lazy(each)):
+    for like in related:
+        if nn.parameter.is_lazy(like):
+            continue
         if isinstance(like, torch.Tensor) and like.shape == size:
             return torch.empty_like(like.detach(), dtype=dtype)
         if isinstance(like, DTensor) and like.ndim == len(size):  # Adafactor's row and column sums

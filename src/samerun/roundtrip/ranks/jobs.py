@@ -1,4 +1,4 @@
-"""The two jobs: build, train and save; build, spoil and load. Each ends with the same further step."""
+"""The two jobs: build, train and save; build, fill with junk and load. Each ends with the same further step."""
 
 import concurrent.futures
 import importlib.machinery
@@ -27,7 +27,7 @@ _SAVER_SEED, _LOADER_SEED, _NEXT_STEP_SEED = 1, 2, 3
 
 
 def train_and_save(rank: Rank, task: Task) -> str | None:
-    """Returns the reason if the case does not support this layout."""
+    """Build, train, save and step again. Returns the reason if the case does not support this layout."""
     case, state = _build(rank, task, _SAVER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
@@ -40,7 +40,7 @@ def train_and_save(rank: Rank, task: Task) -> str | None:
     trained = recorder.record("trained").leaves
     rank.enter("save")
     if hasattr(case, "save"):
-        _finish(case.save(state, task.path))
+        _wait_for(case.save(state, task.path))
     else:
         constants = {path: None for path, leaf in trained.items() if not leaf.dtype and built.get(path) == leaf}
         dcp.save(state, Path(task.path), recorder.walk(), constants, _place(rank, task), rank.device)
@@ -51,6 +51,7 @@ def train_and_save(rank: Rank, task: Task) -> str | None:
 
 
 def fill_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], spared: set[KeyPath]) -> str | None:
+    """Build, fill with junk, load and step. Returns the reason if the case does not support this layout."""
     case, state = _build(rank, task, _LOADER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
@@ -60,7 +61,7 @@ def fill_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], 
     recorder.record("junked", data=False)
     rank.enter("load")
     if hasattr(case, "load"):
-        _finish(case.load(state, task.path))
+        _wait_for(case.load(state, task.path))
     else:
         dcp.load(state, Path(task.path), recorder.walk(), _place(rank, task), rank.device)
     rank.enter("record")
@@ -100,7 +101,7 @@ def _step_again(rank: Rank, task: Task, case: ModuleType, state: Any, recorder: 
 
 
 def _import(file: Path) -> ModuleType:
-    """As `python file` would find its neighbours, but under its own name, so that its classes can be pickled."""
+    """Import the case under its file's name, so that its classes can be pickled, with its folder on the path."""
     name = file.stem.replace(".", "_")
     name = f"{name}_case" if name in sys.modules or name in sys.stdlib_module_names else name
     sys.path.insert(0, str(file.parent))
@@ -121,8 +122,8 @@ def _seed(seed: int) -> None:
     deterministic(seed, warn_only=True, fill_memory=False)
 
 
-def _finish(result: object) -> None:
-    """A function that returns a future, as `dcp.async_save` does, expects its caller to wait."""
+def _wait_for(result: object) -> None:
+    """Wait for `result` if it is a future, as that of `dcp.async_save` is."""
     future = getattr(result, "upload_completion", result)
     if isinstance(future, concurrent.futures.Future):
         future.result()

@@ -54,7 +54,7 @@ def is_stateful(thing: object) -> bool:
 
 
 def is_library(thing: object) -> bool:
-    """Whether its class is one whose `state_dict()` we trust, and whose attributes are its own business."""
+    """True if its class is a known library's: its `state_dict()` is trusted, and its attributes are not read."""
     name = type(thing).__module__
     return name.partition(".")[0] in _LIBRARIES and not hasattr(sys.modules.get(name), CASE_MODULE_MARK)
 
@@ -81,19 +81,22 @@ def attributes_of(thing: object) -> dict[str, Any]:
 
 
 def local_optimizer(optimizer: Any) -> Any:
-    """ZeroRedundancyOptimizer keeps this rank's share of the state in another optimizer."""
+    """The optimizer that holds this rank's state: itself, or the one inside a ZeroRedundancyOptimizer."""
     inner = getattr(optimizer, "optim", None)
     return inner if isinstance(inner, torch.optim.Optimizer) else optimizer
 
 
 def sharded_originals(module: Any) -> dict[int, Any]:
-    """After a forward pass FSDP2 may show gathered stand-ins, even in another dtype. These are the real ones, by id."""
-    state = module._get_fsdp_state() if hasattr(type(module), "_get_fsdp_state") else None
+    """FSDP2's real parameters, by the id of the gathered stand-in that a module may show after a forward pass."""
+    if not hasattr(type(module), "_get_fsdp_state"):
+        return {}
+    state = module._get_fsdp_state()
     groups = getattr(state, "_fsdp_param_groups", None) or [getattr(state, "_fsdp_param_group", None)]
-    return {
-        id(stand_in): each.sharded_param
-        for group in groups
-        for each in getattr(group, "fsdp_params", ())
-        for name in ("_unsharded_param", "_sharded_post_forward_param")
-        if (stand_in := getattr(each, name, None)) is not None
-    }
+    originals = {}
+    for group in groups:
+        for parameter in getattr(group, "fsdp_params", ()):
+            for name in ("_unsharded_param", "_sharded_post_forward_param"):
+                stand_in = getattr(parameter, name, None)
+                if stand_in is not None:
+                    originals[id(stand_in)] = parameter.sharded_param
+    return originals

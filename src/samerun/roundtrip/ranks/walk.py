@@ -35,7 +35,10 @@ class Found(NamedTuple):
 
 
 class Walk:
-    """`known` holds the names that parameters had in earlier walks, since a load can take them out of the model."""
+    """Every tensor and value of a state, in `found`.
+
+    `known` holds the names that parameters had in earlier walks, since a load can take them out of the model.
+    """
 
     def __init__(self, state: Mapping[Any, Any], declared: set[Any], known: dict[int, tuple[KeyPath, Any]]) -> None:
         self.declared = declared
@@ -99,17 +102,7 @@ class Walk:
             state = random_state.read(thing)
             self._visit(np.array(state[1]) if isinstance(thing, random.Random) else state, path, role, owner)
         elif kinds.is_stateful(thing):
-            if scheduler := isinstance(thing, LRScheduler):
-                self._links[(*path, "optimizer")] = getattr(thing, "optimizer", None)
-            if scheduler or kinds.is_library(thing) or not _holds_optimizer(thing):
-                with torch.random.fork_rng(devices=[]):  # StatefulDataLoader draws a seed when it is first asked
-                    declared = thing.state_dict()
-                if scheduler and kinds.is_library(thing):
-                    # It serves only torch's warnings, and starts again in a scheduler that is made with `last_epoch`.
-                    declared.pop("_step_count", None)
-                self._visit(declared, path, "setting" if scheduler and role == "other" else role, owner)
-            if not kinds.is_library(thing):
-                self._attributes(kinds.attributes_of(thing), path)
+            self._stateful(thing, path, role, owner)
         elif kinds.is_record(thing):
             self._visit(kinds.attributes_of(thing), path, role, owner)
         elif isinstance(thing, np.ndarray):
@@ -123,6 +116,21 @@ class Walk:
         elif role != "attribute":
             self.opaque.append(path)
 
+    def _stateful(self, thing: Any, path: KeyPath, role: Role, owner: KeyPath) -> None:
+        """Visit an object's `state_dict()` and, unless its class is a library's, its attributes."""
+        is_scheduler, is_library = isinstance(thing, LRScheduler), kinds.is_library(thing)
+        if is_scheduler:
+            self._links[(*path, "optimizer")] = getattr(thing, "optimizer", None)
+        if is_scheduler or is_library or not _holds_optimizer(thing):
+            with torch.random.fork_rng(devices=[]):  # StatefulDataLoader draws a seed when it is first asked
+                declared = thing.state_dict()
+            if is_scheduler and is_library:
+                # It serves only torch's warnings, and starts again in a scheduler that is made with `last_epoch`.
+                declared.pop("_step_count", None)
+            self._visit(declared, path, "setting" if is_scheduler and role == "other" else role, owner)
+        if not is_library:
+            self._attributes(kinds.attributes_of(thing), path)
+
     def _attributes(self, attributes: dict[str, Any], path: KeyPath) -> None:
         self._later.append(lambda: self._visit(attributes, path, "attribute"))
 
@@ -130,7 +138,10 @@ class Walk:
         self._seen[id(module)] = module
         self._modules.add(path)
         parallel = isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel)
-        broadcast |= getattr(module, "broadcast_buffers", True) if parallel else type(module).__name__[:3] == "DDP"
+        if parallel:
+            broadcast |= getattr(module, "broadcast_buffers", True)
+        else:  # `replicate` gives the module a class of its own
+            broadcast |= type(module).__name__.startswith("DDP")
         wrapped = [key for key in module._modules if key in WRAPPED or (parallel and key == "module")]
         self._sharded |= kinds.sharded_originals(module)
         statistic = broadcast or isinstance(module, nn.modules.batchnorm._NormBase)
@@ -158,7 +169,7 @@ class Walk:
         parameters = [parameter for group in groups for parameter in group["params"]]
         homes = [self._known.get(id(parameter), ((),))[0] for parameter in parameters]
         # With one model, names are as in that model. With more, they begin with the model's own key.
-        models = {next((home[:n] for n in range(len(home)) if home[:n] in self._modules), ()) for home in homes if home}
+        models = {self._outermost_module(home) for home in homes if home}
         skip = len(models.pop()) if len(models) == 1 else 0
         for index, (parameter, home) in enumerate(zip(parameters, homes, strict=True)):
             name = self.names[id(parameter)] = join_key(home[skip:]) or str(index)
@@ -180,6 +191,10 @@ class Walk:
         if not kinds.is_library(optimizer):
             own = kinds.attributes_of(optimizer)
             self._attributes({key: own[key] for key in own if key not in ("state", "param_groups", "defaults")}, path)
+
+    def _outermost_module(self, path: KeyPath) -> KeyPath:
+        prefixes = (path[:length] for length in range(len(path)))
+        return next((prefix for prefix in prefixes if prefix in self._modules), ())
 
     def _tensor(self, path: KeyPath, found: Found, *, remember: bool = True) -> None:
         tensor = found.thing
@@ -204,12 +219,12 @@ class Walk:
 
 
 def _has_data(parameter: torch.Tensor) -> bool:
-    """FSDP1 leaves a rank an empty parameter, with no state, where it holds no part of it."""
+    """False for the empty parameter, with no state, that FSDP1 leaves on a rank that holds no part of it."""
     return nn.parameter.is_lazy(parameter) or bool(parameter.numel())
 
 
 def _named(items: Mapping[Any, Any]) -> dict[Any, Any]:
-    """A dict that is keyed by parameter names has the wrappers' prefixes in some layouts only."""
+    """The items under plain keys, without the prefixes that wrappers give parameter names in some layouts."""
     named = {_step(key, index): item for index, (key, item) in enumerate(items.items())}
     plain = {_WRAPPER_NAMES.sub("", key) if isinstance(key, str) else key: item for key, item in named.items()}
     return plain if len(plain) == len(named) else named
@@ -222,7 +237,7 @@ def _step(key: Any, index: int) -> Any:
 
 
 def _holds_optimizer(thing: Any, depth: int = 3) -> bool:
-    """Its `state_dict()` may then call `get_optimizer_state_dict`."""
+    """True if an optimizer is within reach. Its holder's `state_dict()` may then take a step, so is not called."""
     if isinstance(thing, Optimizer):
         return True
     if not depth or kinds.is_value(thing) or is_tensor(thing) or kinds.is_stateless(thing):
