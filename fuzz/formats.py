@@ -83,7 +83,8 @@ def targets(folder):
     yield try_index_page, b'<a href="../">..</a><a href="a%20b.pt">a</a><A HREF=/run/train/><a href=\'?C=N&amp;O=D\'>'
     samples = write_samples(folder)
     ours = [path_of(case) for case, truth in TRUTHS.items() if truth.parent == DATA]
-    for path in [*samples.values(), *variants(folder, samples), *ours]:
+    quantized = sorted((DATA.parent / "quantized").glob("*.safetensors"))
+    for path in [*samples.values(), *variants(folder, samples), *ours, *quantized]:
         contents = {name: without_crcs(data) for name, data in contents_of(path).items()}
         kinds = {kind_of(name): name for name in contents}
         yield from ((functools.partial(try_file, path, contents, name), contents[name]) for name in kinds.values())

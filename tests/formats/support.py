@@ -13,6 +13,7 @@ import pytest
 from samerun import SamerunError, open_checkpoint
 from samerun.core.reader import Reader
 from samerun.formats.guards import check_guard
+from samerun.formats.quantized import decode
 from samerun.storage.memory import MemoryStore
 from tests.support import CORPUS, ROOT
 
@@ -120,6 +121,12 @@ def exercise(store, changed):
     for tensor in tensors or checkpoint.tensors:
         with contextlib.suppress(SamerunError):
             for slab in itertools.islice(tensor.window().slabs(max(1, (1 << 18) // tensor.dtype.itemsize)), 1):
+                Reader(store).read(slab)
+    decoded = decode(checkpoint)
+    weights = [tensor for tensor in decoded.checkpoint.tensors if tensor.key in decoded.weights]
+    for tensor in [*weights, *(weight.allowed for weight in decoded.weights.values())]:
+        with contextlib.suppress(SamerunError):
+            for slab in itertools.islice(tensor.window().slabs(1 << 16), 1):
                 Reader(store).read(slab)
 
 

@@ -25,14 +25,9 @@ def show(path: Any, *, stats: bool = False, sha256: bool = False, fingerprint: b
 
         for tensor, digest in zip(whole, sha256_tensors(checkpoint.source, whole), strict=True):
             records[tensor]["sha256"] = digest
+    undecoded: dict[str, str] = {}
     if stats:
-        from samerun.checkpoints.scan import survey_tensors
-
-        for tensor, found in zip(whole, survey_tensors(checkpoint.source, whole), strict=True):
-            all_zero = found.all_zero and tensor.nbytes > 0
-            records[tensor].update(
-                min=found.low, max=found.high, nan=found.nans, inf=found.infinities, all_zero=all_zero
-            )
+        undecoded = _add_statistics(checkpoint, {tensor: records[tensor] for tensor in whole})
         findings += _warnings([records[tensor] for tensor in whole])
     if fingerprint and not damage:
         from samerun.checkpoints.fingerprint import fingerprint_checkpoint
@@ -47,7 +42,7 @@ def show(path: Any, *, stats: bool = False, sha256: bool = False, fingerprint: b
         summary=str(damage[0]) if damage else _summary(checkpoint),
         findings=findings,
         covered=["headers and every tensor's bytes" if read else "headers"],
-        not_covered=([] if read else ["the tensors' bytes"]) + _unread(checkpoint),
+        not_covered=([] if read else ["the tensors' bytes"]) + _unread(checkpoint) + _undecoded(undecoded),
         details={
             **details,
             "tensors": list(records.values()),
@@ -65,6 +60,31 @@ def _record(tensor: Tensor) -> dict[str, Any]:
         "shape": list(tensor.shape),
         "bytes": tensor.nbytes,
     }
+
+
+def _add_statistics(checkpoint: Checkpoint, records: dict[Tensor, dict[str, Any]]) -> dict[str, str]:
+    """A quantized weight's codes get the figures of its decoded values. Returns what could not be decoded, and why."""
+    from samerun.checkpoints.scan import survey_tensors
+    from samerun.formats.quantized import decode
+
+    decoded = decode(checkpoint)
+    weights = [tensor for tensor in decoded.checkpoint.tensors if tensor.key in decoded.weights]
+    weights_by_codes = {decoded.weights[weight.key].parts[0]: weight for weight in weights}
+    surveyed = [weights_by_codes.get(tensor.key, tensor) for tensor in records]
+    surveys = survey_tensors(checkpoint.source, surveyed)
+    for record, tensor, found in zip(records.values(), surveyed, surveys, strict=True):
+        all_zero = found.all_zero and tensor.nbytes > 0
+        record.update(min=found.low, max=found.high, nan=found.nans, inf=found.infinities, all_zero=all_zero)
+        if record["key"] in weights_by_codes:
+            record["decoded_as"] = decoded.weights[tensor.key].scheme
+    return decoded.undecoded
+
+
+def _undecoded(reasons: dict[str, str]) -> list[str]:
+    if not reasons:
+        return []
+    key, reason = next(iter(reasons.items()))
+    return [f"the values of {words.count(len(reasons), 'packed tensor')}, such as {key} ({reason})"]
 
 
 def _gaps(checkpoint: Checkpoint) -> list[DamageError]:

@@ -33,7 +33,7 @@ _CACHE_SCALE = re.compile(r"(.*\.)([kv])_scale")
 class Quantized(NamedTuple):
     scheme: str
     parts: tuple[str, ...]
-    """The stored keys that the weight is made from."""
+    """The stored keys that the weight is made from. The first holds its codes."""
     allowed: Tensor
     """For each element, the root mean square error that its block's step allows."""
     rescaled: bool
@@ -92,7 +92,8 @@ def decode(checkpoint: Checkpoint) -> Decoded:
             codes, *others = sorted(parts.taken.values(), key=lambda part: part.nbytes, reverse=True)
             values = _tensor(weight.path, weight.shape, weight.values, codes)
             allowed = _tensor(weight.path, weight.shape, weight.allowed, codes)
-            decoded.weights[values.key] = Quantized(weight.scheme, tuple(parts.taken), allowed, weight.rescaled)
+            keys = tuple(part.key for part in (codes, *others))
+            decoded.weights[values.key] = Quantized(weight.scheme, keys, allowed, weight.rescaled)
             replaced |= {codes: [values]} | {other: [] for other in others}
     if not replaced:
         return decoded

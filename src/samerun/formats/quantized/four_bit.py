@@ -3,11 +3,9 @@
 import json
 import math
 
-from samerun.core.checkpoint import Tensor
-from samerun.core.dtypes import DTYPES
 from samerun.formats.base.part import natural_number, tensor_shape
-from samerun.formats.quantized.views import Combined, Mapped, Repeated, Stored, Unpacked, View
-from samerun.formats.quantized.weights import E2M1, Parts, Weight, flat, levels_of, on_levels, spread
+from samerun.formats.quantized.views import Combined, Mapped, Repeated, Reshaped, Stored, Unpacked
+from samerun.formats.quantized.weights import E2M1, Parts, Weight, flat, on_levels, scales_in, spread
 
 
 def bitsandbytes(parts: Parts, kind: str) -> Weight:
@@ -37,7 +35,7 @@ def mxfp4(parts: Parts, blocks_name: str, scales_name: str) -> Weight | None:
     shape = (*blocks.shape[:-2], blocks.shape[-2] * blocks.shape[-1] * 2)
     count = math.prod(shape)
     codes = Unpacked(flat(blocks), 1, 4, count)
-    scale = Repeated(_powers_of_two(flat(parts.take(scales_name), raw=True)), (32,), (count,))
+    scale = Repeated(Reshaped(scales_in(parts.take(scales_name)), (count // 32,)), (32,), (count,))
     return Weight("MXFP4", parts.path(""), shape, *on_levels(codes, E2M1, scale))
 
 
@@ -46,18 +44,10 @@ def packed_fp4(parts: Parts, name: str) -> Weight:
     tensor = parts.take(name)
     codes = Unpacked(Stored.of(tensor, raw=True), tensor.dtype.itemsize, 4, 2 * tensor.shape[-1])
     stored = parts.take("weight_scale")
-    scales = _block_scales(stored)
+    scales = scales_in(stored)
     if parts.has("weight_global_scale"):
         scales = Combined("divide", scales, float(parts.read("weight_global_scale").item()))
     if parts.has("weight_scale_2"):
         scales = Combined("multiply", scales, float(parts.read("weight_scale_2").item()))
     scheme = "NVFP4" if stored.dtype.name == "float8_e4m3fn" else "MXFP4"
     return Weight(scheme, parts.path("weight"), codes.shape, *on_levels(codes, E2M1, spread(scales, codes.shape)))
-
-
-def _block_scales(tensor: Tensor) -> View:
-    return _powers_of_two(Stored.of(tensor)) if tensor.dtype.name == "uint8" else Stored.of(tensor)
-
-
-def _powers_of_two(exponents: View) -> View:
-    return Mapped(exponents, levels_of(DTYPES["float8_e8m0fnu"]))

@@ -12,6 +12,7 @@ from samerun.formats.quantized.weights import (
     levels_of,
     on_integers,
     on_levels,
+    scales_in,
     spread,
 )
 
@@ -23,7 +24,7 @@ def weight_with_scale(parts: Parts, name: str, scale_name: str) -> Weight | None
     tensor = parts.take(name)
     if tensor.dtype.name != "int8" and tensor.dtype.name not in FLOAT8:
         return None
-    scales = Stored.of(parts.take(scale_name))
+    scales = scales_in(parts.take(scale_name))
     block = _configured_block(parts, tensor, scales)
     scale = spread(scales, tensor.shape, block)
     if tensor.dtype.name in FLOAT8:

@@ -6,7 +6,7 @@ import numpy as np
 
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor
-from samerun.core.dtypes import DType
+from samerun.core.dtypes import DTYPES, DType
 from samerun.core.numbers import Array, numbers
 from samerun.core.reader import Reader
 from samerun.formats.quantized.views import Combined, Mapped, Repeated, Reshaped, Stored, View
@@ -81,6 +81,13 @@ def on_levels(codes: View, levels: tuple[float, ...], scale: View) -> tuple[View
 def levels_of(dtype: DType) -> tuple[float, ...]:
     """The number that each of a one-byte type's codes stands for."""
     return tuple(numbers(dtype, np.arange(256, dtype="u1")).astype("f8").tolist())
+
+
+def scales_in(tensor: Tensor) -> View:
+    """The MX formats store each scale as one byte: the exponent of a power of two."""
+    if tensor.dtype.name == "uint8":
+        return Mapped(Stored.of(tensor), levels_of(DTYPES["float8_e8m0fnu"]))
+    return Stored.of(tensor)
 
 
 def spread(scales: View, shape: Shape, block: Shape | None = None) -> View:

@@ -44,6 +44,8 @@ def _ranges(members: list[Record]) -> list[str]:
     ]
     counts = {name: sum(member.get(name, 0) for member in members) for name in ("nan", "inf", "all_zero")}
     notes = [f"{counts[name]:,} {label}" for name, label in (("nan", "NaN"), ("inf", "inf")) if counts[name]]
+    if "decoded_as" in members[0]:
+        notes.append(f"decoded as {members[0]['decoded_as']}")
     if counts["all_zero"]:
         notes.append("all zero" if counts["all_zero"] == len(members) else f"{counts['all_zero']:,} all zero")
     return [*("-" if x is None else str(x) if isinstance(x, int) else f"{x:.3g}" for x in ends), ", ".join(notes)]
