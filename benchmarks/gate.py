@@ -16,6 +16,7 @@ from scipy.special import stdtrit
 
 import samerun
 from benchmarks.common import heading, row
+from samerun.core.series import Series
 from samerun.gating import record
 from samerun.gating.align import Band
 from samerun.gating.gate_results import GateResults
@@ -51,7 +52,7 @@ TIME_CHANGES = {
 
 def learnt_loss(band, tuning=TUNING):
     gate = LossGate(band, ALPHA, tuning=tuning)
-    return lambda run: gate.examine(run).departs is not None
+    return lambda run: gate.examine(run).departs is not None or gate.burst(Series(band.steps, run)) is not None
 
 
 def t_limit(band, alpha=ALPHA):

@@ -42,7 +42,7 @@ def test_adding_to_version_1_loses_nothing(tmp_path):
     (tmp_path / "b.json").write_bytes(VERSION_1.read_bytes())
     logged = {"step": [10, 45], "loss": [5, 1.5], "dt": [9, 0.5], "tps": [1, 80]}
     after = samerun.baseline(logged, output=tmp_path / "b.json", add=True, e2e_time=100).baseline
-    assert {**after, "runs": after["runs"][:-1]} == json.loads(VERSION_1.read_text())
+    assert {**after, "version": 1, "runs": after["runs"][:-1]} == json.loads(VERSION_1.read_text())
 
 
 def test_adding_a_run_only_adds_lines(tmp_path):
@@ -112,7 +112,7 @@ def test_another_file_is_never_replaced(tmp_path):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda b: b.update(version=2),
+        lambda b: b.update(version=3),
         lambda b: b.update(runs=[]),
         lambda b: b.update(series={}),
         lambda b: b["rules"].update(rtoll=0.1),

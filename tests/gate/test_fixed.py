@@ -103,6 +103,27 @@ def test_step_time_against_steps_a_second(slowness, expected):
     assert outcome(samerun.gate(JAX_TOOLBOX, logged, step_time="dt")) == expected
 
 
+@pytest.mark.parametrize(
+    ("interval", "stored", "e2e", "name", "same", "slow", "verdicts"),
+    [
+        (1, 0.3, 170, "perf/step_time_seconds", 0.3, 3, "pass fail"),
+        (1, 2.0, 170, "step_time", 2.0, 2.2, "pass fail"),
+        (10, 0.3, 900, "perf/step_time_seconds", 0.3, 3, "pass fail"),
+        (100, 0.3, 400, "steps_per_second", 1 / 0.3, 0.33, "pass fail"),
+        (100, 0.5, 2000, "Steps/sec", 0.5, 0.45, "pass fail"),
+        (1, 0.3, 170, "steps_per_second", 1 / 0.3, 0.33, "pass inconclusive"),
+        (1, 0.3, 170, "steps_per_second", 1 / 0.3, 0.1, "pass fail"),
+    ],
+)
+def test_step_times_may_be_seconds_or_steps_a_second(interval, stored, e2e, name, same, slow, verdicts):
+    steps = interval * np.arange(1, 10)
+    layout = {"start_step": interval, "end_step": 9 * interval, "step_interval": interval}
+    file = {**layout, "loss_values": [2.0] * 9, "step_times": [stored] * 9, "e2e_time_seconds": e2e}
+    runs = [{"step": steps, "loss": [2.0] * 9, name: [value] * 9} for value in (same, slow)]
+    for rules in ({}, {"speed_ratio": 0.95}):
+        assert [samerun.gate(file, logged, **rules).verdict for logged in runs] == verdicts.split()
+
+
 def test_megatron_lists_count_logged_values():
     golden = {
         "lm loss": {"start_step": 0, "end_step": 9, "step_interval": 4, "values": [9.0, 5.0, 1.0]},

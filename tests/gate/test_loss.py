@@ -108,3 +108,54 @@ def test_a_long_run_is_stored_small_and_still_judged(tmp_path):
     assert outcome(samerun.gate(tmp_path / "b.json", run(10, 1 + 0.01 * (steps > 25_000), steps=steps))) == "fail loss"
     assert samerun.gate(tmp_path / "b.json", run(10, at(777, np.nan, steps), steps=steps)).findings[0].step == 777
     assert outcome(samerun.gate(tmp_path / "b.json", run(10, steps=steps), rtol=0.1)) == "inconclusive unchecked?"
+
+
+@pytest.mark.parametrize(("length", "every"), [(1000, 1), (1000, 10), (4000, 1), (60_000, 1)])
+@pytest.mark.parametrize("start", [0.03, 0.72])
+def test_a_burst_is_no_spike(length, every, start):
+    steps, first = np.arange(every, length + 1, every), int(start * length)
+    baseline = samerun.baseline([run(seed, steps=steps, jitter=0.01) for seed in range(5)], loss="loss").baseline
+    burst = np.where((steps >= first) & (steps < first + 40), 100, 1)
+    report = samerun.gate(baseline, run(10, burst, steps=steps, jitter=0.01))
+    assert outcome(report) == "fail loss" and first <= report.findings[0].step <= first + 60
+    assert samerun.gate(baseline, run(10, at(first, 100, steps), steps=steps, jitter=0.01))
+
+
+@pytest.mark.parametrize("every", [7, 50, 200])
+def test_a_run_that_logs_less_often_than_a_long_baseline(every):
+    dense, sparse = np.arange(1, 20_001), np.arange(every, 20_001, every)
+
+    def long_run(seed, steps, factor=1.0):
+        return {"loss": np.column_stack([steps, run(seed, factor, steps=steps / 20, jitter=0.01)["loss"][:, 1]])}
+
+    baseline = samerun.baseline([long_run(seed, dense) for seed in range(5)]).baseline
+    assert sum(not samerun.gate(baseline, long_run(seed, sparse)) for seed in range(10, 40)) <= 1
+    assert outcome(samerun.gate(baseline, long_run(10, sparse, 1 + 0.02 * (sparse > 10_000)))) == "fail loss"
+
+
+def test_the_onset_is_the_first_departure_even_if_the_run_comes_back():
+    factor = np.select([STEPS < 30, STEPS < 200, STEPS < 320], [1, 2.5, 1], 1.3)
+    baseline = samerun.baseline([run(seed, jitter=0.08) for seed in range(5)]).baseline
+    assert samerun.gate(baseline, run(10, factor, jitter=0.08)).findings[0].step == 30
+
+
+@pytest.mark.parametrize("factor", [0.9, 0.25, 1e-5, 0, -1])
+def test_a_low_loss_has_its_true_size_and_fails_if_two_sided(factor):
+    low = run(10, np.where(STEPS >= 600, factor, 1))
+    reports = [samerun.gate(good(), low), samerun.gate(good(), low, two_sided=True)]
+    assert [outcome(report) for report in reports] == ["pass loss?", "fail loss"]
+    for report in reports:
+        assert report.measures[0]["measured"] == pytest.approx(factor - 1, abs=0.005)
+        assert report.findings[0].step == 600
+    assert outcome(samerun.gate(good(two_sided=True), low)) == "fail loss"
+    assert outcome(samerun.gate(good(two_sided=True), run(10))) == "pass"
+
+
+@pytest.mark.parametrize("rule", [{}, {"rtol": 0.1}])
+@pytest.mark.parametrize(
+    ("factor", "named"),
+    [(4, "4 times"), (0.25, "a quarter of"), (1 / 64, "1/64 of"), (1.44, "1.44 times"), (1 + LATE, "2 times")],
+)
+def test_names_a_constant_factor(factor, named, rule):
+    assert f"stays at {named} the baseline's" in samerun.gate(good(), run(10, factor), **rule).findings[0].message
+    assert "stays at" not in samerun.gate(good(), run(10, factor * (2 + STEPS / 500)), **rule).findings[0].message

@@ -111,3 +111,40 @@ def test_time_at_a_shared_step_keeps_the_start_up(tmp_path):
     baseline = samerun.baseline([logged(f"good-{end}", end) for end in (400, 450, 500)]).baseline
     assert outcome(samerun.gate(baseline, logged("long", 600))) == "pass"
     assert outcome(samerun.gate(baseline, logged("slow", 600, pace=1.1))) == "fail time"
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("num_steps", STEPS),
+        ("num_steps", 0 * STEPS + 1000),
+        ("number of skipped iterations", 0 * STEPS),
+        ("number of skipped iterations", STEPS // 300),
+        ("step_time", STEPS * 0.2),
+        ("step_time", 1000 - STEPS),
+        ("step_time", 0 * STEPS),
+        ("step_time", 0 * STEPS + 5),
+        ("time", 1.7e9 + STEPS),
+    ],
+)
+def test_a_series_that_is_no_speed_does_not_displace_the_true_one(name, values):
+    def logged(seed, time=1.0):
+        return {name: np.column_stack([STEPS, values]), **as_throughput(run(seed, time=time))}
+
+    made = samerun.baseline([logged(seed) for seed in range(3)])
+    assert made.covered == ["tokens_per_second"] and name in made.not_covered[0]
+    report = samerun.gate(made.baseline, logged(10, 1.1))
+    assert outcome(report) == "fail speed" and name in " ".join(report.not_covered)
+
+
+def test_of_plain_times_the_longest_is_the_step_s():
+    times = run(0)["step_time"]
+    logged = {"forward_time": times * [1, 0.3], "time": times, "train_time": np.column_stack([STEPS, STEPS / 5])}
+    made = samerun.baseline(logged)
+    assert made.covered == ["time"] and "train_time as a speed (a counter or a clock)" in made.not_covered
+
+
+def test_says_so_when_no_speed_is_gated():
+    made = samerun.baseline(run(0), run(1), loss="loss")
+    for report in (made, samerun.gate(made.baseline, run(10))):
+        assert "speed (record a series with --step-time or --throughput)" in report.not_covered

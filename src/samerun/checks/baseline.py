@@ -10,8 +10,8 @@ from samerun.core.series import Run, match_name
 from samerun.gating import file as baseline_file
 from samerun.gating import record
 from samerun.gating.baseline import Baseline, Kind
-from samerun.gating.gate_results import TIME, GateResults, merged
-from samerun.gating.names import Names, named
+from samerun.gating.gate_results import MOST_NAMES, TIME, GateResults, merged
+from samerun.gating.names import Names, named, speed_candidates, why_not_a_speed
 from samerun.gating.plans import plan, write_with_folders
 from samerun.gating.review import review
 from samerun.gating.rules import Rules, option
@@ -38,6 +38,7 @@ def baseline(
     speed_ratio: float | None = None,
     time_ratio: float | None = None,
     exact: bool | None = None,
+    two_sided: bool | None = None,
     pattern: str | Sequence[str] = (),
     step: str | None = None,
     decimal: str | None = None,
@@ -56,6 +57,7 @@ def baseline(
         speed_ratio=speed_ratio,
         time_ratio=time_ratio,
         exact=exact,
+        two_sided=two_sided,
     )
     reading = Reading(pattern=pattern, step=step, decimal=decimal, run_id=run_id)
     kinds = named(loss, step_time, throughput)
@@ -120,14 +122,23 @@ def _extend(earlier: Baseline, kinds: dict[str, Kind], rules: Rules) -> Baseline
 
 
 def _note_what_is_left(results: GateResults, made: Baseline, runs: list[Run], earlier: Baseline | None) -> None:
-    if others := [name for name in runs[0].series if match_name(name, made.gated) is None]:
-        results.not_covered.append(f"other series ({words.some(others, 5)})")
+    first = runs[0]
+    others = [name for name in first.series if match_name(name, made.gated) is None]
+    if others:
+        results.not_covered.append(f"other series, but for NaN ({words.some(others, MOST_NAMES)})")
+    results.not_covered += made.ungated_kinds()
+    for name in speed_candidates(first):
+        reason = why_not_a_speed(first, name)
+        if reason and name in others:
+            results.not_covered.append(f"{name} as a speed ({reason})")
     if not made.time:
         results.not_covered.append(TIME)
-    results.not_covered += [f"{run.location}: {note}" for run in runs for note in run.notes]
+    for run in runs:
+        results.not_covered += [f"{run.location}: {note}" for note in run.notes]
     stored = earlier.rules.given() if earlier else {}
-    if dropped := [name for name in stored if name not in made.rules.given()]:
-        flags = ", ".join(map(option, dropped))
+    dropped = [option(name) for name in stored if name not in made.rules.given()]
+    if dropped:
+        flags = ", ".join(dropped)
         results.warn("baseline", flags, f"The baseline that this one replaces stored {flags}, and this one does not.")
 
 

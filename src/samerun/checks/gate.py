@@ -10,7 +10,7 @@ from samerun.core.errors import SamerunError, UsageError
 from samerun.core.report import Finding, Report, blocked_by, check
 from samerun.core.series import Run
 from samerun.gating import file as baseline_file
-from samerun.gating import select
+from samerun.gating import foreign, select
 from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.gate_results import FAULTS, GateResults, merged
 from samerun.gating.inputs import Configurations, with_time
@@ -46,6 +46,7 @@ def gate(
     speed_ratio: float | None = None,
     time_ratio: float | None = None,
     exact: bool | None = None,
+    two_sided: bool | None = None,
     pattern: str | Sequence[str] = (),
     step: str | None = None,
     decimal: str | None = None,
@@ -65,6 +66,7 @@ def gate(
         speed_ratio=speed_ratio,
         time_ratio=time_ratio,
         exact=exact,
+        two_sided=two_sided,
     )
     reading = Reading(pattern=pattern, step=step, decimal=decimal, run_id=run_id)
     request = _Request(named(loss, step_time, throughput), rules, reading, e2e_time is not None or bool(time_ratio))
@@ -90,7 +92,7 @@ def _gate_one(
         run = read(request.reading.over(stored.reading))
     else:
         run = read(request.reading)
-        baseline = select.adopt(results, stored, run, request.named, request.rules, request.timed)
+        baseline = foreign.adopt(results, stored, run, request.named, request.rules, request.timed)
     judge(results, baseline, run)
     # Naming series narrows the gate on purpose.
     if request.named:

@@ -16,9 +16,10 @@ from samerun.core.report import Report
 def command(baseline: str, run: str, **options: Any) -> Report:
     """Check that a run learns and goes as fast as the good runs in a baseline.
 
-    Limits are learnt from how the good runs differ, unless a fixed rule is stored or given. NaN, a missing series and
-    a run that stops early fail. A faster run never fails; a low loss or a lone spike is a warning. FILE may also be a
-    JAX-Toolbox baseline, Megatron-LM golden values, or a folder of baselines, with RUN a folder of runs.
+    Limits are learnt from how the good runs differ, unless a fixed rule is stored or given. NaN in any series, a
+    missing series and a run that stops early fail. A faster run never fails; a lone spike is a warning, and so is a low
+    loss without --two-sided. FILE may also be a JAX-Toolbox baseline, Megatron-LM golden values, or a folder of
+    baselines, with RUN a folder of runs.
 
     \b
     Examples:

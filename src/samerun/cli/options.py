@@ -31,6 +31,7 @@ _SERIES = (
 _RULES = (
     click.option("--alpha", type=float, help="False alarms a series, for learnt limits.  [default: 0.01]"),
     click.option("--min-slowdown", type=float, help="The least slowdown that fails, as a fraction.  [default: 0.02]"),
+    click.option("--two-sided", is_flag=True, default=None, help="A loss that is far too low fails too."),
     click.option("--rtol", type=float, help="Fixed rule: the loss stays within this fraction at each step."),
     click.option("--atol", type=float, help="Fixed rule: the loss stays within this distance; adds to --rtol."),
     click.option("--exact", is_flag=True, default=None, help="Fixed rule: the loss is equal at each step."),

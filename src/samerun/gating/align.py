@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from samerun.core.series import Floats, Series, Steps
 
@@ -85,6 +86,12 @@ def _roughness(steps: Steps, values: Floats) -> Floats:
     share = (steps[1:-1] - steps[:-2]) / (steps[2:] - steps[:-2])
     on_line = values[:-2] + share * (values[2:] - values[:-2])
     return np.pad(values[1:-1] - on_line, 1, mode="edge")
+
+
+def stretches(flags: NDArray[np.bool_]) -> list[slice]:
+    """Each stretch of consecutive true flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
 def typical_gap(steps: Steps) -> int:

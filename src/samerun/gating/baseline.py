@@ -23,10 +23,21 @@ class Gated(NamedTuple):
     """The unit of time that it is kept in, if the log printed one."""
 
 
+class NonFinite(NamedTuple):
+    """A series' stretches of NaN or infinity, as numbers of points in a row."""
+
+    longest: int
+    at_end: int
+
+
 @dataclass(kw_only=True)
 class GoodRun(Run):
     recorded: str | None = None
     commit: str | None = None
+    nonfinite: dict[str, NonFinite] | None = None
+    """For each series of the log that is not finite somewhere, gated or not. None if that was not recorded."""
+    dropped_nonfinite: int = 0
+    """How many non-finite values of the log are in no series."""
 
 
 @dataclass(kw_only=True)
@@ -42,16 +53,15 @@ class Baseline:
     def series(self, name: str) -> list[Series]:
         return [run.series[name] for run in self.runs]
 
-
-def windowed(series: Series, window: int) -> Series:
-    """The mean of each window of steps, at its last step."""
-    if window == 1:
-        return series
-    window_numbers = (series.steps - 1) // window
-    is_last = np.append(np.diff(window_numbers) > 0, True)
-    ends = np.flatnonzero(is_last)
-    starts = np.append(0, ends[:-1] + 1)
-    return Series(series.steps[ends], np.add.reduceat(series.values, starts) / (ends - starts + 1))
+    def ungated_kinds(self) -> list[str]:
+        """Words for a report: which of loss and speed the baseline has no series for."""
+        kinds = {gated.kind for gated in self.gated.values()}
+        ungated = []
+        if "loss" not in kinds:
+            ungated.append("loss (record a series with --loss)")
+        if kinds <= {"loss"}:
+            ungated.append("speed (record a series with --step-time or --throughput)")
+        return ungated
 
 
 def measurable(series: Series, kind: Kind) -> Series:

@@ -1,25 +1,16 @@
-"""Whether a run has finite values at the steps that the good runs cover."""
+"""Whether a run has values at the steps that the good runs cover."""
 
 import statistics
 
 import numpy as np
 
 from samerun.core import words
-from samerun.core.series import Series
-from samerun.gating.align import typical_gap
+from samerun.core.series import Run, Series, match_name
+from samerun.gating.align import band_of, typical_gap
 from samerun.gating.gate_results import GateResults
 
 # However much the good runs differ in length, a run must reach this share of the shortest.
 SHORTEST_SHARE = 0.7
-
-
-def check_finite(results: GateResults, name: str, run: Series) -> None:
-    broken = run.where(~np.isfinite(run.values))
-    if count := len(broken.steps):
-        step = int(broken.steps[0])
-        results.measure(name, "values not finite", count, 0, (f"{count:,}", "0"), False)
-        later = f", and not finite at {words.count(count - 1, 'later step')}" if count > 1 else ""
-        results.fail("nonfinite", name, f"{name} is {broken.values[0]} at step {step:,}{later}.", step)
 
 
 def lengths_differ(good: list[Series]) -> bool:
@@ -77,3 +68,38 @@ def check_holes(results: GateResults, name: str, good: list[Series], run: Series
         results.measure(name, "widest gap", last - first, good_gap, (f"{last - first:,}", f"about {good_gap:,}"), False)
         message = f"{name} has no value between steps {first:,} and {last:,}, where the baseline has."
         results.fail("missing", name, message, first)
+
+
+def check_unread(results: GateResults, name: str, good: list[Series], run: Run) -> None:
+    """Say so if fields of a gated series were left out in reading. Blanks that may be NaN rule out a pass."""
+    own_name = str(match_name(name, run.series))
+    kept = len(run.series[own_name].steps)
+    for entry in run.dropped:
+        if entry.series != own_name:
+            continue
+        values = words.count(entry.fields, "value")
+        if entry.why == "blank":
+            _check_blanks(results, name, good, run, entry.step)
+        elif entry.why == "not_understood":
+            results.warn(
+                "missing", name, f"{values} of {name} could not be understood, and went unchecked.", entry.step
+            )
+        elif entry.fields > kept:
+            message = f"Later lines of the log superseded {values} of {name}, and only {kept:,} were checked."
+            results.warn("missing", name, message, entry.step)
+
+
+def _check_blanks(results: GateResults, name: str, good: list[Series], run: Run, first_blank: int | None) -> None:
+    band, own = band_of(good), run.find(name)
+    if band is None or own is None:
+        return
+    row_steps = np.concatenate([series.steps for series in run.series.values()])
+    if first_blank is not None:
+        row_steps = np.append(row_steps, first_blank)
+    blank_steps = np.setdiff1d(np.intersect1d(row_steps, band.steps), own.steps)
+    if len(blank_steps):
+        results.block(
+            f"{name} is blank from step {blank_steps[0]:,}, where the good runs have values. "
+            "pandas, among others, writes NaN that way.",
+            "Write the log with NaN spelt out, as by to_csv(na_rep='nan').",
+        )

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from samerun.core.errors import DamageError, UnsupportedError, UsageError
 from samerun.core.series import LARGEST_STEP, SECONDS_IN, Series, Steps
-from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind
+from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, NonFinite
 from samerun.gating.rules import Rules
 from samerun.logs import Reading, limits
 from samerun.logs.records import check_size, load_document
@@ -18,10 +18,13 @@ from samerun.logs.text import decode, read_whole
 from samerun.storage import Store
 
 FORMAT = "samerun-baseline"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Version 2 added `nonfinite` and `dropped_nonfinite` to each run, and `two_sided` to the rules.
+_READABLE_VERSIONS = (1, 2)
 
 _ITEMS_PER_LINE = 8
 _Step = Annotated[int, Meta(gt=-LARGEST_STEP, lt=LARGEST_STEP)]
+_Count = Annotated[int, Meta(ge=0, lt=LARGEST_STEP)]
 _Stride = Annotated[int, Meta(gt=0, lt=2 * LARGEST_STEP)]
 
 
@@ -54,6 +57,8 @@ class _Run(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     seconds: Annotated[float, Meta(gt=0, lt=LARGEST_VALUE)] | None = None
     timer: str | None = None
     clock: _Series | None = None
+    nonfinite: dict[str, tuple[_Count, _Count]] | None = None
+    dropped_nonfinite: _Count = 0
     series: dict[str, _Series]
 
 
@@ -83,9 +88,9 @@ def is_ours(document: Any) -> bool:
 
 
 def from_document(document: Mapping[str, Any], file: str) -> Baseline:
-    if document.get("version") != FORMAT_VERSION:
+    if document.get("version") not in _READABLE_VERSIONS:
         raise UnsupportedError(
-            f"the baseline has version {document.get('version')!r}, and this samerun reads version {FORMAT_VERSION}",
+            f"the baseline has version {document.get('version')!r}, and this samerun reads up to {FORMAT_VERSION}",
             file=file,
             fix="Upgrade samerun.",
         )
@@ -105,6 +110,9 @@ def from_document(document: Mapping[str, Any], file: str) -> Baseline:
 def _good_run(run: _Run, gated: Mapping[str, _Gated]) -> GoodRun:
     if lacking := [name for name in gated if name not in run.series]:
         raise ValueError(f"the run from {run.source} lacks {lacking[0]!r}")
+    nonfinite = None
+    if run.nonfinite is not None:
+        nonfinite = {name: NonFinite(*lengths) for name, lengths in run.nonfinite.items()}
     return GoodRun(
         location=run.source,
         format=run.format,
@@ -114,6 +122,8 @@ def _good_run(run: _Run, gated: Mapping[str, _Gated]) -> GoodRun:
         clock=_unpack(run.clock) if run.clock else None,
         recorded=run.recorded,
         commit=run.commit,
+        nonfinite=nonfinite,
+        dropped_nonfinite=run.dropped_nonfinite,
     )
 
 
@@ -148,6 +158,8 @@ def to_document(baseline: Baseline) -> dict[str, Any]:
                 seconds=run.seconds,
                 timer=run.timer,
                 clock=_pack(run.clock) if run.clock else None,
+                nonfinite=None if run.nonfinite is None else dict(run.nonfinite),
+                dropped_nonfinite=run.dropped_nonfinite,
                 series={name: _pack(series) for name, series in run.series.items()},
             )
             for run in baseline.runs

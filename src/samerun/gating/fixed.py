@@ -6,6 +6,7 @@ from samerun.core import words
 from samerun.core.series import Floats, Series
 from samerun.gating.align import Band, Paired
 from samerun.gating.baseline import Kind
+from samerun.gating.factor import constant_factor
 from samerun.gating.gate_results import GateResults, percent
 from samerun.gating.rules import Rules
 
@@ -47,7 +48,8 @@ def tolerance(results: GateResults, name: str, paired: Paired, rules: Rules) -> 
             "loss",
             name,
             f"{name} leaves the tolerance at step {steps[first]:,}, with {paired.moved[first]:.6g} against the "
-            f"baseline's {center[first]:.6g}; {len(outside):,} of {words.count(len(steps), 'step')} lie outside.",
+            f"baseline's {center[first]:.6g}; {len(outside):,} of {words.count(len(steps), 'step')} lie outside."
+            + constant_factor(paired, first),
             int(steps[first]),
         )
     return allowed

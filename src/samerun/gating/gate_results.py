@@ -11,6 +11,8 @@ from samerun.core.series import Floats
 from samerun.gating.align import Paired
 
 TIME = "end-to-end time"
+# In a list of the series that are not gated.
+MOST_NAMES = 12
 
 Cause = Literal["nonfinite", "missing", "loss", "speed", "time"]
 FAULTS: dict[Cause, str] = {
@@ -33,6 +35,8 @@ class GateResults:
     findings: list[Finding] = field(default_factory=list)
     covered: list[str] = field(default_factory=list)
     not_covered: list[str] = field(default_factory=list)
+    low_losses: list[str] = field(default_factory=list)
+    """The series that were found suspiciously low."""
 
     def measure(self, series: str, rule: str, measured: Any, limit: Any, text: tuple[str, str], ok: bool) -> bool:
         self.measures.append(

@@ -3,17 +3,19 @@
 import numpy as np
 
 from samerun.core import words
-from samerun.core.series import Run, Series, list_names
-from samerun.gating import coverage, fixed, learnt
+from samerun.core.series import Run, Series, list_names, match_name
+from samerun.gating import coverage, fixed, learnt, nonfinite
 from samerun.gating.align import Band, Paired, band_of, pair
-from samerun.gating.baseline import Baseline, Gated, measurable, windowed
-from samerun.gating.gate_results import TIME, GateResults
+from samerun.gating.baseline import Baseline, Gated, measurable
+from samerun.gating.gate_results import MOST_NAMES, TIME, GateResults
 from samerun.gating.rules import Rules
+from samerun.gating.windows import windowed
 
 _FEWEST_POINTS = 5
 
 
 def judge(results: GateResults, baseline: Baseline, run: Run) -> None:
+    """Apply every rule of the baseline to the run, and say what was and was not gated."""
     ends = []
     with np.errstate(all="ignore"):
         for name, gated in baseline.gated.items():
@@ -24,15 +26,34 @@ def judge(results: GateResults, baseline: Baseline, run: Run) -> None:
             else:
                 ends.append(series.end)
                 _series(results, name, gated, baseline.series(name), series, baseline.rules)
+                coverage.check_unread(results, name, baseline.series(name), run)
         if baseline.time:
             _time(results, baseline, run, max(ends, default=None))
+    _other_series(results, baseline, run)
+    nonfinite.check_dropped(results, baseline, run)
+    if run.format != "memory":
+        results.covered.append(str(run.field_counts()))
     results.not_covered += run.notes
+
+
+def _other_series(results: GateResults, baseline: Baseline, run: Run) -> None:
+    gated_names = {match_name(name, run.series) for name in baseline.gated}
+    others = [name for name in run.series if name not in gated_names]
+    if others:
+        results.not_covered.append(f"other series, but for NaN ({words.some(others, MOST_NAMES)})")
+    doubtful = nonfinite.check_others(results, baseline, run, others)
+    doubtful += [entry.series for entry in run.dropped if entry.why == "blank" and entry.series in others]
+    if doubtful and results.low_losses:
+        results.block(
+            f"{results.low_losses[0]} is far too low and {doubtful[0]} has no number, as with NaN weights.",
+            "If it is a good run, record it too: samerun baseline --add",
+        )
 
 
 def _series(results: GateResults, name: str, gated: Gated, good: list[Series], logged: Series, rules: Rules) -> None:
     logged = measurable(logged, gated.kind)
     run = windowed(logged, gated.window)
-    coverage.check_finite(results, name, logged)
+    nonfinite.check_gated(results, name, logged)
     coverage.check_length(results, name, good, run)
     coverage.check_holes(results, name, good, run)
     band = band_of(good)
@@ -56,10 +77,11 @@ def _series(results: GateResults, name: str, gated: Gated, good: list[Series], l
             tolerance = fixed.tolerance(results, name, usable, rules)
             _check_every_step_compared(results, name, gated, band, paired)
         elif len(good) > 1:
-            learnt.loss(results, name, usable, rules.false_alarms)
+            points = logged.where(np.isfinite(logged.values))
+            learnt.loss(results, name, usable, points, gated.window, rules)
             _warn_of_few_points(results, name, band, paired)
             if not results.errors(name) and run.end > band.steps[-1]:
-                compared_to = learnt.loss_beyond(results, name, good, run, compared_to, rules.false_alarms)
+                compared_to = learnt.loss_beyond(results, name, good, points, gated.window, compared_to, rules)
         elif rules.max_final_loss is None:
             _against_one_run(results, name, band, usable)
         else:

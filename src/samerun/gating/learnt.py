@@ -10,9 +10,11 @@ from samerun.gating import timing
 from samerun.gating.align import Paired, band_of, pair
 from samerun.gating.baseline import Baseline, Kind
 from samerun.gating.coverage import lengths_differ
+from samerun.gating.factor import constant_factor
 from samerun.gating.gate_results import TIME, GateResults, percent
-from samerun.gating.loss import LossGate, Rise
-from samerun.gating.rules import Rules
+from samerun.gating.loss import Burst, Fall, LossGate, Rise
+from samerun.gating.rules import LEAST_ALPHA, Rules
+from samerun.gating.windows import allow_for_sparse_logging, windowed
 
 # Starting a process varies by about this much, however short the job.
 LEAST_SECONDS = 1.0
@@ -20,53 +22,100 @@ LEAST_SECONDS = 1.0
 _SUSPICIOUSLY_FAST = -0.8
 
 
-def loss(results: GateResults, name: str, paired: Paired, alpha: float) -> None:
-    steps = paired.run.steps
-    found = LossGate(paired.band, alpha, paired.alignment_error).examine(paired.moved)
-    rise = found.nearest
-    text = percent(rise.measured), f"<= {percent(rise.limit)}"
-    results.measure(name, f"rise over {_span(rise, paired)}", rise.measured, rise.limit, text, found.departs is None)
+def loss(results: GateResults, name: str, paired: Paired, logged: Series, window: int, rules: Rules) -> None:
+    """`logged` is the run's finite points, before they were windowed and paired."""
+    paired, extra_variance = allow_for_sparse_logging(paired, logged, window)
+    gate = LossGate(paired.band, rules.false_alarms, paired.alignment_error, extra_variance)
+    found = gate.examine(paired.moved)
+    burst = gate.burst(logged)
     if found.departs is not None:
-        step = int(steps[found.departs])
-        level, net = percent(rise.level, ""), percent(rise.measured, "")
-        height = f"{level} too high" + ("" if net == level else f" ({net} net of the run's own offset)")
-        results.fail(
-            "loss",
-            name,
-            f"{name} departs from the baseline at step {step:,}: over {_span(rise, paired)} it is {height}, "
-            f"where run-to-run noise allows {percent(rise.limit, '')}.",
-            step,
-        )
-        return
-    if low := found.low:
-        message = (
-            f"{name} is suspiciously low: {percent(-low.measured, '')} below the baseline over {_span(low, paired)}, "
-            f"where noise allows {percent(-low.limit, '')}. Rule out leaked labels or a changed loss."
-        )
-        results.warn("loss", name, message, int(steps[low.first]))
-    if found.spikes:
-        at = found.spikes[0]
-        more = f" It does so at {words.count(len(found.spikes) - 1, 'later step')} too." if found.spikes[1:] else ""
-        message = f"{name} spikes to {paired.run.values[at]:.6g} at step {steps[at]:,}, against the baseline's"
-        results.warn("loss", name, f"{message} {paired.band.center[at]:.6g}, and recovers.{more}", int(steps[at]))
+        _report_rise(results, name, paired, found.nearest, found.departs)
+    elif burst:
+        _report_burst(results, name, burst)
+    elif found.low:
+        _report_fall(results, name, paired, found.low, found.nearest.limit, rules)
+    else:
+        _measure_rise(results, name, paired, found.nearest, True)
+    if found.spikes and found.departs is None and not burst:
+        _warn_of_spikes(results, name, paired, found.spikes)
 
 
-def loss_beyond(results: GateResults, name: str, good: list[Series], run: Series, compared: int, alpha: float) -> int:
+def _measure_rise(results: GateResults, name: str, paired: Paired, rise: Rise, ok: bool) -> None:
+    text = percent(rise.measured), f"<= {percent(rise.limit)}"
+    results.measure(name, f"rise over {_span(rise, paired)}", rise.measured, rise.limit, text, ok)
+
+
+def _report_rise(results: GateResults, name: str, paired: Paired, rise: Rise, departs: int) -> None:
+    _measure_rise(results, name, paired, rise, False)
+    step = int(paired.run.steps[departs])
+    level, net = percent(rise.level, ""), percent(rise.measured, "")
+    height = f"{level} too high" + ("" if net == level else f" ({net} net of the run's own offset)")
+    message = (
+        f"{name} departs from the baseline at step {step:,}: over {_span(rise, paired)} it is {height}, "
+        f"where run-to-run noise allows {percent(rise.limit, '')}."
+    )
+    results.fail("loss", name, message + constant_factor(paired, departs), step)
+
+
+def _report_burst(results: GateResults, name: str, burst: Burst) -> None:
+    span = f"steps {burst.first_step:,} to {burst.last_step:,}"
+    text = percent(burst.height), f"<= {percent(burst.limit)}"
+    results.measure(name, f"burst over {span}", burst.height, burst.limit, text, False)
+    message = f"{name} is {percent(burst.height, '')} too high over {span}, which is too long for a spike."
+    results.fail("loss", name, message, burst.first_step)
+
+
+def _report_fall(results: GateResults, name: str, paired: Paired, fall: Fall, rise_limit: float, rules: Rules) -> None:
+    span, size = _span(fall, paired), percent(fall.measured)
+    step = int(paired.run.steps[fall.departs])
+    advice = constant_factor(paired, fall.departs) or " Rule out leaked labels or a changed loss."
+    message = (
+        f"{name} is suspiciously low from step {step:,}: over {span} it is {percent(-fall.measured, '')} below the "
+        f"baseline, where noise explains {percent(-fall.limit, '')}.{advice}"
+    )
+    results.low_losses.append(name)
+    if rules.two_sided:
+        results.measure(
+            name, f"fall over {span}", fall.measured, fall.limit, (size, f">= {percent(fall.limit)}"), False
+        )
+        results.fail("loss", name, message, step)
+    else:
+        results.measure(name, f"rise over {span}", fall.measured, rise_limit, (size, f"<= {percent(rise_limit)}"), True)
+        results.warn("loss", name, f"{message} With --two-sided, this fails.", step)
+
+
+def _warn_of_spikes(results: GateResults, name: str, paired: Paired, spikes: list[int]) -> None:
+    first, *later = spikes
+    step = int(paired.run.steps[first])
+    message = (
+        f"{name} spikes to {paired.run.values[first]:.6g} at step {step:,}, "
+        f"against the baseline's {paired.band.center[first]:.6g}, and recovers."
+    )
+    if later:
+        message += f" It does so at {words.count(len(later), 'later step')} too."
+    results.warn("loss", name, message, step)
+
+
+def loss_beyond(
+    results: GateResults, name: str, good: list[Series], logged: Series, window: int, compared_to: int, rules: Rules
+) -> int:
     """Judge the steps past the shortest good run against the two longest. Returns the last step now compared."""
     band = band_of(sorted(good, key=lambda series: series.end)[-2:])
-    paired = pair(band, run) if band else None
-    if paired is None or paired.run.end <= 1.1 * compared:
-        return compared
+    paired = pair(band, windowed(logged, window)) if band else None
+    if paired is None or paired.run.end <= 1.1 * compared_to:
+        return compared_to
     tail = GateResults(results.configuration)
-    loss(tail, name, paired, alpha / 10)
-    if errors := tail.errors(name):
+    stricter = Rules(alpha=max(rules.false_alarms / 10, LEAST_ALPHA), two_sided=rules.two_sided)
+    loss(tail, name, paired, logged, window, stricter)
+    errors = tail.errors(name)
+    if errors:
         results.measures += tail.measures
         results.findings += errors
     return paired.run.end
 
 
-def _span(rise: Rise, paired: Paired) -> str:
-    first, last = paired.run.steps[[rise.first, rise.last]]
+def _span(points: Rise | Fall, paired: Paired) -> str:
+    first, last = paired.run.steps[[points.first, points.last]]
     return f"step {first:,}" if first == last else f"steps {first:,} to {last:,}"
 
 

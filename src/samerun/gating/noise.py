@@ -72,8 +72,13 @@ class Model:
         return float(max(gls, 1.6 * self.plain.deviations[len(self.positions)]))
 
 
-def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNING) -> Model:
-    """Learn the noise and its limits. `residuals` has a row for each of two or more good runs."""
+def fit(
+    progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNING, extra_variance: Floats | None = None
+) -> Model:
+    """Learn the noise and its limits. `residuals` has a row for each of two or more good runs.
+
+    `extra_variance` is white noise that the run under test has at each point, and the good runs have not.
+    """
     first = int(np.searchsorted(progress, WARM_UP, side="right"))
     numbers = np.minimum((progress[first:] * tuning.blocks).astype(int), tuning.blocks - 1)
     starts = first + np.flatnonzero(np.diff(numbers, prepend=-1))
@@ -91,6 +96,8 @@ def fit(progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNI
     posterior = np.exp(evidence[best] - evidence[best[0]])
     posterior /= posterior.sum()
     covariances = shapes[best] * ((1 + 1 / runs) * misfit[best] / nominal)[:, None]
+    if extra_variance is not None:
+        covariances += np.diag(np.add.reduceat(extra_variance, starts) / counts**2).ravel()
     covariance = (posterior @ covariances).reshape(size, size)
 
     windows, shares = _windows(positions)

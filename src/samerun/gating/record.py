@@ -9,9 +9,11 @@ import numpy as np
 from samerun.core.errors import UsageError
 from samerun.core.series import Run, Series, list_names, require_name
 from samerun.gating import names as naming
+from samerun.gating import nonfinite
 from samerun.gating.align import band_of, typical_gap
-from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, measurable, windowed
+from samerun.gating.baseline import LARGEST_VALUE, Baseline, Gated, GoodRun, Kind, measurable
 from samerun.gating.rules import Rules, option
+from samerun.gating.windows import windowed
 from samerun.logs import Reading
 
 _MOST_POINTS = 5000
@@ -64,7 +66,8 @@ def add(baseline: Baseline, runs: list[Run]) -> None:
 def _good_run(baseline: Baseline, run: Run) -> GoodRun:
     kept = {}
     for name, gated in baseline.gated.items():
-        logged = run.find(require_name(name, run.series, run.location), gated.unit)
+        own_name = require_name(name, run.series, run.location)
+        logged = run.find(own_name, gated.unit)
         assert logged
         series = measurable(logged, gated.kind)
         broken = series.where(~(np.abs(series.values) < LARGEST_VALUE))
@@ -73,6 +76,10 @@ def _good_run(baseline: Baseline, run: Run) -> GoodRun:
                 f"{name} is {broken.values[0]} at step {broken.steps[0]:,}, so this is not a good run",
                 file=run.location,
             )
+        for entry in run.dropped:
+            if entry.nonfinite and entry.series == own_name:
+                message = f"{name} has a non-finite value that was dropped in reading, so this is not a good run"
+                raise UsageError(message, file=run.location)
         kept[name] = windowed(series, gated.window)
     return GoodRun(
         location=run.location,
@@ -81,6 +88,8 @@ def _good_run(baseline: Baseline, run: Run) -> GoodRun:
         seconds=run.seconds and max(round(run.seconds, 6), 1e-6),
         timer=run.timer,
         clock=run.clock and _thinned(run.clock),
+        nonfinite=nonfinite.summarise(run),
+        dropped_nonfinite=sum(entry.nonfinite for entry in run.dropped),
         recorded=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         commit=next((os.environ[name] for name in _COMMIT_VARIABLES if os.environ.get(name)), None),
     )

@@ -136,8 +136,8 @@ def _warn_of_odd_runs(results: GateResults, baseline: Baseline, name: str, kind:
         alpha = rules.false_alarms / count
         if kind == "loss":
             found = LossGate(others, alpha).examine(band.values[i])
-            rise = found.nearest if found.departs is not None else found.low
-            change = rise.measured if rise else None
+            difference = found.nearest if found.departs is not None else found.low
+            change = difference.measured if difference else None
         else:
             timed = timing.SpeedGate(others, kind, alpha, rules.least_slowdown).examine(band.values[i])
             change = next((s.measured for s in timed.slowdowns if _stands_out(s.measured, s.limit)), None)

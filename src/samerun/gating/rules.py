@@ -10,12 +10,13 @@ import msgspec
 from samerun.core.errors import UsageError
 
 ALPHA = 0.01
+LEAST_ALPHA = 1e-9
 MIN_SLOWDOWN = 0.02
 
 _RATIO = (1e-9, 1.0, "above 0 and at most 1, such as 0.95")
 _NOT_NEGATIVE = (0.0, math.inf, "a number, 0 or more")
 _RANGES = {
-    "alpha": (1e-9, 0.5, "a fraction above 0 and at most 0.5, such as 0.01"),
+    "alpha": (LEAST_ALPHA, 0.5, "a fraction above 0 and at most 0.5, such as 0.01"),
     "min_slowdown": _NOT_NEGATIVE,
     "rtol": _NOT_NEGATIVE,
     "atol": _NOT_NEGATIVE,
@@ -23,7 +24,7 @@ _RANGES = {
     "speed_ratio": _RATIO,
     "time_ratio": _RATIO,
 }
-_FOR_LOSS, _FOR_SPEED = ("rtol", "atol", "exact", "max_final_loss"), ("speed_ratio",)
+_FOR_LOSS, _FOR_SPEED = ("rtol", "atol", "exact", "max_final_loss", "two_sided"), ("speed_ratio",)
 
 
 def option(name: str) -> str:
@@ -41,6 +42,7 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
     speed_ratio: float | None = None
     time_ratio: float | None = None
     exact: bool | None = None
+    two_sided: bool | None = None
 
     def __post_init__(self) -> None:
         for name, (low, high, wanted) in _RANGES.items():

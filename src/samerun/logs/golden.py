@@ -13,6 +13,8 @@ from samerun.logs.points import build_run, whole_steps
 
 JAX_TOOLBOX, MEGATRON, MEGATRON_LIST = "jax-toolbox", "megatron", "megatron-list"
 MEGATRON_MEAN_TIME = "iteration_timing_avg"
+# JAX-Toolbox's `step_times` are steps a second for T5x and PAX, and seconds for MaxText. The file does not say which.
+STEP_TIMES_OF_UNKNOWN_UNIT = "step_times"
 
 
 def recognises(document: Mapping[str, Any]) -> bool:
@@ -38,18 +40,34 @@ def _jax_toolbox(document: Mapping[str, Any], file: str) -> Run:
     losses = _listed(document, document["loss_values"], file)
     if losses.end != document["end_step"]:
         raise DamageError(f"loss_values ends at step {losses.end}, but end_step is {document['end_step']}", file=file)
+    seconds = float(document.get("e2e_time_seconds") or 0)
     logged = {"loss": losses}
-    # Despite their names, these are steps a second.
+    speeds = _step_times(document, losses, file)
+    if speeds is not None:
+        logged[_name_by_unit(speeds, seconds)] = speeds
+    return build_run(file, JAX_TOOLBOX, logged, seconds=seconds if 0 < seconds < MOST_SECONDS else None, timer="real")
+
+
+def _step_times(document: Mapping[str, Any], losses: Series, file: str) -> Series | None:
     if document.get("step_times"):
         speeds = _listed(document, document["step_times"], file)
         # JAX-Toolbox judges by the stored mean, which people edit.
         scale = float(document.get("step_time_avg", 0)) / (float(speeds.values.mean()) or 1)
         edited = scale > 0 and not math.isclose(scale, 1)
-        logged["steps_per_second"] = Series(speeds.steps, speeds.values * scale) if edited else speeds
-    elif "step_time_avg" in document:
-        logged["steps_per_second"] = Series(losses.steps, np.full(len(losses.steps), float(document["step_time_avg"])))
-    seconds = float(document.get("e2e_time_seconds") or 0)
-    return build_run(file, JAX_TOOLBOX, logged, seconds=seconds if 0 < seconds < MOST_SECONDS else None, timer="real")
+        return Series(speeds.steps, speeds.values * scale) if edited else speeds
+    if "step_time_avg" in document:
+        return Series(losses.steps, np.full(len(losses.steps), float(document["step_time_avg"])))
+    return None
+
+
+def _name_by_unit(speeds: Series, e2e_seconds: float) -> str:
+    """Name the series after its unit, if the steps fit into the end-to-end time in just one of the two."""
+    gaps, values = np.diff(speeds.steps), speeds.values[1:]
+    fits_as_seconds = (gaps * values).sum() <= e2e_seconds
+    fits_as_rate = (gaps / values).sum() <= e2e_seconds
+    if fits_as_seconds == fits_as_rate:
+        return STEP_TIMES_OF_UNKNOWN_UNIT
+    return "seconds_per_step" if fits_as_seconds else "steps_per_second"
 
 
 def _megatron(document: Mapping[str, Any], file: str) -> Run:

@@ -1,0 +1,72 @@
+"""NaN and infinities outside the gated series."""
+
+import json
+
+import numpy as np
+import pytest
+
+import samerun
+from tests.gate.support import LATE, STEPS, good, outcome, run
+from tests.support import ROOT
+
+NEVER, ALWAYS = STEPS < 0, STEPS > 0
+
+
+def with_nan(seed, name, where, loss=1.0):
+    return {**run(seed, loss), name: np.column_stack([STEPS, np.where(where, np.nan, 2.5)])}
+
+
+def recorded(name, where):
+    return samerun.baseline([with_nan(seed, name, where) for seed in range(5)]).baseline
+
+
+def of_version_1():
+    runs = [{key: value for key, value in each.items() if key != "nonfinite"} for each in good()["runs"]]
+    return {**good(), "version": 1, "runs": runs}
+
+
+@pytest.mark.parametrize(
+    ("name", "in_good_runs", "in_the_run", "expected"),
+    [
+        ("grad_norm", NEVER, NEVER, "pass"),
+        ("grad_norm", NEVER, LATE, "fail nonfinite"),
+        ("grad_norm", NEVER, ALWAYS, "fail nonfinite"),
+        ("grad_norm", NEVER, STEPS == 1000, "fail nonfinite"),
+        ("grad_norm", NEVER, (STEPS <= 30) | (STEPS == 600), "pass nonfinite?"),
+        ("grad_norm", NEVER, (STEPS > 300) & (STEPS < 400), "fail nonfinite"),
+        ("grad_norm", NEVER, STEPS % 30 == 0, "fail nonfinite"),
+        ("accuracy", NEVER, STEPS == 600, "fail nonfinite"),
+        ("accuracy", ALWAYS, ALWAYS, "pass"),
+        ("accuracy", STEPS % 50 > 0, STEPS % 50 > 0, "pass"),
+        ("accuracy", STEPS % 50 > 0, (STEPS % 50 > 0) | LATE, "fail nonfinite"),
+        ("grad_norm", STEPS <= 30, STEPS == 1000, "pass"),
+        ("grad_norm", STEPS <= 30, STEPS > 960, "fail nonfinite"),
+    ],
+)
+def test_series_that_are_not_gated(name, in_good_runs, in_the_run, expected):
+    baseline = recorded(name, in_good_runs)
+    assert outcome(samerun.gate(baseline, with_nan(10, name, in_the_run))) == expected
+    assert outcome(samerun.gate(baseline, with_nan(10, name, in_the_run), loss="loss")) == expected
+
+
+@pytest.mark.parametrize(
+    ("where", "loss", "expected"),
+    [
+        (LATE, 1, "fail nonfinite"),
+        (ALWAYS, 1, "pass nonfinite?"),
+        (STEPS % 50 > 0, 1, "pass nonfinite?"),
+        (ALWAYS, 0, "inconclusive unchecked? nonfinite? loss?"),
+    ],
+)
+def test_a_baseline_that_does_not_record_them(where, loss, expected):
+    assert outcome(samerun.gate(of_version_1(), with_nan(10, "grad_norm", where, loss))) == expected
+
+
+def test_version_2_opens_whole(tmp_path):
+    stored = (ROOT / "tests" / "data" / "baselines" / "version-2.json").read_text()
+    (tmp_path / "b.json").write_text(stored)
+    logged = {"loss": [3, 2, 1], "accuracy": [np.nan, 0.5, 0.6]}
+    assert outcome(samerun.gate(tmp_path / "b.json", logged)) == "pass"
+    assert outcome(samerun.gate(tmp_path / "b.json", {**logged, "loss": [1.5, 1, 0.5]})) == "fail loss"
+    after = samerun.baseline(logged, output=tmp_path / "b.json", add=True).baseline
+    assert {**after, "runs": after["runs"][:-1]} == json.loads(stored)
