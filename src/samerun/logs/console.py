@@ -1,7 +1,6 @@
 """What a job printed: its named numbers by step, and the shell's `real` line."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,8 +63,9 @@ def read(text: str, file: str, reading: Reading) -> Run:
 
 def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Floats:
     """Each line's step, or NaN for set-up: what comes before the first step, such as a dump of the arguments."""
+    kinds = shapes.with_variants(row_shapes)
     if not printed.step_is_given:
-        _choose_counts(printed.counters, row_shapes)
+        _choose_counts(printed.counters, kinds)
     steps, main, how = counters.place(printed.counters, row_shapes)
     notes += how
     if printed.step_is_given:
@@ -73,30 +73,28 @@ def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Float
     if not len(main):
         steps[:] = 0
         notes.append("no line names a step, so each series' values are counted")
-    stepless = []
-    for shape in row_shapes:
+    counted: set[str] = set()
+    for shape in kinds:
         is_set_up = len(main) > 0 and shape.rows[-1] < main[0]
         has_count = not np.isnan(printed.counters.counts[shape.rows]).all()
         if is_set_up and not (shape.has_loss and (has_count or len(shape.rows) > 2)):
             steps[shape.rows] = np.nan
         elif shape.names and not has_count and (not len(main) or not _tells_apart(steps[shape.rows])):
-            stepless.append(shape)
-    for rows in _with_variants(stepless):
-        steps[rows] = np.arange(1, len(rows) + 1)
-    names = sorted(set[str]().union(*(shape.names for shape in stepless)))
-    if names and len(main):
-        notes.append(f"no step tells these lines apart, so they are counted ({words.some(names)})")
+            steps[shape.rows] = np.arange(1, len(shape.rows) + 1)
+            counted |= shape.names
+    if counted and len(main):
+        notes.append(f"no step tells these lines apart, so they are counted ({words.some(sorted(counted))})")
     return steps
 
 
 def _choose_counts(found: counters.Counters, row_shapes: list[Shape]) -> None:
     """A number that never changes counts nothing. Where nothing else counts, epochs do."""
     counting = False
-    for rows in _with_variants(row_shapes):
-        counts = found.counts[rows]
+    for shape in row_shapes:
+        counts = found.counts[shape.rows]
         counts = counts[~np.isnan(counts)]
         if len(counts) > 1 and np.ptp(counts) == 0:
-            found.counts[rows] = np.nan
+            found.counts[shape.rows] = np.nan
         elif len(counts) > 1:
             counting = True
     if counting:
@@ -112,15 +110,6 @@ def _tells_apart(steps: Floats) -> bool:
     """False for a step that is named now and then, as in "saving at step 500": it would lump values together."""
     changes = np.count_nonzero(np.diff(np.nan_to_num(steps, nan=-1)))
     return 2 * (changes + 1) > len(steps)
-
-
-def _with_variants(row_shapes: list[Shape]) -> Iterator[shapes.Rows]:
-    """The rows of each shape together with those of its variants."""
-    while row_shapes:
-        first = row_shapes[0]
-        variants = [shape for shape in row_shapes if shape.is_variant_of(first)]
-        yield np.sort(np.concatenate([shape.rows for shape in variants]))
-        row_shapes = [shape for shape in row_shapes if shape not in variants]
 
 
 def _columns(

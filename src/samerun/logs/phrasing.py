@@ -22,7 +22,7 @@ _NO_MEASURE = re.compile(
     r"(?<![\w.:])(?:\d{1,4}[-/]\d\d(?:[-/]\d{1,4})?[ T_-])?\d{1,3}(?::\d\d){1,2}(?:[.,]\d{1,9})?(?![\d/])"
     r"|(?<![\w.])\d{4}[-/]\d\d[-/]\d\d(?!\d)"
     r"|\.(?:py|cc|cpp|cu|c|h)[: ]\d+"
-    r"|(?<![\w.])(?!\d{1,3}(?:\.\d{3})+(?![.\d]))\d++(?:\.\d++){2,}+"
+    r"|(?<![\w.])(?!\d{1,3}(?:\.\d{3})+(?![.\d]))\d++(?:\.\d++){2,}+(?::\d+)?"
 )
 _SLASH_BETWEEN_PAIRS = re.compile(r"(?<=\d)/(?=[^\W\d]\w{0,40}=)")
 
@@ -37,23 +37,24 @@ _TWO_COUNTS = re.compile(r"^\W{0,64}?\[(?P<epoch>\d{1,4}),\s{1,16}(?P<count>\d{1
 _BAR = re.compile(r"\d+%\|[^|]{0,400}\||\| *\|(?= \d+/\?)")
 _BAR_RATE = re.compile(r"(\d+\.\d+) ?(?:(s/[a-z]+)|[a-z]+/s)\b")
 
-_LOSS = re.compile(r"""loss["']?[\s:=]{1,16}["']?(?:[-+.\d]|nan|inf|tensor)""", re.IGNORECASE)
+_LOSS = re.compile(r"""loss["']?(?: is)?[\s:=]{1,16}["']?(?:[-+.\d]|nan|inf|tensor)""", re.IGNORECASE)
 _PHASE = re.compile(rf"(?<![\w/-])(?:{HELD_OUT})(?![\w/=-]|\.\w)", re.IGNORECASE)
 _QUALIFIER = rf"(?:train|training|{HELD_OUT}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
 _NAME = r"[^\W\d][\w./@-]{0,80}+(?: ?\([\w/%]{1,16}\))?"
-_NUMBER = rf"[-+\u2212]?(?:\d++(?:[.,]\d++|[\u00a0\u202f]\d{{3}})*+\.?|\.\d++)(?:e[-+]?\d++)?+|{numbers.NONFINITE}\b"
+_DIGITS = r"\d++(?:(?:[.,]\d++|[\u00a0\u202f]\d{3})++|\.?+)|\.\d++"
+_NUMBER = rf"[-+\u2212]?(?:{_DIGITS})(?:e[-+]?\d++)?+|{numbers.NONFINITE}\b"
 _SPELT = r"(?:sec(?:ond)?|minute|min(?! \w))s?\b(?!\s?[:=/]| [-+.]?\d)"
 _UNIT = rf" ?{_SPELT}|[a-z\u00b5]{{1,3}}\b| [mun\u00b5]?s\b(?!\s?[:=])"
 _VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<unit>{_UNIT})?(?![\w]|[:-]\d)"""
 _BRACKETED = rf"(?:%?\s{{0,2}}\(\s{{0,16}}(?P<bracketed>{_NUMBER})(?P<its_unit>[a-z]{{1,3}})?%?\))?"
 _NAMED = rf"(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})"
 _MARK = r"""["']?\s{0,16}[:=]\s{0,16}"""
-_SPACE = r"[ \t]{1,16}(?!\d+:)"
+_SPACE = r"(?P<is> is)?[ \t]{1,16}(?!\d+:)"
 _PROSE = r"(?:a|an|and|as|at|by|epoch|for|from|in|of|on|or|the|to|with)\s"
 _MARKED_PAIR = re.compile(rf"{_NAMED}{_MARK}{_VALUE}{_BRACKETED}", re.IGNORECASE)
 _ANY_PAIR = re.compile(rf"(?!{_PROSE}){_NAMED}(?:{_MARK}|{_SPACE}){_VALUE}{_BRACKETED}", re.IGNORECASE)
-# Between bars, as Megatron-LM prints them, a name runs from the bar to the colon.
-_FIELD_START = re.compile(r"\|\s{0,16}((?:[^\W\d][\w/()-]{0,40} ){1,8})$")
+# Between bars, as Megatron-LM prints them, a name runs from the bar to the colon; so it does from a comma to "is".
+_FIELD_START = re.compile(r"[|,]\s{0,16}((?:[^\W\d][\w/()-]{0,40} ){1,8})$")
 _TIME_UNIT = "|".join(SECONDS_IN)
 _UNIT_AFTER = re.compile(
     rf"(?<![\w.:/-])(?P<number>{_NUMBER})(?:"
@@ -63,7 +64,8 @@ _UNIT_AFTER = re.compile(
     re.IGNORECASE,
 )
 _LOOSE_NUMBER = re.compile(rf"(?<![\w./@:-])(?!(?:nan|inf) [a-z])(?:{_NUMBER})", re.IGNORECASE)
-_WORD = re.compile(r"(?<!\w)[^\W\d_]{2,}(?!\w)")
+_CALENDAR = "mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|am|pm"
+_WORD = re.compile(rf"\b(?!(?:{_CALENDAR})\b)[^\W\d_]{{2,}}\b")
 
 
 class Field(NamedTuple):
@@ -108,7 +110,7 @@ def epoch(line: str) -> slice | None:
 def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     """`counter` is the one that the user named. Each part that is found is blanked, so that it is not found again."""
     phrase = Phrase()
-    rest = _NO_MEASURE.sub(lambda found: " " * len(found[0]), _SLASH_BETWEEN_PAIRS.sub(" ", line))
+    rest = _NO_MEASURE.sub(lambda found: ";".center(len(found[0])), _SLASH_BETWEEN_PAIRS.sub(" ", line))
     rest = _take_counters(phrase, rest, counter)
     if bar := _BAR.search(rest):
         rest = _blank(rest, *bar.span())
@@ -137,7 +139,7 @@ def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     if rate:
         phrase.fields.append(Field("it/s", slice(0), slice(*rate.span(1)), SECONDS_EACH if rate[2] else ""))
     phrase.is_bar = bool(bar)
-    phrase.heading = " ".join(_WORD.findall(line[:first].lower()))
+    phrase.heading = " ".join(_WORD.findall(line[: min(first, bar.start()) if bar else first].lower()))
     phrase.unnamed = _unnamed(rest, first)
     return phrase
 
@@ -180,7 +182,8 @@ def _pairs(line: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, int, list
         end = found.end()
         if named_phase := _PHASE.search(gap):
             phase = named_phase[0].lower() + " "
-        if "|" in gap and (words := _FIELD_START.match(gap, gap.rindex("|"))):
+        delimiter = gap.rfind("," if found.groupdict().get("is") else "|")
+        if delimiter >= 0 and (words := _FIELD_START.match(gap, delimiter)):
             start -= len(words[1])
         spelling = slice(start, found.end("name"))
         name = phase + "{}" if line[spelling].lower() == "loss" else "{}"

@@ -51,7 +51,7 @@ class Shape:
         return not self.phase and any("loss" in name.lower() and not _HELD_OUT.search(name) for name in self.names)
 
     def is_variant_of(self, other: "Shape") -> bool:
-        """True for the same line with a field more or less, or with another heading, such as the month's name."""
+        """True for the same line with a field more or less, or with another heading, such as another host's name."""
         if not (self.names and other.names):
             return self is other
         if self.heading == other.heading:
@@ -83,6 +83,17 @@ def find_shapes(columns: Mapping[str, Column], count: int, headings: Sequence[st
         for place in np.unique(of_row[column.rows]):
             shapes[place].names.add(name)
     return Shapes(shapes, of_row)
+
+
+def with_variants(shapes: list[Shape]) -> list[Shape]:
+    """Each shape joined with those rarer ones that are its variants."""
+    joined = []
+    while shapes:
+        variants = [shape for shape in shapes if shape.is_variant_of(shapes[0])]
+        rows = np.sort(np.concatenate([shape.rows for shape in variants]))
+        joined.append(Shape(shapes[0].heading, rows, set[str]().union(*(shape.names for shape in variants))))
+        shapes = [shape for shape in shapes if shape not in variants]
+    return joined
 
 
 def groups(keys: NDArray[np.integer]) -> list[Rows]:
