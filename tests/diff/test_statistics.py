@@ -1,9 +1,11 @@
 import math
+import re
 
 import pytest
 import torch
 
 import samerun
+from samerun.render import terminal
 from tests.diff.states import edited, randn
 from tests.support import causes
 
@@ -109,3 +111,27 @@ def test_the_tensors_that_differ_most_get_the_maps():
     b = {**{key: tensor + 1e-3 for key, tensor in a.items()}, "w209": torch.zeros(16)}
     mapped = [tensor["key"] for tensor in samerun.diff(a, b, maps=True).tensors if "map" in tensor]
     assert (len(mapped), mapped[-1]) == (200, "w209")
+
+
+def test_a_map_gives_the_size_of_the_change_in_each_cell():
+    a = randn(96, 96)
+    change = torch.arange(48.0).repeat_interleave(2)[:, None]
+    found = samerun.diff({"w": a}, {"w": a + change}, maps=True).tensors[0]["map"]
+    assert found["rms"] == [[row] * 48 for row in range(48)]
+
+
+def test_totals_by_layer():
+    a = {f"h.{i}.{name}": randn(8, seed=i).double() * len(name) for i in range(12) for name in ("ln_1.bias", "w")}
+    b = {key: tensor + int(key.split(".")[1]) for key, tensor in a.items()}
+    frozen = {"h.3.frozen": randn(8), "head.weight": randn(8)}
+    report = samerun.diff(a | frozen, b | frozen)
+
+    def distance(start):
+        x, y = (torch.cat([side[key] for key in a if key.startswith(start) and key[2] != "0"]) for side in (a, b))
+        return pytest.approx(float((x - y).norm() / x.norm()))
+
+    assert [layer["layer"] for layer in report.layers] == [f"h.{i}" for i in range(1, 12)]
+    third = {"layer": "h.3", "tensors": 3, "differing": 2, "max_abs": 3, "l2": 12, "rel_l2": distance("h.3.")}
+    assert report.layers[2] == pytest.approx(third)
+    assert (report.total["tensors"], report.total["differing"], report.total["rel_l2"]) == (26, 22, distance("h"))
+    assert re.search(r"h\.3 +2 of 3 +3 +12 ", terminal.render(report))

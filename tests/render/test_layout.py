@@ -2,19 +2,34 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import samerun
 from samerun.render import terminal
-from samerun.render.html import charts, layers, metrics
+from samerun.render.html import charts, diff, layers, metrics
 
 
 def test_experts_share_a_cell_which_shows_the_worst():
-    levels = {f"layers.{i}.experts.{j}.w1": 0 for i in range(2) for j in range(4)} | {"head.w2": 0}
+    levels = {f"layers.{i}.experts.{j}.w1": 0 for i in range(2) for j in range(8)} | {"head.w2": 0}
     (grid, outside), hidden = layers.grids(levels | {"layers.1.experts.2.w1": 3})
-    assert (grid.title, grid.columns, hidden) == ("layers.N", ["0", "1"], 0)
-    assert grid.rows["experts.*.w1"][1] == (3, "layers.1.experts.2.w1", 1, 4)
+    assert (grid.title, grid.columns, hidden) == ("layers 0 to 1", ["0", "1"], 0)
+    assert grid.rows["experts.*.w1"][1] == (3, "layers.1.experts.2.w1", 1, 8)
     assert list(outside.rows) == ["head.w2"]
+
+
+def test_two_norms_get_a_row_each_also_where_layers_have_no_name():
+    [grid], _ = layers.grids({f"{i}.ln_{j}.weight": 0 for i in range(3) for j in (1, 2)})
+    assert (grid.title, list(grid.rows)) == ("layers 0 to 2", ["ln_1.weight", "ln_2.weight"])
+
+
+def test_colours_follow_the_data():
+    a = {f"layers.{i}.weight": np.ones((4, 4)) for i in range(50)}
+    b = {key: array + np.arange(16).reshape(4, 4) * 1e-3 * (1 + i / 50) for i, (key, array) in enumerate(a.items())}
+    drawn = diff.view(samerun.diff(a, b, maps=True).to_dict())
+    levels = [drawn["grids"][0].rows["weight"][layer].level for layer in range(50)]
+    assert levels == [1 + i // 10 for i in range(50)]
+    assert drawn["maps"][0]["largest"] == pytest.approx(0.015 * 1.98, rel=0.01)
 
 
 @pytest.mark.parametrize("pattern", ["layers.{}.weight", "layers.0.part{}", "group{}.0.weight", "name{}"])

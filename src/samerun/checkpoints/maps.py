@@ -1,4 +1,4 @@
-"""Where in a tensor the mismatches lie, coarsely enough to draw."""
+"""Where in a tensor the mismatches lie and how large they are, coarsely enough to draw."""
 
 import math
 from typing import Any
@@ -7,30 +7,43 @@ import numpy as np
 
 from samerun.checkpoints.pair import Pair
 from samerun.core.boxes import c_strides
+from samerun.core.numbers import Array, widened
 
 _MOST_CELLS = 48
 
 
 def mismatch_map(pair: Pair) -> dict[str, Any]:
-    """Counts for each cell of the tensor seen as a matrix: its first axis by all the others."""
-    grid = pair.tensors[0].grid
-    rows = grid[0] if len(grid) > 1 else 1
-    columns = math.prod(grid) // rows
-    row_step, column_step = -(-rows // _MOST_CELLS), -(-columns // _MOST_CELLS)
-    counts = np.zeros((-(-rows // row_step), -(-columns // column_step)), "i8")
+    """Figures for each cell of the tensor seen as a matrix: its first axis by all the others."""
+    first, second = pair.tensors
+    rows = first.grid[0] if len(first.grid) > 1 else 1
+    columns = math.prod(first.grid) // rows
+    steps = -(-rows // _MOST_CELLS), -(-columns // _MOST_CELLS)
+    counts = np.zeros((-(-rows // steps[0]), -(-columns // steps[1])), "i8")
+    squares = np.zeros(counts.shape)
+    has_sizes = first.dtype.kind != "opaque"
     for box, a, b in pair.chunks():
         # A chunk is whole rows, or a part of one.
-        row, column = divmod(sum(s * stride for s, stride in zip(box.start, c_strides(grid), strict=True)), columns)
+        position = sum(start * stride for start, stride in zip(box.start, c_strides(first.grid), strict=True))
+        corner = divmod(position, columns)
         wrong = pair.mismatches(a, b).reshape(-1, min(a.size, columns))
-        for axis, first, step in ((1, column, column_step), (0, row, row_step)):
-            cuts = np.maximum(np.arange(-(first % step), wrong.shape[axis], step), 0)
-            wrong = np.add.reduceat(wrong, cuts, axis, dtype="i8")
-        top, left = row // row_step, column // column_step
-        counts[top : top + wrong.shape[0], left : left + wrong.shape[1]] += wrong
-    return {
-        "rows": counts.shape[0],
-        "columns": counts.shape[1],
-        "row_step": row_step,
-        "column_step": column_step,
-        "counts": counts.tolist(),
-    }
+        _add_to_cells(counts, wrong, corner, steps)
+        if has_sizes:
+            with np.errstate(all="ignore"):
+                distance = np.abs(widened(first.dtype, a) - widened(second.dtype, b)).reshape(wrong.shape)
+                _add_to_cells(squares, np.where(wrong, distance**2, 0), corner, steps)
+    cells = {"rows": len(counts), "columns": counts.shape[1], "row_step": steps[0], "column_step": steps[1]}
+    sizes = {"rms": _rounded(np.sqrt(squares / np.maximum(counts, 1)))} if has_sizes else {}
+    return {**cells, "counts": counts.tolist(), **sizes}
+
+
+def _add_to_cells(cells: Array, values: Array, corner: tuple[int, int], steps: tuple[int, int]) -> None:
+    """`values` is a part of the matrix that starts at `corner`. A cell spans `steps` rows and columns."""
+    for axis in (1, 0):
+        cuts = np.arange(-(corner[axis] % steps[axis]), values.shape[axis], steps[axis])
+        values = np.add.reduceat(values, np.maximum(cuts, 0), axis, dtype=cells.dtype)
+    top, left = corner[0] // steps[0], corner[1] // steps[1]
+    cells[top : top + values.shape[0], left : left + values.shape[1]] += values
+
+
+def _rounded(sizes: Array) -> list[list[float]]:
+    return [[float(f"{size:.3g}") for size in row] for row in sizes.tolist()]

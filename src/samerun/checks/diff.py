@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from samerun.checkpoints import Comparison, Options, compare
+from samerun.checkpoints.layers import layer_totals, total
 from samerun.checks import traces
 from samerun.checks.opening import open_usable
 from samerun.core import words
@@ -67,6 +68,8 @@ def _report(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Op
             "tensors": found.tensors,
             "values": found.values,
             "equal": found.equal,
+            "layers": layer_totals(found.tensors, found.equal),
+            "total": total(found.tensors, len(found.equal)),
         },
     )
     if report.verdict == "inconclusive":

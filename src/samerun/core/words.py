@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-_INDEX = re.compile(r"(?<![^._/])\d{1,18}(?![^._/])")
+INDEX = re.compile(r"(?<![^._/])\d{1,18}(?![^._/])")
+"""A number that stands alone in a key, as in `layers.7` or `dense_7`."""
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -53,7 +54,7 @@ def fold(keys: Iterable[str]) -> dict[str, list[str]]:
     """Group keys that differ in one index: `layers.{0..31}.weight` maps to the keys that it stands for."""
     families: dict[tuple[str, ...], list[str]] = {}
     for key in keys:
-        families.setdefault(tuple(_INDEX.split(key)), []).append(key)
+        families.setdefault(tuple(INDEX.split(key)), []).append(key)
     folded: dict[str, list[str]] = {}
     for parts, members in families.items():
         _fold_family(parts, members, folded)
@@ -61,7 +62,7 @@ def fold(keys: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _fold_family(parts: tuple[str, ...], members: list[str], folded: dict[str, list[str]]) -> None:
-    indices = [_INDEX.findall(key) for key in members]
+    indices = [INDEX.findall(key) for key in members]
     columns = [list(dict.fromkeys(column)) for column in zip(*indices, strict=True)]
     combinations = 1
     for column in columns:

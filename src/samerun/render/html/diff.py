@@ -4,18 +4,19 @@ import base64
 import math
 import struct
 import zlib
-from bisect import bisect_right
+from bisect import bisect_left
 from typing import Any
 
 from samerun.render.html import layers
 from samerun.render.html.charts import finite
 
 _MOST_ROWS = 3000
-_DISTANCES = (1e-6, 1e-4, 1e-2, 0.5)
-_INKS = ("same", "heat0", "heat1", "heat2", "heat3", "heat4", "odd")
+_HEATS = ("heat0", "heat1", "heat2", "heat3", "heat4")
+_INKS = ("same", *_HEATS, "odd")
 _ODD = len(_INKS) - 1
-_RED = bytes([235, 60, 60])
-_FAINTEST = 130  # of 255: one wrong element in a cell of a million must still show
+_ODD_CAUSES = ("shape", "dtype", "nonfinite")
+# The colours of a tensor's picture, from the least change to the most.
+_RAMP = ((251, 224, 138), (242, 139, 50), (163, 21, 31))
 
 
 def view(report: dict[str, Any]) -> dict[str, Any]:
@@ -26,28 +27,41 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
         if finding["cause"] in ("only_a", "only_b", "unreadable"):
             levels.update(dict.fromkeys(finding["keys"], _ODD))
             notes.update(dict.fromkeys(finding["keys"], finding["cause"]))
+    bounds = _bounds([_distance(tensor) for tensor in tensors if tensor["cause"] not in _ODD_CAUSES])
+    first_heat = _ODD - len(bounds)
     for tensor in tensors:
-        levels[tensor["key"]] = _level(tensor)
+        is_odd = tensor["cause"] in _ODD_CAUSES
+        levels[tensor["key"]] = _ODD if is_odd else first_heat + bisect_left(bounds, _distance(tensor))
         notes[tensor["key"]] = f"{tensor['cause']}: {tensor['explanation']}"
     grids, hidden = layers.grids(levels)
     maps = [_map(tensor) for tensor in tensors if "map" in tensor]
+    distances = [finite(layer["rel_l2"]) or 0 for layer in report.get("layers", ())]
     return {
         "grids": grids,
         "hidden_grids": hidden,
         "longest_name": max((len(name) for grid in grids for name in grid.rows), default=0),
         "inks": _INKS,
+        "heats": [(ink, _label(bound)) for ink, bound in zip(_INKS[first_heat:_ODD], bounds, strict=True)],
         "notes": notes,
+        "layer_bars": [100 * distance / (max(distances) or 1) for distance in distances[:_MOST_ROWS]],
         "rows": tensors[:_MOST_ROWS],
         "anchors": {tensor["key"]: f"tensor-{i}" for i, tensor in enumerate(tensors[:_MOST_ROWS])},
-        # A tensor that differs all over has nothing to show, so the others come first.
+        # Where only a part differs, the picture tells the most.
         "maps": sorted(maps, key=lambda drawn: drawn["all_over"]),
     }
 
 
-def _level(tensor: dict[str, Any]) -> int:
-    if tensor["cause"] in ("shape", "dtype", "nonfinite"):
-        return _ODD
-    return 1 + bisect_right(_DISTANCES, _distance(tensor))
+def _bounds(distances: list[float]) -> list[float]:
+    """The largest distance of each colour. Each colour gets about as many tensors, however close the distances lie."""
+    ordered = sorted(distances)
+    if not ordered:
+        return []
+    ends = [math.ceil(len(ordered) * (heat + 1) / len(_HEATS)) for heat in range(len(_HEATS))]
+    return sorted({ordered[end - 1] for end in ends})
+
+
+def _label(bound: float) -> str:
+    return f"up to {bound:.3g}" if math.isfinite(bound) else "the rest"
 
 
 def _distance(tensor: dict[str, Any]) -> float:
@@ -56,24 +70,38 @@ def _distance(tensor: dict[str, Any]) -> float:
 
 
 def _map(tensor: dict[str, Any]) -> dict[str, Any]:
-    counts, row_step, column_step = (tensor["map"][field] for field in ("counts", "row_step", "column_step"))
+    counts = tensor["map"]["counts"]
     rows = tensor["shape"][0] if len(tensor["shape"]) > 1 else 1
-    columns = tensor["elements"] // rows
-    shares = [
-        [
-            count / (min(row_step, rows - y * row_step) * min(column_step, columns - x * column_step))
-            for x, count in enumerate(row)
-        ]
-        for y, row in enumerate(counts)
-    ]
-    return {"tensor": tensor, "rows": rows, "columns": columns, "png": _png(shares), "all_over": all(map(all, counts))}
+    # Packed types have no sizes, and nor have the reports of earlier versions.
+    sizes = tensor["map"].get("rms", counts)
+    largest = max((finite(size) or 0 for row in sizes for size in row), default=0)
+    pixels = []
+    for count_row, size_row in zip(counts, sizes, strict=True):
+        pixels.append([_pixel(count, finite(size), largest) for count, size in zip(count_row, size_row, strict=True)])
+    return {
+        "tensor": tensor,
+        "rows": rows,
+        "columns": tensor["elements"] // rows,
+        "png": _png(pixels),
+        "largest": largest if "rms" in tensor["map"] else None,
+        "all_over": all(map(all, counts)),
+    }
 
 
-def _png(shares: list[list[float]]) -> str:
-    """Red, more opaque where more differs. As SVG, 200 noisy maps would take 20 MB."""
-    opacities = [[share and round(_FAINTEST + (255 - _FAINTEST) * min(share, 1)) for share in row] for row in shares]
-    pixels = b"".join(b"\0" + b"".join(_RED + bytes([int(opacity)]) for opacity in row) for row in opacities)
-    header = struct.pack(">2I5B", len(shares[0]), len(shares), 8, 6, 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(pixels), b"IEND")
+def _pixel(count: int, size: float | None, largest: float) -> bytes:
+    """Clear where nothing differs. A change that is not finite gets the darkest colour."""
+    if not count:
+        return bytes(4)
+    place = (len(_RAMP) - 1) * (size / largest if size is not None and largest else 1)
+    below = min(int(place), len(_RAMP) - 2)
+    channels = zip(_RAMP[below], _RAMP[below + 1], strict=True)
+    return bytes([*(round(low + (high - low) * (place - below)) for low, high in channels), 255])
+
+
+def _png(pixels: list[list[bytes]]) -> str:
+    """In base64. As SVG, 200 noisy maps would take 20 MB."""
+    lines = b"".join(b"\0" + b"".join(row) for row in pixels)
+    header = struct.pack(">2I5B", len(pixels[0]), len(pixels), 8, 6, 0, 0, 0)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(lines), b"IEND")
     framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
     return base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()

@@ -1,15 +1,15 @@
 """Keys laid out as layers by components: `model.layers.7.mlp.weight` is `mlp.weight` in layer 7 of `model.layers`."""
 
-import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from samerun.core import words
 
-_INDEX = re.compile(r"(?<![^._/])[0-9]{1,9}(?![^._/])")
 _MOST_GRIDS = 8
 _MOST_ROWS = 40
 _MOST_COLUMNS = 128
+_MOST_ROWS_OF_ONE_FAMILY = 8
 
 
 class Cell(NamedTuple):
@@ -28,32 +28,54 @@ class Grid(NamedTuple):
     hidden_rows: int
 
 
+class _Member(NamedTuple):
+    layer: int
+    component: str
+    key: str
+
+
 def grids(levels: Mapping[str, int]) -> tuple[list[Grid], int]:
     """The grids with the most differences, and how many are left out. A key's level is 0 where it is equal."""
-    groups: dict[str | None, list[tuple[int, str, str]]] = {}
+    groups: dict[str | None, list[_Member]] = defaultdict(list)
     for key in levels:
-        if match := _INDEX.search(key):
-            component = _INDEX.sub("*", key[match.end() + 1 :])
-            groups.setdefault(key[: match.start()], []).append((int(match[0]), component, key))
+        if index := words.INDEX.search(key):
+            groups[key[: index.start()]].append(_Member(int(index[0]), key[index.end() + 1 :], key))
         else:
-            groups.setdefault(None, []).append((0, key, key))
-    ranked = sorted(groups, key=lambda prefix: -sum(levels[key] > 0 for _, _, key in groups[prefix]))
+            groups[None].append(_Member(0, key, key))
+    differing = {prefix: sum(levels[member.key] > 0 for member in members) for prefix, members in groups.items()}
+    ranked = sorted(groups, key=differing.__getitem__, reverse=True)
     shown = sorted(ranked[:_MOST_GRIDS], key=lambda prefix: (prefix is None, words.natural(prefix or "")))
     return [_grid(prefix, groups[prefix], levels) for prefix in shown], len(ranked) - len(shown)
 
 
-def _grid(prefix: str | None, members: list[tuple[int, str, str]], levels: Mapping[str, int]) -> Grid:
-    indices = sorted({index for index, _, _ in members})
-    step = -(-len(indices) // _MOST_COLUMNS)
-    columns = {index: position // step for position, index in enumerate(indices)}
-    rows: dict[str, dict[int, Cell]] = {}
-    for index, component, key in members:
-        row, level = rows.setdefault(component, {}), levels[key]
-        old = row.get(columns[index], Cell(level, key, 0, 0))
+def _grid(prefix: str | None, members: list[_Member], levels: Mapping[str, int]) -> Grid:
+    layers = sorted({member.layer for member in members})
+    step = -(-len(layers) // _MOST_COLUMNS)
+    columns = {layer: position // step for position, layer in enumerate(layers)}
+    row_names = _row_names({member.component for member in members})
+    rows: dict[str, dict[int, Cell]] = defaultdict(dict)
+    for layer, component, key in members:
+        row = rows[row_names[component]]
+        level = levels[key]
+        old = row.get(columns[layer], Cell(level, key, 0, 0))
         worst = (level, key) if level > old.level else old[:2]
-        row[columns[index]] = Cell(*worst, old.differing + (level > 0), old.total + 1)
+        row[columns[layer]] = Cell(*worst, old.differing + (level > 0), old.total + 1)
     worst_first = sorted(rows, key=lambda name: -max(cell.level for cell in rows[name].values()))
     kept = {name: rows[name] for name in sorted(worst_first[:_MOST_ROWS], key=words.natural)}
     if prefix is None:
         return Grid("", [""], kept, len(rows) - len(kept))
-    return Grid(f"{prefix}N", [str(index) for index in indices[::step]], kept, len(rows) - len(kept))
+    span = f"{layers[0]} to {layers[-1]}" if len(layers) > 1 else str(layers[0])
+    title = f"{prefix.rstrip('._/') or 'layers'} {span}"
+    return Grid(title, [str(layer) for layer in layers[::step]], kept, len(rows) - len(kept))
+
+
+def _row_names(components: set[str]) -> dict[str, str]:
+    """Many components that differ only in a number, such as experts, share a row. A few, such as two norms, do not."""
+    families = defaultdict(list)
+    for component in components:
+        families[words.INDEX.sub("*", component)].append(component)
+    names = {}
+    for pattern, family in families.items():
+        for component in family:
+            names[component] = pattern if len(family) >= _MOST_ROWS_OF_ONE_FAMILY else component
+    return names

@@ -1,5 +1,6 @@
-"""The tensors that differ most, and the plain values that differ."""
+"""The tensors that differ most, the totals by layer, and the plain values that differ."""
 
+import heapq
 import math
 from typing import Any
 
@@ -9,6 +10,9 @@ from samerun.render.text import left_out, table
 
 _MOST_ROWS = 6
 _MOST_VALUES = 4
+_MOST_LAYERS = 40
+_FURTHEST_LAYERS = 8
+_LONGEST_BAR = 20
 _FIGURES = ("max_abs", "rel_l2", "cosine", "norm")
 
 
@@ -23,7 +27,35 @@ def body(report: Report, verbose: bool) -> list[str]:
     rows = None if verbose else max(_MOST_ROWS - max(len(report.findings) - 3, 0), 2)
     tensors = _tensors(report.tensors, rows)
     values = _values(report.values, None if verbose else _MOST_VALUES) if verbose or len(report.values) > 1 else []
-    return tensors + [""] * bool(tensors and values) + values
+    layers = _layers(report, verbose) if verbose or len(report.tensors) > _MOST_ROWS else []
+    lines: list[str] = []
+    for part in filter(None, (tensors, layers, values)):
+        lines += ["", *part]
+    return lines[1:]
+
+
+def _layers(report: Report, verbose: bool) -> list[str]:
+    """In their order. Of very many, only those that moved furthest."""
+    layers = [layer for layer in report.details.get("layers", ()) if layer["l2"]]
+    repeats_the_tensors = len(layers) >= len(report.tensors) and len(layers) > _MOST_LAYERS
+    if len(layers) < 2 or repeats_the_tensors:
+        return []
+    shown = layers
+    if len(layers) > _MOST_LAYERS and not verbose:
+        furthest = set(map(id, heapq.nlargest(_FURTHEST_LAYERS, layers, _severity)))
+        shown = [layer for layer in layers if id(layer) in furthest]
+    longest = max(filter(math.isfinite, map(_severity, shown)), default=0) or 1
+    rows = [["layer", "differing", "max_abs", "l2", "rel_l2", ""]]
+    for layer in shown:
+        bar = "#" * round(_LONGEST_BAR * min(_severity(layer) / longest, 1))
+        rows.append([layer["layer"], *_totals(layer), bar])
+    rows.append(["all", *_totals(report.total), ""])
+    return table(rows, right=range(1, 5)) + left_out(len(layers) - len(shown), "more layer")
+
+
+def _totals(totals: dict[str, Any]) -> list[str]:
+    figures = [_number(totals[name], 3) for name in ("max_abs", "l2", "rel_l2")]
+    return [f"{totals['differing']:,} of {totals['tensors']:,}", *figures]
 
 
 def _tensors(tensors: list[dict[str, Any]], limit: int | None) -> list[str]:
