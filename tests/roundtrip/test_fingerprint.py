@@ -11,7 +11,6 @@ from hypothesis.extra import numpy as arrays
 from safetensors.torch import save_file
 
 import samerun
-from samerun.checkpoints import fingerprint as module
 from samerun.checkpoints.fingerprint import fingerprint_checkpoint
 from samerun.torch import check_replicas, fingerprint
 
@@ -88,7 +87,8 @@ def test_keys_shapes_and_dtypes_count_and_the_order_of_keys_does_not():
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_every_format_and_any_cut_into_work_gives_the_live_fingerprint(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "UNIT_BYTES", 64)
+    monkeypatch.setattr("samerun.core.reader.UNIT_BYTES", 64)
+    monkeypatch.setattr("samerun.core.reader.CHUNK_BYTES", 32)
     monkeypatch.setattr("samerun.core.reader.UNIT_BYTES", 64)
     monkeypatch.setattr("samerun.torch.sums._COPY_BYTES", 48)
     state = {

@@ -9,6 +9,7 @@ from typing import Any
 from samerun.checkpoints import findings as wording
 from samerun.checkpoints.coverage import placeholder_findings, unread_findings
 from samerun.checkpoints.crossings import crossed
+from samerun.checkpoints.duplicates import find_duplicates, lookalikes, marked
 from samerun.checkpoints.guessing import guess
 from samerun.checkpoints.keys import Entry, entries, outside
 from samerun.checkpoints.options import Options
@@ -16,7 +17,6 @@ from samerun.checkpoints.pair import Explanation
 from samerun.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
 from samerun.checkpoints.strays import Strays, crossed_finding, renamed_finding, stray_finding
 from samerun.checkpoints.tensors import Outcome, compare_tensors, statistics
-from samerun.checkpoints.twins import find_twins, lookalikes, marked
 from samerun.checkpoints.values import same_value
 from samerun.core.checkpoint import Checkpoint, Tensor, Value
 from samerun.core.errors import DamageError
@@ -91,6 +91,7 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     differing = [(outcome, found) for outcome, found in told if not wording.is_tolerated(outcome, options)]
     unequal = {id(outcome) for outcome, _ in differing}
     equal = [outcome for outcome in outcomes if id(outcome) not in unequal and not outcome.measurement.damage]
+    tolerated = [outcome.measurement.figures for outcome in equal if outcome.measurement.figures]
     return Comparison(
         findings=findings,
         tensors=[_record(outcome, found[0], options) for outcome, found in differing],
@@ -100,7 +101,7 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
         values_compared=len(others),
         values_tolerated=[key for key, x, y in unlike if _same(x, y, options)],
         left_out=pairing.left_out,
-        largest_tolerated=max((e.differences.max_abs for o in equal for e in o.measurement.slabs.values()), default=0),
+        largest_tolerated=max((figures.largest_finite for figures in tolerated), default=0),
     )
 
 
@@ -154,7 +155,8 @@ def _strays(
     alone = (pairing.only_a, pairing.only_b)[side]
     tied = {}
     if sought := marked(own.source, alone, ((outcome.a, outcome.b)[side] for outcome in outcomes) if alone else ()):
-        tied = find_twins((own.source, own.source), [outcome.marked(side) for outcome in outcomes], sought, executor)
+        known = [outcome.marked(side) for outcome in outcomes]
+        tied = find_duplicates((own.source, own.source), known, sought, executor)
     return Strays(alone, left, tied, any(isinstance(entry.item, Value) for entry in _all_of(pairing, 1 - side)))
 
 

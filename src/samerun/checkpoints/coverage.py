@@ -1,10 +1,11 @@
 """Was enough compared for a pass? Not if the tensors are placeholders, or the weights may lie in unread files."""
 
+import itertools
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
-from samerun.checkpoints.measure import measure
+from samerun.checkpoints.measure import identical
 from samerun.checkpoints.options import Options
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint, Tensor
@@ -39,8 +40,8 @@ def unread_findings(a: Checkpoint, b: Checkpoint, options: Options, executor: Ex
         return []
     candidates = [name for name, size in sizes[0].items() if sizes[1].get(name) == size]
     files = [_as_tensor(name, sizes[0][name]) for name in candidates]
-    measured = measure((a.source, b.source), [(file, file) for file in files], Options(), executor)
-    same = {name for name, found in zip(candidates, measured, strict=True) if not found.differs and not found.damage}
+    confirmed = identical((a.source, b.source), [(file, file) for file in files], executor)
+    same = set(itertools.compress(candidates, confirmed))
     findings = []
     for name, checkpoint, unread in zip(options.names, (a, b), sizes, strict=True):
         left = {file: size for file, size in unread.items() if file not in same}

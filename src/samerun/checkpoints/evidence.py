@@ -1,11 +1,15 @@
 """All that one reading of two tensors tells: statistics, and the explanations that no element has yet ruled out."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from samerun.core.dtypes import DTYPES, DType
 from samerun.core.numbers import Array
@@ -15,7 +19,7 @@ MOST_SAMPLES = 8
 _NARROW_FLOATS = ("float8_e5m2", "float8_e4m3fn", "bfloat16", "float16", "float32")
 
 
-class Sample(NamedTuple):
+class Sample(msgspec.Struct, frozen=True, gc=False):
     """One mismatch: its flat position, and each side's bytes there."""
 
     position: int
@@ -30,9 +34,7 @@ class Cast(NamedTuple):
     via: DType
 
 
-class Evidence(NamedTuple):
-    """Positions count from the start of the whole tensor."""
-
+class Evidence(msgspec.Struct, frozen=True, gc=False):
     differences: Differences
     samples: tuple[Sample, ...]
     """The first mismatch, and all of them if they are at most MOST_SAMPLES."""
@@ -41,37 +43,64 @@ class Evidence(NamedTuple):
     norm: float
 
     def then(self, later: "Evidence", order: float | None) -> "Evidence":
+        """Of two parts of one tensor, whose positions count from the same place."""
+        samples = sorted(self.samples + later.samples, key=operator.attrgetter("position"))
         return Evidence(
             self.differences.then(later.differences, 0),
-            (self.samples + later.samples)[:MOST_SAMPLES],
+            tuple(samples[:MOST_SAMPLES]),
             (max(self.factors[0], later.factors[0]), min(self.factors[1], later.factors[1])),
-            tuple(cast for cast in self.casts if cast in later.casts),
+            tuple([cast for cast in self.casts if cast in later.casts]),
             _joined_norm(self.norm, later.norm, order),
         )
 
+    def moved(self, place: Callable[[int], int]) -> "Evidence":
+        """With each position put through `place`, which keeps their order."""
+        if not self.differences.mismatched:
+            return self
+        samples = tuple([Sample(place(sample.position), sample.a, sample.b) for sample in self.samples])
+        differences = replace(self.differences, first=place(self.differences.first))
+        return replace(self, differences=differences, samples=samples)
 
-def examine(chunks: Iterable[tuple[Array, Array]], position: int, comparer: Comparer, order: float | None) -> Evidence:
-    """`chunks` follow one another from `position` on. `order` is that of the norm to take, if any."""
-    total, norm = Differences(), 0.0
-    samples: list[Sample] = []
-    low, high = -math.inf, math.inf
-    casts = _possible_casts(comparer.a, comparer.b)
-    for a, b in chunks:
-        found = comparer.differences(a, b)
-        total = total.then(found, position)
-        if found.mismatched and (total.mismatched <= MOST_SAMPLES or not samples):
-            few = 1 < found.mismatched <= MOST_SAMPLES
-            places = np.flatnonzero(comparer.mismatches(a, b)).tolist() if few else [found.first]
-            samples += [Sample(position + i, a[i].tobytes(), b[i].tobytes()) for i in places]
-        if low <= high:
-            allowed = comparer.factors(a, b)
-            low, high = max(low, allowed[0]), min(high, allowed[1])
-        if casts:
-            casts = tuple(cast for cast in casts if comparer.is_cast(a, b, *cast))
-        if order is not None:
-            norm = _joined_norm(norm, _norm(comparer, a, b, order), order)
-        position += len(a)
-    return Evidence(total, tuple(samples), (low, high), casts, norm)
+
+def examine(
+    a: Array, b: Array, comparer: Comparer, order: float | None, earlier: Evidence | None = None
+) -> list[Evidence]:
+    """The evidence of each pair of rows. `order` is that of the norm to take, if any.
+
+    What `earlier`, the evidence of the same tensor's items before these, has settled is not looked for again.
+    """
+    differences = comparer.differences_by_row(a, b)
+    if earlier and earlier.differences.mismatched > MOST_SAMPLES:
+        samples: list[tuple[Sample, ...]] = [()] * len(a)
+    else:
+        samples = _samples(a, b, comparer, differences)
+    if earlier and earlier.factors[0] > earlier.factors[1]:
+        factors = [earlier.factors] * len(a)
+    else:
+        factors = comparer.factors_by_row(a, b)
+    casts: list[tuple[Cast, ...]] = [()] * len(a)
+    for cast in earlier.casts if earlier else _possible_casts(comparer.a, comparer.b):
+        for row in itertools.compress(range(len(a)), comparer.is_cast_by_row(a, b, *cast)):
+            casts[row] += (cast,)
+    norms = [0.0] * len(a) if order is None else [_norm(comparer, x, y, order) for x, y in zip(a, b, strict=True)]
+    return list(map(Evidence, differences, samples, factors, casts, norms))
+
+
+def _samples(a: Array, b: Array, comparer: Comparer, differences: list[Differences]) -> list[tuple[Sample, ...]]:
+    firsts = [found.first for found in differences]
+    rows = np.arange(len(a))
+    samples: list[tuple[Sample, ...]] = list(zip(map(Sample, firsts, _bytes(a[rows, firsts]), _bytes(b[rows, firsts]))))
+    for row, found in enumerate(differences):
+        if not found.mismatched:
+            samples[row] = ()
+        elif 1 < found.mismatched <= MOST_SAMPLES:
+            places = np.flatnonzero(comparer.mismatches(a[row], b[row]))
+            samples[row] = tuple(map(Sample, places.tolist(), _bytes(a[row, places]), _bytes(b[row, places])))
+    return samples
+
+
+def _bytes(items: Array) -> list[bytes]:
+    return list(items.view(f"V{items.itemsize}").tolist())
 
 
 @functools.cache

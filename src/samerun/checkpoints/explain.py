@@ -1,16 +1,17 @@
 """What happened to a tensor. Each explanation is given only when it holds for every element."""
 
+import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from samerun.checkpoints.evidence import Evidence, Sample
-from samerun.checkpoints.measure import Measurement
+from samerun.checkpoints.heads import Heads
 from samerun.checkpoints.order import permuted, transposed
 from samerun.checkpoints.pair import Explanation, Pair
 from samerun.checkpoints.zeros import zeroed
 from samerun.core import words
+from samerun.core.boxes import Shape
 from samerun.core.dtypes import DType
 from samerun.core.numbers import numbers
 
@@ -18,22 +19,26 @@ _ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a
 _TOO_MANY_FOR_CHANCE = 64  # noise does not move this many elements all the same way
 
 
-def explain(pair: Pair, measurement: Measurement) -> Explanation:
+def explain(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation:
     """For tensors of one shape with at least one mismatch."""
-    evidence = measurement.evidence(pair.options.norm)
-    if cast := _cast(pair, evidence, measurement):
-        return cast
-    attempts: list[Callable[[Pair, Evidence], Explanation | None]] = [
-        _scaled, _reordered, _bitflip, _nonfinite, _signs_of_zeros, zeroed, _rounding,
-    ]  # fmt: skip
-    return next(filter(None, (attempt(pair, evidence) for attempt in attempts)), None) or _changed(pair, evidence)
+    return (
+        _cast(pair, evidence, heads)
+        or _scaled(pair, evidence)
+        or _reordered(pair, evidence)
+        or _bitflip(pair, evidence)
+        or _nonfinite(pair, evidence)
+        or _signs_of_zeros(pair, evidence)
+        or zeroed(pair, evidence)
+        or _rounding(pair, evidence)
+        or _changed(pair, evidence)
+    )
 
 
-def _cast(pair: Pair, evidence: Evidence, measurement: Measurement) -> Explanation | None:
+def _cast(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation | None:
     for side, via in evidence.casts:
         stored = pair.tensors[side].dtype
         # Fresh ones and zeros are what slightly trained weights round to, and a step of 1001 rounds to 1000.
-        if via != stored and (measurement.heads[side] is None or evidence.differences.mismatched < 3):
+        if via != stored and (heads[side] is None or evidence.differences.mismatched < 3):
             continue
         text = f"{pair.options.names[side]} is {pair.options.names[1 - side]} rounded to {via.name}"
         if via != stored:
@@ -92,7 +97,7 @@ def _nonfinite(pair: Pair, evidence: Evidence) -> Explanation | None:
 
 def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
     (a, b), samples = pair.tensors, evidence.samples
-    if a.dtype != b.dtype or a.dtype.name == "bool" or len(samples) != evidence.differences.mismatched:
+    if len(samples) != evidence.differences.mismatched or a.dtype != b.dtype or a.dtype.name == "bool":
         return None
     if math.prod(a.shape) < _ELEMENTS_PER_FLIP * len(samples) or (len(samples) > 1 and _rounding(pair, evidence)):
         return None
@@ -133,20 +138,27 @@ def _rounding(pair: Pair, evidence: Evidence) -> Explanation | None:
 
 
 def _changed(pair: Pair, evidence: Evidence) -> Explanation:
-    mismatched, first = evidence.differences.mismatched, evidence.samples[0]
-    elements = math.prod(pair.tensors[0].grid)
-    if elements == 1:
+    mismatched, first, tensor = evidence.differences.mismatched, evidence.samples[0], pair.tensors[0]
+    if mismatched > 1:
+        return _many_changed(mismatched, first.position, tensor.grid, tensor.dtype.block)
+    if math.prod(tensor.grid) == 1:
         return Explanation("changed", _before_and_after(pair, first))
-    if mismatched == 1:
-        return Explanation(
-            "changed", f"one element differs, at {_place(pair, first)}: {_before_and_after(pair, first)}"
-        )
-    unit = "elements" if pair.tensors[0].dtype.block == 1 else "blocks"
-    return Explanation("changed", f"{mismatched:,} of {elements:,} {unit} differ, the first at {_place(pair, first)}")
+    return Explanation("changed", f"one element differs, at {_place(pair, first)}: {_before_and_after(pair, first)}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _many_changed(mismatched: int, first: int, grid: Shape, block: int) -> Explanation:
+    """After training, most of a model's tensors share a few of these."""
+    counted = f"{mismatched:,} of {math.prod(grid):,} {'elements' if block == 1 else 'blocks'}"
+    return Explanation("changed", f"{counted} differ, the first at {_index(first, grid)}")
 
 
 def _place(pair: Pair, sample: Sample) -> str:
-    return str([int(index) for index in np.unravel_index(sample.position, pair.tensors[0].grid)])
+    return _index(sample.position, pair.tensors[0].grid)
+
+
+def _index(position: int, grid: Shape) -> str:
+    return str([int(index) for index in np.unravel_index(position, grid)])
 
 
 def _before_and_after(pair: Pair, sample: Sample) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from samerun.checkpoints.guessing import without_common_ending
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.pair import Explanation, comparer_for
-from samerun.checkpoints.tensors import Outcome, statistics
+from samerun.checkpoints.tensors import Outcome, relative_distance
 from samerun.core import words
 from samerun.core.report import Finding
 
@@ -34,8 +34,9 @@ def explanations(outcomes: Sequence[Outcome], options: Options) -> list[tuple[Ou
 
 def is_tolerated(outcome: Outcome, options: Options) -> bool:
     """Whoever gives a tolerance asks about numbers, so another float type within it is only a warning."""
-    inexact = comparer_for(outcome.a.dtype, outcome.b.dtype).inexact
-    return options.tolerant and inexact and outcome.measurable and not outcome.explanation
+    if not options.tolerant or outcome.explanation:
+        return False
+    return outcome.measurable and comparer_for(outcome.a.dtype, outcome.b.dtype).inexact
 
 
 def tensor_findings(told: list[tuple[Outcome, list[Explanation]]], options: Options) -> list[Finding]:
@@ -79,7 +80,7 @@ def _message(cause: str, members: list[tuple[Outcome, Explanation]], options: Op
     if cause == "swapped":
         return _swaps([outcome for outcome, _ in members], options)
     if cause == "changed" and len(members) > 1:
-        sizes = [(statistics(outcome, options)["rel_l2"], outcome.key) for outcome, _ in members]
+        sizes = [(relative_distance(outcome), outcome.key) for outcome, _ in members]
         message = f"{len(members):,} tensors hold other values, in no pattern that we know"
         if known := sorted((size, key) for size, key in sizes if size is not None and math.isfinite(size)):
             median, (most, key) = known[len(known) // 2][0], known[-1]
@@ -103,7 +104,7 @@ def _message(cause: str, members: list[tuple[Outcome, Explanation]], options: Op
 def _swaps(outcomes: list[Outcome], options: Options) -> str:
     """Tensors that moved together are named by what they have in common: `layers.3`."""
     a, b = options.names
-    moves = [(outcome.key, outcome.twin or "") for outcome in outcomes]
+    moves = [(outcome.key, outcome.original or "") for outcome in outcomes]
     parents = [tuple(map(".".join, without_common_ending(*(tuple(k.split(".")) for k in move)))) for move in moves]
     counts = Counter(parents)
     clauses = {
@@ -118,7 +119,7 @@ def _swaps(outcomes: list[Outcome], options: Options) -> str:
 def _tolerance(outcomes: list[Outcome]) -> str:
     """Flags that accept this noise."""
     rtol = max(comparer_for(outcome.a.dtype, outcome.b.dtype).noise for outcome in outcomes)
-    atol = max(outcome.measurement.evidence(None).differences.excess for outcome in outcomes)
+    atol = max(outcome.measurement.figures.excess for outcome in outcomes if outcome.measurement.figures)
     return f"--rtol {_rounded_up(rtol)}" + (f" --atol {_rounded_up(2 * atol)}" if atol else "")
 
 

@@ -4,26 +4,17 @@ Every step is a sum modulo 2**64, so that work units and ranks can each take a p
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
+from samerun.checkpoints.slabs import Part, each_part
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.errors import UsageError
-from samerun.core.pieces import Window
-from samerun.core.progress import progress
-from samerun.core.reader import UNIT_BYTES, Reader, units
+from samerun.core.reader import Reader
 from samerun.core.source import Source
-from samerun.core.work import run_units
 from samerun.kernels.fingerprint import MODULUS, run_starts, sum_runs
 
 VERSION = 1
-
-
-class _Slab(NamedTuple):
-    tensor: int
-    grid: Shape
-    window: Window
 
 
 def hashed(text: str) -> int:
@@ -58,31 +49,16 @@ def fingerprint_checkpoint(checkpoint: Checkpoint) -> tuple[str, list[str]]:
 
 def _fingerprint_tensors(source: Source, tensors: Sequence[Tensor]) -> list[int]:
     totals = [layout_term(tensor.dtype.name, tensor.shape) for tensor in tensors]
-    work = units(_slabs(tensors), lambda slab: [slab.window])
-    with progress("fingerprinting", sum(tensor.nbytes for tensor in tensors)) as advance:
-        for unit, sums in run_units(lambda unit: _sum_unit(source, unit), work, threads=source.readers):
-            for slab, part in zip(unit, sums, strict=True):
-                totals[slab.tensor] += part
-                advance(slab.window.nbytes)
+    for index, term in each_part("fingerprinting", source, tensors, _sum_part):
+        totals[index] += term
     return [total % MODULUS for total in totals]
 
 
-def _slabs(tensors: Sequence[Tensor]) -> Iterator[_Slab]:
-    for index, tensor in enumerate(tensors):
-        for window in tensor.window().slabs(UNIT_BYTES // tensor.dtype.itemsize) if tensor.nbytes else ():
-            yield _Slab(index, tensor.grid, window)
-
-
-def _sum_unit(source: Source, unit: list[_Slab]) -> list[int]:
-    reader = Reader(source, (slab.window for slab in unit))
-    return [_sum_slab(reader, slab) for slab in unit]
-
-
-def _sum_slab(reader: Reader, slab: _Slab) -> int:
-    window, itemsize = slab.window, slab.window.dtype.itemsize
+def _sum_part(part: Part, readers: Sequence[Reader]) -> list[int]:
     # A slab is one run of the whole tensor, and so is each of its chunks.
-    total, start = 0, run_starts(window.box, slab.grid, itemsize)
-    for chunk in reader.chunks(window):
-        total += sum_runs(chunk, start)
-        start += chunk.nbytes
-    return total
+    start = run_starts(part.box, part.grid, part.dtypes[0].itemsize)
+    totals = [0] * len(part.indices)
+    for [rows] in part.chunks(readers):
+        totals = [total + sum_runs(row, start) for total, row in zip(totals, rows, strict=True)]
+        start += rows[0].nbytes
+    return totals

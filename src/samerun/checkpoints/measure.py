@@ -1,161 +1,165 @@
-"""Reading pairs of tensors of one shape, in bounded work units."""
+"""Reading pairs of tensors of one shape: whether they differ, and by how much."""
 
 import functools
 import itertools
-import math
-import threading
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
 from samerun.checkpoints.evidence import Evidence, examine
+from samerun.checkpoints.explain import explain
+from samerun.checkpoints.figures import Figures, figures_of
+from samerun.checkpoints.heads import Head, Heads, heads_of
 from samerun.checkpoints.options import Options
-from samerun.checkpoints.pair import comparer_for
-from samerun.core.boxes import Box, slab_shape
+from samerun.checkpoints.pair import Explanation, Pair, Sources, comparer_for
+from samerun.checkpoints.slabs import Chunk, Part, Slab, Stack, cut, run_parts
+from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.numbers import Array
-from samerun.core.pieces import Window
-from samerun.core.progress import progress
-from samerun.core.reader import UNIT_BYTES, Reader, units
-from samerun.core.source import Source
-from samerun.core.work import run_units
+from samerun.core.reader import Reader
+from samerun.kernels.compare import Comparer
 
-Sources = tuple[Source, Source]
-Head = int | None
-"""A checksum of a tensor's first items, which finds its copies under other keys. None if those are all one value."""
-
-_HEAD_BYTES = 32 << 10
+Pairs = Sequence[tuple[Tensor, Tensor]]
 
 
-@dataclass(slots=True)
-class Measurement:
-    heads: tuple[Head, Head] = (None, None)
+class Measurement(msgspec.Struct):
+    heads: Heads = (None, None)
+    figures: Figures | None = None
+    """None if both sides hold the same bits."""
+    explanation: Explanation | None = None
+    """A small tensor that differs is explained while it is in memory."""
+    evidence: Evidence | None = None
+    """A large one keeps what is needed to explain it later."""
     damage: DamageError | None = None
-    slabs: dict[int, Evidence] = field(default_factory=dict)
-    """By position. Slabs that hold the same bits are left out, unless the tensors differ."""
-
-    @property
-    def differs(self) -> bool:
-        return any(evidence.differences.mismatched for evidence in self.slabs.values())
-
-    def evidence(self, order: float | None) -> Evidence:
-        return functools.reduce(lambda x, y: x.then(y, order), (self.slabs[start] for start in sorted(self.slabs)))
 
 
-class _Slab(NamedTuple):
-    pair: int
-    position: int
-    head_items: tuple[int, int]
-    a: Window
-    b: Window
-
-    @property
-    def nbytes(self) -> int:
-        return self.a.box.volume * max(self.a.dtype.itemsize, self.b.dtype.itemsize)
-
-
-class _Kept(threading.local):
-    """One buffer for each side. The page faults of new ones for each slab would take a tenth of the time."""
-
-    buffers: Array = np.empty((2, 0), "u1")
-
-
-_kept = _Kept()
-_Result = tuple[tuple[Head, Head], Evidence | None] | DamageError
-
-
-def measure(
-    sources: Sources, pairs: Sequence[tuple[Tensor, Tensor]], options: Options, executor: Executor | None
-) -> list[Measurement]:
+def measure(sources: Sources, pairs: Pairs, options: Options, executor: Executor | None) -> list[Measurement]:
     """Equal bytes are only compared. The norms of a tensor that differs need its equal slabs too: a second pass."""
-    found = [Measurement() for _ in pairs]
+    found: dict[int, Measurement] = {}
+    slabs: dict[int, dict[Shape, Evidence | None]] = {}
+    damage: dict[int, DamageError] = {}
 
-    def run(label: str, total: int, slabs: Iterable[_Slab], *, skip_equal: bool) -> None:
-        work = functools.partial(_measure_unit, sources, options, skip_equal)
-        threads = max(source.readers for source in sources)
-        with progress(label, total) as advance:
-            batches = units(slabs, lambda slab: (slab.a, slab.b))
-            for unit, results in run_units(work, batches, threads=threads, executor=executor):
-                for slab, result in zip(unit, results, strict=True):
-                    _record(found[slab.pair], slab, result)
-                advance(sum(slab.nbytes for slab in unit))
+    def run(label: str, nbytes: int, units: Iterable[list[Part]], *, skip_equal: bool) -> None:
+        work = functools.partial(_measure_part, sources, options, skip_equal)
+        for part, results in run_parts(label, nbytes, sources, units, work, damage, executor):
+            if isinstance(part, Stack):
+                found.update(zip(part.indices, results, strict=True))
+            else:
+                found.setdefault(part.tensor, results[0])
+                slabs.setdefault(part.tensor, {})[part.box.start] = results[0].evidence
 
-    total = sum(max(a.nbytes, b.nbytes) for a, b in pairs)
-    run("comparing", total, _slabs(pairs, range(len(pairs)), found), skip_equal=True)
-    several = [i for i, (a, b) in enumerate(pairs) if max(a.nbytes, b.nbytes) > UNIT_BYTES and found[i].differs]
-    if rest := [slab for slab in _slabs(pairs, several, found) if slab.position not in found[slab.pair].slabs]:
-        run("measuring", sum(slab.nbytes for slab in rest), rest, skip_equal=False)
+    run("comparing", _nbytes(pairs), cut(enumerate(pairs), damage, tiled=True), skip_equal=True)
+    partial = [(i, pairs[i]) for i, each in slabs.items() if None in each.values() and _differs(each.values())]
+    if rest := list(_without_evidence(cut(partial, damage, tiled=True), slabs)):
+        nbytes = sum(max(window.nbytes for window in slab.windows) for unit in rest for slab in unit)
+        run("measuring", nbytes, map(list, rest), skip_equal=False)
+
+    for index, each in slabs.items():
+        if known := [evidence for evidence in each.values() if evidence]:
+            evidence = functools.reduce(lambda x, y: x.then(y, options.norm), known)
+            found[index].figures = figures_of(evidence)
+            found[index].evidence = evidence if evidence.differences.mismatched else None
+    for index, error in damage.items():
+        found[index] = Measurement(found.get(index, Measurement()).heads, damage=error)
+    return [found.get(index) or Measurement() for index in range(len(pairs))]
+
+
+def identical(sources: Sources, pairs: Pairs, executor: Executor | None) -> list[bool]:
+    """For pairs of one type and shape: whether both can be read, and hold the same bits."""
+    same = [True] * len(pairs)
+    damage: dict[int, DamageError] = {}
+    units = cut(enumerate(pairs), damage, tiled=True)
+    for part, results in run_parts("comparing", _nbytes(pairs), sources, units, _identical_rows, damage, executor):
+        for index, result in zip(part.indices, results, strict=True):
+            same[index] &= result
+    return [result and index not in damage for index, result in enumerate(same)]
+
+
+def _nbytes(pairs: Pairs) -> int:
+    return sum([(a if a.dtype.itemsize >= b.dtype.itemsize else b).nbytes for a, b in pairs])
+
+
+def _differs(slabs: Iterable[Evidence | None]) -> bool:
+    return any(evidence and evidence.differences.mismatched for evidence in slabs)
+
+
+def _without_evidence(
+    units: Iterable[list[Part]], known: dict[int, dict[Shape, Evidence | None]]
+) -> Iterator[list[Slab]]:
+    for unit in units:
+        if left := [s for s in unit if isinstance(s, Slab) and known[s.tensor].get(s.box.start) is None]:
+            yield left
+
+
+def _identical_rows(part: Part, readers: Sequence[Reader]) -> list[bool]:
+    comparer, same = comparer_for(*part.dtypes), []
+    for a, b in part.chunks(readers):
+        same = comparer.identical_by_row(a, b)
+        if not all(same):  # Only a slab, which is one row, has further chunks.
+            break
+    return same
+
+
+def _measure_part(
+    sources: Sources, options: Options, skip_equal: bool, part: Part, readers: Sequence[Reader]
+) -> list[Measurement]:
+    dtype_a, dtype_b = part.dtypes
+    comparer = comparer_for(dtype_a, dtype_b, options.rtol, options.atol)
+    if isinstance(part, Stack):
+        return _measure_stack(part, readers, comparer, sources, options)
+    return [_measure_slab(part, readers, comparer, options.norm, skip_equal)]
+
+
+def _measure_stack(
+    stack: Stack, readers: Sequence[Reader], comparer: Comparer, sources: Sources, options: Options
+) -> list[Measurement]:
+    [(a, b)] = stack.chunks(readers)
+    same = comparer.identical_by_row(a, b)
+    heads_a = heads_of(a, stack.grid)
+    heads_b = heads_a if all(same) else heads_of(b, stack.grid)
+    found = list(map(Measurement, zip(heads_a, heads_b, strict=True)))
+    rows = [row for row, is_same in enumerate(same) if not is_same]
+    if not rows:
+        return found
+    if len(rows) < len(same):
+        a, b = a[rows], b[rows]
+    for row, held, evidence in zip(rows, zip(a, b, strict=True), examine(a, b, comparer, options.norm), strict=True):
+        measurement = found[row]
+        measurement.figures = figures_of(evidence)
+        if evidence.differences.mismatched:
+            pair = Pair(sources, stack.tensors[row], options, comparer, held)
+            measurement.explanation = explain(pair, evidence, measurement.heads)
     return found
 
 
-def head_box(tensor: Tensor) -> Box:
-    return Box.whole(slab_shape(tensor.grid, _HEAD_BYTES // tensor.dtype.itemsize))
+def _measure_slab(
+    slab: Slab, readers: Sequence[Reader], comparer: Comparer, order: float | None, skip_equal: bool
+) -> Measurement:
+    chunks = slab.chunks(readers)
+    a, b = first = next(chunks)
+    found = Measurement()
+    if not any(slab.box.start):
+        found.heads = _head(slab, 0, readers[0], a), _head(slab, 1, readers[1], b)
+    if not (skip_equal and comparer.identical(a[0], b[0])):
+        found.evidence = _examine_slab(slab, itertools.chain([first], chunks), comparer, order)
+    elif not all(comparer.identical_by_row(a, b)[0] for a, b in chunks):
+        found.evidence = _examine_slab(slab, slab.chunks(readers), comparer, order)
+    return found
 
 
-def head(items: Array) -> Head:
-    data = items.tobytes()
-    return None if data[items.itemsize :] == data[: -items.itemsize] else zlib.crc32(data)
+def _head(slab: Slab, side: int, reader: Reader, first_chunk: Array) -> Head:
+    if slab.tops:
+        first_chunk = reader.read(slab.tops[side]).reshape(1, -1)
+    return heads_of(first_chunk, slab.grid)[0]
 
 
-def _record(measurement: Measurement, slab: _Slab, result: _Result) -> None:
-    if isinstance(result, DamageError):
-        measurement.damage = measurement.damage or result
-        return
-    if slab.position == 0:
-        measurement.heads = result[0]
-    if result[1]:
-        measurement.slabs[slab.position] = result[1]
-
-
-def _slabs(pairs: Sequence[tuple[Tensor, Tensor]], wanted: Iterable[int], found: list[Measurement]) -> Iterator[_Slab]:
-    for index in wanted:
-        a, b = pairs[index]
-        if not a.nbytes:
-            continue
-        try:
-            window_a, window_b = a.window(), b.window()
-        except DamageError as error:
-            found[index].damage = error
-            continue
-        items, position = UNIT_BYTES // max(a.dtype.itemsize, b.dtype.itemsize), 0
-        head_items = (head_box(a).volume, head_box(b).volume) if a.nbytes + b.nbytes > _HEAD_BYTES else (items, items)
-        for slab_a, slab_b in zip(window_a.slabs(items), window_b.slabs(items), strict=True):
-            yield _Slab(index, position, head_items, slab_a, slab_b)
-            position += math.prod(slab_a.box.shape)
-
-
-def _measure_unit(sources: Sources, options: Options, skip_equal: bool, unit: list[_Slab]) -> list[_Result]:
-    try:
-        readers = Reader(sources[0], (slab.a for slab in unit)), Reader(sources[1], (slab.b for slab in unit))
-        return [_measure_slab(readers, slab, options, skip_equal) for slab in unit]
-    except DamageError as error:
-        if len(unit) == 1:
-            return [error]
-        return [_measure_unit(sources, options, skip_equal, [slab])[0] for slab in unit]
-
-
-def _measure_slab(readers: tuple[Reader, Reader], slab: _Slab, options: Options, skip_equal: bool) -> _Result:
-    comparer = comparer_for(slab.a.dtype, slab.b.dtype, options.rtol, options.atol)
-    chunks = _chunks(readers, slab)
+def _examine_slab(slab: Slab, chunks: Iterator[Chunk], comparer: Comparer, order: float | None) -> Evidence:
     a, b = next(chunks)
-    heads = head(a[: slab.head_items[0]]), head(b[: slab.head_items[1]])
-    if not (skip_equal and comparer.identical(a, b)):
-        return heads, examine(itertools.chain([(a, b)], chunks), slab.position, comparer, options.norm)
-    if all(itertools.starmap(comparer.identical, chunks)):
-        return heads, None
-    return heads, examine(_chunks(readers, slab), slab.position, comparer, options.norm)
-
-
-def _chunks(readers: tuple[Reader, Reader], slab: _Slab) -> Iterator[tuple[Array, Array]]:
-    itemsize = max(slab.a.dtype.itemsize, slab.b.dtype.itemsize)
-    size = max(readers[0].chunk_bytes(slab.a), readers[1].chunk_bytes(slab.b), itemsize)
-    items = size // itemsize
-    if _kept.buffers.shape[1] < size:
-        _kept.buffers = np.empty((2, size), "u1")
-    a, b = _kept.buffers
-    return zip(readers[0].chunks(slab.a, items, a), readers[1].chunks(slab.b, items, b), strict=True)
+    [total], position = examine(a, b, comparer, order), a.size
+    for a, b in chunks:
+        [evidence] = examine(a, b, comparer, order, earlier=total)
+        total = total.then(evidence.moved(position.__add__), order)
+        position += a.size
+    return total.moved(functools.partial(slab.box.flat_position, slab.grid))

@@ -3,8 +3,8 @@
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from samerun.checkpoints.slabs import Part, each_part
 from samerun.core.checkpoint import Tensor
 from samerun.core.pieces import Window
 from samerun.core.progress import progress
@@ -14,25 +14,16 @@ from samerun.core.work import run_units
 from samerun.kernels.survey import Survey, survey
 
 
-class _Slab(NamedTuple):
-    tensor: int
-    window: Window
-
-
 def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
-    def work(unit: list[_Slab]) -> list[Survey]:
-        reader = Reader(source, (slab.window for slab in unit))
-        each = ((survey(slab.window.dtype, items) for items in reader.chunks(slab.window)) for slab in unit)
-        return [functools.reduce(Survey.merged, surveys) for surveys in each]
-
     totals = [Survey()] * len(tensors)
-    slabs = (_Slab(index, window) for index, tensor in enumerate(tensors) for window in _slabs(tensor))
-    with progress("scanning", sum(tensor.nbytes for tensor in tensors)) as advance:
-        for unit, surveys in run_units(work, units(slabs, lambda slab: [slab.window]), threads=source.readers):
-            for slab, found in zip(unit, surveys, strict=True):
-                totals[slab.tensor] = totals[slab.tensor].merged(found)
-                advance(slab.window.nbytes)
+    for index, found in each_part("scanning", source, tensors, _survey_part):
+        totals[index] = totals[index].merged(found)
     return totals
+
+
+def _survey_part(part: Part, readers: Sequence[Reader]) -> list[Survey]:
+    chunks = [[survey(part.dtypes[0], row) for row in rows] for [rows] in part.chunks(readers)]
+    return [functools.reduce(Survey.merged, surveys) for surveys in zip(*chunks, strict=True)]
 
 
 def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:

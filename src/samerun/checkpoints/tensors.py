@@ -2,21 +2,22 @@
 
 import functools
 import heapq
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from samerun.checkpoints.evidence import Evidence
+import msgspec
+
+from samerun.checkpoints.duplicates import Marked, find_duplicates
 from samerun.checkpoints.explain import explain
 from samerun.checkpoints.maps import mismatch_map
-from samerun.checkpoints.measure import Measurement, Sources, measure
+from samerun.checkpoints.measure import Measurement, identical, measure
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.order import reshaped, transposed
-from samerun.checkpoints.pair import Explanation, Pair
-from samerun.checkpoints.twins import Marked, find_twins
+from samerun.checkpoints.pair import Explanation, Pair, Sources
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.progress import progress
@@ -28,22 +29,20 @@ _VAGUE = ("changed", "rounding", "zeroed")
 """Causes that give way to `swapped`."""
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, eq=False):
     key: str
     a: Tensor
     b: Tensor
-    measurement: Measurement = field(default_factory=Measurement)
+    measurement: Measurement
     explanation: Explanation | None = None
     """Why the shapes or the elements differ. None if they do not."""
-    twin: str | None = None
+    original: str | None = None
     """The key under which A has what B has here."""
     map: dict[str, Any] | None = None
 
     @property
     def measurable(self) -> bool:
-        a, b = self.a, self.b
-        return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
+        return _measurable(self.a, self.b)
 
     def marked(self, side: int) -> Marked:
         return Marked(self.key, (self.a, self.b)[side], self.measurement.heads[side])
@@ -58,91 +57,108 @@ class _Question(NamedTuple):
 def compare_tensors(
     sources: Sources, pairs: Sequence[tuple[str, Tensor, Tensor]], options: Options, executor: Executor | None
 ) -> list[Outcome]:
-    outcomes = [Outcome(*pair) for pair in pairs]
-    measurable = [outcome for outcome in outcomes if outcome.measurable]
-    found = measure(sources, [(outcome.a, outcome.b) for outcome in measurable], options, executor)
-    for outcome, measurement in zip(measurable, found, strict=True):
-        outcome.measurement = measurement
-    differing = [o for o in outcomes if o.a.shape != o.b.shape or (o.measurement.differs and not o.measurement.damage)]
-    _explain_all(sources, differing, options, executor)
+    measurable = [_measurable(a, b) for _, a, b in pairs]
+    measured = iter(measure(sources, [pair[1:] for pair in itertools.compress(pairs, measurable)], options, executor))
+    outcomes = []
+    for (key, a, b), is_measured in zip(pairs, measurable, strict=True):
+        measurement = next(measured) if is_measured else Measurement()
+        outcomes.append(Outcome(key, a, b, measurement, measurement.explanation))
+    _explain_rest(sources, outcomes, options, executor)
     _find_swaps(sources, outcomes, options, executor)
     return outcomes
 
 
 def statistics(outcome: Outcome, options: Options) -> dict[str, float | None]:
     """Over the whole tensor, with `rel_l2` relative to A. None where elements cannot be set side by side."""
-    names = ("mismatched", "max_abs", "l1", "l2", "rel_l2", "cosine", *(() if options.norm is None else ("norm",)))
-    figures: dict[str, float | None] = dict.fromkeys(names)
-    if outcome.measurement.slabs:
-        evidence = outcome.measurement.evidence(options.norm)
-        figures["mismatched"] = evidence.differences.mismatched
-        if outcome.a.dtype.kind != "opaque":
-            figures.update(zip(names[1:], _figures(evidence), strict=False))
-    return figures
+    figures = outcome.measurement.figures
+    found: dict[str, float | None]
+    if figures and outcome.a.dtype.kind != "opaque":
+        found = {
+            "mismatched": figures.mismatched,
+            "max_abs": figures.max_abs,
+            "l1": figures.l1,
+            "l2": figures.l2,
+            "rel_l2": figures.rel_l2,
+            "cosine": figures.cosine,
+            "norm": figures.norm,
+        }
+    else:
+        found = dict.fromkeys(("mismatched", "max_abs", "l1", "l2", "rel_l2", "cosine", "norm"))
+        found["mismatched"] = figures.mismatched if figures else None
+    if options.norm is None:
+        del found["norm"]
+    return found
 
 
-def _figures(evidence: Evidence) -> tuple[float, ...]:
-    found = evidence.differences
-    if found.nonfinite_a or found.nonfinite_b:
-        distance = math.nan if found.nans else math.inf
-        return distance, distance, distance, math.nan if found.nonfinite_a else distance, math.nan, distance
-    l2, size_a, size_b = math.sqrt(found.dd), math.sqrt(found.aa), math.sqrt(found.bb)
-    relative = l2 / size_a if size_a else math.inf if l2 else 0.0
-    cosine = min(max(found.ab / size_a / size_b, -1.0), 1.0) if size_a and size_b else math.nan
-    return found.max_abs, found.l1, l2, relative, cosine, evidence.norm
+def relative_distance(outcome: Outcome) -> float | None:
+    figures = outcome.measurement.figures
+    return figures.rel_l2 if figures and outcome.a.dtype.kind != "opaque" else None
 
 
-def _distance(outcome: Outcome, options: Options) -> float:
-    distance = statistics(outcome, options)["rel_l2"] or 0.0
+def _measurable(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
+
+
+def _severity(outcome: Outcome) -> float:
+    distance = relative_distance(outcome) or 0.0
     return math.inf if math.isnan(distance) else distance
 
 
-def _explain_all(sources: Sources, differing: list[Outcome], options: Options, executor: Executor | None) -> None:
-    worst = heapq.nlargest(_MOST_MAPS * options.maps, differing, lambda outcome: _distance(outcome, options))
-    mapped = set(map(id, worst))
-    questions = [_Question((o.a, o.b), o.measurement, id(o) in mapped) for o in differing]
-    work, waiting = functools.partial(_answer_unit, sources, options), iter(differing)
+def _explain_rest(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+    """Explain the tensors that `measure` did not, and map those that differ most."""
+    differing = [o for o in outcomes if o.explanation or o.measurement.evidence or o.a.shape != o.b.shape]
+    mapped = set(heapq.nlargest(_MOST_MAPS, differing, _severity) if options.maps else ())
+    open_ones = [outcome for outcome in differing if not outcome.explanation or outcome in mapped]
+    questions = [_Question((o.a, o.b), o.measurement, o in mapped) for o in open_ones]
+    work, waiting = functools.partial(_answer_unit, sources, options), iter(open_ones)
     threads = max(source.readers for source in sources)
     with progress("explaining", sum(question.tensors[0].nbytes for question in questions)) as advance:
         batches = units(questions, lambda question: question.tensors)
         for unit, answers in run_units(work, batches, threads=threads, executor=executor):
             for answer, outcome in zip(answers, waiting, strict=False):
                 if isinstance(answer, DamageError):
-                    outcome.measurement.damage = answer
+                    outcome.measurement.damage, outcome.explanation = answer, None
                 else:
                     outcome.explanation, outcome.map = answer
             advance(sum(question.tensors[0].nbytes for question in unit))
 
 
-_Answer = tuple[Explanation, dict[str, Any] | None] | DamageError
+_Answer = tuple[Explanation | None, dict[str, Any] | None] | DamageError
 
 
 def _answer_unit(sources: Sources, options: Options, unit: list[_Question]) -> list[_Answer]:
-    return [_answer(Pair(sources, question.tensors, options), question) for question in unit]
+    return [_answer(Pair.of(sources, *question.tensors, options), question) for question in unit]
 
 
 def _answer(pair: Pair, question: _Question) -> _Answer:
+    found = question.measurement
     try:
         if pair.tensors[0].shape != pair.tensors[1].shape:
             return transposed(pair) or reshaped(pair), None
-        return explain(pair, question.measurement), mismatch_map(pair) if question.wants_map else None
+        explanation = explain(pair, found.evidence, found.heads) if found.evidence else found.explanation
+        return explanation, mismatch_map(pair) if question.wants_map else None
     except DamageError as error:
         return error
 
 
 def _find_swaps(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+    vague = [outcome for outcome in outcomes if outcome.explanation and outcome.explanation.cause in _VAGUE]
+    heads_in_a = {outcome.measurement.heads[0] for outcome in outcomes} if vague else set()
+    moved = [o for o in vague if o.measurement.heads[1] in heads_in_a and len(set(o.measurement.heads)) > 1]
+    if not moved:
+        return
     # Keys that collide when joined could not be told apart here.
     counts = Counter(outcome.key for outcome in outcomes)
-    suspects = {o.key: o for o in outcomes if counts[o.key] == 1 and o.explanation and o.explanation.cause in _VAGUE}
-    sought = [o.marked(1) for o in suspects.values() if len(set(o.measurement.heads)) > 1]
-    if not sought:
-        return
-    twins = find_twins(sources, [o.marked(0) for o in outcomes], sought, executor)
-    # A tensor of one value has no twin by itself, but it does if it took the place of one that took its own.
-    back = [(suspects[key], suspects[twin]) for key, twin in twins.items() if twin in suspects and twin not in twins]
+    suspects = {outcome.key: outcome for outcome in vague if counts[outcome.key] == 1}
+    sought = [outcome.marked(1) for outcome in moved if outcome.key in suspects]
+    originals = find_duplicates(sources, [outcome.marked(0) for outcome in outcomes], sought, executor)
+    # A tensor of one value is no duplicate by itself, but it is if it took the place of one that took its own.
+    displaced = suspects.keys() - originals.keys()
+    back = [(suspects[key], suspects[old]) for key, old in originals.items() if old in displaced]
     back = [(x, y) for x, y in back if (x.a.dtype, x.a.shape) == (y.b.dtype, y.b.shape)]
-    found = measure(sources, [(x.a, y.b) for x, y in back], Options(), executor)
-    twins |= {y.key: x.key for (x, y), each in zip(back, found, strict=True) if not each.differs and not each.damage}
-    for key, twin in twins.items():
-        suspects[key].twin = twin
-        suspects[key].explanation = Explanation("swapped", f"{options.names[1]}'s {key} is {options.names[0]}'s {twin}")
+    for x, y in itertools.compress(back, identical(sources, [(x.a, y.b) for x, y in back], executor)):
+        originals[y.key] = x.key
+    a, b = options.names
+    for key, original in originals.items():
+        suspects[key].original = original
+        suspects[key].explanation = Explanation("swapped", f"{b}'s {key} is {a}'s {original}")

@@ -31,6 +31,8 @@ class _Extent(NamedTuple):
 def zeroed(pair: Pair, evidence: Evidence) -> Explanation | None:
     first = evidence.samples[0]
     for side, data in ((1, first.b), (0, first.a)):
+        if data.strip(b"\0\x80"):  # A zero of any type has no bits set but for signs.
+            continue
         dtype = pair.tensors[side].dtype
         if not _nonzero(dtype, np.frombuffer(data, dtype.bits))[0] and (extent := _extent(pair, side)):
             return _describe(pair, side, evidence, extent)

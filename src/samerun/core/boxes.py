@@ -35,6 +35,11 @@ class Box(NamedTuple):
         """This box as an index into an array whose first element is at `origin`."""
         return tuple([slice(s - o, s - o + n) for s, n, o in zip(self.start, self.shape, origin, strict=True)])
 
+    def flat_position(self, shape: Shape, position: int) -> int:
+        """Where this box's item number `position` lies in a tensor of this shape. Both count in C order."""
+        axes = zip(self.start, self.shape, c_strides(self.shape), c_strides(shape), strict=True)
+        return sum((start + position // own % size) * stride for start, size, own, stride in axes)
+
     def __str__(self) -> str:
         return "[" + ", ".join(f"{s}:{s + n}" for s, n in zip(self.start, self.shape, strict=True)) + "]"
 
@@ -85,19 +90,40 @@ def slab_shape(shape: Shape, items: int) -> Shape:
     return tuple(reversed(tile))
 
 
+def tile_shape(shape: Shape, items: int, strides: Sequence[Shape | None]) -> Shape:
+    """A tile of at most `items` items that lies in long runs under each of two sets of strides. None is C order."""
+    orders = [sorted(range(len(shape)), key=(each or c_strides(shape)).__getitem__) for each in strides]
+    tile = [1] * len(shape)
+    for order in orders:
+        run = 1 << (max(math.isqrt(items), 1).bit_length() - 1)
+        for axis in order:
+            tile[axis] = max(tile[axis], min(shape[axis], run))
+            run //= shape[axis]
+    for axis in orders[0]:
+        tile[axis] = min(shape[axis], tile[axis] * max(items // math.prod(tile), 1))
+    return tuple(tile)
+
+
 def tiles(box: Box, tile: Shape, regions: Sequence[R]) -> Iterator[tuple[Box, Sequence[R]]]:
     """Cut `box` into tiles, in C order, each with the regions that touch it. Linear in the number of such touches."""
     touching: dict[Shape, list[R]] = {}
     if len(regions) > 1:
         for region in regions:
-            if part := intersect(region, box):
-                axes = zip(part.start, part.shape, box.start, tile, strict=True)
-                for start in itertools.product(*(range(s - (s - o) % t, s + n, t) for s, n, o, t in axes)):
-                    touching.setdefault(start, []).append(region)
+            for start in _tiles_touched(region.start, region.shape, box, tile):
+                touching.setdefault(start, []).append(region)
     ends = [s + n for s, n in zip(box.start, box.shape, strict=True)]
     for start in itertools.product(*map(range, box.start, ends, tile)):
         shape = tuple(min(t, end - s) for s, t, end in zip(start, tile, ends, strict=True))
         yield Box(start, shape), touching.pop(start, ()) if len(regions) > 1 else regions
+
+
+def _tiles_touched(start: Shape, shape: Shape, box: Box, tile: Shape) -> Iterator[Shape]:
+    corners = []
+    for first, size, origin, length, step in zip(start, shape, box.start, box.shape, tile, strict=True):
+        low = first if first > origin else origin
+        high = first + size if first + size < origin + length else origin + length
+        corners.append(range(low - (low - origin) % step, high, step) if low < high else range(0))
+    return itertools.product(*corners)
 
 
 def miscovered(shape: Shape, regions: Sequence[Region]) -> Iterator[tuple[Box, int]]:

@@ -1,5 +1,6 @@
 """What a format says of its files: tensors, plain values, and any signs of an unfinished save."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -43,13 +44,23 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.grid) * self.dtype.itemsize
+        dtype = self.dtype
+        return math.prod(self.shape if dtype.block == 1 else self.grid) * dtype.itemsize
+
+    def is_partitioned(self) -> bool:
+        """True if each item lies in exactly one piece."""
+        if len(self.pieces) == 1 and self.pieces[0].shape == self.shape:
+            return True
+        return not self.gaps() and not self._replicated
 
     def gaps(self) -> list[Box]:
         """The parts that no piece covers."""
         if self._replicated is not None:
             return []
-        faults = list(miscovered(self.grid, self.pieces))
+        if len(self.pieces) == 1 and self.pieces[0].shape == self.shape:
+            return []
+        starts, shapes = tuple([piece.start for piece in self.pieces]), tuple([piece.shape for piece in self.pieces])
+        faults = _miscovered(self.grid, starts, shapes)
         gaps = [box for box, copies in faults if copies == 0]
         if not gaps:
             self._replicated = bool(faults)
@@ -62,6 +73,12 @@ class Tensor:
             raise DamageError(f"no piece holds {self.key}{gaps[0]}{more}", kind="incomplete")
         pieces = self.pieces if box is None else [piece for piece in self.pieces if intersect(piece, box)]
         return Window(self.key, self.dtype, box or Box.whole(self.grid), pieces, bool(self._replicated))
+
+
+@functools.lru_cache(maxsize=32)
+def _miscovered(grid: Shape, starts: tuple[Shape, ...], shapes: tuple[Shape, ...]) -> list[tuple[Box, int]]:
+    """A checkpoint's tensors are sharded in few different ways, however many pieces they have."""
+    return list(miscovered(grid, list(map(Box, starts, shapes))))
 
 
 class Value(NamedTuple):

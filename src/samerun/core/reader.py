@@ -1,29 +1,32 @@
 """Reading any box of any tensor, whatever its pieces, in bounded memory."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from samerun.core.boxes import Box, c_strides, intersect, slab_shape
-from samerun.core.checkpoint import Tensor
+from samerun.core.batches import read_pieces
+from samerun.core.boxes import Box, Shape, c_strides, intersect, slab_shape
 from samerun.core.dtypes import DType, real_part
 from samerun.core.errors import DamageError
 from samerun.core.numbers import Array
 from samerun.core.pieces import Piece, Window
 from samerun.core.source import Range, Source
+from samerun.core.work import bounded
 
 UNIT_BYTES = 16 << 20
 """How much of one checkpoint a work unit reads."""
-_CHUNK_BYTES = 1 << 20  # smaller ones stay in cache, but lose more than that to threads handing over the GIL
-_LARGEST_CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 1 << 20  # smaller ones stay in cache, but lose more than that to threads handing over the GIL
+LARGEST_CHUNK_BYTES = 4 << 20
+PIECE_BYTES = 2 << 10  # DCP stores about this much for even the smallest piece
 _DENSE_SPAN = 1.1
 _END_BYTES = 2 << 10
 _MOST_OPENED = 4096  # one slab of a tensor can have 250,000 tiny pieces
 _MOST_REMEMBERED = 1 << 14
 _MOST_PARTS = 1024
-_MOST_PIECES = 8192  # DCP stores some 2 kB for even the smallest
+_MANY_PIECES = 8
 
 _unwrapped: dict[tuple[str, Piece], Piece] = {}
 
@@ -31,24 +34,26 @@ _unwrapped: dict[tuple[str, Piece], Piece] = {}
 _Part = TypeVar("_Part")
 
 
-def units(parts: Iterable[_Part], reads: Callable[[_Part], Iterable[Window | Tensor]]) -> Iterator[list[_Part]]:
+class _Read(Protocol):
+    """A tensor or a window."""
+
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def pieces(self) -> Sequence[Piece]: ...
+
+
+def weight(reads: Iterable[_Read]) -> int:
+    """How much of a work unit it takes to read these, each from its own checkpoint."""
+    return max([UNIT_BYTES // _MOST_PARTS, *(max(read.nbytes, len(read.pieces) * PIECE_BYTES) for read in reads)])
+
+
+def units(parts: Iterable[_Part], reads: Callable[[_Part], Iterable[_Read]]) -> Iterator[list[_Part]]:
     """Consecutive parts, gathered into work units that read at most UNIT_BYTES of each checkpoint.
 
     `reads` gives what a part reads of each. A larger part is a unit of its own.
     """
-    unit: list[_Part] = []
-    size = 0
-    for part in parts:
-        nbytes = UNIT_BYTES // _MOST_PARTS
-        for read in reads(part):
-            nbytes = max(nbytes, read.nbytes, len(read.pieces) * UNIT_BYTES // _MOST_PIECES)
-        if unit and size + nbytes > UNIT_BYTES:
-            yield unit
-            unit, size = [], 0
-        unit.append(part)
-        size += nbytes
-    if unit:
-        yield unit
+    return bounded(((weight(reads(part)), part) for part in parts), UNIT_BYTES)
 
 
 class Reader:
@@ -57,14 +62,19 @@ class Reader:
     def __init__(self, source: Source, upcoming: Iterable[Window] = ()) -> None:
         self._source = source
         self._opened: dict[Piece, tuple[Source, Piece]] = {}
-        self._source = source.preload(self._ranges(upcoming))
+        if source.remote:
+            self._source = source.preload(self._ranges(upcoming))
 
     def read(self, window: Window, out: Array | None = None) -> Array:
         """The window's items, in its shape. `out` is a flat array to use in place of a new one."""
         box = window.box
         out = (np.empty(box.volume, window.dtype.bits) if out is None else out[: box.volume]).reshape(box.shape)
         filled = np.zeros(box.shape, bool) if window.replicated else None
-        for piece in window.pieces:
+        pieces = window.pieces
+        if len(pieces) >= _MANY_PIECES and not window.replicated:
+            left = read_pieces(self._source, window.dtype, box, pieces, np.zeros(len(pieces), "i8"), out[None])
+            pieces = [pieces[position] for position in left]
+        for piece in pieces:
             if (part := intersect(piece, box)) is None:
                 continue
             index: tuple[Any, ...] = (*part.slices(box.start), ...)
@@ -77,6 +87,23 @@ class Reader:
                 raise self._disagreement(window, piece, part)
             out[index], filled[index] = copy, True
         return out
+
+    def read_stack(self, dtype: DType, grid: Shape, tensors: list[Sequence[Piece]], room: Array) -> Array:
+        """A matrix in `room`, an array of bytes, with a row for each of these tensors of one type and shape.
+
+        Each is given by its pieces, which leave no gap and do not overlap.
+        """
+        box = Box.whole(grid)
+        out = room[: len(tensors) * box.volume * dtype.itemsize].view(dtype.bits).reshape(len(tensors), *grid)
+        pieces = list(itertools.chain.from_iterable(tensors))
+        rows = np.arange(len(tensors)).repeat(list(map(len, tensors)))
+        for position in read_pieces(self._source, dtype, box, pieces, rows, out):
+            piece = pieces[position]
+            if all(piece.shape):
+                part = Box(piece.start, piece.shape)
+                index: tuple[Any, ...] = (rows[position], *part.slices(box.start), ...)
+                self._fill(out[index], piece, part, dtype)
+        return out.reshape(len(tensors), -1)
 
     def chunks(self, window: Window, items: int | None = None, room: Array | None = None) -> Iterator[Array]:
         """The window's slabs of at most `items` items, flat. Each array is overwritten by the next.
@@ -102,13 +129,15 @@ class Reader:
 
     def chunk_bytes(self, window: Window) -> int:
         """The chunk size that reads this window fastest: larger where a chunk takes many small reads."""
-        if window.nbytes <= _CHUNK_BYTES:
-            return _CHUNK_BYTES
+        if window.nbytes <= CHUNK_BYTES:
+            return CHUNK_BYTES
+        if len(window.pieces) >= _MANY_PIECES:
+            return LARGEST_CHUNK_BYTES
         pieces = [self._open(piece, window.dtype)[1] for piece in window.pieces if all(piece.shape)]
         if not all(piece.is_contiguous(Box(piece.start, piece.shape)) for piece in pieces):
-            return _LARGEST_CHUNK_BYTES
+            return LARGEST_CHUNK_BYTES
         across = math.prod(window.box.shape[1:]) // min(math.prod(piece.shape[1:]) for piece in pieces)
-        return min(_CHUNK_BYTES * max(across, min(len(pieces), 2)), _LARGEST_CHUNK_BYTES)
+        return min(CHUNK_BYTES * max(across, min(len(pieces), 2)), LARGEST_CHUNK_BYTES)
 
     def _single_run(self, window: Window) -> tuple[Source, Range] | None:
         if len(window.pieces) != 1:

@@ -9,6 +9,7 @@ from contextlib import closing
 from itertools import islice
 from typing import TypeVar
 
+Part = TypeVar("Part")
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
 
@@ -18,6 +19,20 @@ _LARGEST_BATCH = 16
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def bounded(parts: Iterable[tuple[int, Part]], limit: int) -> Iterator[list[Part]]:
+    """Consecutive parts, given with their sizes, in units of at most `limit`. A larger part is a unit of its own."""
+    unit: list[Part] = []
+    total = 0
+    for size, part in parts:
+        if unit and total + size > limit:
+            yield unit
+            unit, total = [], 0
+        unit.append(part)
+        total += size
+    if unit:
+        yield unit
 
 
 def run_units(

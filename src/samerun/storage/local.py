@@ -74,8 +74,13 @@ class LocalStore(Store):
         self._read(name, read_fully, offset, buffer)
 
     def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
-        self.require_ranges(name, table)
-        self._read(name, read_ranges, table, buffer)
+        self.size(name)
+        try:
+            self._read(name, read_ranges, table, buffer)
+        except ReadError:
+            # Checking first would take as long as the read. A range past the listed size is damage, not a failed read.
+            self.require_ranges(name, table)
+            raise
 
     def preload(self, ranges: Iterable[Range]) -> Store:
         """Small neighbours are read in one call: each call hands over the GIL, and may have to open its file again."""

@@ -1,21 +1,25 @@
 """An item of a .distcp file is a torch.save zip of its own, perhaps inside a zstd frame."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from samerun.core.boxes import Shape
 from samerun.core.dtypes import DType
-from samerun.core.errors import DamageError
+from samerun.core.errors import DamageError, SamerunError
 from samerun.core.pieces import Piece
 from samerun.core.source import Range, Source
+from samerun.formats.base import nodes
 from samerun.formats.base.files import File
-from samerun.formats.base.nodes import Array
 from samerun.formats.base.zips import Zip
 from samerun.formats.pytorch.archive import Archive
 from samerun.storage import Store
 from samerun.storage.expanded import Held, expanded
+from samerun.storage.memory import MemoryStore
+
+if TYPE_CHECKING:
+    from samerun.core.numbers import Array
 
 _ONE_READ = 32 << 10
 _LONGEST_END = 8 << 10
@@ -52,6 +56,22 @@ class Item(msgspec.Struct, frozen=True):
             ) from None
         return inner.encoding.open(file.store, inner, dtype) if inner.encoding else (file.store, inner)
 
+    def open_rows(self, rows: "Array", shape: Shape, dtype: DType) -> "tuple[int, Shape | None, Array] | None":
+        if self.compressed:
+            return None
+        key = rows.shape[1], dtype, shape
+        first = File.whole(MemoryStore("", {"": rows[0].data}), "")
+        if not ((template := _templates.get(key)) and template.fits(first)):
+            try:
+                with first.parsing("a chunk"):
+                    _parse(first, shape, dtype)
+            except SamerunError:
+                return None  # Opening it alone names its file.
+        template = _templates.get(key)
+        if template is None or template.piece.transforms:
+            return None
+        return len(template.head), template.piece.strides, template.fitting(rows)
+
 
 def largest_item(shape: Shape, dtype: DType) -> int:
     """The writer clones a chunk whose storage is larger than itself, so only the zip adds to its size."""
@@ -75,6 +95,17 @@ class _Template(NamedTuple):
         directory = file.store.read(file.name, file.offset + file.size - self.length, self.length)
         return int.from_bytes(directory) & self.mask == self.directory
 
+    def fitting(self, rows: "Array") -> "Array":
+        """As `fits`, for each row of bytes."""
+        import numpy as np
+
+        head, directory, mask = (
+            np.frombuffer(data, "u1")
+            for data in (self.head, self.directory.to_bytes(self.length), self.mask.to_bytes(self.length))
+        )
+        same_head = (rows[:, : len(head)] == head).all(axis=1)
+        return np.asarray(same_head & (rows[:, -self.length :] & mask == directory).all(axis=1))
+
 
 _templates: dict[tuple[int, DType, Shape], _Template] = {}
 
@@ -84,8 +115,8 @@ def _parse(file: File, shape: Shape, dtype: DType) -> Piece:
     archive = Archive(zip)
     archive.check_pickle()
     found = archive.load()
-    if not isinstance(found, Array) or (found.dtype, found.shape) != (dtype, shape):
-        held = f"{found.dtype.name}{list(found.shape)}" if isinstance(found, Array) else "no tensor"
+    if not isinstance(found, nodes.Array) or (found.dtype, found.shape) != (dtype, shape):
+        held = f"{found.dtype.name}{list(found.shape)}" if isinstance(found, nodes.Array) else "no tensor"
         raise file.damaged(f"it holds {held}, and the metadata says {dtype.name}{list(shape)}")
     [piece] = found.pieces
     start, length = piece.offset - file.offset, file.size - zip.directory

@@ -1,14 +1,16 @@
 """Finding a tensor's contents under another key: a rename, a tied weight, or two layers that changed places."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
+from samerun.checkpoints.heads import Head, head_box, heads_of
 from samerun.checkpoints.keys import Entry
-from samerun.checkpoints.measure import Head, Sources, head, head_box, measure
-from samerun.checkpoints.options import Options
+from samerun.checkpoints.measure import identical
+from samerun.checkpoints.pair import Sources
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.reader import Reader
@@ -47,23 +49,22 @@ def lookalikes(sources: Sources, a: list[Entry], b: list[Entry]) -> list[tuple[s
     return [(x[0].key, y[0].key) for x, y in groups if len(x) == len(y) == 1]
 
 
-def find_twins(
+def find_duplicates(
     sources: Sources, known: Sequence[Marked], sought: Sequence[Marked], executor: Executor | None
 ) -> dict[str, str]:
     """For each sought key, another key among the known whose tensor is the same, bit for bit."""
-    groups, twins, trials = _by_likeness(known), {}, []
+    groups, originals, trials = _by_likeness(known), {}, []
     stored = {_place(each.tensor): each for each in known} if sources[0] is sources[1] else {}
     for each in sought:
         if stored and (same := stored.get(_place(each.tensor))) and same.tensor.pieces == each.tensor.pieces:
-            twins[each.key] = same.key
+            originals[each.key] = same.key
             continue
         others = [other for other in groups.get(each.likeness, [])[: _MOST_CANDIDATES + 1] if other.key != each.key]
         trials += [(other, each) for other in others]
-    found = measure(sources, [(other.tensor, each.tensor) for other, each in trials], Options(), executor)
-    for (other, each), measurement in zip(trials, found, strict=True):
-        if not measurement.differs and not measurement.damage:
-            twins.setdefault(each.key, other.key)
-    return twins
+    confirmed = identical(sources, [(other.tensor, each.tensor) for other, each in trials], executor)
+    for other, each in itertools.compress(trials, confirmed):
+        originals.setdefault(each.key, other.key)
+    return originals
 
 
 def _by_likeness(tensors: Iterable[Marked]) -> dict[Hashable, list[Marked]]:
@@ -80,7 +81,9 @@ def _place(tensor: Tensor) -> Hashable:
 
 
 def _read_head(source: Source, each: Marked) -> Head:
+    tensor = each.tensor
     try:
-        return head(Reader(source).read(each.tensor.window(head_box(each.tensor))))
+        items = Reader(source).read(tensor.window(head_box(tensor.grid, tensor.dtype.itemsize)))
     except DamageError:
         return None
+    return heads_of(items.reshape(1, -1), tensor.grid)[0]
