@@ -129,7 +129,8 @@ def _collective_device(group: Any, tensors: list[Any]) -> torch.device:
     device_types = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
     if "cpu" in device_types:
         return torch.device("cpu")
-    bound: torch.device | None = (group or dist.group.WORLD).bound_device_id
+    process_group: Any = group or dist.group.WORLD
+    bound: torch.device | None = process_group.bound_device_id
     if bound:
         return bound
     for tensor in tensors:
