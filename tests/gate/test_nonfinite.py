@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import samerun
-from tests.gate.support import LATE, STEPS, good, outcome, run
+from tests.gate.support import LATE, STEPS, good, outcome, run, write_csv
 from tests.support import ROOT
 
 NEVER, ALWAYS = STEPS < 0, STEPS > 0
@@ -70,3 +70,20 @@ def test_version_2_opens_whole(tmp_path):
     assert outcome(samerun.gate(tmp_path / "b.json", {**logged, "loss": [1.5, 1, 0.5]})) == "fail loss"
     after = samerun.baseline(logged, output=tmp_path / "b.json", add=True).baseline
     assert {**after, "runs": after["runs"][:-1]} == json.loads(stored)
+
+
+def test_a_blank_where_the_good_runs_have_values_is_no_pass(tmp_path):
+    path = write_csv(tmp_path / "new.csv", run(10, np.where((STEPS > 800) & (STEPS < 860), np.nan, 1)))
+    path.write_text(path.read_text().replace("nan", ""))
+    report = samerun.gate(good(), path)
+    assert report.verdict == "inconclusive" and "blank from step 810" in str(report)
+
+
+@pytest.mark.parametrize(("abandoned", "verdict"), [("2.5", "pass"), ("nan", "fail")])
+def test_nan_before_a_restart(tmp_path, abandoned, verdict):
+    lines = write_csv(tmp_path / "new.csv", run(10)).read_text().splitlines()
+    lines[51:51] = [f"{step},{abandoned},0.2" for step in (510, 520, 530)]
+    (tmp_path / "new.csv").write_text("\n".join(lines) + "\n")
+    report = samerun.gate(good(), tmp_path / "new.csv")
+    assert report.verdict == verdict and "numeric fields: 200 kept, 6 superseded, 0 not understood" in report.covered
+    assert bool(samerun.baseline(tmp_path / "new.csv")) == (verdict == "pass")

@@ -16,10 +16,10 @@ _SPIKE_OVER_GOOD = 2.5
 _POINTS_PER_SPIKE = 100
 # As multiples of the plain tests' limits.
 _PLAINLY_HIGH, _SUSPICIOUSLY_LOW = 1.5, 2
-# A burst's points all lie this high, and sum to this area without the highest: four at twice the usual loss, or two at
-# eight times. Good runs' spikes are briefer.
+# A burst's points all lie this high, and sum to this area without the highest: five at twice the usual loss, or two at
+# 13 times. Good runs' spikes are briefer.
 _LEAST_BURST, _LEAST_WARM_UP_BURST = 0.2, 0.7
-_BURST_AREA = 2.0
+_BURST_AREA = 2.5
 # A run has left the good ones where it lies this many deviations above them, for this many points in a row.
 _CLEAR_DEVIATIONS, _CLEAR_POINTS = 4, 3
 
@@ -206,12 +206,12 @@ class LossGate:
         """The first point at which the run leaves the good ones."""
         test = int((tests.weights @ blocks / tests.deviations).argmax())
         jump = self._jump(int(tests.windows[test].argmax()), points)
+        level = self.model.plain.weights[test] @ blocks
         # A gradual rise starts before the jump that fits it best.
         block_noise = 3 * np.interp(self.where, self.model.positions, self.model.deviations)
-        start = _start_of_stretch(points > np.maximum(block_noise, tests.limits.min()), jump)
+        start = _start_of_stretch(points > np.maximum(block_noise, max(tests.limits.min(), level / 20)), jump)
         # The run may have been far off earlier, in the warm-up too, and come close again since.
         deviations = np.sqrt(_moving_mean(self.point_variances, 2 * _CLEAR_POINTS + 1))
-        level = self.model.plain.weights[test] @ blocks
         is_clear = points > np.maximum(_CLEAR_DEVIATIONS * deviations, level / 2)
         for part in stretches(is_clear):
             if part.start < start and part.stop - part.start >= _CLEAR_POINTS:
