@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import samerun
 from samerun import open_checkpoint
 from tests.formats.support import copy_of, description, faults_of, only_fault, path_of, refusal, values_of
 
@@ -202,3 +203,22 @@ def test_olmo_ranks_from_different_steps(tmp_path):
 def test_optimizer_state_that_is_not_split_as_the_weights_are_is_refused(tmp_path, stage, absmax):
     folder = save_zero(tmp_path / "zero", stage, 2, lambda _, __, saved: saved["state"][0].update(absmax=absmax))
     refusal(folder, "deepspeed layout cannot be read .the optimizer's absmax")
+
+
+def test_megatron_with_its_common_state_in_dcp(tmp_path):
+    """As megatron-core 0.21 writes it: the item is a list that holds the state."""
+    import torch.distributed.checkpoint as dcp
+
+    common = {"iteration": 10, "checkpoint_version": 3.0}
+    old, new = tmp_path / "old", tmp_path / "new"
+    planner = dcp.DefaultSavePlanner(flatten_state_dict=False)
+    dcp.save({"w": torch.ones(3), "common_state/shard_0_1": [common]}, checkpoint_id=new, planner=planner, no_dist=True)
+    only_fault(new, "incomplete", "Megatron writes last")
+    (new / "metadata.json").touch()
+    assert samerun.verify(new).verdict == "fail"
+    dcp.save({"w": torch.ones(3)}, checkpoint_id=old, no_dist=True)
+    torch.save(common, old / "common.pt")
+    for folder in (old, new):
+        (folder / "metadata.json").write_text('{"sharded_backend": "torch_dist", "sharded_backend_version": 1}')
+    assert samerun.verify(new)
+    assert samerun.diff(old, new)

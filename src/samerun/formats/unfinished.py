@@ -1,5 +1,6 @@
 """Signs of an unfinished save in folders that are only a few ordinary files."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -22,6 +23,20 @@ def final_name(name: str) -> str:
     return _TEMPORARY_SUFFIX.sub("", name)
 
 
+def missing_ranks(ranks: set[int]) -> list[int]:
+    """The first ranks that must exist beside these, and do not.
+
+    A node's own disk holds only that node's ranks, such as 8 to 15, so the lowest need not be 0.
+    """
+    if not ranks:
+        return []
+    first, last = min(ranks), max(ranks)
+    if first % (last - first + 1):
+        first = 0
+    absent = (rank for rank in range(first, last) if rank not in ranks)
+    return list(itertools.islice(absent, _MOST_LISTED))
+
+
 def signs(folder: Folder) -> Iterator[DamageError]:
     if _TEMPORARY_NAME.fullmatch(folder.name):
         yield folder.unfinished("the folder still has its temporary name")
@@ -36,18 +51,11 @@ def signs(folder: Folder) -> Iterator[DamageError]:
 
 
 def _rank_gaps(folder: Folder) -> Iterator[DamageError]:
-    """Each rank of the Trainer and of accelerate writes its own random state.
-
-    Without rank 0's, this may be the disk of one node, which holds only that node's ranks.
-    """
+    """Each rank of the Trainer and of accelerate writes its own random state."""
     for pattern in _RANK_FILES:
         matches = folder.matching(pattern)
-        if not matches:
-            continue
-        ranks = {int(match[2]) for match in matches}
-        prefix, _, suffix = matches[0].groups()
-        absent = sorted(set(range(min(ranks), max(ranks))) - ranks)
-        for rank in absent[:_MOST_LISTED]:
+        for rank in missing_ranks({int(match[2]) for match in matches}):
+            prefix, _, suffix = matches[0].groups()
             yield folder.missing(f"{prefix}{rank}{suffix}")
 
 

@@ -8,5 +8,8 @@ from samerun.formats.base.part import Part
 
 def claim(folder: Folder) -> Iterator[Part]:
     from samerun.formats.dcp.folder import describe_dcp
+    from samerun.formats.layouts.megatron import recognise_unfinished
 
-    yield describe_dcp(folder)
+    part = describe_dcp(folder)
+    recognise_unfinished(part, folder)
+    yield part
