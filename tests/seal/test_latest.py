@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 
@@ -5,7 +6,8 @@ import pytest
 import torch
 
 import samerun
-from samerun.checks.latest.names import newest_first
+from samerun.saves.names import is_temporary
+from samerun.saves.steps import steps_of
 from tests.faults import NO_PERMISSION, failing_io
 from tests.seal import samples
 from tests.seal.samples import MIB, find, flip, state
@@ -68,20 +70,27 @@ def run_folder(folder, write=samples.dcp_one, steps=(9, 10, 100)):
         "model_20240102_0900.pt model_20240101_2300.pt",
         "weights.10-0.21.hdf5 weights.09-0.95.hdf5",
         "epoch2_batch5.pt epoch1_batch900.pt step_3.pt",
-        "epoch2_batch5.pt epoch1_batch900.pt eval_7",
-        "epoch_3.pth epoch_2.pth resnet50.pth",
+        "epoch2_batch5.pt epoch1_batch900.pt",
+        "epoch_3.pth epoch_2.pth",
     ],
 )
-def test_names_are_ordered_by_step(names):
+def test_names_are_ordered_by_step(tmp_path, names):
     clutter = [
         "last.ckpt",
         "resnet50_best.pt",
+        "resnet50.pth",
+        "eval_7777",
         "seed99999",
         "slurm-99999.out",
         "events.out.tfevents.1700000000.n1.7",
         "model-09999-of-09999.safetensors",
     ]
-    assert [one.names[0] for one in newest_first(sorted([*names.split(), *clutter]))] == names.split()
+    oldest_first = names.split()[::-1]
+    saved_in_order(tmp_path, " ".join([*clutter, *oldest_first]))
+    assert samerun.latest(tmp_path).path == str(tmp_path / oldest_first[-1])
+    for newer, older in itertools.pairwise(names.split()):
+        os.truncate(tmp_path / newer, 100)
+        assert samerun.latest(tmp_path).path == str(tmp_path / older)
 
 
 @pytest.mark.parametrize("write", samples.WRITERS)
@@ -111,7 +120,7 @@ def test_damaged_ones_are_passed_over(tmp_path, write):
     [("step_1_000", 1000), ("ckpt-2.5k.pt", 2500), ("gpt2_100_gpu8.pt", 100), ("ckpt_7b_30", 30), ("9_steps.zip", 9)],
 )
 def test_the_step_of_a_name_alone(name, step):
-    assert newest_first([name])[0].number == step
+    assert steps_of([name])[name].number == step
 
 
 def saved_in_order(folder, names):
@@ -128,14 +137,14 @@ def saved_in_order(folder, names):
         ("model_12-31-2023.pt model_01-01-2024.pt", None, ["unchecked"]),
         ("model_900.pt model_1_500.pt", None, ["unchecked"]),
         ("best_epoch_3.pt model_1000.pt", "model_1000.pt", []),
-        ("stage1_step5000.pt stage2_step100.pt", "stage1_step5000.pt", ["unexpected"]),
+        ("stage1_step5000.pt stage2_step100.pt", None, ["unchecked"]),
         ("step_100.pt step_90.pt", "step_100.pt", []),
         ("G_100.pt G_50.pt D_100.pt D_50.pt", "G_100.pt", []),
-        ("vit_patch16_224.pt model_9.pt model_10.pt", None, ["unchecked"]),
-        ("llama-7b.pt llama-100.pt llama-500.pt", None, ["unchecked"]),
+        ("vit_patch16_224.pt model_9.pt model_10.pt", "model_10.pt", []),
+        ("llama-7b.pt llama-100.pt llama-500.pt", "llama-500.pt", []),
         ("model_top95_90.pt model_top92_100.pt", None, ["unchecked"]),
         ("step_500.pt step_1000.pt best_epoch_3.pt", "step_1000.pt", ["unexpected"]),
-        ("model_100.pt gpt2_export.pt", "model_100.pt", ["unexpected"]),
+        ("model_100.pt gpt2_export.pt", "model_100.pt", []),
     ],
 )
 def test_numbers_of_two_series_must_agree_with_the_files_times(tmp_path, names, newest, warnings):
@@ -233,7 +242,7 @@ def test_unfinished_saves_and_other_things_are_passed_over(tmp_path):
     (run / "step-700.pt").touch()
     report = samerun.latest(run)
     assert report.step == 10
-    assert [one["step"] for one in report.passed_over] == [700, 600, 500, 400, 300, 200, 100]
+    assert [one["step"] for one in report.passed_over] == [700, 600, 400, 300, 200, 100]
 
 
 def test_temporary_names():
@@ -245,16 +254,16 @@ def test_temporary_names():
         "temp0.7-step5",
         "part2-5",
     ]
-    assert [bool(newest_first([name])[0].why_unfinished) for name in names] == [True] * 4 + [False] * 2
+    assert [is_temporary(name) for name in names] == [True] * 4 + [False] * 2
 
 
-def test_one_that_lacks_files_that_the_one_before_has_gets_a_warning(tmp_path):
+def test_one_that_lacks_files_that_the_one_before_has_is_passed_over(tmp_path):
     for step, names in ((1, ["model", "optim"]), (2, ["model"])):
         (tmp_path / f"step-{step}").mkdir()
         for name in names:
             torch.save(state(), tmp_path / f"step-{step}" / f"{name}.pt")
     report = samerun.latest(tmp_path)
-    assert report and report.step == 2 and "optim.pt" in report.findings[0].message
+    assert report and report.step == 1 and "optim.pt" in report.findings[0].message
 
 
 def test_every_rank_s_file_must_be_whole(tmp_path):
@@ -299,8 +308,8 @@ def test_a_step_that_lacks_some_ranks_files(tmp_path):
         for rank in ranks:
             torch.save(state(), tmp_path / f"ep0-ba{step}-rank{rank}.pt")
     report = samerun.latest(tmp_path)
-    assert (report.step, causes(report)) == (2, ["incomplete", "unsealed"])
-    assert "rank 1 is missing" in report.findings[0].message and "2 files" in report.findings[1].message
+    assert (report.step, causes(report)) == (1, ["incomplete", "incomplete"])
+    assert "rank 1 is missing" in report.findings[0].message and "rank2" in report.findings[1].message
     torch.save(state(), tmp_path / "ep0-ba3-rank1.pt")
     assert ((report := samerun.latest(tmp_path)).step, report.findings) == (3, [])
 

@@ -18,6 +18,13 @@ _LABEL = re.compile(r"best|final|(?<![a-z])(last|latest)(?![a-z])", re.I)
 _AUXILIARY = re.compile(
     r"(?<![a-z])(opt(im(izer)?)?|sched(uler)?|scaler|rng|ema|(net)?d|disc(riminator)?|critic|buffer)(?![a-z])", re.I
 )
+_REPORT = re.compile(
+    r"tfevents|\.(log|out|err|txt|md|jsonl|[ct]sv|py|sh|png|jpe?g|gif|mp4|wav|pdf|svg|html|wandb|lock)$"
+    r"|(?<![a-z])(results?|scores?|metrics?|reports?)(?![a-z]).*\.(json|ya?ml)$",
+    re.I,
+)
+_NOTES = re.compile(r"^\.|\d-of-\d|\.(json|ya?ml|toml|distcp|md5|sha\d+|crc|txt)$", re.I)
+_RANK = re.compile(r"[-_.]?(?:rank|shard|(?:rng|random)_states?(?=_\d\d?\.))[-_]?(\d{1,9})", re.I)
 _SHARD = re.compile(r"rank|shard|distcp|-of-|process|states?_\d|^[0-9a-f]{16,}$", re.I)
 
 
@@ -60,3 +67,31 @@ def is_auxiliary(name: str) -> bool:
 def is_shard(name: str) -> bool:
     """True if a number in the name counts ranks or shards."""
     return _SHARD.search(name) is not None
+
+
+def is_report(name: str) -> bool:
+    """True for logs, pictures and results, which no restart reads."""
+    return _REPORT.search(name) is not None and not is_done_marker(name)
+
+
+def is_notes(name: str) -> bool:
+    """True for a file that cannot hold a save's tensors by itself, though it may belong to a save."""
+    return _NOTES.search(name) is not None or is_done_marker(name)
+
+
+def without_label(name: str) -> str:
+    return _LABEL.sub("", name)
+
+
+def names_a_part(name: str) -> bool:
+    """True if the name says that it is only one part of a save: a rank's, the model's, the optimizer's."""
+    return is_auxiliary(name) or rank_of(name) is not None or re.search(r"(?<![a-z])model", name, re.I) is not None
+
+
+def rank_of(name: str) -> int | None:
+    match = _RANK.search(name)
+    return int(match[1]) if match else None
+
+
+def without_rank(name: str) -> str:
+    return _RANK.sub("", name)

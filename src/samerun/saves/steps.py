@@ -4,9 +4,11 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from samerun.core.words import masked
+from samerun.saves.families import family
 
 _DIGITS = r"[0-9]{1,18}(?![0-9])"
 _POWER = r"(?:[kmb]|(?<![0-9]{3})e\+?[0-9]{1,2})(?![a-z0-9])"
@@ -35,6 +37,9 @@ _NO_STEP = re.compile(
     r"|(?<=[a-z])[0-9]+[-_.](?:best|final|last|latest)"  # resnet50_best.pt
 )
 _DATE = re.compile(r"(?<![0-9])(20[1-9][0-9])([-_.])(0[1-9]|1[0-2])\2(0[1-9]|[12][0-9]|3[01])(?![0-9])")
+_FRACTION_OR_TIME = re.compile(r"[0-9]+\.[0-9]+|[0-9]{8}(?:[-_t:.]?[0-9]{2}){0,3}")
+_HASH = re.compile(r"(?<![a-z0-9])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![a-z0-9])")
+_MINOR = re.compile(r"[-_]([0-9]{1,7})(?![0-9a-z]|\.[0-9])")
 _GROUPS = re.compile(r"(?<![0-9])[1-9][0-9]{0,2}(?:[_,][0-9]{3}(?![0-9]|\.[0-9]))+")
 _NOT_GROUPS = re.compile(r"(?<![0-9])(?:[0-9]{4,}_[0-9]{3}|[0-9]{1,3}_[0-9]{4,7})(?![0-9])")
 _ENDS_IN_STEP = re.compile(rf"(?<![a-z])(?:global)?(?:{_STEP})[-_=:. ]?$")
@@ -46,7 +51,7 @@ class Step(NamedTuple):
     unit: str
     """What the name says that it counts: "step", "epoch", "checkpoint", or "" for a bare number."""
     series: str
-    """The name less this number and its epoch. Names of one series are surely in the order of their numbers."""
+    """The name in lower case, with `#` for this number and its epoch, and without metrics, seeds and versions."""
     epoch: Decimal | None
     is_doubtful: bool
     """The number may be part of a model's name, as in `resnet50.pth`."""
@@ -54,6 +59,8 @@ class Step(NamedTuple):
     """The number differs among names that start alike, and cannot be a model's size."""
     rivals: tuple[Decimal, ...]
     """The name's other bare numbers, which may be the true step."""
+    minor: int | None = None
+    """The number right after it, as in fairseq's `checkpoint_2_1000.pt`."""
 
     def surely_follows(self, other: "Step") -> bool:
         """Whether the two numbers count the same thing, as far as names can show."""
@@ -63,8 +70,18 @@ class Step(NamedTuple):
         return other.is_doubtful or (self.is_counter and all(ours >= theirs for ours, theirs in rivals))
 
 
+def step_by_pattern(name: str, pattern: str) -> Step | None:
+    """The step of a name that matches a glob in which `{step}` stands for the number."""
+    before, _, after = pattern.partition("{step}")
+    for match in re.finditer(r"[0-9]{1,18}", name):
+        if fnmatchcase(name[: match.start()], before) and fnmatchcase(name[match.end() :], after):
+            series = masked(name.lower())
+            return Step(Decimal(match[0]), "step", series, None, is_doubtful=False, is_counter=True, rivals=())
+    return None
+
+
 def steps_of(names: Iterable[str]) -> dict[str, Step]:
-    """For the entries of one folder, less those that have no step."""
+    """The step of each entry of one folder. Names that have none are left out."""
     plain = _ungrouped({name: _DATE.sub(r"\1\3\4", name.lower()) for name in names})
     readings = {name: list(_readings(text)) for name, text in plain.items()}
     seen: dict[str, set[Decimal]] = {}
@@ -74,17 +91,33 @@ def steps_of(names: Iterable[str]) -> dict[str, Step]:
     steps = {}
     for name, its in readings.items():
         changing = [(unit, match) for unit, match in its if len(seen[_place(match)]) > 1]
-        if chosen := changing or _likeliest(its):
-            unit, match = chosen[0]
-            # `llama-7b` is not of one series with `llama-500`.
-            is_size = not unit and _may_be_a_size(match)
-            rest = f"{match.string[: match.start(1)]}{'$' if is_size else '#'}{match.string[match.end(1) :]}"
-            epoch = _EPOCH.search(plain[name])
-            series = _EPOCH.sub("epoch#", _NO_STEP.sub("", rest))
-            is_doubtful = not unit and not changing and _follows_a_letter(match)
-            is_counter, rivals = bool(changing) and not is_size, _rivals(match, its)
-            steps[name] = Step(_value(match), unit, series, epoch and _value(epoch), is_doubtful, is_counter, rivals)
+        likely = changing or _likeliest(its)
+        if not likely:
+            continue
+        unit, match = likely[0]
+        is_size = not unit and _is_a_size(match, seen[_place(match)])
+        minor = _MINOR.match(match.string, match.end(1))
+        epoch = _EPOCH.search(plain[name])
+        steps[name] = Step(
+            number=_value(match),
+            unit=unit,
+            series=_series(match, "$" if is_size else "#"),  # `llama-7b` is not of one series with `llama-500`.
+            epoch=_value(epoch) if epoch else None,
+            is_doubtful=not unit and not changing and _follows_a_letter(match),
+            is_counter=bool(changing) and not is_size,
+            rivals=_rivals(match, its),
+            minor=int(minor[1]) if minor else None,
+        )
     return steps
+
+
+def _series(step: re.Match[str], mark: str) -> str:
+    """Every number after the step is masked too. Whole numbers before it name the run, as in `stage2_step100`."""
+    before = _NO_STEP.sub("", step.string[: step.start(1)])
+    before = _EPOCH.sub("epoch#", before)
+    before = _FRACTION_OR_TIME.sub("#", before)
+    after = _NO_STEP.sub("", step.string[step.end(1) :])
+    return before + mark + family(_HASH.sub("#", after))
 
 
 def _ungrouped(names: dict[str, str]) -> dict[str, str]:
@@ -102,7 +135,9 @@ def _ungrouped(names: dict[str, str]) -> dict[str, str]:
 
 def _readings(name: str) -> Iterator[tuple[str, re.Match[str]]]:
     """The numbers that may be the step, each with its unit."""
-    worded = [(unit, match) for unit, pattern in _WORDS for match in pattern.finditer(name)]
+    worded = []
+    for unit, pattern in _WORDS:
+        worded += [(unit, match) for match in pattern.finditer(name)]
     yield from (
         worded
         or [("epoch", match) for match in _EPOCH.finditer(name)]
@@ -111,7 +146,7 @@ def _readings(name: str) -> Iterator[tuple[str, re.Match[str]]]:
 
 
 def _likeliest(readings: list[tuple[str, re.Match[str]]]) -> list[tuple[str, re.Match[str]]]:
-    """Where no neighbour helps. Of bare numbers the last comes first, less sizes (`7b`), and `gpt2`'s comes last."""
+    """Orders the readings of a name that has no neighbours: the last bare number first, and never a size (`7b`)."""
     if readings and readings[0][0]:
         return readings
     counts = [(unit, match) for unit, match in reversed(readings) if not _may_be_a_size(match)]
@@ -119,9 +154,15 @@ def _likeliest(readings: list[tuple[str, re.Match[str]]]) -> list[tuple[str, re.
 
 
 def _rivals(chosen: re.Match[str], readings: list[tuple[str, re.Match[str]]]) -> tuple[Decimal, ...]:
-    """Less those that are part of a word, and dates with the time of day after them."""
+    """The other numbers of a name, but for those within a word, and a date and all that follows it."""
     undated = itertools.takewhile(lambda match: len(match[1]) < len("20240101"), (match for _, match in readings))
     return tuple(_value(match) for match in undated if match is not chosen and not _follows_a_letter(match))
+
+
+def _is_a_size(match: re.Match[str], neighbours: set[Decimal]) -> bool:
+    """`7b` beside `500` is a model's size. `1m` beside `900k` is a count."""
+    value = _value(match)
+    return _may_be_a_size(match) and not any(value / 100 <= other <= value * 100 for other in neighbours - {value})
 
 
 def _may_be_a_size(match: re.Match[str]) -> bool:

@@ -1,0 +1,68 @@
+"""A run's folder: its series of saves, and what is known of each save's files."""
+
+import os
+from typing import NamedTuple
+
+from samerun import storage
+from samerun.core.errors import NotFoundError
+from samerun.saves.contents import Contents, read_contents
+from samerun.saves.series import Save, find_series
+from samerun.seals import is_ours
+from samerun.storage import Location
+
+
+class SavedFile(NamedTuple):
+    size: int
+    time: float | None
+    """When it was last written. None for a URL."""
+
+
+class RunFolder:
+    """Lists the folder at once, and reads a save's files only when asked. A read that fails raises ReadError."""
+
+    def __init__(self, location: Location, pattern: str | None = None) -> None:
+        self.location = location
+        self.folders, self.files = storage.subfolders_and_files(location)
+        self.series = find_series(self.folders, self.files, pattern)
+        self._contents: dict[str, Contents] = {}
+        self._listings: dict[str, dict[str, SavedFile]] = {}
+
+    def path(self, name: str) -> str:
+        return storage.join(self.location, name)
+
+    def display(self, name: str = "") -> str:
+        """The path of an entry, or of the folder, as reports show it."""
+        return storage.display(self.path(name) if name else self.location)
+
+    def contents(self, name: str) -> Contents:
+        if name not in self._contents:
+            self._contents[name] = read_contents(self.path(name))
+        return self._contents[name]
+
+    def listing(self, name: str) -> dict[str, SavedFile]:
+        """All files within an entry, but for seals. An entry that is a file has one, named ""."""
+        if name not in self._listings:
+            self._listings[name] = self._list(name)
+        return self._listings[name]
+
+    def written(self, save: Save) -> float | None:
+        """When a save's largest file was written. A folder's own time changes whenever a file is added to it."""
+        files = self.listing(save.name).values()
+        return max(files, key=lambda file: file.size).time if files else None
+
+    def _list(self, name: str) -> dict[str, SavedFile]:
+        try:
+            store = storage.open_store(self.path(name))
+        except NotFoundError:  # A dangling link, or a save that the trainer has just pruned.
+            return {}
+        sizes = {"": store.size(next(iter(store.files())))} if store.single else store.files()
+        return {inner: SavedFile(size, self._time(name, inner)) for inner, size in sizes.items() if not is_ours(inner)}
+
+    def _time(self, name: str, inner: str) -> float | None:
+        path = self.path(f"{name}/{inner}" if inner else name)
+        if storage.is_url(path):
+            return None
+        try:
+            return os.stat(path.removeprefix("file://")).st_mtime
+        except OSError:
+            return None
