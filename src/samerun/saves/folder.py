@@ -6,9 +6,11 @@ from typing import NamedTuple
 from samerun import storage
 from samerun.core.errors import NotFoundError
 from samerun.saves.contents import Contents, read_contents
-from samerun.saves.series import Save, find_series
+from samerun.saves.series import Save, Series, find_series
 from samerun.seals import is_ours
 from samerun.storage import Location
+
+_MOST_SLOTS = 10
 
 
 class SavedFile(NamedTuple):
@@ -26,6 +28,8 @@ class RunFolder:
         self.series = find_series(self.folders, self.files, pattern)
         self._contents: dict[str, Contents] = {}
         self._listings: dict[str, dict[str, SavedFile]] = {}
+        for series in self.series:
+            self._order_slots(series)
 
     def path(self, name: str) -> str:
         return storage.join(self.location, name)
@@ -49,6 +53,16 @@ class RunFolder:
         """When a save's largest file was written. A folder's own time changes whenever a file is added to it."""
         files = self.listing(save.name).values()
         return max(files, key=lambda file: file.size).time if files else None
+
+    def _order_slots(self, series: Series) -> None:
+        """`ckpt_0.pt` and `ckpt_1.pt` may be written in turns, so a few low numbers yield to the stored steps."""
+        steps = [save.step for save in series.saves if save.step and save.step.unit not in ("step", "epoch")]
+        if not 1 < len(steps) <= _MOST_SLOTS or steps[0].number > len(steps):
+            return
+        stored = {save: self.contents(save.name) for save in series.saves}
+        if all(contents.step is not None for contents in stored.values() if contents.shapes):
+            # One that cannot be read comes first, so that the report tells of it.
+            series.saves.sort(key=lambda save: (not stored[save].shapes, stored[save].step or 0), reverse=True)
 
     def _list(self, name: str) -> dict[str, SavedFile]:
         try:

@@ -10,13 +10,17 @@ _TEMPORARY = re.compile(
     rf"(?<![a-z])(tmp|{_UNFINISHED}|(temp|partial)(?![a-z]|[-_=]?\d\.\d))|\.(part|new|writing)(?=/|$)|~$", re.I
 )
 _UNFINISHED_MARKER = re.compile(rf"(^|[-_.])({_UNFINISHED}|saving|writing)(\.(txt|flag|marker))?$", re.I)
-_DONE_MARKER = re.compile(r"(^|[-_./])(done|success|completed?|finished|committed|ok|ready)(\.[a-z]+)?$", re.I)
+_DONE_MARKER = re.compile(
+    r"(^|[-_./])(done|success|completed?|finished|committed|ok|ready)(\.(txt|json|flag|marker))?$", re.I
+)
 _SIDE_PRODUCT = re.compile(
     r"export|cache|(?<![a-z])(eval(?![-_]?(loss|acc))|(sample|pred|prediction)s?(?![a-z]))|\.onnx$", re.I
 )
 _LABEL = re.compile(r"best|final|(?<![a-z])(last|latest)(?![a-z])", re.I)
 _AUXILIARY = re.compile(
-    r"(?<![a-z])(opt(im(izer)?)?|sched(uler)?|scaler|rng|ema|(net)?d|disc(riminator)?|critic|buffer)(?![a-z])", re.I
+    r"(?<![a-z])(optim(izer)?|opt(?!-?[\d.]+[mb])|sched(uler)?|scaler|rng|ema|disc(riminator)?|critic|buffer)(?![a-z])"
+    r"|(?<![a-z0-9])(net)?d(?![a-z0-9])",  # A GAN's discriminator.
+    re.I,
 )
 _REPORT = re.compile(
     r"tfevents|\.(log|out|err|txt|md|jsonl|[ct]sv|py|sh|png|jpe?g|gif|mp4|wav|pdf|svg|html|wandb|lock)$"

@@ -26,9 +26,7 @@ class Order:
 
     def newest(self, regular: list[Save], others: list[Save]) -> Save | None:
         """One of `others` wins only if it is shown to be further on. None if no save has a known step."""
-        if not regular:
-            regular = [save for save in others if self.step_of(save) is not None or self._is_tracked(save)]
-            regular = [save for save in regular if save.label or save.step] or regular
+        regular = regular or self._with_known_steps(others)
         if not regular:
             return None
         newest = regular[0] if len(regular) == 1 else self._furthest(regular)
@@ -39,10 +37,7 @@ class Order:
 
     def step_of(self, save: Save) -> int | None:
         """The number in its name, else the step that it holds, else the epoch."""
-        if save.step:
-            return int(save.step.number)
-        contents = self._run.contents(save.name)
-        return contents.epoch if contents.step is None else contents.step
+        return int(save.step.number) if save.step else self._stored(save)
 
     def doubt(self, newest: Save, other: Save, *, is_regular: bool) -> Doubt | None:
         """Why `other`, the newest of another series, may be the one that is wanted."""
@@ -50,7 +45,8 @@ class Order:
             return None
         is_later = self._is_written_later(other, newest)
         stored_lead = self._stored_lead(newest, other)
-        if not is_regular or self._is_lesser(other, newest):
+        are_plain = stored_lead is not None and not any(save.step or save.label for save in (newest, other))
+        if not (is_regular or are_plain) or self._is_lesser(other, newest):
             is_unknown = stored_lead is None and bool(other.step or other.label in ("last", "final"))
             is_ahead = stored_lead is not None and stored_lead < 0
             if is_ahead or (is_unknown and is_later):
@@ -79,6 +75,18 @@ class Order:
             return None
         return Doubt(f"{before.name} may be newer than {newest.name}: it is unclear which number is the step", True)
 
+    def _with_known_steps(self, saves: list[Save]) -> list[Save]:
+        """Where there is no regular series: those with a stored step, or else those with a number in their names."""
+        stored = [save for save in saves if self._stored(save) is not None or self._is_tracked(save)]
+        numbered = [save for save in saves if save.step]
+        if numbered:
+            return [save for save in stored if save.label or save.step] or numbered
+        return [save for save in stored if save.label == "last"] or stored
+
+    def _stored(self, save: Save) -> int | None:
+        contents = self._run.contents(save.name)
+        return contents.epoch if contents.step is None else contents.step
+
     def _furthest(self, saves: list[Save]) -> Save:
         if any(map(self._is_tracked, saves)):
             saves = list(filter(self._is_tracked, saves))
@@ -99,10 +107,15 @@ class Order:
             return self._is_tracked(save) and not self._is_tracked(newest)
         if lead <= 0 or self._are_different_models(save, newest):
             return False
-        if save.label == "last" or self._is_tracked(save):
+        if self._is_tracked(save):
             return True
-        # The weights that a fine-tuning started from have a high step too, and are older.
-        return not self._is_lesser(save, newest) and not self._is_written_later(newest, save)
+        if self._is_lesser(save, newest):
+            return False
+        if save.label == "last":
+            return True
+        # The weights that a fine-tuning started from have a higher step too, but are older, or far ahead.
+        is_near = lead <= (self._stored(newest) or self.step_of(newest) or 0)
+        return (is_near or bool(save.label)) and not self._is_written_later(newest, save)
 
     def _stored_lead(self, save: Save, other: Save) -> int | None:
         """Above 0 if `save` is ahead by a counter that both hold, below 0 if behind. None if there is no such one."""
@@ -114,15 +127,15 @@ class Order:
         # A save within an epoch, such as timm's `recovery-3-50`, comes before that at its end.
         return ours.epoch - theirs.epoch or _is_within_epoch(other) - _is_within_epoch(save)
 
-    def _named_lead(self, save: Save, other: Save) -> Decimal | None:
+    def _named_lead(self, save: Save, other: Save) -> int | None:
         """How far `save` is ahead of the number in the other's name, by its own name or a counter of that unit."""
         if other.step is None:
             return None
         unit, contents = other.step.unit, self._run.contents(save.name)
         stored = contents.epoch if unit == "epoch" or (unit != "step" and contents.step is None) else contents.step
         if save.step and save.step.unit and save.step.unit == unit:
-            return save.step.number - other.step.number
-        return None if stored is None else stored - other.step.number
+            return int(save.step.number - other.step.number)
+        return None if stored is None else stored - int(other.step.number)
 
     def _is_lesser(self, save: Save, other: Save) -> bool:
         """True if `save` has only weights, and the other has an optimizer's state too."""

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from samerun.core.words import masked, natural
+from samerun.formats.registry import is_part_name
 from samerun.saves import names
 from samerun.saves.steps import Step, step_by_pattern, steps_of
 
@@ -76,21 +77,26 @@ def find_series(folders: list[str], files: list[str], pattern: str | None = None
     entries = _entries(folders, files, pattern)
     saves = _saves([entry for entry in entries if not entry.is_notes])
     _attach_notes(saves, [entry for entry in entries if entry.is_notes])
-    found = _series(saves)
+    found = [series for series in _series(saves) if _may_be_checkpoint(series.saves[0])]
+    found = [series for series in found if not _is_side(series)] or [s for s in found if s.saves[0].step]
     numbered = [series for series in found if series.saves[0].step]
-    if any(not _is_side(series) for series in numbered):
-        found = [series for series in found if not _is_side(series)]
-    has_clear_series = any(map(_is_clear, found))
-    has_unlabelled = any(series.saves[0].step and not _is_labelled(series) for series in found)
+    unlabelled = [series for series in numbered if not _is_best(series)]
+    regular = [series for series in numbered if _counts_progress(series)]
+    if not regular and not any(series.saves[0].label == "last" for series in found):
+        regular = [series for series in unlabelled if not _is_doubtful(series)]
     for series in found:
-        step = series.saves[0].step
-        if step is None:
-            series.is_regular = False
-        elif has_clear_series:
-            series.is_regular = _is_clear(series)
-        elif has_unlabelled:
-            series.is_regular = not _is_labelled(series) and not (step.is_doubtful and len(numbered) > 1)
+        series.is_regular = series in regular
     return found
+
+
+def _may_be_checkpoint(save: Save) -> bool:
+    """With no step, it takes a checkpoint's suffix or label: a folder of logs or data is too large to open."""
+    lead = save.entries[0]
+    if save.step:
+        return True
+    if lead.is_temporary:
+        return False
+    return bool(save.label) if lead.is_folder else is_part_name(lead.name)
 
 
 def _entries(folders: list[str], files: list[str], pattern: str | None) -> list[Entry]:
@@ -107,10 +113,17 @@ def _entries(folders: list[str], files: list[str], pattern: str | None) -> list[
         step = steps.get(plain[name])
         if pattern and "{step}" in pattern:
             step = step_by_pattern(name, pattern)
-        kind = step.series if step else names.without_rank(_VERSION.sub("", plain[name].lower()))
-        kind = "_".join(re.findall(r"[^-_.=]+", names.without_label(kind)))
-        entries.append(Entry(name, name in folder_names, step, kind, name in temporary))
+        entries.append(Entry(name, name in folder_names, step, _kind(plain[name], step), name in temporary))
     return entries
+
+
+def _kind(name: str, step: Step | None) -> str:
+    kind = step.series if step else names.without_rank(_VERSION.sub("", name.lower()))
+    # The number in `best_model_95.pt` may be a score, so that is not of one series with `model_10.pt`.
+    may_be_score = step is not None and not step.unit and "best" in kind.partition("#")[0]
+    if not may_be_score:
+        kind = names.without_label(kind)
+    return "_".join(re.findall(r"[^-_.=]+", kind))
 
 
 def _temporary(entries: list[str], pattern: str | None) -> set[str]:
@@ -140,8 +153,8 @@ def _save_key(entry: Entry, has_bare_rank: bool) -> Hashable:
     """The same for all entries of one save: the files of one step. A folder is a save by itself."""
     name, step = entry.name.lower(), entry.step
     label = names.label_of(name)
-    stands_alone = entry.is_folder and not names.names_a_part(name)
-    if stands_alone or names.is_side_product(name) or (step is None and not label):
+    is_whole = entry.is_folder or (step is None and not label)
+    if (is_whole and not names.names_a_part(name)) or names.is_side_product(name):
         return entry.name
     copy = (label, tuple(_VERSION.findall(name)), tuple(_RUN.findall(name)))
     if step is None:
@@ -212,13 +225,17 @@ def _is_side(series: Series) -> bool:
     return all(names.is_side_product(name) or names.is_auxiliary(name) or name.endswith(".npy") for name in leads)
 
 
-def _is_labelled(series: Series) -> bool:
+def _is_best(series: Series) -> bool:
     return all(save.label == "best" for save in series.saves)
 
 
-def _is_clear(series: Series) -> bool:
+def _counts_progress(series: Series) -> bool:
     """True if the numbers surely count progress: a word says so, or they differ from save to save."""
     steps = [save.step for save in series.saves if save.step]
-    if not steps or _is_labelled(series):
+    if not steps or _is_best(series):
         return False
     return bool(steps[0].unit) or len({step.number for step in steps}) > 1
+
+
+def _is_doubtful(series: Series) -> bool:
+    return all(save.step and save.step.is_doubtful for save in series.saves)

@@ -1,20 +1,15 @@
 """`samerun latest`: the newest checkpoint in a folder that is whole."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from samerun import storage
 from samerun.checks.latest.examine import Accepted, Examiner, Rejected
-from samerun.checks.verify.report import LARGEST_NOTES_BYTES, is_merely_unchecked
+from samerun.checks.verify.report import LARGEST_NOTES_BYTES
 from samerun.core import words
 from samerun.core.errors import SamerunError
-from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked, check, inconclusive
-from samerun.formats.registry import is_part_name
-from samerun.saves import names
+from samerun.core.report import Finding, Report, blocked, check, inconclusive
 from samerun.saves.folder import RunFolder
-from samerun.saves.markers import read_trackers, why_unfinished, why_untracked
+from samerun.saves.markers import read_trackers
 from samerun.saves.order import Order
-from samerun.saves.predecessors import find_lack, why_placeholders
 from samerun.saves.series import Save, Series
 from samerun.storage import Location
 
@@ -43,7 +38,7 @@ class _Search:
         trackers = read_trackers(run)
         self._examiner = Examiner(run, trackers, quick, require_seal)
         self._order = Order(run, trackers)
-        self._remaining = {series: list(series.saves) for series in run.series if _is_worth_opening(series)}
+        self._remaining = {series: list(series.saves) for series in run.series}
         self._rejected: list[Rejected] = []
         self._accepted: dict[Save, Accepted] = {}
 
@@ -158,16 +153,6 @@ class _Search:
             passed_over.append({"path": one.path, "step": step or 0})
         details = {"path": None, "step": None, "passed_over": passed_over}
         return Report(check="latest", summary=summary, findings=[*reasons, *findings], details=details)
-
-
-def _is_worth_opening(series: Series) -> bool:
-    """False for what has no step and no checkpoint's name: a folder of logs or data may be very large."""
-    save = series.saves[0]
-    if save.step:
-        return True
-    if save.entries[0].is_temporary:
-        return False
-    return bool(save.label) if save.entries[0].is_folder else is_part_name(save.name)
 
 
 def _holds_saves(series: Series, rejected: list[Rejected]) -> bool:

@@ -64,7 +64,8 @@ class Examiner:
             accepted.findings += _notes_on(self.run.display(name), report)
         if any(finding.cause not in ("unsealed", "unexpected") for finding in accepted.findings):
             return accepted
-        reason = why_placeholders(self.run, model, series.before(save)) or self._compare(save, series, accepted)
+        reason = why_placeholders(self.run, model, series.before(save)) or self._why_mixed(save)
+        reason = reason or self._compare(save, series, accepted)
         return Rejected(save, accepted.path, "incomplete", reason) if reason else accepted
 
     def _first_fault(self, save: Save, reports: dict[str, Report]) -> Rejected | None:
@@ -78,6 +79,14 @@ class Examiner:
             reason = "it holds no tensors of a format that samerun knows"
             return Rejected(save, self.run.display(save.name), "incomplete", reason, nbytes)
         return None
+
+    def _why_mixed(self, save: Save) -> str | None:
+        """Files with no step in their names are overwritten by each save, so a kill can leave those of two."""
+        if save.step:
+            return None
+        steps = {self.run.contents(entry.name).step for entry in save.entries}
+        known = sorted(step for step in steps if step is not None)
+        return f"its files are of two saves, at steps {known[0]:,} and {known[-1]:,}" if len(known) > 1 else None
 
     def _compare(self, save: Save, series: Series, accepted: Accepted) -> str | None:
         """Why the tracker or the earlier saves show it to be unfinished. Of a sealed save that is only a warning."""
