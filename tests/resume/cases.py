@@ -125,8 +125,8 @@ FAULTS = [
     Case("loader", "lose-dataset-epoch", "data", "same samples"),
     Case("loader", "compile lose-position", "data"),
     Case("loader", "compile-in-place lose-torch-rng", "rng"),
-    Case("loader", "noise lose-tokens", "unknown", "tokens"),
-    Case("loader", "lose-tokens", "unknown", "tokens"),
+    Case("loader", "noise lose-tokens", "state", "tokens"),
+    Case("loader", "lose-tokens", "state", "tokens"),
     Case(
         "loader", "optimizer-not-loaded lose-schedule lose-epoch lose-torch-rng", "optimizer rng data hyperparameters"
     ),
@@ -182,7 +182,7 @@ FAULTS = [
     Case("critic", "lose-second lose-torch-rng", "rng optimizer", "like a new optimizer"),
     Case("critic", "noise lose-second", "optimizer"),
     Case("critic", "lose-penalty", "unknown", "`penalty`"),
-    Case("critic", "lose-tokens", "unknown", "`tokens`"),
+    Case("critic", "lose-tokens", "state", "`tokens`"),
     Case("critic", "left-evaluating", "mode"),
     Case("gan", "lose-second", "optimizer"),
     Case("gan", "swap-optimizers", "optimizer"),
@@ -209,7 +209,7 @@ FAULTS = [
     Case("agent", "rollouts lose-target", "weights"),
     Case("agent", "lose-third", "optimizer", "like a new optimizer"),
     Case("agent", "lose-replay", "data"),
-    Case("agent", "lose-total_time_steps lose-next_episode_id", "unknown", "and 1 more"),
+    Case("agent", "lose-total_time_steps lose-next_episode_id", "state", "and 1 more"),
     Case("agent", "any-file", "checkpoint", ".tmp", options=DURING | {"after": 12}),
     Case("functional", "first-slot", "checkpoint", "goes on from step 3"),
     Case("functional", "lose-picker", "rng", "`run.picker`"),
@@ -218,8 +218,9 @@ FAULTS = [
     Case("ahead", "draw-again", "data"),
     Case("ahead", "lose-torch-rng", "rng", "never restored"),
     Case("ahead", "preview", "rng", "right at the restart"),
-    Case("ahead", "lose-wait", "unknown", "stopper.wait"),
-    Case("ahead", "lose-lowest_loss", "unknown", "lowest_loss"),
+    Case("ahead", "lose-wait", "state", "stopper.wait"),
+    Case("ahead", "lose-lowest_loss", "state", "lowest_loss"),
+    Case("ahead", "lose-history", "state", "history"),
     Case("ahead", "stale-link", "checkpoint", "goes on from step 4"),
     Case("fused", "lose-first", "optimizer"),
     Case("fused", "count-fetched", "data", "2 steps ahead"),
@@ -227,7 +228,7 @@ FAULTS = [
     Case("phases", "lose-best", "weights", "`best.first.weight`"),
     Case("phases", "lose-schedule", "hyperparameters"),
     Case("phases", "lose-count", "weights", "`count` (1, not"),
-    Case("evolve", "lose-log_sigma", "unknown", "log_sigma"),
+    Case("evolve", "lose-log_sigma", "state", "log_sigma"),
 ]
 
 INCONCLUSIVE = [

@@ -1,4 +1,4 @@
-from samerun.resume.saves import Layout, Save
+from samerun.resume.saves import CheckpointFiles, Save
 from samerun.saves.families import family
 from tests.resume.cases import Case
 
@@ -21,8 +21,9 @@ def test_only_the_rank_at_fault_is_named(warm):
 
 
 def test_a_pass_names_what_it_left_out(warm):
-    report = Case("ahead", "lose-history").run(warm, after=8)
-    assert (report["verdict"], report["not_covered"][0].partition(":")[0]) == ("pass", "history")
+    report = Case("agent", "").run(warm, after=6)
+    assert (report["verdict"], report["not_covered"][0].partition(":")[0]) == ("pass", "counts.preemptions")
+    assert report["not_covered"][-1] == "kills at other places, as at step 12"
     report = Case("ahead", "lose-wait").run(warm, after=12)
     assert (report["verdict"], "no later checkpoint was compared" in report["not_covered"][-1]) == ("pass", True)
 
@@ -47,7 +48,7 @@ def test_kept_folders_hold_each_run(warm, tmp_path):
 
 def test_a_checkpoints_path_is_its_file_or_its_folder():
     def path(*names, glob=None):
-        return Layout(glob).path(Save(1, names[0], dict.fromkeys(names, 1)))
+        return CheckpointFiles(glob).path(Save(1, names[0], dict.fromkeys(names, 1)))
 
     assert path("last.pt", "latest") == "last.pt"
     assert path("ckpts/step_5.pt", "ckpts/latest") == "ckpts/step_5.pt"

@@ -23,6 +23,7 @@ from samerun.core.report import Report
 @click.option("--steps", type=int, metavar="N", help="Stop N steps after the restart, instead of training to the end.")
 @click.option("--exact", is_flag=True, help="Fail on rounding too.")
 @click.option("--confirm/--no-confirm", default=True, help="Prove each cause by further restarts (the default).")
+@click.option("--jobs", type=int, default=1, metavar="N", help="Try N places at once. Runs must share no port or GPU.")
 @job_options
 @reporting()
 def command(command: tuple[str, ...], **options: Any) -> Report:
@@ -32,8 +33,8 @@ def command(command: tuple[str, ...], **options: Any) -> Report:
     end, and each restart is compared with it step by step: weights, buffers, optimizer state, hyperparameters, loss
     scale, modes, random states, batches, losses, gradients, and at the end the last checkpoints.
 
-    {out} in COMMAND, also in $SAMERUN_OUT, is a fresh folder where the job must save. A job with no torch optimizer is
-    judged by its checkpoints alone.
+    {out} in COMMAND, also in $SAMERUN_OUT, is a fresh folder where the job must save. A job whose steps cannot be seen
+    is judged by its checkpoints alone. A --restart on another world size is compared to rounding.
 
     \b
     Examples:

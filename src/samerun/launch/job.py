@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT
+from threading import Event
 from typing import Self
 
 import psutil
@@ -53,14 +54,19 @@ def environment(plan: Plan) -> dict[str, str]:
 
 
 class Job:
-    """Leaving the `with` block kills all that still runs. `title` names the run in messages."""
+    """Leaving the `with` block kills all that still runs. `title` names the run in messages.
 
-    def __init__(self, title: str, command: Sequence[str], plan: Plan, log: Path, timeout: float | None) -> None:
+    Another thread may set `abandoned` to end any wait with a JobError.
+    """
+
+    def __init__(
+        self, title: str, command: Sequence[str], plan: Plan, log: Path, timeout: float | None, abandoned: Event
+    ) -> None:
         assert plan.trace and plan.out
         self.title, self.trace, self.out = title, Path(plan.trace), plan.out
         self.status: int | None = None
         """The exit status, if the command ended by itself."""
-        self._log, self._timeout = log, timeout
+        self._log, self._timeout, self._abandoned = log, timeout, abandoned
         env = {"PYTHONUNBUFFERED": "1", **environment(plan), "SAMERUN_OUT": plan.out}
         with log.open("ab") as output:
             try:
@@ -79,6 +85,8 @@ class Job:
     def wait(self, until: Callable[[], bool] = bool, *, poll: float = _POLL_SECONDS) -> bool:
         """True once `until` holds; False if the command ends first."""
         while not until():
+            if self._abandoned.is_set():
+                raise JobError(f"{self.title} is no longer needed", [])
             self.status = self.tree.root.poll()
             if self.status is not None:
                 self.settle()  # a child may still be saving

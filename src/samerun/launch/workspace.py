@@ -7,8 +7,9 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Event
 
 from samerun.core.errors import UsageError
 from samerun.launch.job import Job
@@ -42,6 +43,8 @@ class Workspace:
     kept: bool
     timeout: float | None
     seed: int | None
+    abandoned: Event = field(default_factory=Event)
+    """Once this is set, the runs that other threads wait for are killed."""
 
     def start(self, name: str, title: str, command: Sequence[str], plan: Plan, *, out: str | None = None) -> Job:
         """The run's trace, log and output go into the folder `name`, unless `out` is an earlier run's."""
@@ -52,7 +55,7 @@ class Workspace:
         plan = plan._replace(trace=str(folder / "trace"), out=out, seed=self.seed)
         filled = [argument.replace("{out}", out) for argument in command]
         folder.mkdir(exist_ok=True)
-        return Job(title, filled, plan, folder / "log.txt", self.timeout)
+        return Job(title, filled, plan, folder / "log.txt", self.timeout, self.abandoned)
 
     def complete(self, name: str, title: str, command: Sequence[str]) -> Job:
         """Run to the end, which must be a success."""

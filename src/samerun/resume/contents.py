@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
@@ -12,12 +13,12 @@ from samerun.core.errors import DamageError, SamerunError
 from samerun.core.numbers import numbers
 from samerun.core.reader import Reader
 from samerun.formats import open_checkpoint
-from samerun.resume.entries import OPTIMIZER
 from samerun.runs.inventory import Inventory
 from samerun.traces import summaries
 from samerun.traces.reader import Trace
 
 _WHOLE_FOLDER = (".metadata", "_METADATA", ".index.json", "manifest.ocdbt")
+_OPTIMIZER = re.compile(r"(?<![a-z])(opt|optim|optimizer|momentum|velocity|exp_avg|adam)s?(?![a-z])", re.IGNORECASE)
 _LARGEST_MARKER_BYTES = 256
 _MOST_LATE_UPDATES = 50
 
@@ -45,6 +46,13 @@ def items(checkpoint: Checkpoint) -> list[Tensor | Value]:
     return [*checkpoint.tensors, *checkpoint.values]
 
 
+def holds_tensors(path: str) -> bool:
+    try:
+        return bool(open_unit(path).tensors)
+    except (SamerunError, OSError):
+        return False
+
+
 def is_text(path: str) -> bool:
     try:
         with open(path, "rb") as file:
@@ -58,7 +66,7 @@ def may_be_checkpoint(trace: Trace, out: str, name: str, update: int) -> bool:
     path = os.path.join(out, name)
     try:
         found = open_unit(path)
-        if not trace.ranks or any(OPTIMIZER.search(item.key) for item in items(found)):
+        if not trace.ranks or any(_OPTIMIZER.search(item.key) for item in items(found)):
             return True
         floats = [tensor for tensor in found.tensors if "float" in tensor.dtype.name and tensor.nbytes]
         if not found.tensors or any(tensor.dtype.itemsize < 4 for tensor in floats):  # rounded ones would not match

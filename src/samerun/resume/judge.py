@@ -10,12 +10,12 @@ from samerun.resume.kills import Kill
 from samerun.resume.lineage import Lineage, ResumePoint, locate
 from samerun.resume.report import ATOMIC, IGNORED, Trial, crashed_restart
 from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM
+from samerun.resume.resized import compare_resized
 from samerun.resume.restart import Reruns, Restart
 from samerun.resume.saves import Save
 from samerun.resume.steps import Noise, compare_steps
 from samerun.resume.straight import Straight
 from samerun.runs.inventory import Inventory
-from samerun.runs.straight import probe_failures
 from samerun.traces.reader import Trace
 
 
@@ -27,7 +27,6 @@ class Judge:
     kill: Kill
     cut_short: bool
     inventory: Inventory
-    reruns: Reruns
     killed_folder: Path
 
     @property
@@ -36,11 +35,11 @@ class Judge:
         saves = self.lineage.saves
         return saves[:-1] if self.cut_short and saves and saves[-1].update >= self.kill.update else saves
 
-    def verdict(self, job: Job, restart: Trace, *, stopped: bool, last: bool) -> tuple[Trial, int | None]:
+    def verdict(self, job: Job, restart: Trace, reruns: Reruns, *, stopped: bool) -> tuple[Trial, int | None]:
         """Also gives the update that the restart went on after, if its steps were compared."""
         straight, lineage, trial = self.straight, self.lineage, self._trial()
         fix = ATOMIC if self.cut_short else None
-        if restart.ranks.keys() != lineage.ranks.keys() or restart.shared_ranks:
+        if not self._trains_as_asked(job, restart):
             trial.findings = [crashed_restart(job, restart, straight.request, fix)]
             return trial, None
         reference = lineage.reference(straight.trace)
@@ -48,36 +47,43 @@ class Judge:
         counts = ended and straight.whole
         joint = locate(lineage, reference[min(reference)], restart, straight.layout, ended=counts, torn=self.cut_short)
         trial.fields |= {"resumed_step": straight.step(joint.offset), "evidence": joint.evidence}
-        if lineage.background and self.kill.mode == AFTER_SAVE and joint.offset:  # it landed some steps after its own
+        trial.findings = self._wrong_place(joint, restart)
+        is_late = lineage.background or (joint.offset < self.kill.update and not trial.findings)
+        if is_late and self.kill.mode == AFTER_SAVE and joint.offset:  # the save landed some steps after its own
             trial.title = f"killed after the checkpoint of step {straight.step(joint.offset)}"
             trial.fields["checkpoint_step"] = straight.step(joint.offset)
-        trial.findings = self._wrong_place(joint, restart)
         if trial.findings and not joint.offset:
             return trial, None
-        self._compare(trial, job, restart, joint)
+        self._compare(trial, job, restart, joint, reruns)
         if job.status and not stopped:
             trained = joint.offset + len(restart.updates) == len(straight.trace.updates)
             trial.findings.append(crashed_restart(job, restart, straight.request, fix, trained=trained))
-        elif all(error.cause == "rounding" for error in trial.errors) and (last or ended):
+        elif all(error.cause == "rounding" for error in trial.errors):
             trial.findings += self._wrong_length(joint, restart, ended=ended)
         return trial, joint.offset
 
+    def _trains_as_asked(self, job: Job, restart: Trace) -> bool:
+        """Only another command may train on another number of ranks, and then on all of its own."""
+        if restart.shared_ranks or not restart.ranks:
+            return False
+        request = self.straight.request
+        is_resized = request.restart != request.command and not job.status and max(restart.ranks) < len(restart.ranks)
+        return is_resized or restart.ranks.keys() == self.lineage.ranks.keys()
+
     def _trial(self) -> Trial:
         straight, kill, saves = self.straight, self.kill, self.lineage.saves
-        how = {DURING_SAVE: "killed during the save of", SIGTERM: "sent SIGTERM after"}
-        title = f"{how.get(kill.mode, 'killed after the checkpoint of')} step {straight.step(kill.update)}"
         fields = {
             "kill": kill.mode,
             "checkpoint": straight.layout.path(saves[-1]) if saves else None,
             "checkpoint_step": straight.step(saves[-1].update) if saves else None,
             "killed_step": straight.step(len(self.lineage)),
         }
-        return Trial(f"{title} ({kill.place})" if kill.place else title, [], fields)
+        return Trial(kill.title, [], fields)
 
-    def _compare(self, trial: Trial, job: Job, restart: Trace, joint: ResumePoint) -> None:
+    def _compare(self, trial: Trial, job: Job, restart: Trace, joint: ResumePoint, reruns: Reruns) -> None:
         lineage = self.lineage
         save = next((save for save in lineage.saves if save.update == joint.offset), None)
-        newest = lineage.saves and (save is lineage.saves[-1] or lineage.background)
+        newest = lineage.saves and (save is lineage.saves[-1] or not save or lineage.background)
         given = Restart(
             request=self.straight.request,
             straight=self.straight.trace,
@@ -86,19 +92,23 @@ class Judge:
             offset=joint.offset,
             pending=save.pending if save and not lineage.background else 0,
             inventory=self.inventory if newest else Inventory(),
-            reruns=self.reruns,
+            reruns=reruns,
             proved=frozenset(self.straight.proved),
-            straight_folder=self.straight.space.root / "straight/trace",
+            straight_folder=self.straight.job.trace,
             killed_folder=self.killed_folder,
             folder=job.trace,
         )
         known = len(trial.findings)
-        compare_steps(given, self.noise, trial)
+        if restart.ranks.keys() == lineage.ranks.keys():
+            compare_steps(given, self.noise, trial)
+        else:
+            compare_resized(given, trial)
         errors = [error for error in trial.errors[known:] if error.cause != "rounding"]
         if self.cut_short and errors and self._loads_a_part(restart, joint):
             message = "The restart loads a part of the checkpoint that was being written."
-            trial.findings.insert(known, Finding(cause="checkpoint", message=message, step=errors[0].step, fix=ATOMIC))
-        trial.findings += probe_failures(restart)
+            proof = {"confirmed": any(error.details.get("confirmed") for error in errors)}
+            torn = Finding(cause="checkpoint", message=message, step=errors[0].step, fix=ATOMIC, details=proof)
+            trial.findings.insert(known, torn)
 
     def _loads_a_part(self, restart: Trace, joint: ResumePoint) -> bool:
         if self.kill.mode == SIGTERM and len(self.finished) == len(self.lineage.saves):
@@ -123,8 +133,9 @@ class Judge:
             fix = ATOMIC if self.cut_short else IGNORED
             return [Finding(cause="checkpoint", message=message, step=1, file=path, fix=fix)]
         by_name = newest.main not in read and any(save.main in read for save in saves)
-        # A background save lands some steps after its own, and the job's real checkpoint may not be our guess.
-        other_file = joint.read and not any(save.update == joint.offset and save.main in read for save in saves)
+        # A save may be written some steps after its own, and the job's real checkpoint may not be our guess.
+        read_older = any(save.update == joint.offset and save.main in read for save in saves)
+        other_file = (joint.read or newest.main in read) and not read_older
         if joint.offset >= newest.update or ((self.lineage.background or other_file) and not by_name):
             return []
         message = f"The restart goes on from step {step(joint.offset)}, but {path} is from step {step(newest.update)}."

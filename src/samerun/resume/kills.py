@@ -1,6 +1,7 @@
 """Choosing where to kill."""
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -9,8 +10,10 @@ from samerun.core.errors import UsageError
 from samerun.probe.plan import MidSaveKill, Plan
 from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM, Request
 from samerun.resume.saves import Save
-from samerun.resume.writes import final_name
-from samerun.traces.reader import Trace, epoch_starts, step_numbers
+from samerun.resume.stepless import Stepless
+from samerun.resume.straight import Straight
+from samerun.resume.writes import final_name, final_names
+from samerun.traces.reader import epoch_starts
 from samerun.traces.records import Write
 
 T = TypeVar("T")
@@ -21,10 +24,14 @@ _MOST_BETWEEN = 5
 class Kill:
     mode: str
     update: int
-    """The update after which the save is made, or the signal comes."""
+    """The update after which the save is made, or the signal comes. Without steps, the save's number."""
     plan: Plan
-    place: str = ""
-    """Where in its epoch or its save, for messages."""
+    title: str
+
+    @property
+    def is_watched(self) -> bool:
+        """True if the probe cannot stop the job, so that its folder is watched from outside."""
+        return self.plan == Plan()
 
     def after_restart(self, offset: int) -> Plan:
         """The plan for a process that begins after update `offset`."""
@@ -36,15 +43,27 @@ class Kill:
         return plan._replace(park=shifted(plan.park), terminate=shifted(plan.terminate), closely=shifted(plan.closely))
 
 
-class Chooser:
-    """`trace` and `saves` are the straight run's; `end` is the last update that a kill may come before."""
+def chooser(straight: Straight) -> "ByStep | ByFile":
+    return ByFile(straight.request, straight.stepless) if straight.stepless else ByStep(straight)
 
-    def __init__(self, request: Request, trace: Trace, saves: list[Save], end: int) -> None:
-        self._request, self._trace, self._end = request, trace, end
-        self._steps, self._epochs = [0, *step_numbers(trace.updates)], epoch_starts(trace.updates)
-        self._saves = {save.update: save for save in saves if save.update < end}
-        if trace.background and saves and not any(self._saves):  # the steps outran every save
-            self._saves = {end // 2: replace(saves[0], update=end // 2)}
+
+class ByStep:
+    """Places that are counted in the straight run's updates."""
+
+    def __init__(self, straight: Straight) -> None:
+        self._request, self._trace, self._end = straight.request, straight.trace, straight.horizon()
+        self._steps, self._epochs = straight.steps, epoch_starts(straight.trace.updates)
+        self._saves = {save.update: save for save in straight.saves if save.update < self._end}
+        if self._trace.background and straight.saves and not any(self._saves):  # the steps outran every save
+            self._saves = {self._end // 2: replace(straight.saves[0], update=self._end // 2)}
+
+    def first(self) -> Kill:
+        return self._after_save(min(self._saves))
+
+    def left_out(self, kills: list[Kill]) -> str:
+        """The checkpoints at which none of these comes, in words."""
+        steps = [str(self._steps[update]) for update in sorted(self._saves.keys() - {kill.update for kill in kills})]
+        return f"step {words.some(steps, 6)}" if steps else ""
 
     def series(self) -> list[list[Kill]]:
         """Each list is one trial's kills in a row."""
@@ -52,7 +71,7 @@ class Chooser:
         if request.kill == DURING_SAVE:
             periodic = [update for update in self._saves if update]
             chosen = self._asked(list(self._saves)) or periodic[1:2] or periodic
-            return [[kill] for update in chosen for kill in self._tears(self._saves[update])]
+            return [[kill] for update in chosen for kill in self._mid_save(self._saves[update])]
         offered, make = list(self._saves), self._after_save
         if request.kill == SIGTERM:
             offered, make = [u for u in range(1, self._end - 2) if self._steps[u] != self._steps[u + 1]], self._sigterm
@@ -72,7 +91,6 @@ class Chooser:
         return [by_step[step] for step in dict.fromkeys(self._request.after)]
 
     def _defaults(self, offered: list[int], spaced: list[int]) -> list[int]:
-        """An early kill leaves the most steps to compare, and a late one has the most behind it."""
         if self._request.kill == SIGTERM:  # after a periodic save if there is one, and not right at one
             offered = [u for u in offered if u > min(filter(None, self._saves), default=0)] or offered
             offered = [u for u in offered if u not in self._saves or u in self._epochs] or offered
@@ -80,39 +98,87 @@ class Chooser:
         offered = [u for u in offered if sum(later > u for later in spaced) >= room] or offered[:1]
         offered = [u for u in offered if self._steps[u] + 2 <= self._steps[self._end]] or offered
         if not self._epochs:
-            third = len(offered) // 3
-            return list(dict.fromkeys(offered[third : third + 2] + offered[-1:]))
+            return _without_epochs(offered)
         ends, middles = [u for u in offered if u in self._epochs], [u for u in offered if u not in self._epochs]
         later = [u for u in middles if u > self._epochs[1]]
         return list(dict.fromkeys(((later or middles or ends)[:1]) + (ends or middles)[-1:]))
 
-    def _place(self, update: int) -> str:
-        return "" if not self._epochs else "at an epoch's end" if update in self._epochs else "in mid-epoch"
+    def _at(self, update: int) -> str:
+        place = " (at an epoch's end)" if update in self._epochs else " (in mid-epoch)"
+        return f"step {self._steps[update]}{place if self._epochs else ''}"
 
     def _after_save(self, update: int) -> Kill:
         """The process goes on for two steps, to show what should follow, but stops before it saves again."""
         two_steps = bisect.bisect(self._steps, self._steps[update] + 2) - 1
         following = min((other for other in self._saves if other > update), default=self._end)
         plan = Plan(park=min(two_steps, following, self._end), closely=1 if self._trace.background else update + 1)
-        return Kill(AFTER_SAVE, update, plan, self._place(update))
+        return Kill(AFTER_SAVE, update, plan, f"killed after the checkpoint of {self._at(update)}")
 
     def _sigterm(self, update: int) -> Kill:
         plan = Plan(terminate=update, park=self._end - 1, closely=self._previous(update + 1) or update)
-        return Kill(SIGTERM, update, plan, self._place(update))
+        return Kill(SIGTERM, update, plan, f"sent SIGTERM after {self._at(update)}")
 
     def _previous(self, update: int) -> int:
         return max((other for other in self._saves if other < update), default=0)
 
-    def _tears(self, save: Save) -> list[Kill]:
+    def _mid_save(self, save: Save) -> list[Kill]:
         writes = [[write for write in own if write.update == save.update] for own in self._trace.writes]
         closely = 1 if self._trace.background else self._previous(save.update) + 1
-        found = tears([own for own in writes if own], save.files, save.update)
+        title = f"killed during the save of step {self._steps[save.update]}"
         return [
-            Kill(DURING_SAVE, save.update, Plan(mid_save=mid_save, closely=closely), place) for mid_save, place in found
+            Kill(DURING_SAVE, save.update, Plan(mid_save=mid_save, closely=closely), f"{title} ({place})")
+            for mid_save, place in _places_in_save([own for own in writes if own], save.files, save.update)
         ]
 
 
-def tears(
+class ByFile:
+    """Places that are counted in saves. Where Python writes them, the probe stops the job at an exact write."""
+
+    def __init__(self, request: Request, saves: Stepless) -> None:
+        if request.after or request.steps or request.kills > 1:
+            raise UsageError("no optimizer step was seen, so --after, --steps and --kills cannot be used")
+        self._mode, self._saves, self._offered = request.kill, saves, range(1, saves.total)
+
+    def first(self) -> Kill:
+        return self._after_save(1, AFTER_SAVE)
+
+    def left_out(self, kills: list[Kill]) -> str:
+        numbers = [str(number) for number in self._offered if all(kill.update != number for kill in kills)]
+        return f"checkpoint {words.some(numbers, 6)} of {self._saves.total}" if numbers else ""
+
+    def series(self) -> list[list[Kill]]:
+        if self._mode == DURING_SAVE and self._offered:
+            return [[kill] for kill in self._mid_save(self._saves.total // 2 + 1)]
+        return [[self._after_save(number, self._mode)] for number in _without_epochs(self._offered)]
+
+    def _after_save(self, number: int, mode: str) -> Kill:
+        saves, plan = self._saves, Plan()
+        if saves.starts and mode == AFTER_SAVE:
+            plan = Plan(mid_save=MidSaveKill(0, saves.writes[0].rank, saves.starts[number] + 1))
+        how = "sent SIGTERM" if mode == SIGTERM else "killed"
+        return Kill(mode, number, plan, f"{how} after checkpoint {number} of {saves.total}")
+
+    def _mid_save(self, number: int) -> list[Kill]:
+        saves = self._saves
+        if not saves.starts:
+            raise UsageError("no optimizer step was seen, so --kill during-save needs saves made from Python")
+        start, end = [*saves.starts, len(saves.writes)][number - 1 : number + 1]
+        writes = saves.writes[start:end]
+        sizes = {name: saves.sizes.get(name, 2) for name in final_names(writes) if name}
+        title = f"killed in the save after checkpoint {number - 1} of {saves.total}"
+        return [
+            Kill(DURING_SAVE, number, Plan(mid_save=mid_save), f"{title} ({place})")
+            for mid_save, place in _places_in_save([writes], sizes, 0, start)
+        ]
+
+
+def _without_epochs(offered: Sequence[int]) -> list[int]:
+    """Two early places, of which one is likely in mid-epoch, and the last, which has the most behind it."""
+    third = len(offered) // 3
+    return list(dict.fromkeys([*offered[third : third + 2], *offered[-1:]]))
+
+
+def _places_in_save(
     processes: list[list[Write]], sizes: dict[str, int], update: int, skip: int = 0
 ) -> list[tuple[MidSaveKill, str]]:
     """Places inside and between the files of one save. `skip` writes came before it, since the update."""

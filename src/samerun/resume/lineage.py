@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from samerun.resume.saves import Layout, Save
+from samerun.resume.saves import CheckpointFiles, Save
 from samerun.runs import randomness
 from samerun.runs.naming import aligned
 from samerun.runs.pairs import EXACT_TOLERANCE
@@ -96,7 +96,7 @@ class _Match(NamedTuple):
 
 
 def locate(
-    lineage: Lineage, reference: list[Update], restart: Trace, layout: Layout, *, ended: bool, torn: bool
+    lineage: Lineage, reference: list[Update], restart: Trace, layout: CheckpointFiles, *, ended: bool, torn: bool
 ) -> ResumePoint:
     """By the file that it read, unless its state says otherwise. `ended` says that it ran to its own end."""
     first, saves = restart.updates[0], lineage.saves

@@ -1,123 +1,184 @@
-"""Comparing the last checkpoints in two runs' folders, where paths, clocks and the like do not count."""
+"""What differs between the newest files of two runs. Nothing is judged here."""
 
 import filecmp
+import math
 import os
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from samerun.checkpoints import Options, compare
 from samerun.core import words
-from samerun.core.checkpoint import Checkpoint, Tensor
+from samerun.core.checkpoint import Checkpoint
 from samerun.core.errors import DamageError, SamerunError
+from samerun.core.numbers import numbers
+from samerun.core.reader import Reader
 from samerun.probe.folder import listing
-from samerun.resume.contents import items, open_unit, units
-from samerun.resume.entries import ALONE, Entry, Kind
-from samerun.resume.saves import Layout
+from samerun.resume.contents import holds_tensors, open_unit, units
+from samerun.resume.known import generator_keys, trainers_keys
+from samerun.resume.saves import CheckpointFiles
 from samerun.saves.families import family
 
+ABSENT = ...
+"""Stands for the value of a key that a file lacks."""
 _PART = r"(?:rank|shard|part|proc|layer|worker|rng_state|random_states|(?<![a-z])r)[_-]?(\d+)"
-_MONTH_SECONDS = 30 * 86400
+_ALONE = "only one run has it"
+_DAY_SECONDS = 86400
+
+
+class Difference(NamedTuple):
+    file: str
+    key: str
+    text: str
+    values: tuple[Any, Any] | None
+    """None for a tensor of more than one element."""
+    is_generator: bool
+    excuse: str | None
+    """Why a known trainer's key may differ."""
+
+    @property
+    def is_alone(self) -> bool:
+        return self.text == _ALONE
+
+    @property
+    def name(self) -> tuple[str, str]:
+        """The same in every save and every run."""
+        return family(self.file), self.key
 
 
 @dataclass
 class Outputs:
     compared: list[str] = field(default_factory=list)
-    different: list[Entry] = field(default_factory=list)
+    different: list[Difference] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Unreadable, or in one folder only."""
-    minor: list[str] = field(default_factory=list)
-    """Skipped too, but no part of a checkpoint."""
-    excused: list[Entry] = field(default_factory=list)
-    """These differ too, but are guessed to do no harm. A report must name them."""
-
-    @property
-    def is_whole(self) -> bool:
-        return bool(self.compared) and not self.skipped
-
-    def excuse(self, harmless: Callable[[Entry], bool]) -> None:
-        self.excused += filter(harmless, self.different)
-        self.different = [entry for entry in self.different if not harmless(entry)]
-
-    def not_covered(self) -> list[str]:
-        keys = words.some(list(dict.fromkeys(re.split(r"\.\d+(?:\.|$)", entry.key)[0] for entry in self.excused)), 6)
-        notes = (
-            (words.some(self.skipped + self.minor), "unreadable, or written by one run only"),
-            (keys, "different in the last checkpoints, but taken for clocks, logs or unused random states"),
-        )
-        return [f"{names}: {why}" for names, why in notes if names]
+    """Unreadable, or in the first folder only."""
 
 
-def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Layout) -> Outputs:
-    """The newest of each kind of file or folder."""
-    found, theirs = Outputs(), _newest(b, layout)
-    for kind, name in _newest(a, layout).items():
+def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: CheckpointFiles) -> Outputs:
+    """Compare the newest file of each kind. Timestamps, and the runs' own folders in paths, do not count."""
+    found, theirs = Outputs(), by_kind(b, layout)
+    for kind, names in by_kind(a, layout).items():
+        name = names[-1]
+        if ignored(name):
+            continue
         try:
-            paths = os.path.join(a, name), os.path.join(b, theirs[kind])
-            if not _same_bytes(*paths, a, b):
-                entries = _entries(name, open_unit(paths[0]), open_unit(paths[1]), (a, b))
-                found.different += [entry for entry in entries if not ignored(entry.key)]
-            if os.path.getsize(paths[0]):
-                found.compared.append(name)
+            if not _same_bytes(a, name, b, theirs[kind][-1]):
+                differences = _differences(a, name, b, theirs[kind][-1])
+                found.different += [difference for difference in differences if not ignored(difference.key)]
         except (KeyError, SamerunError, OSError):
             found.skipped.append(name)
-    found.excuse(lambda entry: entry.is_clock)
+            continue
+        if os.path.getsize(os.path.join(a, name)):
+            found.compared.append(name)
     return found
 
 
-def _entries(file: str, a: Checkpoint, b: Checkpoint, folders: tuple[str, str]) -> list[Entry]:
-    comparison = compare(a, b, Options())
-    if damage := [finding for finding in comparison.findings if finding.cause == "unreadable"]:
-        raise DamageError(damage[0].message)
+def beyond_clocks(out: str, found: Outputs, differences: list[Difference]) -> list[Difference]:
+    """Of what differs between two straight runs whose steps were not seen, that which may be what they train.
 
-    def general(text: object) -> str:
-        """Keys may hold paths too, as those of Lightning's best models do."""
-        return str(text).replace(folders[0], "{out}").replace(folders[1], "{out}")
+    That is tensors and lists of floats; and any value at all, if the files hold no tensor.
+    """
 
-    ours, theirs = ({general(item.key): item for item in items(side)} for side in (a, b))
-    found: list[tuple[str, Kind, str]] = []
-    for key in sorted(ours.keys() ^ theirs.keys(), key=words.natural):
-        if isinstance(item := ours.get(key) or theirs[key], Tensor):
-            found.append((key, "tensor", ALONE))
-        elif key in ours:  # a restart may well note more than a first run does
-            found.append((key, _kind_of(item.value), ALONE))
-    told = {tensor["key"] for tensor in comparison.tensors}
-    reshaped = [finding for finding in comparison.findings if finding.cause in ("shape", "dtype")]
-    found += [(key, "tensor", f"another {f.cause}") for f in reshaped for key in f.keys if key not in told]
-    found += [(t["key"], "tensor" if t["elements"] != 1 else "number", t["explanation"]) for t in comparison.tensors]
-    for value in comparison.values:
-        x, y = value["a"], value["b"]
-        is_path = isinstance(y, str) and folders[1] in y and (not x or general(x) == general(y))
-        if not is_path and not _is_timestamp(x):
-            found.append((value["key"], _kind_of(x), f"{words.brief(y)}, not {words.brief(x)}"))
-    return [Entry(file, general(key), kind, text) for key, kind, text in found]
+    def is_array(difference: Difference) -> bool:
+        in_list = difference.key.rpartition(".")[2].isdigit()
+        return difference.values is None or (in_list and isinstance(difference.values[0], float))
+
+    used = [difference for difference in differences if not difference.is_generator]
+    if used and not any(holds_tensors(os.path.join(out, name)) for name in found.compared):
+        return used
+    return list(filter(is_array, used))
 
 
-def _kind_of(value: Any) -> Kind:
-    return "count" if isinstance(value, int) else "number" if isinstance(value, float) else "text"
-
-
-def _is_timestamp(value: Any) -> bool:
-    """In seconds, or down to nanoseconds."""
-    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**64)
-    return is_number and any(abs(value / 1000**power - time.time()) < _MONTH_SECONDS for power in range(4))
-
-
-def _same_bytes(a: str, b: str, *folders: str) -> bool:
-    if os.path.isdir(a):
-        names = listing(a).keys()
-        return names == listing(b).keys() and not any(filecmp.cmpfiles(a, b, names, shallow=False)[1:])
-    if os.path.getsize(a) < 4096 and os.path.isfile(b):  # a pointer to the newest checkpoint may hold its whole path
-        with open(a, "rb") as first, open(b, "rb") as second:
-            return first.read().replace(os.fsencode(folders[0]), os.fsencode(folders[1])) == second.read(8192)
-    return os.path.isfile(b) and filecmp.cmp(a, b, shallow=False)
-
-
-def _newest(out: str, layout: Layout) -> dict[str, str]:
-    """Numbers that name a rank or a shard tell files apart; any other says which save it is."""
+def by_kind(out: str, layout: CheckpointFiles) -> dict[str, list[str]]:
+    """What there is to open, oldest first, grouped by `kind_of`."""
     files = listing(out)
     names = [name for name in files if layout.admits(name) and not os.path.islink(os.path.join(out, name))]
     names.sort(key=lambda name: (files[name][1], words.natural(name)))
-    return {f"{family(unit)} {re.findall(_PART, unit, re.IGNORECASE)}": unit for unit in units(names)}
+    kinds: dict[str, list[str]] = {}
+    for unit in units(names):
+        kinds.setdefault(kind_of(unit), []).append(unit)
+    return kinds
+
+
+def kind_of(name: str) -> str:
+    """The same for one file of every save: a rank's or a shard's number is kept, and any other is not."""
+    return f"{family(name)} {re.findall(_PART, name, re.IGNORECASE)}"
+
+
+def plain_values(checkpoint: Checkpoint, out: str) -> dict[str, Any]:
+    """By key, with the tensors of one element as numbers."""
+    found = {value.key: value.value for value in checkpoint.values}
+    for tensor in checkpoint.tensors:
+        if math.prod(tensor.shape) == 1:
+            found[tensor.key] = numbers(tensor.dtype, Reader(checkpoint.source).read(tensor.window())).item()
+    return {_general(key, out): _general(value, out) for key, value in found.items()}
+
+
+def same(a: Any, b: Any) -> bool:
+    return bool(a == b or (a != a and b != b))
+
+
+def describe(differences: list[Difference]) -> str:
+    first = differences[0]
+    rest = f", and {len(differences) - 1:,} more" if len(differences) > 1 else ""
+    return f"`{first.key}` in {first.file} ({first.text}){rest}"
+
+
+def _differences(a: str, name: str, b: str, other: str) -> list[Difference]:
+    ours, theirs = open_unit(os.path.join(a, name)), open_unit(os.path.join(b, other))
+    generators = generator_keys(ours) | generator_keys(theirs)
+    excuses = trainers_keys(ours) | trainers_keys(theirs)
+    found = []
+
+    def add(key: str, text: str, values: tuple[Any, Any] | None) -> None:
+        found.append(Difference(name, key, text, values, key in generators, excuses.get(key)))
+
+    first, second = plain_values(ours, a), plain_values(theirs, b)
+    for key in first | second:
+        x, y = first.get(key, ABSENT), second.get(key, ABSENT)
+        if x is ABSENT or y is ABSENT:
+            add(key, _ALONE, (x, y))
+        elif not same(x, y) and not (_is_timestamp(x) and _is_timestamp(y)):
+            add(key, "{}, not {}".format(*words.contrast(y, x)), (x, y))
+    for key, text in _tensor_differences(ours, theirs).items():
+        if _general(key, a) not in first and _general(key, b) not in second:
+            add(key, text, None)
+    return found
+
+
+def _tensor_differences(a: Checkpoint, b: Checkpoint) -> dict[str, str]:
+    comparison = compare(a, b, Options(tensors_only=True))
+    alone = {tensor.key for tensor in a.tensors} ^ {tensor.key for tensor in b.tensors}
+    found = dict.fromkeys(sorted(alone, key=words.natural), _ALONE)
+    for finding in comparison.findings:
+        if finding.cause == "unreadable":
+            raise DamageError(finding.message)
+        if finding.cause in ("shape", "dtype"):
+            found |= dict.fromkeys(finding.keys, f"another {finding.cause}")
+    return found | {tensor["key"]: tensor["explanation"] for tensor in comparison.tensors}
+
+
+def _general(value: Any, out: str) -> Any:
+    """Text with `{out}` in place of the folder of any run of this check."""
+    if not isinstance(value, str) or "/out" not in value:
+        return value
+    return re.sub(rf"{re.escape(str(Path(out).parent.parent))}/[^/]+/out", "{out}", value)
+
+
+def _is_timestamp(value: Any) -> bool:
+    """True for about the present time, in seconds or down to nanoseconds."""
+    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**64)
+    return is_number and any(abs(value / 1000**power - time.time()) < _DAY_SECONDS for power in range(4))
+
+
+def _same_bytes(a: str, name: str, b: str, other: str) -> bool:
+    ours, theirs = Path(a, name), Path(b, other)
+    if ours.is_dir():
+        names = listing(str(ours)).keys()
+        return names == listing(str(theirs)).keys() and not any(filecmp.cmpfiles(ours, theirs, names, False)[1:])
+    if max(ours.stat().st_size, theirs.stat().st_size) < 4096:  # a pointer to the newest save may hold its whole path
+        return ours.read_bytes().replace(os.fsencode(a), os.fsencode(b)) == theirs.read_bytes()
+    return filecmp.cmp(ours, theirs, shallow=False)

@@ -14,7 +14,7 @@ IGNORED = (
     "file is not its checkpoint, name that with --checkpoint."
 )
 ATOMIC = "Write each checkpoint under a temporary name, and rename it when it is whole. Remove old ones after that."
-NO_STEPS = "each step: the probe saw no torch optimizer, so the job is judged by its checkpoints alone"
+NO_STEPS = "each step: the probe saw none, so the job is judged by its checkpoints alone"
 _ABORTS = ("terminate called", "SIGABRT", "SIGSEGV")
 _FIELDS = (
     "kill", "checkpoint", "checkpoint_step", "killed_step", "resumed_step", "evidence", "first_step", "last_step",
@@ -86,7 +86,7 @@ def _summary(ranked: list[Trial], findings: list[Finding]) -> str:
     if worst.verdict == "inconclusive":
         return worst.title + "; the restart cannot be judged" * ("kill" in worst.fields)
     how = "the same to rounding" if any(finding.cause == "rounding" for finding in findings) else "the same"
-    if not worst.fields.get("timeline"):
+    if worst.fields.get("first_step") is None:
         return f"killed {words.count(len(ranked), 'time')}; judged by its checkpoints alone, the job ends {how}"
     return f"killed {words.count(len(ranked), 'time')}; after each restart the run is {how}"
 

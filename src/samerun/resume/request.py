@@ -21,12 +21,13 @@ class Request:
     steps: int | None
     exact: bool
     confirm: bool
+    jobs: int
     ignored: Callable[[str], bool]
 
     def __post_init__(self) -> None:
         if self.kill not in KILLS:
             raise UsageError(f"--kill must be one of {', '.join(KILLS)}, not {self.kill}")
-        limits = [("kills", self.kills, 1), ("steps", self.steps, 1), ("grace", self.grace, 0)]
+        limits = [("kills", self.kills, 1), ("jobs", self.jobs, 1), ("steps", self.steps, 1), ("grace", self.grace, 0)]
         for name, value, least in limits + [("after", step, 0) for step in self.after]:
             if value is not None and not value >= least:
                 raise UsageError(f"--{name} must be {least} or more, not {value}")

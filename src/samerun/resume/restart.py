@@ -5,6 +5,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
@@ -18,10 +19,17 @@ class Reruns:
     """Runs that are cut off after some updates. Making one copies `out` as the kill left it, into `at_kill`."""
 
     def __init__(self, space: Workspace, name: str, out: str, first: list[str], restart: list[str]) -> None:
-        self._space, self._out, self._first, self._restart = space, out, first, restart
+        self.name, self.command = name, restart
+        self._space, self._out, self._first = space, out, first
         self._names = (f"{name}-experiment-{number}" for number in itertools.count(1))
         self.at_kill = str(space.root / name / "at-kill")
         _copy(out, self.at_kill)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._space.discard(self.at_kill)
 
     def restart(self, plan: Plan, updates: int) -> Trace:
         """Restart once more from what the kill left. A run that crashes gives a short or empty trace."""
@@ -30,7 +38,7 @@ class Reruns:
         os.rename(self._out, aside)
         try:
             _copy(self.at_kill, self._out)
-            return self._run(self._restart, plan._replace(restart=True, park=updates), self._out)
+            return self._run(self.command, plan._replace(restart=True, park=updates), self._out)
         finally:
             shutil.rmtree(self._out, ignore_errors=True)
             os.rename(aside, self._out)

@@ -37,7 +37,7 @@ class Save:
 
 
 @dataclass
-class Layout:
+class CheckpointFiles:
     """Which files are checkpoints. By default, those of the largest kind that is written again and again."""
 
     glob: str | None
@@ -93,12 +93,17 @@ def _take_turns(a: list[Written], b: list[Written]) -> bool:
     return all(x.update < y.update and x.name != y.name for x, y in itertools.pairwise(turns))
 
 
-def find_saves(trace: Trace, out: str, layout: Layout) -> list[Save]:
+def find_saves(trace: Trace, out: str, layout: CheckpointFiles) -> list[Save]:
     return [save for save in find_written(trace, out, layout) if save.main]
 
 
 def find_written(
-    trace: Trace, out: str, layout: Layout, *, before: Iterable[tuple[str, Stamp]] = (), signalled: int | None = None
+    trace: Trace,
+    out: str,
+    layout: CheckpointFiles,
+    *,
+    before: Iterable[tuple[str, Stamp]] = (),
+    signalled: int | None = None,
 ) -> list[Save]:
     """In order. `before` are the files that the run found there, and `signalled` the update that SIGTERM followed."""
     last = len(trace.updates)

@@ -3,43 +3,51 @@
 import bisect
 import functools
 import os
+import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any, TypeVar, cast
 
-from samerun.core import words
 from samerun.launch.job import Job
 from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
-from samerun.resume.contents import is_text
-from samerun.resume.entries import lost_state
-from samerun.resume.outputs import Outputs, compare_outputs
-from samerun.resume.report import Trial
+from samerun.resume.outputs import Difference, compare_outputs
 from samerun.resume.request import Request
-from samerun.resume.saves import Layout, Save, find_saves
-from samerun.resume.watching import Version, Watcher
-from samerun.resume.writes import final_names
-from samerun.runs.walk import ORDER
+from samerun.resume.saves import CheckpointFiles, Save, find_saves, find_written
+from samerun.resume.stepless import Stepless
+from samerun.resume.watching import Watcher
 from samerun.saves.families import family
 from samerun.traces.reader import Trace, read_trace, step_numbers
 
-_LOAD_IT = "Load this from the checkpoint too. If it may differ, leave it out with --ignore."
+T = TypeVar("T")
 
 
 @dataclass
 class Straight:
     request: Request
     space: Workspace
-    out: str
+    job: Job
     trace: Trace
-    layout: Layout
-    saves: list[Save]
+    layout: CheckpointFiles
     whole: bool
     """Whether it ran to its own end."""
-    versions: list[Version]
-    """The files that were seen from outside, in order."""
+    written: list[Save]
+    stepless: Stepless | None
+    """In place of `written`, if the probe saw no step."""
     proved: set[str] = field(default_factory=set)
+    """The causes that experiments have confirmed so far."""
+    _results: dict[str, Any] = field(default_factory=dict)
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    @property
+    def out(self) -> str:
+        return self.job.out
+
+    @functools.cached_property
+    def saves(self) -> list[Save]:
+        return [save for save in self.written if save.main]
 
     @functools.cached_property
     def steps(self) -> list[int]:
@@ -57,80 +65,46 @@ class Straight:
             return len(self.trace.updates)
         return self.last_update_of(last + 3)
 
-    @property
-    def unrepeatable(self) -> set[tuple[str, str]]:
-        """What differs in the last checkpoints of two straight runs too."""
-        return self.second[1]
+    @functools.cached_property
+    def files(self) -> list[str]:
+        """The name of each file that it wrote, in order, and as often as it was written."""
+        return self.stepless.files if self.stepless else [name for save in self.written for name in save.files]
+
+    def still_has(self, name: str) -> bool:
+        """True if the file or folder is there as it was first written."""
+        times = Counter(file for file in self.files if _is_within(file, name))
+        return set(times.values()) == {1} and os.path.exists(os.path.join(self.out, name))
+
+    def writes_in_mid_run(self, name: str) -> bool:
+        """False for a kind of file or folder that is written only at the end."""
+        return any(_is_within(kind, family(name)) for kind in self._mid_run_families)
 
     @functools.cached_property
-    def second(self) -> tuple[Path, set[tuple[str, str]]]:
-        """A second straight run's trace, and what differs in its last checkpoints. Asking costs a run."""
-        again = self.space.complete("straight-2", "a second straight run", self.request.command)
-        found = compare_outputs(self.out, again.out, self.request.ignored, self.layout)
-        self.space.discard(again.out)
-        return again.trace, {entry.name for entry in found.different}
+    def _mid_run_families(self) -> set[str]:
+        if self.stepless:
+            return self.layout.mains | self.stepless.mid_run_families()
+        earlier = [save for save in self.written if save.update < len(self.trace.updates)]
+        return self.layout.mains | {family(name) for save in earlier for name in save.files}
 
-    def compare_with(self, out: str, restart: Trace) -> Outputs:
-        """Of a file that is written only at the end, such as a summary of the process's work, only tensors count."""
-        written = [name for writes in self.trace.writes for name in final_names(writes) if name]
-        times = Counter(map(family, written)) | Counter(family(name) for name, stamp in set(self.versions) if stamp[0])
-        kinds = {kind for kind in times if times[kind] > 1} | self.layout.mains
-        kinds |= {family(name) for save in self.saves if save.update < len(self.trace.updates) for name in save.files}
-        read = set(map(family, restart.reads))
+    def once(self, name: str, run: Callable[[], T]) -> T:
+        """The result of a further run, which is made only for the first trial that asks."""
+        with self._lock:
+            if name not in self._results:
+                self._results[name] = run()
+            return cast(T, self._results[name])
 
-        def recurs(unit: str) -> bool:
-            return unit == "." or any(f"{kind}/".startswith(f"{family(unit)}/") for kind in kinds)
+    def second_trace(self) -> Trace:
+        return read_trace(self.once("second", self._run_again)[0].trace)
 
-        def is_diary(unit: str) -> bool:
-            return bool(read) and family(unit) not in read and is_text(os.path.join(self.out, unit))
+    def is_wild(self, difference: Difference) -> bool:
+        """True if the key differs between the last checkpoints of two straight runs too."""
+        return difference.name in self.once("second", self._run_again)[1]
 
-        found = compare_outputs(self.out, out, self.request.ignored, self.layout)
-        found.minor = [unit for unit in found.skipped if not recurs(unit) or is_diary(unit)]
-        found.skipped = [unit for unit in found.skipped if unit not in found.minor]
-        found.excuse(lambda entry: entry.kind != "tensor" and not recurs(entry.file))
-        found.excuse(lambda entry: entry.is_status and family(entry.file) not in read)
-        found.excuse(lambda entry: entry.is_argument and self.request.restart != self.request.command)
-        return found
-
-    def judge_last_checkpoint(self, trial: Trial, out: str, restart: Trace, saved_after: int, *, drifted: bool) -> None:
-        """This finds state that the job saves, but that neither the probe sees nor any step depends on."""
-        if self.saves and saved_after != self.saves[-1].update and not self.trace.background:
-            trial.unseen.append("the last checkpoints: the restart saves at other steps")
-            return
-        found = self.compare_with(out, restart)
-        found.excuse(lambda entry: entry.shows_in_steps)
-        if judged := [
-            entry for entry in found.different if not trial.errors and (entry.is_beyond_rounding or not drifted)
-        ]:
-            found.excuse(lambda entry: entry.name in self.unrepeatable)
-            lost = [entry for entry in judged if entry.name not in self.unrepeatable]
-            for cause in sorted({entry.cause for entry in lost}, key=ORDER.index):
-                trial.findings.append(lost_state(cause, [entry for entry in lost if entry.cause == cause], _LOAD_IT))
-        if found.compared:
-            state = (
-                f"differ in {words.count(len(found.different), 'key')}" if found.different else "hold the same state"
-            )
-            explained = bool(found.different) and drifted and not trial.errors
-            trial.fields["last_checkpoint"] = state + ", as the drift explains" * explained
-        if not trial.errors:
-            trial.unseen += found.not_covered()
-
-
-def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | None:
-    """With --steps, the last step at which a kill may come: one of the first few checkpoints, unless it is given."""
-    if request.after and request.kills == 1:
-        return max(request.after)
-    saved = [steps[save.update] for save in saves if 0 < save.update < len(steps) - 1]
-    saved = [step for step in saved if step >= max(request.after, default=0)]
-    wanted = request.kills + (0 if request.after else 2)
-    return saved[wanted - 1] if len(saved) >= wanted else None
-
-
-def _has_enough(job: Job, request: Request) -> bool:
-    trace = read_trace(job.trace)
-    steps = [0, *step_numbers(trace.updates)]
-    last = _last_kill(request, find_saves(trace, job.out, Layout(request.glob)), steps)
-    return last is not None and steps[-1] > last + (request.steps or 0) + 4
+    def _run_again(self) -> tuple[Job, set[tuple[str, str]]]:
+        job = self.space.complete("straight-2", "a second straight run", self.request.command)
+        found = compare_outputs(self.out, job.out, self.request.ignored, self.layout)
+        self.space.discard(job.out)
+        return job, {difference.name for difference in found.different}
 
 
 def run_straight(request: Request, space: Workspace) -> Straight:
@@ -149,6 +123,28 @@ def run_straight(request: Request, space: Workspace) -> Straight:
         whole = not job.wait(enough)
     watcher.look(now=True)
     job.require_success()
-    trace, layout = read_trace(job.trace), Layout(request.glob)
-    saves = find_saves(trace, job.out, layout) if trace.ranks else []
-    return Straight(request, space, job.out, trace, layout, saves, whole, watcher.versions)
+    trace, layout = read_trace(job.trace), CheckpointFiles(request.glob)
+    if trace.ranks:
+        return Straight(request, space, job, trace, layout, whole, find_written(trace, job.out, layout), None)
+    return Straight(request, space, job, trace, layout, whole, [], Stepless(trace, watcher.versions, layout, job.out))
+
+
+def _is_within(file: str, unit: str) -> bool:
+    return unit == "." or f"{file}/".startswith(f"{unit}/")
+
+
+def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | None:
+    """With --steps, the last step at which a kill may come: one of the first few checkpoints, unless it is given."""
+    if request.after and request.kills == 1:
+        return max(request.after)
+    saved = [steps[save.update] for save in saves if 0 < save.update < len(steps) - 1]
+    saved = [step for step in saved if step >= max(request.after, default=0)]
+    wanted = request.kills + (0 if request.after else 2)
+    return saved[wanted - 1] if len(saved) >= wanted else None
+
+
+def _has_enough(job: Job, request: Request) -> bool:
+    trace = read_trace(job.trace)
+    steps = [0, *step_numbers(trace.updates)]
+    last = _last_kill(request, find_saves(trace, job.out, CheckpointFiles(request.glob)), steps)
+    return last is not None and steps[-1] > last + (request.steps or 0) + 4

@@ -5,6 +5,7 @@ from collections import deque
 
 from samerun.probe.folder import Stamp, changes, listing
 
+POLL_SECONDS = 0.002
 Version = tuple[str, Stamp]
 
 

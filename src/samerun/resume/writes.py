@@ -1,6 +1,6 @@
 """Cutting a process's writes into saves, where no optimizer step lies between them."""
 
-from samerun.resume.saves import Layout
+from samerun.resume.saves import CheckpointFiles
 from samerun.saves.families import counters, family
 from samerun.saves.names import is_temporary
 from samerun.traces.records import Write
@@ -34,11 +34,11 @@ def final_names(writes: list[Write]) -> list[str]:
     return names
 
 
-def main_writes(writes: list[Write], layout: Layout) -> int:
+def main_writes(writes: list[Write], layout: CheckpointFiles) -> int:
     return sum(layout.is_main(name) for name in final_names(writes))
 
 
-def save_starts(writes: list[Write], layout: Layout) -> list[int]:
+def save_starts(writes: list[Write], layout: CheckpointFiles) -> list[int]:
     """The index of each save's first write: that of the first file which is written as often as the main one."""
     names = [name if name and layout.admits(name) else "" for name in final_names(writes)]
     kinds = _without_counters(names)

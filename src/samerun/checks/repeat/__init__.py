@@ -11,11 +11,11 @@ from samerun.core.report import Finding, Report, blocked, check
 from samerun.launch.job import Job, JobError
 from samerun.launch.workspace import Command, Workspace, arguments, workspace
 from samerun.probe.plan import Plan
-from samerun.resume.entries import describe
-from samerun.resume.outputs import compare_outputs
+from samerun.resume.outputs import beyond_clocks, compare_outputs, describe
 from samerun.resume.report import NO_STEPS, failed_job
-from samerun.resume.saves import Layout
+from samerun.resume.saves import CheckpointFiles
 from samerun.runs.op_trace import Culprit, find_culprit
+from samerun.runs.straight import probe_failures
 from samerun.traces.reader import Trace, read_trace, step_numbers
 
 _NAMES = ("the first run", "the second run")
@@ -51,6 +51,7 @@ def repeat(
                 _name_the_line(report, space, split, a)
             else:
                 report = _by_outputs(first.out, second.out, ignore)
+                report.findings += probe_failures(a, b)
         except JobError as error:
             report = failed_job("repeat", error)
         if space.kept:
@@ -108,18 +109,22 @@ def _second_pass(space: Workspace, command: list[str], plan: Plan, finding: Find
 
 def _by_outputs(a: str, b: str, ignore: Patterns) -> Report:
     """For a job in which the probe sees no step."""
-    found = compare_outputs(a, b, matcher(ignore), Layout(None))
-    different = found.different
-    if not different and not found.is_whole:
+    found = compare_outputs(a, b, matcher(ignore), CheckpointFiles(None))
+    different = beyond_clocks(a, found, found.different)
+    if not different and (found.skipped or not found.compared):
         message = "no optimizer step was seen, and there are no readable checkpoints in {out} to compare"
         return Report(check="repeat", summary=message, findings=[blocked(message)])
     report = Report(
         check="repeat",
         summary=f"the runs end in {'different states' if different else 'the same state'}",
         covered=[f"the last checkpoints: {words.some(found.compared)}"],
-        not_covered=[NO_STEPS, *found.not_covered()],
+        not_covered=[NO_STEPS],
     )
     if different:
         message = f"The last checkpoints differ: {describe(different)}."
         report.findings.append(Finding(cause="unknown", message=message, keys=[entry.key for entry in different]))
+    elif found.different:
+        message = f"The tensors are the same, but a value differs, as a clock would: {describe(found.different)}."
+        keys = [entry.key for entry in found.different]
+        report.findings.append(Finding(cause="state", severity="warning", message=message, keys=keys))
     return report

@@ -1,0 +1,216 @@
+"""State that is saved but that no step uses, judged by how it behaves in the runs' checkpoints.
+
+What differs between two straight runs is a clock. What is constant in a straight run, and changes only at the restart,
+is bookkeeping. Anything else that differs is lost.
+"""
+
+import contextlib
+import functools
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from samerun.core import words
+from samerun.core.errors import SamerunError
+from samerun.core.report import Finding, blocked
+from samerun.resume.contents import is_text, open_unit
+from samerun.resume.killing import first_save
+from samerun.resume.known import STATUS_FILES
+from samerun.resume.outputs import (
+    ABSENT,
+    Difference,
+    beyond_clocks,
+    by_kind,
+    compare_outputs,
+    describe,
+    kind_of,
+    plain_values,
+    same,
+)
+from samerun.resume.report import Trial
+from samerun.resume.straight import Straight
+from samerun.saves.families import family
+
+_MOST_SAVES_READ = 6
+_CLOCKS = "clocks, which differ between straight runs too"
+_IF_HARMLESS = "If it may differ, leave it out with --ignore."
+_ALL_STATE = "Save and load all that a step depends on: the optimizer's state, the random state, the place in the data."
+
+
+class SavedState:
+    """The last checkpoints of the straight run and of a restart, which ran in `out` and read the files `reads`.
+
+    `at_kill` holds what the kill left. `fresh` says that no earlier restart had a part in that.
+    """
+
+    def __init__(self, straight: Straight, out: str, at_kill: str, reads: list[str], *, fresh: bool) -> None:
+        self._straight, self._out, self._at_kill, self._fresh = straight, out, at_kill, fresh
+        self._read = set(map(family, reads))
+        self._outputs = compare_outputs(straight.out, out, straight.request.ignored, straight.layout)
+        self._values = functools.cache(_values_in)
+        self._saves = functools.cache(lambda folder: by_kind(folder, straight.layout))
+        self._excused: dict[str, list[str]] = {}
+        self.lost = self._outputs.different
+
+    def judge(self, trial: Trial, *, drifted: bool) -> None:
+        """Add to a trial whose steps were compared. Where they show a fault, all that differs may follow from it."""
+        if not trial.errors:
+            self._sift(drifted=drifted)
+            trial.unseen += self._not_covered()
+            if self.lost:
+                self._blame(trial)
+        if self._outputs.compared:
+            state = f"differ in {words.count(len(self.lost), 'key')}" if self.lost else "hold the same state"
+            explained = drifted and not self.lost and self._outputs.different
+            trial.fields["last_checkpoint"] = "differ as the drift explains" if explained else state
+
+    def judge_alone(self, trial: Trial) -> None:
+        """Add to a trial that has nothing else to go by."""
+        self._sift(drifted=False)
+        clocks = [found for found in self._outputs.different if found.key in self._excused.get(_CLOCKS, ())]
+        if wild := beyond_clocks(self._straight.out, self._outputs, clocks):
+            message = f"Two straight runs end differently too, in {describe(wild)}, so the restart cannot be judged."
+            fix = "Seed the job, or try --deterministic. Leave a clock out with --ignore."
+            trial.findings.append(blocked(message, fix=fix))
+        elif self.lost:
+            trial.findings.append(self._finding_without_steps())
+        elif (unread := self._unread_state()) or not self._outputs.compared:
+            names = words.some(unread) or "the last checkpoints"
+            message = f"Cannot compare {names}: empty, unreadable, or written by one run only."
+            trial.findings.append(blocked(message, fix="Name the checkpoints with --checkpoint."))
+        else:
+            trial.unseen += self._not_covered()
+            trial.fields["last_checkpoint"] = "hold the same state"
+            trial.covered = f"the last checkpoints: {words.some(self._outputs.compared)}"
+
+    def _sift(self, *, drifted: bool) -> None:
+        self._excuse("random states whose draws changed nothing", lambda found: found.is_generator)
+        for reason in dict.fromkeys(found.excuse for found in self.lost if found.excuse):
+            self._excuse(reason, lambda found: found.excuse == reason)  # noqa: B023
+        self._excuse("in a report that no restart loads", self._is_report)
+        if drifted:
+            self._excuse("the drift may explain it", lambda found: not self._is_beyond_drift(found))
+        self._excuse(_CLOCKS, self._differed_at_the_kill)
+        self._excuse("bookkeeping, constant but for the restart", self._is_bookkeeping)
+        self._excuse(_CLOCKS, self._straight.is_wild)  # last, since it costs a second straight run
+
+    def _excuse(self, reason: str, applies: Callable[[Difference], bool]) -> None:
+        remaining = []
+        for found in self.lost:
+            if applies(found):
+                self._excused.setdefault(reason, []).append(found.key)
+            else:
+                remaining.append(found)
+        self.lost = remaining
+
+    def _is_report(self, found: Difference) -> bool:
+        is_status = os.path.basename(found.file) in STATUS_FILES and not self._was_read(found.file)
+        return found.values is not None and (is_status or not self._straight.writes_in_mid_run(found.file))
+
+    def _is_beyond_drift(self, found: Difference) -> bool:
+        """True for a key that one run lacks, and for a count that began again, from 0 or 1, at the restart."""
+        if found.values is None:
+            return found.is_alone
+        straight, restart = found.values
+        saved = self._over_time(self._at_kill, found)[-1:]
+        if restart is ABSENT:
+            return not re.search(r"\.\d+(\.|$)", found.key)  # how long a list gets may depend on results
+        if not saved or not all(isinstance(count, int) for count in (straight, restart, saved[0])):
+            return False
+        return bool(straight > saved[0] and restart - (straight - saved[0]) in (0, 1))
+
+    def _differed_at_the_kill(self, found: Difference) -> bool:
+        """Up to the kill, the killed run is a second straight run that costs nothing."""
+        names = self._saves(self._at_kill).get(kind_of(found.file), [])
+        if found.values is None or not self._fresh or not names or not self._straight.still_has(names[-1]):
+            return False
+        ours, theirs = (self._values(folder, names[-1]) for folder in (self._straight.out, self._at_kill))
+        return found.key in ours and found.key in theirs and not same(ours[found.key], theirs[found.key])
+
+    def _is_bookkeeping(self, found: Difference) -> bool:
+        if found.values is None:
+            return False
+        straight, restart = found.values
+        # A score that was best at the first evaluation is constant too, but was measured and not counted.
+        if isinstance(straight, float) and math.isfinite(straight) and not straight.is_integer():
+            return False
+        earlier = self._over_time(self._straight.out, found)
+        if self._fresh:
+            earlier += self._over_time(self._at_kill, found)
+        if not all(same(value, straight) for value in earlier):
+            return False
+        later = self._over_time(self._out, found, leave_out=self._at_kill)
+        if self._fresh and not all(same(value, restart) for value in later):
+            return False
+        if not straight or straight is ABSENT:
+            return True
+        return all(same(value, straight) for value in self._over_time(first_save(self._straight), found))
+
+    def _over_time(self, folder: str, found: Difference, *, leave_out: str | None = None) -> list[Any]:
+        """The key's value in the folder's first and last few saves, oldest first."""
+        kind = kind_of(found.file)
+        old = self._saves(leave_out).get(kind, []) if leave_out else []
+        names = [name for name in self._saves(folder).get(kind, []) if name not in old]
+        names = names[:1] + names[1:][1 - _MOST_SAVES_READ :]
+        readable = filter(None, (self._values(folder, name) for name in names))
+        return [values.get(found.key, ABSENT) for values in readable]
+
+    def _was_read(self, unit: str) -> bool:
+        """Also true if no read was seen at all."""
+        return not self._read or unit == "." or any(f"{kind}/".startswith(f"{family(unit)}/") for kind in self._read)
+
+    def _unread_state(self) -> list[str]:
+        """What could not be compared, less logs: text that the restart did not read."""
+        saved = filter(self._straight.writes_in_mid_run, self._outputs.skipped)
+        return [unit for unit in saved if self._was_read(unit) or not is_text(os.path.join(self._straight.out, unit))]
+
+    def _not_covered(self) -> list[str]:
+        notes = []
+        if self._outputs.skipped:
+            notes.append(f"{words.some(self._outputs.skipped)}: unreadable, or written by one run only")
+        for reason, keys in self._excused.items():
+            variables = dict.fromkeys(re.split(r"\.\d+(?:\.|$)", key)[0] for key in keys)
+            notes.append(f"{words.some(list(variables), 4)}: different in the last checkpoints ({reason})")
+        return notes
+
+    def _blame(self, trial: Trial) -> None:
+        """One finding for all that differs, which takes in the warnings of live variables that the restart lost."""
+        warnings = [finding for finding in trial.findings if finding.cause == "state"]
+        variables = [key for warning in warnings for key in warning.keys]
+        trial.findings = [finding for finding in trial.findings if finding.cause != "state"]
+        loaded = [found for found in self.lost if self._was_read(found.file)]
+        if loaded:
+            cause = "weights" if all(found.values is None for found in loaded) else "state"
+            finding = self._finding(cause, f"Load this from the checkpoint too. {_IF_HARMLESS}")
+        else:
+            fix = f"Save and load what this file is made from or chosen by, such as the best score. {_IF_HARMLESS}"
+            finding = self._finding("state", fix)
+        if variables:
+            lost = words.some([f"`{name}`" for name in variables])
+            message = f"{finding.message} The restart begins with another value of {lost}."
+            finding = replace(finding, message=message, keys=list(dict.fromkeys([*finding.keys, *variables])))
+        trial.findings.append(finding)
+
+    def _finding_without_steps(self) -> Finding:
+        """By the end, whatever was lost has changed all that is downstream of it."""
+        if all(found.values for found in self.lost):
+            return self._finding("state", f"Load this from the checkpoint too. {_IF_HARMLESS}")
+        generators = [found for found in self._outputs.different if found.is_generator]
+        is_rng = any(not self._straight.is_wild(found) for found in generators)
+        return self._finding("rng" if is_rng else "unknown", _ALL_STATE)
+
+    def _finding(self, cause: str, fix: str) -> Finding:
+        lost = sorted(self.lost, key=lambda found: (not self._was_read(found.file), found.values is None))
+        message = f"The restart's last checkpoint differs from the straight run's: {describe(lost)}."
+        keys = list(dict.fromkeys(found.key for found in lost))
+        return Finding(cause=cause, message=message, keys=keys, file=lost[0].file, fix=fix)
+
+
+def _values_in(folder: str, name: str) -> dict[str, Any]:
+    """Empty if the file cannot be read, as one that a kill has torn."""
+    with contextlib.suppress(SamerunError, OSError):
+        return plain_values(open_unit(os.path.join(folder, name)), folder)
+    return {}
