@@ -64,6 +64,7 @@ def test_adding_a_run_only_adds_lines(tmp_path):
             ["lm loss vs samples", "lm loss", "optimizer-inner-step-time", "iteration-time"],
             ["lm loss", "iteration-time"],
         ),
+        (["loss", "validate loss", "validate tps", "items/s", "num_steps"], ["loss", "validate loss", "items/s"]),
         (["train/z_loss", "train/loss", "tokens_per_sec", "step_ms"], ["train/loss", "step_ms"]),
     ],
 )

@@ -87,3 +87,13 @@ def test_nan_before_a_restart(tmp_path, abandoned, verdict):
     report = samerun.gate(good(), tmp_path / "new.csv")
     assert report.verdict == verdict and "numeric fields: 200 kept, 6 superseded, 0 not understood" in report.covered
     assert bool(samerun.baseline(tmp_path / "new.csv")) == (verdict == "pass")
+    assert report.fields == {"kept": 200, "superseded": 6, "not_understood": 0, "blank": 0}
+
+
+@pytest.mark.parametrize(("late", "expected"), [("2.1 (inf)", "pass nonfinite?"), ("nan (nan)", "fail nonfinite")])
+def test_a_running_average_that_one_overflow_spoilt(tmp_path, late, expected):
+    for name, norms in {"good": ["2.1 (2.2)"] * 40, "new": ["2.1 (2.2)"] * 20 + [late] * 20}.items():
+        lines = [f"step {step} loss {9 / step:.4f} grad_norm {norm}\n" for step, norm in enumerate(norms, 1)]
+        (tmp_path / f"{name}.log").write_text("".join(lines))
+    baseline = samerun.baseline(tmp_path / "good.log").baseline
+    assert outcome(samerun.gate(baseline, tmp_path / "new.log")).startswith(expected)

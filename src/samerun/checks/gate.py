@@ -80,7 +80,9 @@ def gate(
         return _gate_folders(store, run, request)
     results = GateResults()
     _gate_one(results, document, file, lambda reading: with_time(read_run(run, reading), e2e_time), request)
-    return _report([results], _summary(results))
+    report = _report([results], _summary(results))
+    report.details["fields"] = results.fields
+    return report
 
 
 def _gate_one(
@@ -123,7 +125,7 @@ def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report
         summary = f"{total} within the limits"
     report = _report(all_results, summary)
     report.details["configurations"] = [
-        {"name": results.configuration, "verdict": verdict, "summary": _summary(results)}
+        {"name": results.configuration, "verdict": verdict, "summary": _summary(results), "fields": results.fields}
         for results, verdict in zip(all_results, verdicts, strict=True)
     ]
     known = {name.partition("/")[0] for name in files}

@@ -35,6 +35,8 @@ class GateResults:
     findings: list[Finding] = field(default_factory=list)
     covered: list[str] = field(default_factory=list)
     not_covered: list[str] = field(default_factory=list)
+    fields: dict[str, int] | None = None
+    """What became of the numeric fields of the run's log, once it has been read."""
     low_losses: list[str] = field(default_factory=list)
     """The series that were found suspiciously low."""
 

@@ -31,8 +31,10 @@ def judge(results: GateResults, baseline: Baseline, run: Run) -> None:
             _time(results, baseline, run, max(ends, default=None))
     _other_series(results, baseline, run)
     nonfinite.check_dropped(results, baseline, run)
+    counts = run.field_counts()
+    results.fields = counts._asdict()
     if run.format != "memory":
-        results.covered.append(str(run.field_counts()))
+        results.covered.append(str(counts))
     results.not_covered += run.notes
 
 

@@ -17,7 +17,7 @@ _FEWEST_TO_SEE_A_COUNTER = 4
 # No step takes this long in any unit, but a timestamp is larger.
 _TIMESTAMP = 1e9
 
-_HELD_OUT = re.compile(r"\b(?:val|valid|validation|eval|evaluation|test|dev)\b")
+_HELD_OUT = re.compile(r"\b(?:val|valid|validat(?:e|ing|ion)|eval|evaluat(?:e|ing|ion)|test|testing|dev)\b")
 _LOSS = re.compile(r"\b(?:loss|nll|cross ?entropy(?:loss)?)\b")
 _NOT_LOSS = re.compile(r"\b(?:scale|scaler|vs|ppl|best|min|max|weight|coeff?|aux|z|time)\b")
 _UNIT = r"(?:ms|s|sec|secs|second|seconds)"
@@ -30,8 +30,8 @@ _NOT_STEP_TIME = re.compile(r"\b(?:data|optimizer|inner|loading|total|remaining|
 _ANY_TIME = re.compile(rf"\btime(?: {_UNIT})?$")
 _OF_GRADIENTS = re.compile(r"\b(?:grads?|gradients?|gradnorm|gnorm|norm)\b")
 _THROUGHPUT = re.compile(
-    rf"\b(?:(?:steps|iters|iterations|it|samples|tokens|tok|images|img|examples|seqs|batches|words)(?: per)? {_UNIT}"
-    rf"|step (?:per|sec)(?: {_UNIT})?$|throughput$|tps|wps|ips|sps)\b"
+    rf"\b(?:(?:steps|iters|iterations|it|samples|tokens|tok|images|img|examples|seqs|batches|words|items)(?: per)? {_UNIT}"
+    rf"|step (?:per|sec)(?: {_UNIT})?$|\w*(?:samples|tokens)persec|throughput$|tps|wps|ips|sps)\b"
 )
 
 

@@ -15,6 +15,7 @@ from samerun.gating.gate_results import GateResults
 _LONGEST_OVERFLOW_STEPS = 32
 _MOST_OVERFLOW_SHARE = 0.2
 
+_IN_BRACKETS = " (in brackets)"
 _RECORD_IT = "If good runs have such values too, record one: samerun baseline --add"
 
 
@@ -80,8 +81,8 @@ def check_others(results: GateResults, baseline: Baseline, run: Run, names: list
         if pattern is None or _as_in_good_runs(name, pattern, recorded):
             continue
         step = int(series.steps[~np.isfinite(series.values)][0])
-        if naming.is_of_gradients(name) and _is_overflow(series, pattern):
-            message = f"{_describe(name, series)} It recovers, as after a loss scaler's overflow."
+        if naming.is_of_gradients(name) and (_is_overflow(series, pattern) or _is_running_average(run, name)):
+            message = f"{_describe(name, series)} Training goes on, as after a loss scaler's overflow."
             results.warn("nonfinite", name, message, step)
         elif not recorded and _is_placeholder(series, pattern):
             message = f"{_describe(name, series)} The baseline does not record whether that is usual."
@@ -131,6 +132,15 @@ def _is_overflow(series: Series, pattern: _Pattern) -> bool:
     later = sum(pattern.inner) + pattern.at_end
     is_rare = later <= max(2, _MOST_OVERFLOW_SHARE * len(series.steps))
     return pattern.recovers() and is_rare and pattern.longest_in_steps <= _LONGEST_OVERFLOW_STEPS
+
+
+def _is_running_average(run: Run, name: str) -> bool:
+    """True for a running average, as in `grad_norm 2.1 (inf)`, beside its own series. One overflow spoils it for long.
+
+    That series is checked in its own right.
+    """
+    own_name = name.removesuffix(_IN_BRACKETS)
+    return own_name != name and own_name in run.series
 
 
 def _is_placeholder(series: Series, pattern: _Pattern) -> bool:
