@@ -30,7 +30,8 @@ _NOT_STEP_TIME = re.compile(r"\b(?:data|optimizer|inner|loading|total|remaining|
 _ANY_TIME = re.compile(rf"\btime(?: {_UNIT})?$")
 _OF_GRADIENTS = re.compile(r"\b(?:grads?|gradients?|gradnorm|gnorm|norm)\b")
 _THROUGHPUT = re.compile(
-    rf"\b(?:(?:steps|iters|iterations|it|samples|tokens|tok|images|img|examples|seqs|batches|words|items)(?: per)? {_UNIT}"
+    rf"\b(?:(?:steps|iters|iterations|it|samples|tokens|tok|images|img|examples|seqs|batches|words|items)"
+    rf"(?: per)? {_UNIT}"
     rf"|step (?:per|sec)(?: {_UNIT})?$|\w*(?:samples|tokens)persec|throughput$|tps|wps|ips|sps)\b"
 )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samerun.core import words
-from samerun.core.series import Run, Series, match_name
+from samerun.core.series import IN_BRACKETS, Run, Series, match_name
 from samerun.gating import names as naming
 from samerun.gating.align import stretches
 from samerun.gating.baseline import Baseline, NonFinite
@@ -15,7 +15,6 @@ from samerun.gating.gate_results import GateResults
 _LONGEST_OVERFLOW_STEPS = 32
 _MOST_OVERFLOW_SHARE = 0.2
 
-_IN_BRACKETS = " (in brackets)"
 _RECORD_IT = "If good runs have such values too, record one: samerun baseline --add"
 
 
@@ -139,7 +138,7 @@ def _is_running_average(run: Run, name: str) -> bool:
 
     That series is checked in its own right.
     """
-    own_name = name.removesuffix(_IN_BRACKETS)
+    own_name = name.removesuffix(IN_BRACKETS)
     return own_name != name and own_name in run.series
 
 

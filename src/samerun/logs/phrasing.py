@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from samerun.core.series import SECONDS_IN
+from samerun.core.series import IN_BRACKETS, SECONDS_IN
 from samerun.logs import numbers
 from samerun.logs.shapes import HELD_OUT
 
@@ -190,7 +190,7 @@ def _pairs(line: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, int, list
         fields = [Field(name, spelling, slice(*found.span("number")), (found["unit"] or "").strip()[:3])]
         if found["bracketed"]:
             number = slice(*found.span("bracketed"))
-            fields.append(Field(name + " (in brackets)", spelling, number, found["its_unit"] or ""))
+            fields.append(Field(name + IN_BRACKETS, spelling, number, found["its_unit"] or ""))
         yield start, end, fields
 
 
