@@ -72,6 +72,9 @@ LAYOUTS = {
     "megatron": ["iter_01", MEGATRON, {TRACKER: "1"}, MEGATRON_NEXT],
     "megatron, resized": ["iter_02", MEGATRON, MEGATRON_NEXT, {TRACKER: "2\n"}],
     "megatron, release": ["iter_01", MEGATRON, {TRACKER: "release"}],
+    "megatron, pruned": ["iter_01", MEGATRON, {TRACKER: "2"}, "iter_03/mp_rank_00/a.pt iter_03/mp_rank_01/a.pt"],
+    "a number of something else": ["step_20.pt", "step_10.pt step_20.pt", {"last_epoch.txt": "3"}],
+    "a second write, by suffix": ["model_2.pt", "model_1.pt model_2.pt", {"model_2.tmp": CUT}],
     "deepspeed": ["global_step1", "global_step1/model.pt", {"latest": "global_step1"}, "global_step2/model.pt"],
     "mmengine": [
         "epoch_2.pth",

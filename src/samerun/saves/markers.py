@@ -14,6 +14,7 @@ from samerun.saves.series import Save, Series
 # `latest` (DeepSpeed), `latest_checkpointed_iteration.txt` (Megatron, verl), `last_checkpoint` (mmengine,
 # detectron2) and their like. Each is written after the save that it names.
 _TRACKER = re.compile(r"(last|latest)([-_][a-z_]+)?(\.txt)?", re.IGNORECASE)
+_MEGATRON_TRACKER = "latest_checkpointed_iteration.txt"
 _LARGEST_TRACKER_BYTES = 4096
 
 
@@ -35,7 +36,8 @@ class Tracker(NamedTuple):
 def read_trackers(run: RunFolder) -> list[Tracker]:
     trackers = []
     for name in filter(_TRACKER.fullmatch, run.files):
-        if sum(file.size for file in run.listing(name).values()) in range(1, _LARGEST_TRACKER_BYTES):
+        size = sum(file.size for file in run.listing(name).values())
+        if 0 < size < _LARGEST_TRACKER_BYTES:
             text = storage.open_store(run.path(name)).read(name).decode(errors="replace")
             trackers.append(Tracker(name, posixpath.basename(text.strip().rstrip("/"))))
     return trackers
@@ -46,7 +48,9 @@ def why_untracked(save: Save, series: Series, trackers: list[Tracker]) -> str | 
     for tracker in trackers:
         if tracker.names_save(save):
             continue
-        is_ahead = tracker.step is not None and save.step is not None and save.step.number > tracker.step
+        # Another file's number may count something else, so it must be the step of a save that is there.
+        step = tracker.step if tracker.name == _MEGATRON_TRACKER else None
+        is_ahead = step is not None and save.step is not None and save.step.number > step
         if is_ahead or any(map(tracker.names_save, series.before(save))):
             return f"{tracker.name}, which the trainer writes after each save, names {tracker.text}"
     return None
@@ -57,15 +61,12 @@ def why_unfinished(run: RunFolder, save: Save) -> str | None:
     for entry in save.entries:
         if entry.is_temporary:
             return "its name marks it as temporary" if entry.name == save.name else f"{entry.name} was never renamed"
-    absent = missing_ranks({names.rank_of(entry.name) or 0 for entry in save.entries if _has_rank(entry.name)})
+    ranks = [names.rank_of(entry.name) for entry in save.entries]
+    absent = missing_ranks({rank for rank in ranks if rank is not None})
     if absent:
         return f"the file of rank {absent[0]} is missing"
     marker = _marker_beside(run, save) or _marker_within(run, save)
     return f"{marker} marks it as unfinished" if marker else None
-
-
-def _has_rank(name: str) -> bool:
-    return names.rank_of(name) is not None
 
 
 def _marker_beside(run: RunFolder, save: Save) -> str | None:

@@ -102,13 +102,14 @@ def _predecessors(run: RunFolder, save: Save, series: Series) -> list[Save]:
 
 
 def _whole(saves: list[_Parts]) -> list[int]:
-    """The indexes of those that have all that some older one has. The oldest is taken to be whole."""
+    """The indexes of the saves that are taken to be whole: not empty, and not a mere part of every older one."""
     whole = []
     for index, parts in enumerate(saves):
-        older = saves[index + 1 :]
-        if not older or not all(parts.counts < other.counts for other in older if other.counts):
+        older = [other for other in saves[index + 1 :] if other.counts]
+        is_partial = bool(older) and all(parts.counts < other.counts for other in older)
+        if parts.counts and not is_partial:
             whole.append(index)
-    return [index for index in whole if saves[index].counts] or [0]
+    return whole or [0]
 
 
 def _parts(run: RunFolder, save: Save) -> _Parts:

@@ -78,7 +78,10 @@ def find_series(folders: list[str], files: list[str], pattern: str | None = None
     saves = _saves([entry for entry in entries if not entry.is_notes])
     _attach_notes(saves, [entry for entry in entries if entry.is_notes])
     found = [series for series in _series(saves) if _may_be_checkpoint(series.saves[0])]
-    found = [series for series in found if not _is_side(series)] or [s for s in found if s.saves[0].step]
+    if all(map(_is_side, found)):
+        found = [series for series in found if series.saves[0].step]
+    else:
+        found = [series for series in found if not _is_side(series)]
     numbered = [series for series in found if series.saves[0].step]
     unlabelled = [series for series in numbered if not _is_best(series)]
     regular = [series for series in numbered if _counts_progress(series)]
@@ -140,13 +143,17 @@ def _saves(entries: list[Entry]) -> list[Save]:
     groups: dict[Hashable, list[Entry]] = {}
     for entry in sorted(entries, key=_precedence):
         groups.setdefault(_save_key(entry, entry.kind in sharded), []).append(entry)
-    saves = []
-    for group in groups.values():
-        # `model_5.pt.tmp` beside `model_5.pt` is a second write, which leaves the first whole.
-        finished = {entry.name for entry in group if not entry.is_temporary}
-        rewrites = [e for e in group if e.is_temporary and names.without_temporary_mark(e.name) in finished]
-        saves.append(Save([entry for entry in group if entry not in rewrites]))
-    return saves
+    return [Save(_without_rewrites(group)) for group in groups.values()]
+
+
+def _without_rewrites(entries: list[Entry]) -> list[Entry]:
+    """`model_5.pt.tmp` beside `model_5.pt` is a second write, which leaves the first whole."""
+    finished = {_stem(entry.name) for entry in entries if not entry.is_temporary}
+    return [entry for entry in entries if not (entry.is_temporary and _stem(entry.name) in finished)]
+
+
+def _stem(name: str) -> str:
+    return _SUFFIXES.sub("", names.without_temporary_mark(name).lower()).strip("-_.")
 
 
 def _save_key(entry: Entry, has_bare_rank: bool) -> Hashable:
@@ -205,7 +212,7 @@ def _newest_first(saves: list[Save]) -> list[Save]:
 
     def age(save: Save) -> tuple[Decimal, Decimal, bool, list[str | int]]:
         step = save.step
-        stem = natural(_SUFFIXES.sub("", save.name.lower()))
+        stem = natural(_stem(save.name))
         if step is None:
             return Decimal(), Decimal(), False, stem
         epoch = step.epoch if by_epoch and step.epoch else Decimal()
