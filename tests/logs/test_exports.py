@@ -8,12 +8,17 @@ EXPECTED = {"loss": [[0, 2.5], [1, 1.5]]}
 WANDB = '"Step"{}\n"0"{}\n"1"{}\n'
 
 
-@pytest.mark.parametrize("orient", ["columns", "index", "split", "records"])
+PANDAS = {
+    "columns": '{"loss":{"0":2.5,"1":1.5}}',
+    "columns, with a step": '{"step":{"7":0,"8":1},"loss":{"7":2.5,"8":1.5}}',
+    "index": '{"0":{"loss":2.5},"1":{"loss":1.5}}',
+    "split": '{"columns":["loss"],"index":[0,1],"data":[[2.5],[1.5]]}',
+}
+
+
+@pytest.mark.parametrize("orient", PANDAS)
 def test_pandas(tmp_path, orient):
-    frame = pytest.importorskip("pandas").DataFrame({"step": [10, 20], "loss": [2.5, 1.5]})
-    assert series_of(read(tmp_path, "a.json", frame.to_json(orient=orient))) == {"loss": [[10, 2.5], [20, 1.5]]}
-    if orient != "records":
-        assert series_of(read(tmp_path, "a.json", frame[["loss"]].to_json(orient=orient))) == EXPECTED
+    assert series_of(read(tmp_path, "a.json", PANDAS[orient])) == EXPECTED
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,12 @@ def test_a_line_that_varies_is_one_series(tmp_path, line):
     assert series_of(read(tmp_path, "a.log", "\n".join(lines)))["loss"] == LOSSES
 
 
+@pytest.mark.parametrize(("printed", "step"), [("1e+06", 10**6), ("1.0002e+06", 1000200), ("2K", 2000)])
+def test_a_rounded_step_is_no_restart(tmp_path, printed, step):
+    found = series_of(read(tmp_path, "a.log", f"step:800 loss:2\nstep:{printed} loss:1\n"))
+    assert found == {"loss": [[800, 2], [step, 1]]}
+
+
 FIELDS = {
     "iter 1: loss 5.3, time 220.5ms, mfu 30.0%": ({"loss": 5.3, "time": 220.5, "mfu": 30}, {"time": "ms"}),
     "step 1/9 | norm 1.5 | 44.5 ms | 41.0% bf16 MFU | 910 tok/s": (

@@ -109,7 +109,7 @@ def _choose_counts(found: counters.Counters, row_shapes: list[Shape]) -> None:
 def _tells_apart(steps: Floats) -> bool:
     """False for a step that is named now and then, as in "saving at step 500": it would lump values together."""
     changes = np.count_nonzero(np.diff(np.nan_to_num(steps, nan=-1)))
-    return 2 * (changes + 1) > len(steps)
+    return bool(2 * (changes + 1) > len(steps))
 
 
 def _columns(
@@ -120,13 +120,13 @@ def _columns(
     for name in list(printed.values):
         column = printed.values.pop(name)
         order = np.argsort(column.rows, kind="stable")
-        rows, texts = np.array(column.rows)[order], np.array(column.texts, object)[order]
+        rows, spelt = np.array(column.rows)[order], np.array(column.texts, object)[order]
         kept = placed[rows]
         if kept.any():
-            tidied[name] = rows[kept], numbers.tidy_all(texts[kept].tolist())
+            tidied[name] = rows[kept], numbers.tidy_all(spelt[kept].tolist())
             units[name] = np.array(column.units, object)[order][kept]
             if "loss" in name:
-                dropped.append(dropped_texts(name, texts[~kept].tolist()))
+                dropped.append(dropped_texts(name, spelt[~kept].tolist()))
     longest = max((len(rows) for rows, _ in tidied.values()), default=0)
     # A rare field, such as `devices: 0,1`, neither decides the decimal mark nor gets the whole log refused.
     usual = {name for name, (rows, _) in tidied.items() if 2 * len(rows) > longest or "loss" in name or reading.pattern}

@@ -26,7 +26,8 @@ _NO_MEASURE = re.compile(
 )
 _SLASH_BETWEEN_PAIRS = re.compile(r"(?<=\d)/(?=[^\W\d]\w{0,40}=)")
 
-_COUNT = r"(?P<count>\d{1,3}(?:[,.]\d{3}){1,5}(?!\d)|\d{1,15})(?![.,]?\d)"
+_ROUNDED_COUNT = r"\d(?:\.\d{1,14})?e\+\d\d|\d{1,3}(?:\.\d{1,3})?(?:K|(?-i:M))\b"
+_COUNT = rf"(?P<count>{_ROUNDED_COUNT}|\d{{1,3}}(?:[,.]\d{{3}}){{1,5}}(?!\d)|\d{{1,15}})(?![.,]?\d|e[-+]\d)"
 _OF_TOTAL = r"\s?/\s{0,16}(?P<total>\d{1,15})(?![.,/]?\d)"
 _BEFORE_COUNT = r"""["']?\s{0,16}[:=#]?\s{0,16}[\[("']?\s{0,16}"""
 _STEP_WORDS = r"(?:(?:train|trainer)/)?(?:global[ _]?step|train_step|step|iteration|iter|num_updates)"

@@ -16,6 +16,7 @@ from samerun.logs.reading import Reading
 _SHORTEST_LINE = 32  # searching a shorter one costs no less
 _NONFINITE = re.compile(r"(?<![^\W_])(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _STAND_IN = "7.07070707"
+_ROUNDED = re.compile(r"\d+(?:\.\d+)?(?:e\+\d+|[km])")
 _GROUPED = re.compile(r"[,._](?=\d{3}\b)")
 
 
@@ -130,9 +131,15 @@ class Printed:
 
     def _whole(self, row: int, text: str) -> int:
         digits = text if text.isdecimal() else _GROUPED.sub("", text)
-        if not (digits.isdecimal() and len(digits) < 20 and int(digits) < LARGEST_STEP):
+        if digits.isdecimal():
+            count = float(digits)
+        elif _ROUNDED.fullmatch(text.lower()):
+            count = float(text.lower().replace("k", "e3").replace("m", "e6"))
+        else:
+            count = np.inf
+        if count >= LARGEST_STEP or not count.is_integer():
             raise UnsupportedError(f"line {row + 1}: {text!r} is not a step", file=self.file)
-        return int(digits)
+        return int(count)
 
 
 def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
