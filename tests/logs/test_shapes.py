@@ -108,6 +108,7 @@ def test_a_rounded_step_is_no_restart(tmp_path, printed, step):
 
 
 FIELDS = {
+    "micro_step=4/step=1 eval/c4/loss=2.5": ({"micro_step": 4, "eval/c4/loss": 2.5}, {}),
     "iter 1: loss 5.3, time\u00a0220.5ms, mfu 30.0%": ({"loss": 5.3, "time": 220.5, "mfu": 30}, {"time": "ms"}),
     "step 1/9 | norm 1.5 | 44.5 ms | 41.0% bf16 MFU | 910 tok/s": (
         {"norm": 1.5, "time": 44.5, "bf16 mfu": 41, "tok/s": 910},

@@ -25,7 +25,7 @@ _NO_MEASURE = re.compile(
     r"|(?<![\w.])(?!\d{1,3}(?:\.\d{3})+(?![.\d]))\d++(?:\.\d++){2,}+(?::\d+)?"
 )
 # A slash between two pairs, and a no-break space outside a number, are spaces.
-_LIKE_SPACE = re.compile(r"(?<=\d)/(?=[^\W\d]\w{0,40}=)|(?<!\d)\u00a0|\u00a0(?!\d)")
+_LIKE_SPACE = re.compile(r"(=[\d.]{1,32})/(?=[^\W\d]\w{0,40}=)|(?<!\d)\u00a0|\u00a0(?!\d)")
 
 _ROUNDED_COUNT = r"\d(?:\.\d{1,14})?e\+\d\d|\d{1,3}(?:\.\d{1,3})?(?:K|(?-i:M))\b"
 _COUNT = rf"(?P<count>{_ROUNDED_COUNT}|\d{{1,3}}(?:[,.]\d{{3}}){{1,5}}(?!\d)|\d{{1,15}})(?![.,]?\d|e[-+]\d)"
@@ -112,7 +112,7 @@ def epoch(line: str) -> slice | None:
 def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     """`counter` is the one that the user named. Each part that is found is blanked, so that it is not found again."""
     phrase = Phrase()
-    rest = _NO_MEASURE.sub(lambda found: ";".center(len(found[0])), _LIKE_SPACE.sub(" ", line))
+    rest = _NO_MEASURE.sub(lambda found: ";".center(len(found[0])), _LIKE_SPACE.sub(r"\1 ", line))
     rest = _take_counters(phrase, rest, counter)
     if bar := _BAR.search(rest):
         rest = _blank(rest, *bar.span())
