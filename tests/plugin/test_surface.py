@@ -9,6 +9,7 @@ import samerun.torch
 
 SURFACE = {
     samerun.testing: {
+        "assert_matches": "(a, b, **options)",
         "assert_repeats": "(command, **options)",
         "assert_resumes": "(command, **options)",
         "assert_roundtrip": "(case, **options)",

@@ -7,7 +7,7 @@ from typing import Any
 from samerun.checkpoints import Comparison, Options, compare
 from samerun.checkpoints.layers import layer_totals, total
 from samerun.checks import traces
-from samerun.checks.opening import open_usable
+from samerun.checks.opening import described, open_usable
 from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
 from samerun.core.cluster import executor_for
@@ -64,7 +64,7 @@ def _report(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Op
         covered=_covered(found, options),
         not_covered=_not_covered(found, sides, options),
         details={
-            **{name: _described(side) for name, side in zip("ab", sides, strict=True)},
+            **{name: described(side) for name, side in zip("ab", sides, strict=True)},
             "tensors": found.tensors,
             "values": found.values,
             "equal": found.equal,
@@ -132,14 +132,3 @@ def _not_covered(found: Comparison, sides: tuple[Checkpoint, Checkpoint], option
         if side.unread:
             left.append(f"{words.count(len(side.unread), 'file')} of {name}, not read: {words.some(list(side.unread))}")
     return left
-
-
-def _described(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {
-        "location": checkpoint.location,
-        "format": checkpoint.format,
-        "tensors": len(checkpoint.tensors),
-        "values": len(checkpoint.values),
-        "bytes": sum(tensor.nbytes for tensor in checkpoint.tensors),
-        "unread": checkpoint.unread,
-    }

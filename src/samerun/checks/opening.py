@@ -1,4 +1,4 @@
-"""Opening a checkpoint for `show` and `diff`."""
+"""Opening a checkpoint for `show`, `diff` and `match`."""
 
 from typing import Any
 
@@ -12,3 +12,15 @@ def open_usable(what: Any) -> Checkpoint:
     if checkpoint.flaws and (getattr(checkpoint.source, "single", False) or not checkpoint.tensors):
         raise checkpoint.flaws[0]
     return checkpoint
+
+
+def described(checkpoint: Checkpoint) -> dict[str, Any]:
+    """One side of a comparison, as the report's JSON has it."""
+    return {
+        "location": checkpoint.location,
+        "format": checkpoint.format,
+        "tensors": len(checkpoint.tensors),
+        "values": len(checkpoint.values),
+        "bytes": sum(tensor.nbytes for tensor in checkpoint.tensors),
+        "unread": checkpoint.unread,
+    }

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "show": "What is in this checkpoint?",
     "diff": "Do these hold the same state? If not, what happened to it?",
+    "match": "Is B a faithful conversion of A, whatever its names and layout?",
     "seal": "Record the digests of a checkpoint's bytes.",
     "verify": "Are these the bytes that were written, and all of them?",
     "latest": "Which is the newest checkpoint that is whole?",
@@ -33,7 +34,7 @@ COMMANDS = {
 }
 
 # The others hand their environment to the user's job.
-_START_NO_PROCESS = ("show", "diff", "seal", "verify", "latest", "metrics", "baseline", "gate")
+_START_NO_PROCESS = ("show", "diff", "match", "seal", "verify", "latest", "metrics", "baseline", "gate")
 _ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 _CLEAN_UP_SECONDS = 30
 

@@ -22,6 +22,11 @@ def assert_same(a: Any, b: Any, **options: Any) -> Report:
     return require(samerun.diff(_gathered(a), _gathered(b), **options))
 
 
+def assert_matches(a: Any, b: Any, **options: Any) -> Report:
+    """B is a faithful conversion of A. The sides are as in `assert_same`, and the options those of `samerun.match`."""
+    return require(samerun.match(_gathered(a), _gathered(b), **options))
+
+
 def assert_repeats(command: str | Sequence[str | os.PathLike[str]], **options: Any) -> Report:
     """Two runs of the command agree. The options are those of `samerun.repeat`."""
     return require(samerun.repeat(command, **options))

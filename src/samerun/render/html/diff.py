@@ -39,7 +39,6 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
     return {
         "grids": grids,
         "hidden_grids": hidden,
-        "longest_name": max((len(name) for grid in grids for name in grid.rows), default=0),
         "inks": _INKS,
         "heats": [(ink, _label(bound)) for ink, bound in zip(_INKS[first_heat:_ODD], bounds, strict=True)],
         "notes": notes,

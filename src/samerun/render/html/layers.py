@@ -27,6 +27,10 @@ class Grid(NamedTuple):
     rows: dict[str, dict[int, Cell]]
     hidden_rows: int
 
+    @property
+    def longest_name(self) -> int:
+        return max(map(len, self.rows), default=0)
+
 
 class _Member(NamedTuple):
     layer: int

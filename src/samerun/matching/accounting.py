@@ -1,0 +1,146 @@
+"""What of A went unused, and what of B has no source. Some of either is no fault, and is only listed."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from samerun.core.numbers import Array
+from samerun.matching import describe, names, orders, roles
+from samerun.matching.conventions import Expectation
+from samerun.matching.leftovers import Leftovers, constant_value
+from samerun.matching.lines import Cut
+from samerun.matching.links import Link, Part, copy_of
+from samerun.matching.problems import Problem
+from samerun.matching.proof import count_nonzero_lines, prove
+from samerun.matching.sides import Side
+from samerun.matching.weights import Weight
+
+_FEW_ELEMENTS = 8
+_MOST_PADDING = 1 / 100
+_LARGEST_TABLE = 1 << 24
+
+
+class Accounts:
+    """`links` are all that were found, whether they hold or not."""
+
+    def __init__(self, a: Side, b: Side, links: Iterable[Link], expected: Expectation) -> None:
+        self._a, self._expected = a, expected
+        # A graph's exporter folds constants, stores equal tensors once, and adds constants of its own.
+        self._is_graph = "onnx" in b.checkpoint.format.lower()
+        self._uses: dict[str, list[tuple[Link, Part]]] = defaultdict(list)
+        for link in links:
+            for part in link.parts:
+                self._uses[part.key].append((link, part))
+        self._keeps_optimizer = any(map(roles.is_optimizer_state, self._uses.keys() & b.weights.keys()))
+        self.optimizer_state: list[str] = []
+        """The keys of A that were left out as such. `unused` fills this."""
+
+    def unused(self, sources: list[Weight]) -> Iterator[Problem]:
+        """For each of these tensors of A that is not used in full."""
+        left = []
+        for source in (source for source in sources if source.size and source.key not in self._expected.computed):
+            if source.key in self._uses:
+                yield from self._unused_lines(source)
+            elif roles.is_optimizer_state(source.key) and not self._keeps_optimizer:
+                self.optimizer_state.append(source.key)
+            else:
+                left.append(source)
+        sizes = {source.size for source in left}
+        used = [source for source in map(self._a.weights.__getitem__, self._uses) if source.size in sizes]
+        twins = Leftovers(used, lambda source: source.size)
+        for source in left:
+            if excuse := self._excuse_for_unused(source, twins):
+                yield Problem("only_a", source.key, f"of A is not in B, but {excuse}", "warning", stored=source.stored)
+            else:
+                yield Problem("only_a", source.key, "of A is nowhere in B", fix=_fix(source), stored=source.stored)
+
+    def unsourced(self, target: Weight) -> Problem:
+        """For a tensor of B that no link comes near."""
+        if target.key in self._expected.computed or roles.is_derived(target.key):
+            excuse = "is computed from the config"
+        elif _is_bookkeeping(target) or (self._is_graph and (target.dtype.kind == "int" or target.size == 1)):
+            excuse = "holds a shape, indices or a constant"
+        elif target.size > 1 and constant_value(target) is not None:
+            excuse = "is constant"
+        elif roles.is_optimizer_state(target.key):
+            excuse = "is an optimizer's state"
+        else:
+            return Problem("only_b", target.key, "of B has no source in A", fix=_fix(target), stored=target.stored)
+        return Problem("only_b", target.key, f"of B has no source in A, but {excuse}", "warning", stored=target.stored)
+
+    def _excuse_for_unused(self, source: Weight, twins: Leftovers) -> str | None:
+        if roles.is_derived(source.key) or _is_bookkeeping(source):
+            return "is no weight: a model computes it"
+        value = constant_value(source) if source.size > 1 else None
+        if value == 0 and names.weight_of(source.key):
+            return "is a bias of zeros"
+        if (value is not None or source.size == 1) and not self._is_graph:
+            return None  # equal constants are no relations
+        for twin in twins.lookalikes(source):
+            if prove(copy_of(twin, source), self._a.weights, source).holds:
+                return f"equals {twin.key}, which is"
+        return None
+
+    def _unused_lines(self, source: Weight) -> Iterator[Problem]:
+        uses = self._uses[source.key]
+        cut, unused = _unused_lines(source, [part for _, part in uses])
+        if not len(unused):
+            return
+        count = source.size // cut.length
+        text = f"of A has {describe.line_noun(cut, source)} {describe.spans(orders.compact(unused))} that are not in B"
+        is_tail = unused[0] == count - len(unused)
+        links = [link for link, _ in uses]
+        if not count_nonzero_lines(source, cut, unused):
+            yield Problem("only_a", source.key, f"{text}, but they are all zero", "warning")
+        elif is_tail and any(link.any_padding for link in links) and self._is_past_vocabulary(int(unused[0]), count):
+            yield Problem("only_a", source.key, f"{text}: they pad the vocabulary", "warning")
+        elif is_tail and self._is_graph and all(len(link.shape) > len(source.shape) for link in links):
+            yield Problem(
+                "only_a", source.key, f"{text}: the export holds only what its fixed input looks up", "warning"
+            )
+        else:
+            yield Problem("only_a", source.key, text, fix=_fix(source))
+
+    def _is_past_vocabulary(self, kept: int, count: int) -> bool:
+        vocabulary = self._expected.vocabulary
+        return kept >= (count * (1 - _MOST_PADDING) if vocabulary is None else vocabulary)
+
+
+def _unused_lines(source: Weight, parts: list[Part]) -> tuple[Cut, Array]:
+    """The lines of which some element is in no part."""
+    cut = parts[0].cut
+    if any(
+        part.along is None and orders.are_equal(part.picks, range(source.size // part.cut.length)) for part in parts
+    ):
+        return cut, np.empty(0, int)
+    if all(part.cut == cut and part.along is None for part in parts):
+        used = np.zeros(source.size // cut.length, bool)
+        for part in parts:
+            used[orders.as_index(part.picks)] = True
+        return cut, np.flatnonzero(~used)
+    elements = np.zeros(source.shape, bool)
+    for part in parts:
+        along = orders.as_array(range(part.cut.length) if part.along is None else part.along)
+        taken = np.zeros((source.size // part.cut.length, part.cut.length), bool)
+        taken[np.ix_(orders.as_array(part.picks), along[along >= 0])] = True
+        elements |= part.cut.fold(taken, source.shape)
+    return cut, np.flatnonzero(~cut.unfold(elements).all(axis=1))
+
+
+def _is_bookkeeping(weight: Weight) -> bool:
+    """True for a few integers, for a count from 0, and for a causal mask."""
+    if weight.dtype.kind == "int" and weight.size <= _FEW_ELEMENTS:
+        return True
+    is_square = len(weight.shape) > 1 and weight.shape[-1] ** 2 == weight.size > 1
+    if weight.size > _LARGEST_TABLE or not (weight.dtype.kind == "int" or is_square):
+        return False
+    values = weight.numbers().reshape(-1)
+    if is_square and np.array_equal(values, np.tri(weight.shape[-1], dtype=bool).reshape(-1)):
+        return True
+    return weight.dtype.kind == "int" and np.array_equal(values, np.arange(weight.size))
+
+
+def _fix(weight: Weight) -> str:
+    return f"If that is meant, leave it out, as with {shlex.join(['--ignore', weight.key])}"

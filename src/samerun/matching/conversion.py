@@ -1,0 +1,162 @@
+"""The steps of judging a conversion, in order."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from samerun.core import words
+from samerun.core.progress import progress
+from samerun.core.report import Finding
+from samerun.matching import describe, diagnosis, orders
+from samerun.matching.accounting import Accounts
+from samerun.matching.adapters import Merged
+from samerun.matching.conventions import Expectation
+from samerun.matching.engine import Engine
+from samerun.matching.problems import Problem, findings_for
+from samerun.matching.proof import Proof
+from samerun.matching.regularity import irregularities
+from samerun.matching.selection import Selection
+from samerun.matching.sides import Side
+from samerun.matching.weights import Weight
+
+_MOST_FITTED = 8
+
+
+@dataclass(kw_only=True)
+class Conversion:
+    """What was found for the tensors that were asked about."""
+
+    targets: list[Weight]
+    proofs: dict[str, Proof]
+    """For each tensor of B that has a source, the link that holds, or else the nearest miss."""
+    transforms: dict[str, str]
+    """Those links in words."""
+    findings: list[Finding]
+    by_name: list[str]
+    """Constant tensors, whose source only names could choose."""
+    optimizer_state: list[str]
+    left_out: int
+
+
+def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conversion:
+    with progress("matching", sum(weight.tensor.nbytes for weight in b.weights.values())) as advance:
+        engine = Engine(a.weights, b.weights, expected.links, advance)
+        tried = _solve(engine, selection)
+        misses = engine.nearest_misses(tried)
+        if _fit_adapter_scale(engine, misses):
+            engine.solve(tried)
+            misses = engine.nearest_misses(tried)
+    proofs = misses | engine.proofs
+    targets = [target for target in tried if selection.has_target(target, _sources_of(proofs.get(target.key), a))]
+    held = [target.key for target in targets if target.key in engine.proofs]
+    trusted = {key for key in held if key in expected.links and proofs[key].link.does_the_same_as(expected.links[key])}
+    problems = irregularities(engine, held, trusted)
+    proofs = misses | engine.proofs  # the usual link has taken the place of any other that holds too
+    irregular = {problem.key for problem in problems if problem.severity == "error"}
+    problems += _layout_problems(engine, [key for key in held if key not in trusted and key not in irregular], expected)
+
+    accounts = Accounts(a, b, [proof.link for proof in proofs.values()], expected)
+    for target in targets:
+        problems += _target_problems(target, proofs.get(target.key), a, b, accounts)
+    sources = [source for source in a.weights.values() if selection.has_source(source)]
+    problems += accounts.unused(sources)
+    shown = {target.key: proofs[target.key] for target in targets if target.key in proofs}
+    return Conversion(
+        targets=targets,
+        proofs=shown,
+        transforms={key: describe.transform(proof.link, a.weights, b.weights[key]) for key, proof in shown.items()},
+        findings=findings_for(_excused_by_undecoded(problems, a, b)) + _config_findings(expected),
+        by_name=[key for key in held if key in engine.by_name and key not in trusted],
+        optimizer_state=accounts.optimizer_state,
+        left_out=len(b.weights) - len(targets),
+    )
+
+
+def _solve(engine: Engine, selection: Selection) -> list[Weight]:
+    """The tensors of B that were tried. Those that are not asked for may still be where one of A went."""
+    every = list(engine.targets.values())
+    asked = [target for target in every if selection.has_target(target, [])]
+    engine.solve(asked)
+    sources = (source for source in engine.sources.values() if selection.has_source(source))
+    if len(asked) == len(every) or all(engine.unused(source) <= 0 for source in sources):
+        return asked
+    engine.solve([target for target in every if not selection.has_target(target, [])])
+    return every
+
+
+def _sources_of(proof: Proof | None, a: Side) -> list[Weight]:
+    return [a.weights[key] for key in proof.link.sources] if proof else []
+
+
+def _fit_adapter_scale(engine: Engine, misses: dict[str, Proof]) -> bool:
+    """For adapters that came with no config: one factor for all, from the data. True if it was changed."""
+    unknown = {key: w for key, w in engine.sources.items() if isinstance(w, Merged) and not w.is_scale_known}
+    links = [proof.link for proof in misses.values() if unknown.keys() & proof.link.sources][:_MOST_FITTED]
+    fits = [diagnosis.fitted_scale(link, engine.sources, engine.targets[link.key]) for link in links]
+    found = [fit for fit in fits if fit is not None]
+    if not found or (scale := statistics.median(found)) < 0.02:  # near 0, the update is not in B
+        return False
+    # It is lora_alpha over the rank or its root, and lora_alpha is a whole number.
+    rank = next(iter(unknown.values())).down.shape[0]
+    choices = [round(scale * divisor) / divisor for divisor in (1, rank, rank**0.5)]
+    for source in unknown.values():
+        source.scale = next((choice for choice in choices if abs(choice / scale - 1) < 0.01), scale)
+    engine.failures.clear()
+    return True
+
+
+def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> Iterator[Problem]:
+    """For tensors that hold A's numbers, and were not found to be as the convention asks."""
+    asker = expected.name or "the map"
+    for key in keys:
+        link, wanted = engine.proofs[key].link, expected.links.get(key)
+        own = describe.treatment(link, engine.sources)
+        if wanted and set(wanted.sources) != set(link.sources):
+            text = f"is A's {words.some(link.sources)}, where {asker} expects {words.some(wanted.sources)}"
+        elif wanted:
+            other = describe.treatment(wanted, engine.sources)
+            text = f"is {own}, where {asker} expects: {other}" + ", with other lines" * (own == other)
+        elif key in expected.misfits:
+            text = f"is {own}, in a shape that {asker} does not give: {expected.misfits[key]}"
+        elif expected.complete:
+            text = f"is A's {words.some(link.sources)}, by no rule of {asker}"
+        else:
+            continue
+        yield Problem("layout", key, text)
+
+
+def _target_problems(target: Weight, proof: Proof | None, a: Side, b: Side, accounts: Accounts) -> Iterator[Problem]:
+    if proof and proof.holds:
+        if problem := diagnosis.unmerged(proof, a.weights, target):
+            yield problem
+        if proof.filled_padding:
+            lines = describe.spans(orders.compact(proof.link.padding()))
+            yield Problem(
+                "only_b", target.key, f"of B has rows {lines} with no source: they pad the vocabulary", "warning"
+            )
+    elif target.key in b.undecoded:
+        yield Problem("unchecked", target.key, f"of B cannot be decoded: {b.undecoded[target.key]}", "warning")
+    elif proof:
+        yield diagnosis.problem_of(proof, a.weights, target)
+    elif target.size:
+        yield accounts.unsourced(target)
+
+
+def _excused_by_undecoded(problems: list[Problem], a: Side, b: Side) -> list[Problem]:
+    """What seems to be on one side only may be in a tensor of the other that cannot be decoded."""
+    for position, problem in enumerate(problems):
+        if problem.cause == "only_a" and problem.key in a.undecoded:
+            text = f"of A cannot be decoded: {a.undecoded[problem.key]}"
+            problems[position] = Problem("unchecked", problem.key, text, "warning")
+    if not any(problem.cause == "unchecked" for problem in problems):
+        return problems
+    return [p._replace(severity="warning", fix=None) if p.cause in ("only_a", "only_b") else p for p in problems]
+
+
+def _config_findings(expected: Expectation) -> list[Finding]:
+    findings = []
+    for name, a, b in expected.disagreements:
+        values = words.contrast(a.value, b.value)
+        message = f"The {name.replace('_', ' ')} differs: A's {a.key} is {values[0]}, and B's {b.key} is {values[1]}."
+        findings.append(Finding(cause="config", message=message, keys=[b.key]))
+    return findings

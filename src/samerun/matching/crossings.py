@@ -1,0 +1,90 @@
+"""Telling a rename from a mix-up, by the keys that content has paired.
+
+A rename keeps the order of the layers and experts, and gives each role one new name.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from samerun.matching import names
+
+_WORD = re.compile(r"[^\W\d_]+")
+_ROLES = {"q": "q", "query": "q", "wq": "q", "k": "k", "key": "k", "wk": "k", "v": "v", "value": "v", "wv": "v"}
+_ROLES |= {word: word for word in ("gate", "up", "down")}
+
+
+class Use(NamedTuple):
+    """The key `a` of A, from its line `pick` on, is in the key `b` of B, from its line `place` on."""
+
+    a: str
+    b: str
+    pick: int = 0
+    place: int = 0
+
+
+def out_of_order(uses: Iterable[Use]) -> list[Use]:
+    """Those that have another rank among their like in B than in A."""
+    families = defaultdict(list)
+    for use in uses:
+        a, b = names.parse(use.a), names.parse(use.b)
+        families[a.family, b.family].append(((a.indices, use.pick), (b.indices, use.place), use))
+    found = []
+    for members in families.values():
+        by_a, by_b = sorted(members), sorted(members, key=lambda member: (member[1], member[0]))
+        found += [first[2] for first, second in zip(by_a, by_b, strict=True) if first is not second]
+    return found
+
+
+def exchanged_roles(sources: dict[str, Sequence[str]]) -> list[str]:
+    """The keys of B whose sources are of a family that mostly goes elsewhere, and are in exchange for another.
+
+    Layers that really differ also give a family two partners, but they close no cycle among the families.
+    """
+    edges = defaultdict(list)
+    for key, own in sources.items():
+        edges[frozenset(names.parse(source).family for source in own), names.parse(key).family].append(key)
+    parents: dict[Hashable, Hashable] = {}
+
+    def root(node: Hashable) -> Hashable:
+        while node in parents:
+            node = parents[node]
+        return node
+
+    ranked = sorted(edges, key=lambda edge: -len(edges[edge]))
+    in_cycles = []
+    for a, b in ranked:
+        if root(a) == root(b):
+            in_cycles.append(a)
+        else:
+            parents[root(b)] = root(a)
+    tangled, seen, found = set(map(root, in_cycles)), set(), []
+    for a, b in ranked:
+        if root(a) in tangled and a in seen:
+            found += edges[a, b]
+        seen.add(a)
+    return found
+
+
+def exchanged_keys(source: dict[str, str]) -> list[str]:
+    """The keys that both sides have, and that only change places among themselves."""
+    moved = {key: own for key, own in source.items() if key != own}
+    takers = Counter(moved.values())
+    ends = [key for key in moved if not takers[key]]
+    while ends:
+        own = moved.pop(ends.pop())
+        takers[own] -= 1
+        ends += [own] if own in moved and not takers[own] else []
+    return list(moved)
+
+
+def exchanged_words(source: dict[str, str]) -> list[str]:
+    """The keys that trade such words as `query` and `key` with another. This is only a hint."""
+    roles = {key: (_roles(own), _roles(key)) for key, own in source.items()}
+    trades = {(a, b) for a, b in roles.values() if a and b and a != b}
+    return [key for key, (a, b) in roles.items() if (b, a) in trades]
+
+
+def _roles(key: str) -> frozenset[str]:
+    return frozenset(_ROLES[word] for word in _WORD.findall(key.casefold()) if word in _ROLES)

@@ -1,0 +1,180 @@
+"""From two sets of tensors to the links between them. Names and samples propose; only a proof decides."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from samerun.core.progress import Advance
+from samerun.matching import diagnosis, names, proposals, roles
+from samerun.matching.leftovers import Leftovers, constant_value
+from samerun.matching.links import Link, copy_of
+from samerun.matching.parallel import each_result
+from samerun.matching.proof import Proof, fitted, prove
+from samerun.matching.search import CrosswiseSearch, Hints, Search
+from samerun.matching.weights import Weight, Weights
+
+_MOST_FAILURES = 12
+_MOST_CROSSWISE_ITEMS = 1 << 28
+
+Propose = Callable[[Weight], Iterable[Link | None]]
+
+
+class Engine:
+    """`expected` has the links that a convention asks for, which are tried first."""
+
+    def __init__(self, sources: Weights, targets: Weights, expected: Mapping[str, Link], advance: Advance) -> None:
+        self.sources, self.targets = sources, targets
+        self.proofs: dict[str, Proof] = {}
+        """The links that hold, by their keys in B."""
+        self.failures: dict[str, list[Link]] = defaultdict(list)
+        """The links that were tried and do not hold."""
+        self.by_name: set[str] = set()
+        """Constant tensors of B. Any equal constant would do as their source."""
+        self._expected, self._advance = expected, advance
+        self._taken: Counter[str] = Counter()
+        self._searchable = {key: source for key, source in sources.items() if source.size}
+        self._search = Search(self._searchable)
+
+    def solve(self, targets: list[Weight]) -> None:
+        """Find a link for as many of these as have one."""
+        targets = [target for target in targets if target.size]
+        self._attempt(targets, lambda target: [self._expected.get(target.key), self._namesake(target)])
+        biases = {target.key for target in targets if any(key in self.targets for key in names.weight_of(target.key))}
+        self._find([target for target in targets if target.key not in biases])
+        self._attempt([self.targets[key] for key in sorted(biases)], lambda bias: [self.bias_link(bias)])
+        self._find([target for target in targets if target.key in biases])
+
+    def nearest_misses(self, targets: list[Weight]) -> dict[str, Proof]:
+        """For those of these that have no link: the one that comes nearest, where any comes near."""
+
+        def nearest(target: Weight) -> Proof | None:
+            return diagnosis.nearest_miss(self.failures[target.key], self.sources, target)
+
+        failed = [target for target in self._open(targets) if target.key in self.failures]
+        return {target.key: proof for target, proof in each_result(nearest, failed) if proof}
+
+    def unused(self, source: Weight) -> int:
+        """About how many of its elements no link takes. Lines that are taken twice count twice."""
+        return source.size - self._taken[source.key]
+
+    def bias_link(self, bias: Weight) -> Link | None:
+        """The link under which this bias follows its weight."""
+        weights = [self.proofs[key] for key in names.weight_of(bias.key) if key in self.proofs]
+        return proposals.for_bias(weights[0].link, bias, self.sources) if weights else None
+
+    def replace(self, link: Link | None) -> bool:
+        """Take this link in place of the one that was found, if it holds too."""
+        if link is None or not (proof := prove(link, self.sources, self.targets[link.key])).holds:
+            return False
+        self._count(self.proofs[link.key].link, -1)
+        self._count(link, 1)
+        self.proofs[link.key] = proof
+        return True
+
+    def _find(self, targets: list[Weight]) -> None:
+        self._search_families(self._open(targets), self._search)
+        self._settle_leftovers(self._open(targets))
+        matrices = [target for target in self._open(targets) if len(target.shape) > 1 and not target.scheme]
+        unused = {source.key: source for source in self._spare_sources()}
+        if matrices and unused:
+            self._search_families(matrices, CrosswiseSearch(unused), _MOST_CROSSWISE_ITEMS)
+
+    def _search_families(self, targets: list[Weight], search: Search, budget: float = float("inf")) -> None:
+        """Search for a few members of each family, and try what is found on the others. Each round takes more."""
+        waiting = _families(targets)
+        missed: list[Weight] = []
+        for count in (2**power for power in itertools.count()):
+            batch = [target for members in waiting.values() for target in members[:count]]
+            budget -= sum(target.size for target in batch)
+            if not batch or budget < 0:
+                break
+            found = self._attempt(batch, lambda target: search.links(target, {}))
+            missed = self._open(missed + batch)
+            begun = dict.fromkeys(part.key for link in found for part in link.parts)
+            found += self._look_inside(missed, [self.sources[key] for key in begun], search)
+            self._spread(found, targets)
+            waiting = _families(self._open(target for members in waiting.values() for target in members[count:]))
+        self._look_inside(self._open(missed), self._spare_sources(), search)
+
+    def _look_inside(self, targets: list[Weight], sources: list[Weight], search: Search) -> list[Link]:
+        """For targets that are pieces of a larger tensor."""
+        sources = [source for source in sources if self.unused(source) > 0]
+        hints: dict[str, Hints] = search.hints(targets, sources) if targets and sources else {}
+        hinted = [target for target in targets if target.key in hints]
+        return self._attempt(hinted, lambda target: search.links(target, hints[target.key]))
+
+    def _spread(self, links: list[Link], targets: list[Weight]) -> None:
+        examples = {(names.parse(link.key).family, link.shape): link for link in links}
+
+        def propose(target: Weight) -> Iterator[Link | None]:
+            if example := examples.get((names.parse(target.key).family, target.shape)):
+                yield proposals.for_sibling(example, target, self.sources)
+
+        self._attempt(targets, propose)
+
+    def _settle_leftovers(self, targets: list[Weight]) -> None:
+        """One at a time, since each takes a source that the next should not."""
+        if not targets:
+            return
+        leftovers = Leftovers(self._spare_sources(), self.unused)
+        for target in targets:
+            is_constant = constant_value(target) is not None
+            links = leftovers.links(target, is_constant=is_constant)
+            proofs = (prove(link, self.sources, target) for link in links)
+            if proof := next((proof for proof in proofs if proof.holds), None):
+                self._accept(proof)
+                self.by_name.update([target.key] * is_constant)
+
+    def _attempt(self, targets: Iterable[Weight], propose: Propose) -> list[Link]:
+        """Give each target that has no link the first proposal that holds. Returns those."""
+        found = []
+        for target, (proof, failed) in each_result(lambda t: self._first_proof(t, propose(t)), self._open(targets)):
+            if proof:
+                self._accept(proof)
+                found.append(proof.link)
+            elif failed:
+                self.failures[target.key] = (self.failures[target.key] + failed)[:_MOST_FAILURES]
+        return found
+
+    def _first_proof(self, target: Weight, links: Iterable[Link | None]) -> tuple[Proof | None, list[Link]]:
+        failed: list[Link] = []
+        known = self.failures.get(target.key, [])
+        for link in filter(None, links):
+            if any(link.moves_like(other) for other in known + failed):
+                continue
+            if (proof := prove(link, self.sources, target)).holds:
+                return proof, []
+            refitted = None if proof.parts_hold else fitted(link, self.sources, target)
+            is_new = refitted and [p.arithmetic for p in refitted.parts] != [p.arithmetic for p in link.parts]
+            if refitted and is_new and (proof := prove(refitted, self.sources, target)).holds:
+                return proof, []
+            failed.append(refitted or link)
+        return None, failed
+
+    def _accept(self, proof: Proof) -> None:
+        self.proofs[proof.link.key] = proof
+        self.failures.pop(proof.link.key, None)
+        self._count(proof.link, 1)
+        self._advance(self.targets[proof.link.key].tensor.nbytes)
+
+    def _count(self, link: Link, sign: int) -> None:
+        for part in link.parts:
+            self._taken[part.key] += sign * len(part.picks) * part.cut.length
+
+    def _namesake(self, target: Weight) -> Link | None:
+        source = self.sources.get(target.key)
+        return copy_of(source, target) if source and source.size == target.size else None
+
+    def _open(self, targets: Iterable[Weight]) -> list[Weight]:
+        return [target for target in targets if target.key not in self.proofs]
+
+    def _spare_sources(self) -> list[Weight]:
+        spare = [source for source in self._searchable.values() if self.unused(source) > 0]
+        return [source for source in spare if not roles.is_optimizer_state(source.key)]
+
+
+def _families(targets: list[Weight]) -> dict[tuple[str, ...], list[Weight]]:
+    families = defaultdict(list)
+    for target in targets:
+        families[names.parse(target.key).family].append(target)
+    return families

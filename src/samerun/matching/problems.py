@@ -1,0 +1,51 @@
+"""What is wrong with single tensors, gathered into one finding for each cause."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from samerun.core import words
+from samerun.core.report import Finding
+
+# The most upstream cause comes first.
+_ORDER = ("irregular", "layout", "low_rank", "quantization", "changed", "only_b", "only_a", "unchecked")
+_MOST_STORIES = 2
+
+
+class Problem(NamedTuple):
+    """`text` is a sentence without its subject, which is the key: "has no source in A"."""
+
+    cause: str
+    key: str
+    text: str
+    severity: Literal["error", "warning"] = "error"
+    fix: str | None = None
+    stored: tuple[str, ...] = ()
+    """The keys to list for it, if not just its own."""
+
+
+def findings_for(problems: Iterable[Problem]) -> list[Finding]:
+    groups: dict[tuple[Literal["error", "warning"], str], list[Problem]] = defaultdict(list)
+    for problem in problems:
+        groups[problem.severity, problem.cause].append(problem)
+    findings = []
+    for severity, cause in sorted(groups, key=lambda group: (group[0], _ORDER.index(group[1]))):
+        members = groups[severity, cause]
+        keys = dict.fromkeys(key for problem in members for key in problem.stored or [problem.key])
+        fix = next((problem.fix for problem in members if problem.fix), None)
+        findings.append(Finding(cause=cause, severity=severity, message=_message(members), keys=list(keys), fix=fix))
+    return findings
+
+
+def _message(problems: list[Problem]) -> str:
+    stories = defaultdict(list)
+    for problem in problems:
+        stories[problem.text].append(problem.key)
+    ranked = sorted(stories.items(), key=lambda story: -len(story[1]))
+    sentences = []
+    for text, keys in ranked[:_MOST_STORIES]:
+        likewise = f", and likewise {words.count(len(keys) - 1, 'more tensor')}" if len(keys) > 1 else ""
+        sentences.append(f"{keys[0] or 'The tensor'} {text}{likewise}.")
+    if rest := sum(len(keys) for _, keys in ranked[_MOST_STORIES:]):
+        sentences.append(f"There {'is' if rest == 1 else 'are'} {rest:,} more of this kind.")
+    return " ".join(sentences)

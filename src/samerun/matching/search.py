@@ -1,0 +1,230 @@
+"""Proposing links from content alone.
+
+Where tensors were renamed, fused or stacked, the first lines of each source are somewhere in B. Where one was split,
+the first lines of each piece are somewhere in A. So only the first lines of every tensor need to be kept.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from samerun.core.numbers import Array
+from samerun.matching import names, orders, similarity
+from samerun.matching.assignment import Anchor, Assignment
+from samerun.matching.lines import SHORTEST, Cut, cuts, natural_cuts
+from samerun.matching.links import Link, Part
+from samerun.matching.parallel import each_result
+from samerun.matching.proof import take_lines
+from samerun.matching.similarity import LineIndex, threshold
+from samerun.matching.weights import Weight, Weights, as_numbers
+
+_FIRST_LINES = 3
+_MOST_RIVALS = 4
+_MOST_TWINS = 64
+_MOST_PRODUCTS = 1 << 27
+_MOST_POOLED = 1 << 22
+
+Hints = dict[Cut, list[Anchor]]
+"""What is known of a tensor of B, for each way to cut it."""
+
+
+class Line(NamedTuple):
+    weight: Weight
+    cut: Cut
+    number: int
+
+
+class FirstLines(NamedTuple):
+    lines: list[Line]
+    finder: LineIndex
+
+
+class Search:
+    """Finds links under which lines stay whole. Safe to use from several threads."""
+
+    def __init__(self, sources: Weights) -> None:
+        self._sources = sources
+        self._by_kind: dict[int, list[tuple[Weight, Cut]]] = defaultdict(list)
+        self._first_lines: dict[int, FirstLines | None] = {}
+        self._lock = threading.Lock()
+
+    def features(self, weight: Weight, cut: Cut, lines: range) -> Array:
+        return similarity.heads(weight, cut, lines)
+
+    def kind(self, cut: Cut) -> int:
+        """Only lines of one kind can match."""
+        return cut.length
+
+    def cuts(self, weight: Weight, *, indexed: bool = False) -> list[Cut]:
+        return natural_cuts(weight.shape) if indexed and len(weight.shape) > 1 else cuts(weight.shape)
+
+    def links(self, target: Weight, hints: Hints) -> Iterator[Link]:
+        """Links that may hold, the cheapest first. Take no more once one does."""
+        for cut, anchors in hints.items():
+            yield from self._assembled(target, cut, anchors)
+        others = [cut for cut in self.cuts(target) if cut not in hints and self._known(cut)]
+        for cut in others[:2]:
+            yield from self._whole(target, cut)
+        for cut in others:
+            yield from self._assembled(target, cut, [])
+
+    def hints(self, targets: list[Weight], sources: list[Weight]) -> dict[str, Hints]:
+        """Where in these sources the first lines of the targets lie. Every line of the sources is looked at."""
+        hints = self._scan(targets, sources, exact=True)
+        return self._scan([target for target in targets if target.key not in hints], sources, exact=False) | hints
+
+    def _whole(self, target: Weight, cut: Cut) -> Iterator[Link]:
+        """Tensors of A that begin as the target does, and have as many lines."""
+        known = self._known(cut)
+        assert known is not None
+        lines = range(target.size // cut.length)
+        first = self.features(target, cut, lines[:_FIRST_LINES])
+        number = int(first.any(axis=1).argmax())
+        tried = set()
+        for find in (known.finder.all_equal, known.finder.all_near):
+            rivals = [known.lines[i] for i in find(first[number], _MOST_TWINS)]
+            rivals = [line for line in rivals if line.number == number and line.weight.size == target.size]
+            if find == known.finder.all_equal:
+                rivals.sort(key=lambda line: names.affinity(line.weight.key, target.key), reverse=True)
+            for line in rivals[:_MOST_RIVALS]:
+                if line not in tried:
+                    tried.add(line)
+                    yield Link(target.key, target.shape, cut, (Part(line.weight.key, line.cut, lines, lines),))
+            if not tried and len(known.lines) > _MOST_PRODUCTS >> 14:
+                return  # trying every tensor for each would take quadratic time
+
+    def _assembled(self, target: Weight, cut: Cut, hinted: list[Anchor]) -> Iterator[Link]:
+        sought = self.features(target, cut, range(target.size // cut.length))
+        tried: list[Anchor] = []
+        for anchors in self._anchors(cut, sought, hinted):
+            if len(anchors) <= len(tried):
+                continue
+            tried = anchors
+            sources = _within_budget(dict.fromkeys((anchor.source, anchor.cut) for anchor in anchors))
+            features = {(w, c): self.features(w, c, range(w.size // c.length)) for w, c in sources}
+            assignment = Assignment(target, cut, sought, features)
+            assignment.extend([anchor for anchor in anchors if (anchor.source, anchor.cut) in features])
+            if assignment.is_complete and (link := assignment.link()):
+                yield link
+            assignment.assign_nearest()
+            if link := assignment.link():
+                yield link
+
+    def _anchors(self, cut: Cut, sought: Array, hinted: list[Anchor]) -> Iterator[list[Anchor]]:
+        """First the lines of the target that equal a first line of A, then also those that are like one."""
+        known = self._known(cut)
+        if known is None:
+            yield hinted
+            return
+        places = np.arange(len(sought))
+        equal = _best_anchors(known, places, *known.finder.equal(sought))
+        yield hinted + equal
+        # A source starts at a round number more often than not.
+        roundest = np.argsort(-(places & -places | (places == 0) << 40), kind="stable")
+        places = np.sort(roundest[: max(_MOST_PRODUCTS // len(known.lines), 1)])
+        yield hinted + _best_anchors(known, places, *known.finder.nearest(sought[places]))
+
+    def _scan(self, targets: list[Weight], sources: list[Weight], *, exact: bool) -> dict[str, Hints]:
+        wanted: dict[int, list[tuple[Weight, Cut]]] = defaultdict(list)
+        for target in targets:
+            for cut in self.cuts(target, indexed=True):
+                wanted[self.kind(cut)].append((target, cut))
+        offered = {self.kind(cut) for source in sources for cut in self.cuts(source)}
+        first_lines = {kind: self._read_first_lines(wanted[kind]) for kind in wanted.keys() & offered}
+
+        def scan(source: Weight) -> list[tuple[Line, Anchor]]:
+            found = []
+            for cut in self.cuts(source):
+                if known := first_lines.get(self.kind(cut)):
+                    lines = self.features(source, cut, range(source.size // cut.length))
+                    matches = known.finder.equal(lines) if exact else known.finder.nearest(lines)
+                    for mirrored in _best_anchors(known, np.arange(len(lines)), *matches):
+                        line = Line(mirrored.source, mirrored.cut, mirrored.pick)
+                        found.append((line, Anchor(source, cut, mirrored.place, line.number, mirrored.score)))
+            return found
+
+        hints: dict[str, Hints] = {}
+        found = [pair for _, pairs in each_result(scan, sources if first_lines else []) for pair in pairs]
+        for line, anchor in sorted(found, key=lambda pair: -round(pair[1].score, 4)):
+            anchors = hints.setdefault(line.weight.key, {}).setdefault(line.cut, [])
+            if len(anchors) < _MOST_RIVALS * _FIRST_LINES:
+                anchors.append(anchor)
+        return hints
+
+    def _known(self, cut: Cut) -> FirstLines | None:
+        """The first lines in A that may match lines of this cut. They are read when first needed."""
+        with self._lock:
+            if not self._by_kind:
+                for source in self._sources.values():
+                    for own in self.cuts(source, indexed=True):
+                        self._by_kind[self.kind(own)].append((source, own))
+            kind = self.kind(cut)
+            if kind not in self._first_lines:
+                self._first_lines[kind] = self._read_first_lines(self._by_kind[kind])
+            return self._first_lines[kind]
+
+    def _read_first_lines(self, members: list[tuple[Weight, Cut]]) -> FirstLines | None:
+        def read(member: tuple[Weight, Cut]) -> Array:
+            weight, cut = member
+            return self.features(weight, cut, range(min(weight.size // cut.length, _FIRST_LINES)))
+
+        lines, features = [], []
+        for (weight, cut), found in each_result(read, members, weight=lambda member: member[0]):
+            lines += [Line(weight, cut, number) for number in range(len(found))]
+            features.append(found)
+        if not lines:
+            return None
+        known = np.concatenate(features)
+        varied = np.flatnonzero(known.any(axis=1))
+        return FirstLines([lines[i] for i in varied], LineIndex(known[varied])) if len(varied) else None
+
+
+class CrosswiseSearch(Search):
+    """Finds links under which lines are also reordered or padded within. It reads more, and sees through less."""
+
+    def features(self, weight: Weight, cut: Cut, lines: range) -> Array:
+        return similarity.extremes(weight, cut, lines)
+
+    def kind(self, cut: Cut) -> int:
+        return 0
+
+    def cuts(self, weight: Weight, *, indexed: bool = False) -> list[Cut]:
+        every = natural_cuts(weight.shape)[: len(weight.shape)]
+        return [cut for cut in every if similarity.EXTREMES <= cut.length <= weight.size // SHORTEST]
+
+    def links(self, target: Weight, hints: Hints) -> Iterator[Link]:
+        for cut in self.cuts(target):
+            for link in self._assembled(target, cut, hints.get(cut, [])):
+                yield link._replace(parts=tuple(self._aligned(link, part, target) for part in link.parts))
+
+    def _aligned(self, link: Link, part: Part, target: Weight) -> Part:
+        """The part with the order of the elements in its lines, found as that of the lines was."""
+        source = self._sources[part.key]
+        a = take_lines(source, part.cut, part.picks[:32], range(part.cut.length))
+        b = take_lines(target, link.cut, part.places[:32], range(link.cut.length))
+        known = similarity.normalised(as_numbers(source.dtype, a).T)
+        along, scores = LineIndex(known).nearest(similarity.normalised(as_numbers(target.dtype, b).T))
+        along[scores < min(threshold(len(a)), 0.99)] = -1
+        order = orders.compact(along)
+        return part if isinstance(order, range) and order == range(part.cut.length) else part._replace(along=order)
+
+
+def _best_anchors(known: FirstLines, places: Array, found: Array, scores: Array) -> list[Anchor]:
+    """For each known line that was found, the place that is most like it. The best come first."""
+    good = np.flatnonzero(scores >= threshold(known.finder.known.shape[1]))
+    good = good[np.argsort(-scores[good].round(5), kind="stable")]
+    best = good[np.sort(np.unique(found[good], return_index=True)[1])]
+    lines = [known.lines[line] for line in found[best].tolist()]
+    return [Anchor(*line, int(places[i]), float(scores[i])) for line, i in zip(lines, best, strict=True)]
+
+
+def _within_budget(sources: Iterable[tuple[Weight, Cut]]) -> Iterator[tuple[Weight, Cut]]:
+    total = 0
+    for weight, cut in sources:
+        if total > _MOST_POOLED:
+            return
+        total += weight.size // cut.length
+        yield weight, cut
