@@ -78,6 +78,7 @@ def test_no_process_outlives_us(ending, tmp_path):
         (["true", "{checkpoint}"], {}, "first run has no"),
         (["true"], {"kill": "gently"}, "--kill must"),
         (["true"], {"steps": 0}, "--steps must"),
+        (["true"], {"jobs": 0}, "--jobs must"),
         (["true"], {"timeout": 0}, "--timeout must"),
         (["true"], {"deterministic": True, "seed": -1}, "seed must"),
     ],
@@ -123,3 +124,18 @@ def test_torchrun():
 @pytest.mark.slow
 def test_the_demo():
     assert subprocess.run([PYTHON, ROOT / "examples/resume/demo.py"]).returncode == 0
+
+
+def test_places_that_are_tried_at_once_give_the_same_report():
+    command = [PYTHON, JOBS / "keeper.py", "{out}", "forget-place"]
+    assert samerun.resume(command, jobs=3).to_dict() == samerun.resume(command).to_dict()
+
+
+@pytest.mark.parametrize("check", [samerun.resume, samerun.repeat])
+def test_a_probe_that_failed_to_install_rules_out_a_pass(check, tmp_path):
+    (tmp_path / "torch.py").write_text("__version__, save = '2.13.0', print")
+    job = f"import sys, runpy; sys.path.insert(0, {str(tmp_path)!r}); import torch; "
+    job += f"runpy.run_path({str(JOBS / 'keeper.py')!r})"
+    report = check([PYTHON, "-c", job, "{out}"])
+    assert report.verdict == "inconclusive"
+    assert "The probe failed" in str(report)

@@ -34,7 +34,7 @@ class Difference(NamedTuple):
     key: str
     text: str
     values: tuple[Any, Any] | None
-    """None for a tensor of more than one element."""
+    """None for a tensor."""
     is_generator: bool
     excuse: str | None
     """Why a known trainer's key may differ."""
@@ -109,10 +109,10 @@ def kind_of(name: str) -> str:
 
 
 def plain_values(checkpoint: Checkpoint, out: str) -> dict[str, Any]:
-    """By key, with the tensors of one element as numbers."""
+    """By key, with a tensor that is one number or one count as that."""
     found = {value.key: value.value for value in checkpoint.values}
     for tensor in checkpoint.tensors:
-        if math.prod(tensor.shape) == 1:
+        if not tensor.shape or (math.prod(tensor.shape) == 1 and "int" in tensor.dtype.name):
             found[tensor.key] = numbers(tensor.dtype, Reader(checkpoint.source).read(tensor.window())).item()
     return {_general(key, out): _general(value, out) for key, value in found.items()}
 

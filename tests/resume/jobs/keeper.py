@@ -1,0 +1,36 @@
+"""NumPy alone, with saved values that no step uses. `lose:KEY` saves a count under KEY, and never loads it."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+out, switches = Path(sys.argv[1]), set(sys.argv[2:])
+began, step, weights = time.perf_counter(), 0, np.ones(40)
+kept = {"best": 9.0, "best_step": 0, "launch": 1}
+counts = {switch.removeprefix("lose:"): 0 for switch in switches if switch.startswith("lose:")}
+if (out / "last.npz").exists():
+    with np.load(out / "last.npz") as saved:
+        step, weights = int(saved["step"]), saved["weights"]
+        kept |= {name: saved[name].item() for name in kept if f"forget-{name}" not in switches}
+    kept["launch"] += 1
+    if "forget-place" in switches and step > 12:
+        weights = weights * 1.5
+
+while step < 24:
+    weights, step = weights * 0.9, step + 1
+    counts = {name: count + 1 for name, count in counts.items()}
+    if step % 4 == 0:
+        score = 0.5 + abs(step - (4 if "best-at-first" in switches else 8)) / 100
+        if score < kept["best"]:
+            kept["best"] = score
+            kept["best_step"] = 0 if "best-at-first" in switches else step
+        clocks = {"a": time.perf_counter() - began, "b": os.getpid()} if "clocks" in switches else {}
+        with open(out / "last.tmp", "wb") as file:
+            np.savez(file, step=step, weights=weights, **kept, **clocks, **({} if "aside" in switches else counts))
+        os.replace(out / "last.tmp", out / "last.npz")
+        if "aside" in switches:
+            (out / "stopper.json").write_text(json.dumps(counts))

@@ -1,0 +1,74 @@
+"""Saved state that no step uses is judged by its behaviour, whatever its name."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import samerun
+from samerun.resume.known import generator_keys, trainers_keys
+from samerun.torch import get_rng_state
+from tests.render.schema import validate
+from tests.resume.cases import Case
+
+
+def test_clocks_and_bookkeeping_pass_under_any_name_and_are_listed(warm):
+    report = Case("keeper", "clocks").run(warm)
+    assert (report["verdict"], report["findings"]) == ("pass", [])
+    notes = {note.partition(":")[0]: note for note in report["not_covered"]}
+    assert "clocks" in notes["a, b"]
+    assert "bookkeeping" in notes["launch"]
+
+
+def test_lost_state_fails_under_the_names_of_clocks_and_bookkeeping(warm):
+    keys = ["drop_path_rate", "elapsed", "kl_loss_weight", "replay_memory.size", "rng", "start_epoch"]
+    report = Case("keeper", " ".join(["clocks", *(f"lose:{key}" for key in keys)])).run(warm)
+    validate(report)
+    [finding] = report["findings"]
+    assert (finding["severity"], finding["cause"], sorted(finding["keys"])) == ("error", "state", keys)
+
+
+@pytest.mark.parametrize(
+    ("switches", "keys"),
+    [
+        ("forget-best", ["best", "best_step"]),
+        ("forget-best best-at-first", ["best"]),  # constant in the straight run, but a measurement
+        ("forget-best_step", ["best_step"]),  # constant from the kill on, but not from the first save
+        ("aside lose:wait", ["wait"]),  # in a file that the restart never opens
+    ],
+)
+def test_what_only_looks_like_bookkeeping_is_one_error(warm, switches, keys):
+    [finding] = Case("keeper", switches).run(warm)["findings"]
+    assert (finding["severity"], finding["cause"], sorted(finding["keys"])) == ("error", "state", keys)
+
+
+@pytest.mark.parametrize("pattern", ["wait", "stopper.json"])
+def test_a_key_or_a_file_can_be_left_out(warm, pattern):
+    assert Case("keeper", "aside lose:wait").run(warm, ignore=[pattern])["verdict"] == "pass"
+
+
+def test_without_steps_the_job_is_killed_early_and_late_and_the_rest_is_listed(warm):
+    report = Case("keeper", "forget-place").run(warm)
+    assert [trial["verdict"] for trial in report["comparisons"]] == ["pass", "pass", "fail"]
+    assert report["not_covered"][-1] == "kills at other places, as at checkpoint 1, 4 of 6"
+
+
+def test_generators_are_known_by_their_layout_and_not_by_name():
+    states = {
+        "a": torch.get_rng_state(),
+        "b": np.random.get_state(),
+        "c": random.getstate(),
+        "d": get_rng_state(e=torch.Generator()),
+    }
+    states["e"] = np.random.default_rng(0).bit_generator.state
+    others = {"rng": torch.zeros(5056), "seed": 3, "random": {"state": [1, 2]}}
+    checkpoint = samerun.open_checkpoint(states | others)
+    every = {item.key for item in [*checkpoint.tensors, *checkpoint.values]}
+    assert every - generator_keys(checkpoint) == {"rng", "seed", "random.state.0", "random.state.1"}
+
+
+def test_a_trainers_key_is_excused_only_in_that_trainers_file():
+    state = {"log_history": [{"loss": 1.0}], "log_history_length": 1}
+    assert not trainers_keys(samerun.open_checkpoint(state))
+    assert list(trainers_keys(samerun.open_checkpoint(state | {"total_flos": 0}))) == ["log_history.0.loss"]
