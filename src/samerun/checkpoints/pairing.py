@@ -37,9 +37,28 @@ def pair_up(a: list[Entry], b: list[Entry], options: Options) -> Pairing:
     """Applies every option but `only`."""
     a, b = under(options.a_root, a, options.names[0]), under(options.b_root, b, options.names[1])
     a, b, unused = renamed(a, b, options.rename)
+    partners, b = _by_key(a, b) or _by_identity(a, b)
+    pairing = Pairing(
+        [(entry, partner) for entry, partner in zip(a, partners, strict=True) if partner],
+        [entry for entry, partner in zip(a, partners, strict=True) if not partner and _is_missed(entry, options)],
+        [entry for entry in b if _is_missed(entry, options)],
+        unused,
+    )
+    return filtered(pairing, options.ignore, keep=False)
+
+
+def _by_key(a: list[Entry], b: list[Entry]) -> tuple[list[Entry | None], list[Entry]] | None:
+    """The partner of each of A, and the rest of B. None if a side has a key twice."""
+    waiting = {entry.key: entry for entry in b}
+    if len(waiting) < len(b) or len({entry.key for entry in a}) < len(a):
+        return None
+    partners = [waiting.pop(entry.key, None) for entry in a]
+    return partners, list(waiting.values())
+
+
+def _by_identity(a: list[Entry], b: list[Entry]) -> tuple[list[Entry | None], list[Entry]]:
     partners: list[Entry | None] = [None] * len(a)
-    collisions = any(len({entry.key for entry in side}) < len(side) for side in (a, b))
-    for identity in _IDENTITIES if collisions else _IDENTITIES[-1:]:
+    for identity in _IDENTITIES:
         waiting: dict[Hashable, deque[int]] = defaultdict(deque)
         for index, entry in enumerate(a):
             if partners[index] is None:
@@ -51,13 +70,7 @@ def pair_up(a: list[Entry], b: list[Entry], options: Options) -> Pairing:
             else:
                 unpaired.append(entry)
         b = unpaired
-    pairing = Pairing(
-        [(entry, partner) for entry, partner in zip(a, partners, strict=True) if partner],
-        [entry for entry, partner in zip(a, partners, strict=True) if not partner and _is_missed(entry, options)],
-        [entry for entry in b if _is_missed(entry, options)],
-        unused,
-    )
-    return filtered(pairing, options.ignore, keep=False)
+    return partners, b
 
 
 def filtered(pairing: Pairing, patterns: tuple[str, ...], *, keep: bool) -> Pairing:

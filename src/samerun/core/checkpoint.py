@@ -20,6 +20,8 @@ KeyPath = tuple[Any, ...]
 
 
 def join_key(path: KeyPath) -> str:
+    if len(path) == 1 and type(path[0]) is str:
+        return path[0]
     return ".".join(map(str, path))
 
 

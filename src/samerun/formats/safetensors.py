@@ -1,12 +1,15 @@
 """One safetensors file."""
 
 import math
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
+
+from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import DTYPES, DType, opaque
 from samerun.core.pieces import Piece
-from samerun.formats.base.files import File, parse_json
+from samerun.formats.base.files import File, parse_json, require_few_fields
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
 
 _NAMES = {
@@ -30,6 +33,30 @@ _DTYPES: dict[str, DType] = {short: DTYPES[name] for short, name in _NAMES.items
 }
 
 
+_Natural = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+
+
+class _Entry(msgspec.Struct, gc=False):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[_Natural, _Natural]
+
+
+class _Kind(NamedTuple):
+    """What all the tensors of one dtype and shape share."""
+
+    dtype: DType
+    shape: Shape
+    origin: Shape
+    grid: Shape
+    nbytes: int
+
+
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ENTRY = msgspec.json.Decoder(_Entry)
+_QUOTES_IN_AN_ENTRY = 10
+
+
 def describe(file: File) -> Part:
     part = describe_as_stored(file)
     if part.tensors and all(tensor.key.startswith(("gASV", "gAWV")) for tensor in part.tensors):
@@ -44,17 +71,18 @@ def describe_as_stored(file: File) -> Part:
     part = Part("safetensors")
     start = 8 + int.from_bytes(file.read(0, 8), "little")
     with file.parsing("the safetensors header"):
-        header = parse_json(file.read(8, start - 8).decode(), object_pairs_hook=_without_repeats)
-        metadata = header.pop("__metadata__", None) or {}
-        places = parse_json(metadata.get("DCP_SHARDING_INFO", "{}"))
-        for name, entry in header.items():
-            part.tensors.append(_tensor(file, start, name, entry, places.get(name, {}).get("saved_offsets")))
-    end = file.offset + start
-    for piece in sorted((tensor.pieces[0] for tensor in part.tensors), key=lambda piece: (piece.offset, piece.length)):
-        if piece.offset != end:
+        text = file.read(8, start - 8).decode()
+        metadata, entries = _parse_usual(text) or _parse_any(text)
+        part.tensors = _tensors(file, start, entries)
+        if places := parse_json((metadata or {}).get("DCP_SHARDING_INFO", "{}")):
+            for tensor in part.tensors:
+                _move(tensor, places.get(tensor.key, {}).get("saved_offsets"))
+    end = 0
+    for first, last in sorted([entry.data_offsets for entry in entries.values()]):
+        if first != end:
             raise file.damaged("the safetensors header's tensors overlap or leave a hole", 0, start)
-        end += piece.length
-    end -= file.offset
+        end = last
+    end += start
     if end > file.size:
         part.flaws.append(file.cut_short(end))
     elif end < file.size:
@@ -62,25 +90,74 @@ def describe_as_stored(file: File) -> Part:
     return part
 
 
-def _tensor(file: File, start: int, name: str, entry: Any, place: Any) -> Tensor:
-    if entry["dtype"] not in _DTYPES:
-        raise file.unsupported(f"{name} has the unknown dtype {entry['dtype']!s:.40}")
-    if type(entry["shape"]) is not list:
-        raise TypeError(f"the shape of {name} is not a list")
-    dtype, shape = _DTYPES[entry["dtype"]], tensor_shape(entry["shape"])
-    first, end = map(natural_number, entry["data_offsets"])
+def _parse_usual(text: str) -> tuple[Any, dict[str, _Entry]] | None:
+    """The metadata and the entries of a header as writers make it, five times as fast as `_parse_any`. Else None."""
+    require_few_fields(text)
+    try:
+        fields = _FIELDS.decode(text)
+        metadata = fields.pop("__metadata__", None)
+        entries = dict(zip(fields, map(_ENTRY.decode, fields.values()), strict=True))
+    except msgspec.DecodeError:
+        return None
+    # msgspec keeps the last of two fields of one name. Any field that it dropped shows as quotes to spare.
+    quotes = _QUOTES_IN_AN_ENTRY * len(entries) + (0 if metadata is None else 2 + bytes(metadata).count(b'"'))
+    if text.count('"') != quotes:
+        return None
+    return metadata and parse_json(bytes(metadata).decode(), object_pairs_hook=_without_repeats), entries
+
+
+def _parse_any(text: str) -> tuple[Any, dict[str, _Entry]]:
+    header = parse_json(text, object_pairs_hook=_without_repeats)
+    metadata, entries = header.pop("__metadata__", None), {}
+    for name, entry in header.items():
+        if type(entry["shape"]) is not list:
+            raise TypeError(f"the shape of {name} is not a list")
+        first, end = map(natural_number, entry["data_offsets"])
+        entries[name] = _Entry(entry["dtype"], tensor_shape(entry["shape"]), (first, end))
+    return metadata, entries
+
+
+def _tensors(file: File, start: int, entries: dict[str, _Entry]) -> list[Tensor]:
+    kinds: dict[tuple[str, Shape], _Kind] = {}
+    tensors, file_name, base = [], file.name, file.offset + start
+    for name, entry in entries.items():
+        kind = kinds.get((entry.dtype, entry.shape))
+        if kind is None:
+            kind = kinds[entry.dtype, entry.shape] = _kind(file, name, entry)
+        dtype, shape, origin, grid, nbytes = kind
+        first, end = entry.data_offsets
+        if end - first != nbytes:
+            raise _misfit(name, entry)
+        tensors.append(Tensor((name,), dtype, shape, (Piece(origin, grid, file_name, base + first, nbytes),)))
+    return tensors
+
+
+def _kind(file: File, name: str, entry: _Entry) -> _Kind:
+    if entry.dtype not in _DTYPES:
+        raise file.unsupported(f"{name} has the unknown dtype {entry.dtype!s:.40}")
+    dtype, shape = _DTYPES[entry.dtype], tensor_shape(entry.shape)
     # The header counts 4-bit elements, where PyTorch counts their pairs.
-    packed = 2 if entry["dtype"] == "F4" else dtype.block
+    packed = 2 if entry.dtype == "F4" else dtype.block
     grid = (*shape[:-1], shape[-1] // packed) if packed > 1 else shape
-    if math.prod(grid) * dtype.itemsize != end - first or math.prod(grid) * packed != math.prod(shape):
-        raise ValueError(f"{name} has {end - first:,} bytes, which do not fit its shape {list(shape)}")
-    origin = shape_of(place) if place else (0,) * len(shape)
-    piece = Piece(origin, grid, file.name, file.offset + start + first, end - first)
+    if math.prod(grid) * packed != math.prod(shape):
+        raise _misfit(name, entry)
+    return _Kind(dtype, grid if dtype.block == 1 else shape, (0,) * len(shape), grid, math.prod(grid) * dtype.itemsize)
+
+
+def _misfit(name: str, entry: _Entry) -> ValueError:
+    first, end = entry.data_offsets
+    return ValueError(f"{name} has {end - first:,} bytes, which do not fit its shape {list(entry.shape)}")
+
+
+def _move(tensor: Tensor, place: Any) -> None:
+    """Make the tensor the least that holds its piece at this place."""
+    [piece] = tensor.pieces
+    origin = shape_of(place) if place else piece.start
+    if len(origin) != len(piece.shape):
+        raise ValueError(f"the offsets of {tensor.key} do not fit its shape")
     if any(origin):
-        shape = grid = tensor_shape(a + b for a, b in zip(origin, grid, strict=True))
-    elif len(origin) != len(grid):
-        raise ValueError(f"the offsets of {name} do not fit its shape")
-    return Tensor((name,), dtype, grid if dtype.block == 1 else shape, [piece])
+        tensor.shape = tensor_shape(first + size for first, size in zip(origin, piece.shape, strict=True))
+        tensor.pieces = [msgspec.structs.replace(piece, start=origin)]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""The hot loops. Each C file has a Python file of its name, with the NumPy twin that the tests hold it against."""
+"""The hot loops. Each C file has a Python file of its name, with the NumPy twin that the tests hold it against.
+
+The twin of pickle_steps.c is the pickle machine in `formats`.
+"""
 
 from typing import TYPE_CHECKING
 

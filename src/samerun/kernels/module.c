@@ -8,6 +8,7 @@ static PyMethodDef methods[] = {
     {"sum_runs", samerun_sum_runs, METH_VARARGS, NULL},
     {"read_ranges", samerun_read_ranges, METH_VARARGS, NULL},
     {"transpose", samerun_transpose, METH_VARARGS, NULL},
+    {"pickle_steps", samerun_pickle_steps, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -36,4 +36,5 @@ PyObject *samerun_factors(PyObject *module, PyObject *args);
 PyObject *samerun_is_rounded(PyObject *module, PyObject *args);
 PyObject *samerun_sum_runs(PyObject *module, PyObject *args);
 PyObject *samerun_read_ranges(PyObject *module, PyObject *args);
+PyObject *samerun_pickle_steps(PyObject *module, PyObject *args);
 PyObject *samerun_transpose(PyObject *module, PyObject *args);

@@ -193,9 +193,14 @@ class Folder:
 
 
 def parse_json(text: str, **options: Any) -> Any:
-    if len(text) > limits.HEADER_FIELDS and sum(map(text.count, "[{,")) > 2 * limits.HEADER_FIELDS:
-        raise UnsupportedError("its JSON is past the limit of 8 million fields")
+    require_few_fields(text)
     return json.loads(text, **options)
+
+
+def require_few_fields(text: str) -> None:
+    """Call this before JSON is parsed: a few bytes make an object."""
+    if len(text) > 2 * limits.HEADER_FIELDS and sum(map(text.count, "[{,")) > 2 * limits.HEADER_FIELDS:
+        raise UnsupportedError("its JSON is past the limit of 8 million fields")
 
 
 def explain(error: Exception) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from samerun.core.boxes import Shape
 from samerun.core.dtypes import DType
 from samerun.core.pieces import Piece
@@ -71,8 +73,7 @@ class Global:
         return cls(_OLD_NAMES.get(full := f"{module}.{name}", full))
 
 
-@dataclass(slots=True, eq=False)
-class Object:
+class Object(msgspec.Struct, eq=False):
     """What calling `cls` would have made, and what was then done to it."""
 
     cls: Any

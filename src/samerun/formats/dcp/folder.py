@@ -1,8 +1,11 @@
 """A DCP folder, at any world size and layout."""
 
+import functools
 import itertools
+from dataclasses import dataclass
 from typing import Any, cast
 
+from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Guard, KeyPath, Tensor, join_key
 from samerun.core.dtypes import dtype_named
 from samerun.core.errors import DamageError
@@ -15,7 +18,7 @@ from samerun.formats.base.nodes import attributes_of
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.base.tree import describe_tree
 from samerun.formats.dcp.items import Item, largest_item
-from samerun.formats.dcp.metadata import Metadata, Place, chunk_box, read_metadata
+from samerun.formats.dcp.metadata import Metadata, Place, chunk_boxes, read_metadata
 from samerun.formats.pytorch.archive import load_saved
 from samerun.formats.registry import module_for, unrecognised
 
@@ -61,14 +64,24 @@ def _metadata_files(part: Part, folder: Folder) -> list[File]:
     return list(ranks.values())
 
 
+@dataclass(slots=True)
+class _DataFile:
+    file: File | None
+    """None if it is missing."""
+    name: str
+    start: int
+    """Its name and its first byte in the store."""
+    end: int = 0
+    """Where its last item ends."""
+
+
 class _Reader:
     def __init__(self, folder: Folder) -> None:
         self.part = Part("dcp")
         self._folder = folder
         self._tensors: dict[str, Tensor] = {}
         self._objects: dict[str, tuple[KeyPath, list[Place]]] = {}
-        self._files: dict[str, File | None] = {}
-        self._ends: dict[str, int] = {}
+        self._files: dict[str, _DataFile] = {}
 
     def add(self, metadata: Metadata, file: File) -> None:
         if (
@@ -88,8 +101,8 @@ class _Reader:
 
     def finish(self) -> None:
         self._add_objects()
-        for name, file in self._files.items():
-            end = self._ends[name]
+        for name, data in self._files.items():
+            file, end = data.file, data.end
             if file is None:
                 self.part.flaws.append(self._folder.missing(name))
             elif end > file.size:
@@ -108,46 +121,49 @@ class _Reader:
         if (tensor.dtype, tensor.shape) != (dtype, shape):
             raise self._folder.unsupported(f"the ranks saved {name} with different shapes or dtypes")
         pieces, compressed = cast(list[Piece], tensor.pieces), Item(True, tensor.nbytes)
-        for start, size in dict.fromkeys(map(chunk_box, entry["chunks"])):
+        boxes = chunk_boxes(entry["chunks"])
+        if not _lie_inside(boxes, shape):
+            raise ValueError(f"a chunk of {name} lies outside the tensor")
+        for start, size in boxes:
             place = metadata.places.get((name, start))
-            if 0 in size:
-                if place:
-                    self._file(place)
-                continue
-            if any(first + count > whole for first, count, whole in zip(start, size, shape, strict=True)):
-                raise ValueError(f"a chunk of {name} lies outside the tensor")
             if place is None:
                 continue  # Shared code reports the gap.
-            file, base = self._file(place)
-            kind = f"zip:zstd:{largest_item(size, dtype)}" if place.compressed else "zip"
-            offset = base + place.offset
-            pieces.append(
-                Piece(start, size, file, offset, place.length, None, compressed if place.compressed else _PLAIN)
-            )
-            self.part.guards.append(Guard(kind, file, offset, place.length))
+            data = self._data_file(place)
+            if 0 in size:
+                continue
+            _, offset, length, is_compressed = place
+            offset += data.start
+            pieces.append(Piece(start, size, data.name, offset, length, None, compressed if is_compressed else _PLAIN))
+            kind = f"zip:zstd:{largest_item(size, dtype)}" if is_compressed else "zip"
+            self.part.guards.append(Guard(kind, data.name, offset, length))
 
-    def _file(self, place: Place) -> tuple[str, int]:
-        """The name in the store of the item's file, and where that file starts."""
-        name = place.file
-        if name not in self._files:
-            self._files[name] = self._folder.take(name) if self._folder.find(name) else None
-            self._ends[name] = 0
-        self._ends[name] = max(self._ends[name], place.offset + place.length)
-        file = self._files[name]
-        return (file.name, file.offset) if file else (f"{self._folder.path}/{name}".lstrip("/"), 0)
+    def _data_file(self, place: Place) -> _DataFile:
+        name, offset, length, _ = place
+        data = self._files.get(name)
+        if data is None:
+            file = self._folder.take(name) if self._folder.find(name) else None
+            data = _DataFile(file, file.name, file.offset) if file else _DataFile(None, self._missing_name(name), 0)
+            self._files[name] = data
+        if offset + length > data.end:
+            data.end = offset + length
+        return data
+
+    def _missing_name(self, name: str) -> str:
+        return f"{self._folder.path}/{name}".lstrip("/")
 
     def _add_objects(self) -> None:
         items = []
         for name, (path, places) in self._objects.items():
             for place in places:
-                self._file(place)
-                if (file := self._files[place.file]) and place.offset + place.length <= file.size:
-                    items.append((name, path, place, file.slice(place.offset, place.length)))
+                _, offset, length, is_compressed = place
+                file = self._data_file(place).file
+                if file and offset + length <= file.size:
+                    items.append((name, path, bool(is_compressed), file.slice(offset, length)))
         seen: dict[str, tuple[Part, File]] = {}
         files = preloaded([item[3] for item in items], lambda file: [file.span] if file.size < 1 << 20 else [])
-        for (name, path, place, _), file in zip(items, files, strict=True):
+        for (name, path, is_compressed, _), file in zip(items, files, strict=True):
             with self.part.surviving():
-                self._add_object(_object(file, name, path, place.compressed, self.part), file, name, seen)
+                self._add_object(_object(file, name, path, is_compressed, self.part), file, name, seen)
 
     def _add_object(self, found: Part, file: File, name: str, seen: dict[str, tuple[Part, File]]) -> None:
         """With per-rank metadata every rank saves its own copy."""
@@ -161,6 +177,14 @@ class _Reader:
             raise file.damaged(f"replicas disagree: its copy of {name} differs from the one in {other.name}")
         for tensor, copy in zip(first.tensors, found.tensors, strict=True):
             tensor.pieces = [*tensor.pieces, *copy.pieces]
+
+
+@functools.lru_cache(maxsize=32)
+def _lie_inside(boxes: tuple[tuple[Shape, Shape], ...], shape: Shape) -> bool:
+    for start, size in boxes:
+        if all(size) and any(first + count > whole for first, count, whole in zip(start, size, shape, strict=True)):
+            return False
+    return True
 
 
 def _holds_items(rest: File) -> bool:

@@ -1,38 +1,39 @@
 """DCP's `.metadata`: which chunks each tensor has, and where each item lies."""
 
-import functools
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from samerun.core.boxes import Box, Shape
+from samerun.core.boxes import Shape
 from samerun.core.checkpoint import KeyPath
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import attributes_of, resolved
-from samerun.formats.base.part import natural_number, shape_of
+from samerun.formats.base.part import natural_number, shape_of, text_of
 from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.tensors import BUILDERS
 from samerun.formats.registry import unrecognised
 
 _HOME = "torch.distributed.checkpoint"
 _SCAN_BYTES = 4 << 20
-_INT = frozenset([int])
-_checked = functools.lru_cache(maxsize=1 << 14)(shape_of)
+_CHUNK = ("offsets", "sizes")
+_INDEX = ("fqn", "offset")
+_PLACE = ("relative_path", "offset", "length", "transform_descriptors")
+_RECORDS = {
+    f"{_HOME}.metadata.ChunkStorageMetadata": _CHUNK,
+    f"{_HOME}.metadata.MetadataIndex": _INDEX,
+    f"{_HOME}.filesystem._StorageInfo": _PLACE,
+}
 
-
-class Place(NamedTuple):
-    file: str
-    offset: int
-    length: int
-    compressed: bool
+Place = tuple[str, int, int, object]
+"""An item's file, offset and length, and a value that is true if it is compressed."""
 
 
 class Metadata(NamedTuple):
     entries: dict[str, dict[str, Any]]
     """For each name, `properties`, `size` and `chunks`; nothing for a byte item."""
     places: Mapping[tuple[str, Shape | None], Place]
+    """By name, and for a chunk its start."""
     paths: dict[str, KeyPath]
     mcore_data: Any
 
@@ -46,48 +47,60 @@ def read_metadata(file: File, data_bytes: int) -> Metadata:
     with file.parsing("DCP's metadata"):
         state = attributes_of(root.state)
         entries = {resolved(name) + "": attributes_of(e.state) for name, e in state["state_dict_metadata"].items()}
-        places: dict[tuple[str, Shape | None], Place] = {
-            _index(index.state): _place(p.state) for index, p in state["storage_data"].items()
-        }
+        stored = state.pop("storage_data")
+        indices, places = _indices(stored.keys()), _places(stored.values())
+        stored.clear()  # A million entries take as much memory as all else.
         paths = state.get("planner_data")
         paths = {name: _path(path) for name, path in paths.items()} if isinstance(paths, dict) else {}
-    return Metadata(entries, places, paths, state.get("mcore_data"))
+        return Metadata(entries, dict(zip(indices, places, strict=True)), paths, state.get("mcore_data"))
 
 
-def chunk_box(chunk: Any) -> Box:
-    return chunk.state if type(chunk.state) is Box else _box(chunk.state)
+def chunk_boxes(chunks: Iterable[Any]) -> tuple[tuple[Shape, Shape], ...]:
+    """The start and the shape of each of an entry's chunks, once each."""
+    boxes = _records(chunks, _CHUNK)
+    if not _are_shapes([shape for box in boxes for shape in box]):
+        boxes = [(shape_of(start), shape_of(shape)) for start, shape in boxes]
+    return tuple(dict.fromkeys(boxes))
 
 
-def _box(state: Any) -> Box:
-    return Box(_shared(state["offsets"]), _shared(state["sizes"]))
+def _records(objects: Iterable[Any], fields: tuple[str, ...]) -> list[Any]:
+    """The machine has made records of torch's classes, but not where a writer has its own class for these fields."""
+    states = [each.state for each in objects]
+    return [state if type(state) is tuple else tuple(map(state.get, fields)) for state in states]
 
 
-class _Index(NamedTuple):
-    name: str
-    start: Shape | None
+def _indices(objects: Iterable[Any]) -> list[tuple[str, Shape | None]]:
+    indices = _records(objects, _INDEX)
+    starts = [start for _, start in indices if start is not None]
+    if _all_are(str, [name for name, _ in indices]) and _are_shapes(starts):
+        return indices
+    return [(text_of(resolved(name)), None if start is None else shape_of(start)) for name, start in indices]
 
 
-def _index(state: Any) -> _Index:
-    """Here and below, the state may be parsed already. It is not when a writer has its own class for these fields."""
-    if type(state) is _Index:
-        return state
-    offset = state.get("offset")
-    return _Index(resolved(state["fqn"]) + "", None if offset is None else _shared(offset))
+def _places(objects: Iterable[Any]) -> list[Place]:
+    places = _records(objects, _PLACE)
+    if not _all_are(str, [file for file, _, _, _ in places]):
+        raise TypeError("a file's name is not text")
+    for numbers in ([place[1] for place in places], [place[2] for place in places]):
+        for number in (min(numbers), max(numbers)) if numbers and _all_are(int, numbers) else numbers:
+            natural_number(number)
+    for transforms in [place[3] for place in places if place[3]]:
+        if transforms != ["stream.zstd/1"]:
+            raise UnsupportedError(f"its items are wrapped in the unknown DCP extension {transforms[0]:.80}")
+    return places
 
 
-def _place(state: Any) -> Place:
-    if type(state) is Place:
-        return state
-    transforms = state.get("transform_descriptors") or []
-    if transforms not in ([], ["stream.zstd/1"]):
-        raise UnsupportedError(f"its items are wrapped in the unknown DCP extension {transforms[0]:.80}")
-    offset, length = natural_number(state["offset"]), natural_number(state["length"])
-    return Place(sys.intern(state["relative_path"]), offset, length, bool(transforms))
+def _all_are(kind: type, values: list[Any]) -> bool:
+    return set(map(type, values)) <= {kind}
 
 
-def _shared(sizes: Any) -> Shape:
-    """A million chunks have few different shapes and offsets."""
-    return _checked(sizes) if type(sizes) is tuple and _INT.issuperset(map(type, sizes)) else shape_of(sizes)
+def _are_shapes(values: list[Any]) -> bool:
+    """Whether all are tuples. One that holds anything but sizes raises.
+
+    Equal shapes are mostly one object, which is checked once. They are not hashed: that is not safe before the check.
+    """
+    distinct = list(dict(zip(map(id, values), values, strict=True)).values())
+    return _all_are(tuple, distinct) and all(shape_of(shape) == shape for shape in distinct)
 
 
 def _path(path: Any) -> KeyPath:
@@ -96,22 +109,19 @@ def _path(path: Any) -> KeyPath:
     return path
 
 
-def _recalled(file: File) -> set[int] | None:
-    """Every memo entry that might be fetched. Keeping all would take a gigabyte for a million chunks."""
+def _recalled(file: File) -> bytes | None:
+    """A flag for every memo entry that might be fetched. Keeping all would take a gigabyte for a million chunks."""
     if file.size < _SCAN_BYTES or file.read(1, 1) < b"\x04":
         return None
     import numpy as np
 
-    recalled = set(range(256))
+    entries, fetched = 256, [np.arange(256, dtype="u4")]
     for start in range(0, file.size, _SCAN_BYTES):
         data = np.frombuffer(file.read(start, min(_SCAN_BYTES + 4, file.size - start)), "u1")
-        steps = np.flatnonzero(data[:-4] == ord("j"))
-        recalled.update(np.unique(data[steps[:, None] + np.arange(1, 5)].view("<u4")).tolist())
-    return recalled
-
-
-_RECORDS = {
-    f"{_HOME}.metadata.ChunkStorageMetadata": _box,
-    f"{_HOME}.metadata.MetadataIndex": _index,
-    f"{_HOME}.filesystem._StorageInfo": _place,
-}
+        entries += int(np.count_nonzero(data == 0x94))  # MEMOIZE
+        steps = np.flatnonzero(data[:-4] == ord("j"))  # LONG_BINGET
+        fetched.append(np.unique(data[steps[:, None] + np.arange(1, 5)].view("<u4")))
+    flags = np.zeros(entries, "u1")
+    for indices in fetched:
+        flags[indices[indices < entries]] = 1
+    return flags.tobytes()

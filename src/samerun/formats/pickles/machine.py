@@ -6,10 +6,11 @@ every NumPy array, where this one notes the array's place in the file.
 
 import codecs
 import struct
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+from samerun import kernels
 from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob
 from samerun.formats.base.files import File
@@ -45,14 +46,14 @@ def _no_persistent_ids(identifier: Any) -> Any:
 @dataclass
 class Machine:
     file: File
-    builders: Mapping[str, Callable[..., Any]]
+    builders: dict[str, Callable[..., Any]]
     """Our own functions that stand in for globals. Each is given the machine, then the call's arguments."""
     persistent: Callable[[Any], Any] = _no_persistent_ids
     steps: int = limits.PICKLE_STEPS
-    records: Mapping[str, Callable[[Any], Any]] | None = None
-    """For classes with very many instances: what to keep of a state."""
-    recalled: Container[int] | None = None
-    """If known, the memo entries that are ever fetched; the others need not be kept."""
+    records: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For classes with very many instances: the attributes to keep. The state is a tuple of them, None where absent."""
+    recalled: bytes | None = None
+    """If known, a flag for each memo entry that is ever fetched; the others need not be kept."""
     expanded: File | None = None
     """The pickle, if `file` holds it compressed. No piece can point into it then, so its arrays are held in memory."""
     end: int = 0
@@ -79,14 +80,24 @@ class Machine:
             raise self.file.unsupported(f"the pickle is past the limit of {self.steps // 2:,} objects")
 
     def _run(self) -> Any:
-        """One loop, with the commonest steps first: a call for each would double the time that a large pickle takes."""
+        """One loop, with the commonest steps first. Between any two, the compiled code takes all that it can."""
         file, recalled = self.expanded or self.file, self.recalled
         stack: list[Any] = []
         marks: list[int] = []
         memo: dict[int, Any] = {}
         push, pop, call = stack.append, stack.pop, self.call
         data, base, at, safe, window, memoized = b"", self.end, 0, -1, 16 << 10, 0
-        for _ in range(self.steps):
+        steps_left = self.steps
+        compiled = kernels.native and kernels.native.pickle_steps
+        tables = self.builders, self.records, Global, Object, make_shape, {}
+        shared = (stack, marks, memo, *tables, "name", "cls", "state", recalled)
+        while steps_left > 0:
+            if compiled:
+                at, memoized, steps, objects = compiled(shared, data, at, safe, memoized, steps_left - 1)
+                steps_left -= steps
+                if objects:
+                    self.spend(objects)
+            steps_left -= 1
             if at > safe:
                 base, at, window = base + at, 0, min(2 * window, _LARGEST_WINDOW)
                 if base >= file.size:
@@ -100,7 +111,7 @@ class Machine:
             code = data[at]
             at += 1
             if code == 0x94:  # MEMOIZE
-                if recalled is None or memoized in recalled:
+                if recalled is None or (memoized < len(recalled) and recalled[memoized]):
                     memo[memoized] = stack[-1]
                 memoized += 1
             elif code == 0x68:  # BINGET
@@ -267,10 +278,16 @@ class Machine:
     def _build(self, target: Any, state: Any) -> None:
         if type(target) not in (Object, Attributed, Deferred):
             raise TypeError("it sets the state of something that has none")
-        if self.records and type(target) is Object and (record := self.records.get(target.name)):
+        if self.records and type(target) is Object and (fields := self.records.get(target.name)):
             self.spend(2)
-            state = record(state)
+            state = tuple(map(state.get, fields))
         target.state = state if target.state is None else [target.state, state]
+
+
+def make_shape(machine: Machine, sizes: Any = ()) -> Any:
+    """The builder of a tuple of sizes, such as `torch.Size`. The compiled steps know it."""
+    machine.spend(len(sizes) // 8)
+    return tuple(sizes)
 
 
 _SET = Global("builtins.set")

@@ -12,7 +12,7 @@ from samerun.formats.base.blobs import Blob, transformed
 from samerun.formats.base.nodes import Global, Lazy, Object, Spelled, attributes_of, resolved
 from samerun.formats.base.part import natural_number, shape_of, tensor_shape, text_of
 from samerun.formats.pickles import numpy, python
-from samerun.formats.pickles.machine import Machine
+from samerun.formats.pickles.machine import Machine, make_shape
 
 _STORAGE_DTYPES = {
     "Double": "float64",
@@ -158,11 +158,6 @@ def _from_bytes(machine: Machine, data: Any) -> Any:
     return storage_in(outer._replace(skip=inner.blob.file.offset), inner.dtype, inner.shape[0], swap=inner.swap)
 
 
-def _size(machine: Machine, sizes: Any = ()) -> Any:
-    machine.spend(len(sizes) // 8)
-    return tuple(sizes)
-
-
 def _unwrapped(machine: Machine, tensor: Any, *rest: Any) -> Any:
     return resolved(tensor)
 
@@ -170,7 +165,7 @@ def _unwrapped(machine: Machine, tensor: Any, *rest: Any) -> Any:
 BUILDERS: dict[str, Callable[..., Any]] = {
     **python.BUILDERS,
     **numpy.BUILDERS,
-    "torch.Size": _size,
+    "torch.Size": make_shape,
     "torch.torch_version.TorchVersion": lambda machine, version: version,
     "torch.serialization._get_layout": lambda machine, name: Global(text_of(name)[:100]),
     "torch.storage._load_from_bytes": _from_bytes,
