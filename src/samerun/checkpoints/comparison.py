@@ -1,6 +1,7 @@
 """The steps of a comparison, in order."""
 
 import functools
+import itertools
 import math
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from samerun.checkpoints.options import Options
 from samerun.checkpoints.pair import Explanation
 from samerun.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
 from samerun.checkpoints.strays import Strays, crossed_finding, renamed_finding, stray_finding
-from samerun.checkpoints.tensors import Outcome, compare_tensors, statistics
+from samerun.checkpoints.tensors import Outcome, compare_tensors
 from samerun.checkpoints.values import same_value
 from samerun.core.checkpoint import Checkpoint, Tensor, Value
 from samerun.core.errors import DamageError
@@ -51,58 +52,70 @@ class Comparison:
 def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor | None = None) -> Comparison:
     """Damage in either side gives findings that rule out a pass. So does having too little to compare."""
     sources = a.source, b.source
-    sides = entries(a, tensors_only=options.tensors_only), entries(b, tensors_only=options.tensors_only)
-    plain = pair_up(*sides, options)
-    guessed, pairing = guess(*sides, options, plain, functools.partial(lookalikes, sources))
-    if unmatched(pairing, options.only):
-        # A guessed subtree must not hide what was asked for.
-        guessed, pairing = options, plain
-    require_matches(pairing, options.only)
-    plain, pairing = filtered(plain, options.only, keep=True), filtered(pairing, options.only, keep=True)
+    plain, guessed, pairing = _pairings(a, b, options)
+    outcomes, others = [], []
+    for x, y in pairing.pairs:
+        if isinstance(x.item, Tensor) and isinstance(y.item, Tensor):
+            outcomes.append(Outcome(x.key, x.item, y.item))
+        else:
+            others.append((x.key, x.item, y.item))
 
-    items = [(x.key, x.item, y.item) for x, y in pairing.pairs]
-    tensors = [(key, x, y) for key, x, y in items if isinstance(x, Tensor) and isinstance(y, Tensor)]
-    outcomes = compare_tensors(sources, tensors, options, executor)
+    compare_tensors(sources, outcomes, options, executor)
+    key_findings = _key_findings((a, b), plain, pairing, (options, guessed), outcomes, executor)
+    unused_rules, left_out = plain.unused_rules, pairing.left_out
+    del plain, pairing  # The records below take their place in memory.
+
     told = wording.explanations(outcomes, options)
-    others = [(key, x, y) for key, x, y in items if not (isinstance(x, Tensor) and isinstance(y, Tensor))]
     unlike = [(key, x, y) for key, x, y in others if not _same(x, y, _EXACTLY)]
     values = [
         {"key": key, "path": x.path, "a": _shown(x), "b": _shown(y)} for key, x, y in unlike if not _same(x, y, options)
     ]
     findings = [
         *_damage(a, b, outcomes),
-        *_key_findings((a, b), plain, pairing, (options, guessed), outcomes, executor),
+        *key_findings,
         *wording.tensor_findings(told, options),
         *([wording.value_finding(values, options)] if values else []),
     ]
     findings.sort(key=lambda finding: _ORDER.index(finding.cause))
-    if not tensors and not findings:
+    if not outcomes and not findings:
         findings.append(blocked("there are no tensors to compare"))
     if not any(finding.severity == "error" for finding in findings):
         findings += placeholder_findings([outcome.a for outcome in outcomes])
         findings += unread_findings(a, b, options, executor)
     findings += [
         Finding(cause="renamed", severity="warning", message=f"--rename {rule} matches no key.")
-        for rule in plain.unused_rules
+        for rule in unused_rules
     ]
     for source in sources:
         source.assert_unchanged()
 
-    differing = [(outcome, found) for outcome, found in told if not wording.is_tolerated(outcome, options)]
-    unequal = {id(outcome) for outcome, _ in differing}
-    equal = [outcome for outcome in outcomes if id(outcome) not in unequal and not outcome.measurement.damage]
+    sound = [outcome for outcome in outcomes if not outcome.measurement.damage]
+    differing = [outcome for outcome in told if not wording.is_tolerated(outcome, options)]
+    equal = list(itertools.filterfalse(set(differing).__contains__, sound))
     tolerated = [outcome.measurement.figures for outcome in equal if outcome.measurement.figures]
     return Comparison(
         findings=findings,
-        tensors=[_record(outcome, found[0], options) for outcome, found in differing],
+        tensors=[_record(outcome, told[outcome][0], options) for outcome in differing],
         values=values,
         equal=[outcome.key for outcome in equal],
-        nbytes=sum(outcome.a.nbytes for outcome in outcomes if not outcome.measurement.damage),
+        nbytes=sum([outcome.a.nbytes for outcome in sound]),
         values_compared=len(others),
         values_tolerated=[key for key, x, y in unlike if _same(x, y, options)],
-        left_out=pairing.left_out,
+        left_out=left_out,
         largest_tolerated=max((figures.largest_finite for figures in tolerated), default=0),
     )
+
+
+def _pairings(a: Checkpoint, b: Checkpoint, options: Options) -> tuple[Pairing, Options, Pairing]:
+    """The pairing under the options given, the options that we guess were meant, and the pairing under those."""
+    sides = entries(a, tensors_only=options.tensors_only), entries(b, tensors_only=options.tensors_only)
+    plain = pair_up(*sides, options)
+    guessed, pairing = guess(*sides, options, plain, functools.partial(lookalikes, (a.source, b.source)))
+    if unmatched(pairing, options.only):
+        # A guessed subtree must not hide what was asked for.
+        guessed, pairing = options, plain
+    require_matches(pairing, options.only)
+    return filtered(plain, options.only, keep=True), guessed, filtered(pairing, options.only, keep=True)
 
 
 def _damage(a: Checkpoint, b: Checkpoint, outcomes: list[Outcome]) -> list[Finding]:
@@ -125,6 +138,8 @@ def _key_findings(
     executor: Executor | None,
 ) -> list[Finding]:
     """`plain` is the pairing under the options given, and `pairing` under those that we guessed."""
+    if options[0] == options[1] and not pairing.only_a and not pairing.only_b:
+        return []
     roots = options[1].a_root, options[1].b_root
     every = [
         _strays(side, checkpoints[side], outside(roots[side], _all_of(plain, side)), pairing, outcomes, executor)
@@ -173,14 +188,26 @@ def _shown(item: Tensor | Value) -> Any:
 
 
 def _record(outcome: Outcome, explanation: Explanation, options: Options) -> dict[str, Any]:
-    return {
+    """The figures are None where elements cannot be set side by side."""
+    tensor, figures = outcome.a, outcome.measurement.figures
+    distances = figures if tensor.dtype.kind != "opaque" else None
+    record = {
         "key": outcome.key,
-        "path": outcome.a.path,
+        "path": tensor.path,
         "cause": explanation.cause,
         "explanation": explanation.text,
-        "dtype": outcome.a.dtype.name,
-        "shape": list(outcome.a.shape),
-        "elements": math.prod(outcome.a.grid),
-        **statistics(outcome, options),
-        **({"map": outcome.map} if outcome.map else {}),
+        "dtype": tensor.dtype.name,
+        "shape": list(tensor.shape),
+        "elements": math.prod(tensor.grid),
+        "mismatched": figures and figures.mismatched,
+        "max_abs": distances and distances.max_abs,
+        "l1": distances and distances.l1,
+        "l2": distances and distances.l2,
+        "rel_l2": distances and distances.rel_l2,
+        "cosine": distances and distances.cosine,
     }
+    if options.norm is not None:
+        record["norm"] = distances and distances.norm
+    if outcome.map:
+        record["map"] = outcome.map
+    return record

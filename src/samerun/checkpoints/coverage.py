@@ -68,7 +68,7 @@ def _may_be_weights(sizes: dict[str, int], checkpoint: Checkpoint) -> bool:
     unread = sum(sizes.values())
     if unread <= _ALWAYS_NOTES_BYTES:
         return False
-    read = sum(tensor.nbytes for tensor in checkpoint.tensors)
+    read = checkpoint.nbytes
     nearly_all = unread > 9 * read
     return nearly_all or unread > max(_LARGEST_NOTES_BYTES, read // 20)
 

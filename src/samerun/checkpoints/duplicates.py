@@ -33,7 +33,7 @@ class Marked(NamedTuple):
 def marked(source: Source, entries: Iterable[Entry], like: Iterable[Tensor]) -> list[Marked]:
     """Those of the entries that have the type and shape of one in `like`, each with its head."""
     kinds = {(tensor.dtype, tensor.shape) for tensor in like}
-    tensors = [(key, item) for key, item, _ in entries if isinstance(item, Tensor) and item.nbytes]
+    tensors = [(entry.key, entry.item) for entry in entries if isinstance(entry.item, Tensor) and entry.item.nbytes]
     wanted = [Marked(key, tensor, None) for key, tensor in tensors if (tensor.dtype, tensor.shape) in kinds]
     heads = run_units(functools.partial(_read_head, source), wanted, threads=source.readers)
     return [each._replace(head=found) for each, found in heads]

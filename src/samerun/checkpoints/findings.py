@@ -15,20 +15,21 @@ from samerun.core.report import Finding
 _MOST_STORIES = 2
 
 
-def explanations(outcomes: Sequence[Outcome], options: Options) -> list[tuple[Outcome, list[Explanation]]]:
+Told = dict[Outcome, tuple[Explanation, ...]]
+
+
+def explanations(outcomes: Sequence[Outcome], options: Options) -> Told:
     """Each tensor that differs, with the cause for its elements and then, if that does not tell it, for its dtype."""
-    casts = {(o.a.dtype, o.b.dtype): o.explanation for o in outcomes if o.explanation and o.explanation.cause == "cast"}
-    told = []
-    for outcome in outcomes:
-        found, dtypes = [outcome.explanation] if outcome.explanation else [], (outcome.a.dtype, outcome.b.dtype)
-        if outcome.measurement.damage:
-            continue
-        if dtypes[0] != dtypes[1] and not (found and found[0].cause == "cast"):
+    unequal = [o for o in outcomes if (o.explanation or o.a.dtype != o.b.dtype) and not o.measurement.damage]
+    casts = {(o.a.dtype, o.b.dtype): o.explanation for o in unequal if o.explanation and o.explanation.cause == "cast"}
+    told: Told = {}
+    for outcome in unequal:
+        found = (outcome.explanation,) if outcome.explanation else ()
+        told[outcome] = found
+        if outcome.a.dtype != outcome.b.dtype and not (found and found[0].cause == "cast"):
             # Ones and zeros survive a cast, and belong with the tensors that did not.
-            cast = casts.get(dtypes) if not found and not options.tolerant else None
-            found.append(Explanation("cast", cast.text.partition(",")[0]) if cast else _retyped(outcome, options))
-        if found:
-            told.append((outcome, found))
+            cast = casts.get((outcome.a.dtype, outcome.b.dtype)) if not found and not options.tolerant else None
+            told[outcome] += (Explanation("cast", cast.text.partition(",")[0]) if cast else _retyped(outcome, options),)
     return told
 
 
@@ -39,9 +40,9 @@ def is_tolerated(outcome: Outcome, options: Options) -> bool:
     return outcome.measurable and comparer_for(outcome.a.dtype, outcome.b.dtype).inexact
 
 
-def tensor_findings(told: list[tuple[Outcome, list[Explanation]]], options: Options) -> list[Finding]:
+def tensor_findings(told: Told, options: Options) -> list[Finding]:
     by_cause = defaultdict(list)
-    for outcome, found in told:
+    for outcome, found in told.items():
         for explanation in found:
             by_cause[explanation.cause].append((outcome, explanation))
     findings = []
@@ -80,10 +81,11 @@ def _message(cause: str, members: list[tuple[Outcome, Explanation]], options: Op
     if cause == "swapped":
         return _swaps([outcome for outcome, _ in members], options)
     if cause == "changed" and len(members) > 1:
-        sizes = [(relative_distance(outcome), outcome.key) for outcome, _ in members]
+        sizes = [relative_distance(outcome) for outcome, _ in members]
         message = f"{len(members):,} tensors hold other values, in no pattern that we know"
-        if known := sorted((size, key) for size, key in sizes if size is not None and math.isfinite(size)):
-            median, (most, key) = known[len(known) // 2][0], known[-1]
+        if known := sorted([size for size in sizes if size is not None and math.isfinite(size)]):
+            median, most = known[len(known) // 2], known[-1]
+            key = max(outcome.key for (outcome, _), size in zip(members, sizes, strict=True) if size == most)
             message += f". The relative L2 distance is {median:.2g} at the median and {most:.2g} at most, in {key}"
         return f"{message}."
     keys = defaultdict(list)

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from samerun.core import words
-from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value
+from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.errors import UsageError
 
 # Marks the parts that a rule put in, so that later rules leave them alone and two rules can swap names.
 _FRESH = "\0"
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, frozen=True, gc=False):
     key: str
     item: Tensor | Value
     original: str
@@ -21,7 +22,8 @@ class Entry(NamedTuple):
 def entries(checkpoint: Checkpoint, *, tensors_only: bool) -> list[Entry]:
     values = _tensor_attributes(checkpoint) if tensors_only else checkpoint.values
     items: list[Tensor | Value] = [*checkpoint.tensors, *values]
-    return [Entry(key := item.key, item, key) for item in items]
+    keys = [join_key(item.path) for item in items]
+    return list(map(Entry, keys, items, keys))
 
 
 def _tensor_attributes(checkpoint: Checkpoint) -> list[Value]:
@@ -44,7 +46,7 @@ def under(root: str | None, side: list[Entry], name: str) -> list[Entry]:
     """The entries in a subtree, named from there."""
     if not root or not (root := root.strip(".")):
         return side
-    inside = [e._replace(key=e.key[len(root) + 1 :]) for e in side if _is_under(root, e)]
+    inside = [Entry(e.key[len(root) + 1 :], e.item, e.original) for e in side if _is_under(root, e)]
     if not inside:
         raise UsageError(f"{name} has nothing under {root}. It has: {top_level(e.key for e in side)}")
     return inside
@@ -79,7 +81,7 @@ def renamed(a: list[Entry], b: list[Entry], rules: Sequence[str]) -> tuple[list[
         if not matching:
             unused.append(rule)
     a, b = (
-        [entry._replace(key=key.replace(f".{_FRESH}", ".")[1:-1]) for entry, key in zip(side, keys, strict=True)]
+        [Entry(key.replace(f".{_FRESH}", ".")[1:-1], e.item, e.original) for e, key in zip(side, keys, strict=True)]
         for side, keys in zip((a, b), sides, strict=True)
     )
     return a, b, unused

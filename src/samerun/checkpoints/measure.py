@@ -24,7 +24,7 @@ from samerun.kernels.compare import Comparer
 Pairs = Sequence[tuple[Tensor, Tensor]]
 
 
-class Measurement(msgspec.Struct):
+class Measurement(msgspec.Struct, frozen=True, gc=False):
     heads: Heads = (None, None)
     figures: Figures | None = None
     """None if both sides hold the same bits."""
@@ -35,9 +35,13 @@ class Measurement(msgspec.Struct):
     damage: DamageError | None = None
 
 
+UNMEASURED = Measurement()
+"""For tensors that are empty, or cannot be set side by side."""
+
+
 def measure(sources: Sources, pairs: Pairs, options: Options, executor: Executor | None) -> list[Measurement]:
     """Equal bytes are only compared. The norms of a tensor that differs need its equal slabs too: a second pass."""
-    found: dict[int, Measurement] = {}
+    found = [UNMEASURED] * len(pairs)
     slabs: dict[int, dict[Shape, Evidence | None]] = {}
     damage: dict[int, DamageError] = {}
 
@@ -45,10 +49,12 @@ def measure(sources: Sources, pairs: Pairs, options: Options, executor: Executor
         work = functools.partial(_measure_part, sources, options, skip_equal)
         for part, results in run_parts(label, nbytes, sources, units, work, damage, executor):
             if isinstance(part, Stack):
-                found.update(zip(part.indices, results, strict=True))
-            else:
-                found.setdefault(part.tensor, results[0])
-                slabs.setdefault(part.tensor, {})[part.box.start] = results[0].evidence
+                for index, measurement in zip(part.indices, results, strict=True):
+                    found[index] = measurement
+                continue
+            if part.tensor not in slabs:
+                found[part.tensor], slabs[part.tensor] = results[0], {}
+            slabs[part.tensor][part.box.start] = results[0].evidence
 
     run("comparing", _nbytes(pairs), cut(enumerate(pairs), damage, tiled=True), skip_equal=True)
     partial = [(i, pairs[i]) for i, each in slabs.items() if None in each.values() and _differs(each.values())]
@@ -59,11 +65,11 @@ def measure(sources: Sources, pairs: Pairs, options: Options, executor: Executor
     for index, each in slabs.items():
         if known := [evidence for evidence in each.values() if evidence]:
             evidence = functools.reduce(lambda x, y: x.then(y, options.norm), known)
-            found[index].figures = figures_of(evidence)
-            found[index].evidence = evidence if evidence.differences.mismatched else None
+            kept = evidence if evidence.differences.mismatched else None
+            found[index] = Measurement(found[index].heads, figures_of(evidence), evidence=kept)
     for index, error in damage.items():
-        found[index] = Measurement(found.get(index, Measurement()).heads, damage=error)
-    return [found.get(index) or Measurement() for index in range(len(pairs))]
+        found[index] = Measurement(found[index].heads, damage=error)
+    return found
 
 
 def identical(sources: Sources, pairs: Pairs, executor: Executor | None) -> list[bool]:
@@ -126,11 +132,10 @@ def _measure_stack(
     if len(rows) < len(same):
         a, b = a[rows], b[rows]
     for row, held, evidence in zip(rows, zip(a, b, strict=True), examine(a, b, comparer, options.norm), strict=True):
-        measurement = found[row]
-        measurement.figures = figures_of(evidence)
+        heads, explanation = found[row].heads, None
         if evidence.differences.mismatched:
-            pair = Pair(sources, stack.tensors[row], options, comparer, held)
-            measurement.explanation = explain(pair, evidence, measurement.heads)
+            explanation = explain(Pair(sources, stack.tensors[row], options, comparer, held), evidence, heads)
+        found[row] = Measurement(heads, figures_of(evidence), explanation)
     return found
 
 
@@ -139,14 +144,14 @@ def _measure_slab(
 ) -> Measurement:
     chunks = slab.chunks(readers)
     a, b = first = next(chunks)
-    found = Measurement()
+    heads = UNMEASURED.heads
     if not any(slab.box.start):
-        found.heads = _head(slab, 0, readers[0], a), _head(slab, 1, readers[1], b)
+        heads = _head(slab, 0, readers[0], a), _head(slab, 1, readers[1], b)
     if not (skip_equal and comparer.identical(a[0], b[0])):
-        found.evidence = _examine_slab(slab, itertools.chain([first], chunks), comparer, order)
-    elif not all(comparer.identical_by_row(a, b)[0] for a, b in chunks):
-        found.evidence = _examine_slab(slab, slab.chunks(readers), comparer, order)
-    return found
+        return Measurement(heads, evidence=_examine_slab(slab, itertools.chain([first], chunks), comparer, order))
+    if all(comparer.identical_by_row(a, b)[0] for a, b in chunks):
+        return Measurement(heads)
+    return Measurement(heads, evidence=_examine_slab(slab, slab.chunks(readers), comparer, order))
 
 
 def _head(slab: Slab, side: int, reader: Reader, first_chunk: Array) -> Head:

@@ -5,7 +5,6 @@ import heapq
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import msgspec
 from samerun.checkpoints.duplicates import Marked, find_duplicates
 from samerun.checkpoints.explain import explain
 from samerun.checkpoints.maps import mismatch_map
-from samerun.checkpoints.measure import Measurement, identical, measure
+from samerun.checkpoints.measure import UNMEASURED, Measurement, identical, measure
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.order import reshaped, transposed
 from samerun.checkpoints.pair import Explanation, Pair, Sources
@@ -29,11 +28,11 @@ _VAGUE = ("changed", "rounding", "zeroed")
 """Causes that give way to `swapped`."""
 
 
-class Outcome(msgspec.Struct, eq=False):
+class Outcome(msgspec.Struct, eq=False, gc=False):
     key: str
     a: Tensor
     b: Tensor
-    measurement: Measurement
+    measurement: Measurement = UNMEASURED
     explanation: Explanation | None = None
     """Why the shapes or the elements differ. None if they do not."""
     original: str | None = None
@@ -42,7 +41,8 @@ class Outcome(msgspec.Struct, eq=False):
 
     @property
     def measurable(self) -> bool:
-        return _measurable(self.a, self.b)
+        a, b = self.a, self.b
+        return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
 
     def marked(self, side: int) -> Marked:
         return Marked(self.key, (self.a, self.b)[side], self.measurement.heads[side])
@@ -54,49 +54,19 @@ class _Question(NamedTuple):
     wants_map: bool
 
 
-def compare_tensors(
-    sources: Sources, pairs: Sequence[tuple[str, Tensor, Tensor]], options: Options, executor: Executor | None
-) -> list[Outcome]:
-    measurable = [_measurable(a, b) for _, a, b in pairs]
-    measured = iter(measure(sources, [pair[1:] for pair in itertools.compress(pairs, measurable)], options, executor))
-    outcomes = []
-    for (key, a, b), is_measured in zip(pairs, measurable, strict=True):
-        measurement = next(measured) if is_measured else Measurement()
-        outcomes.append(Outcome(key, a, b, measurement, measurement.explanation))
+def compare_tensors(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+    """Fill in each outcome, of which only the key and the two tensors are known so far."""
+    measurable = [outcome for outcome in outcomes if outcome.measurable]
+    measured = measure(sources, [(outcome.a, outcome.b) for outcome in measurable], options, executor)
+    for outcome, measurement in zip(measurable, measured, strict=True):
+        outcome.measurement, outcome.explanation = measurement, measurement.explanation
     _explain_rest(sources, outcomes, options, executor)
     _find_swaps(sources, outcomes, options, executor)
-    return outcomes
-
-
-def statistics(outcome: Outcome, options: Options) -> dict[str, float | None]:
-    """Over the whole tensor, with `rel_l2` relative to A. None where elements cannot be set side by side."""
-    figures = outcome.measurement.figures
-    found: dict[str, float | None]
-    if figures and outcome.a.dtype.kind != "opaque":
-        found = {
-            "mismatched": figures.mismatched,
-            "max_abs": figures.max_abs,
-            "l1": figures.l1,
-            "l2": figures.l2,
-            "rel_l2": figures.rel_l2,
-            "cosine": figures.cosine,
-            "norm": figures.norm,
-        }
-    else:
-        found = dict.fromkeys(("mismatched", "max_abs", "l1", "l2", "rel_l2", "cosine", "norm"))
-        found["mismatched"] = figures.mismatched if figures else None
-    if options.norm is None:
-        del found["norm"]
-    return found
 
 
 def relative_distance(outcome: Outcome) -> float | None:
     figures = outcome.measurement.figures
     return figures.rel_l2 if figures and outcome.a.dtype.kind != "opaque" else None
-
-
-def _measurable(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
 
 
 def _severity(outcome: Outcome) -> float:
@@ -117,7 +87,8 @@ def _explain_rest(sources: Sources, outcomes: list[Outcome], options: Options, e
         for unit, answers in run_units(work, batches, threads=threads, executor=executor):
             for answer, outcome in zip(answers, waiting, strict=False):
                 if isinstance(answer, DamageError):
-                    outcome.measurement.damage, outcome.explanation = answer, None
+                    outcome.measurement = Measurement(outcome.measurement.heads, damage=answer)
+                    outcome.explanation = None
                 else:
                     outcome.explanation, outcome.map = answer
             advance(sum(question.tensors[0].nbytes for question in unit))

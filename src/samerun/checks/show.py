@@ -100,7 +100,7 @@ def _gaps(checkpoint: Checkpoint) -> list[DamageError]:
 def _summary(checkpoint: Checkpoint) -> str:
     tensors = checkpoint.tensors
     elements = sum(math.prod(tensor.shape) for tensor in tensors)
-    size = words.size(sum(tensor.nbytes for tensor in tensors))
+    size = words.size(checkpoint.nbytes)
     return (
         f"{checkpoint.location}: {checkpoint.format}, {words.count(len(tensors), 'tensor')} "
         f"({words.count(elements, 'element')}, {size}), {words.count(len(checkpoint.values), 'plain value')}"

@@ -47,8 +47,10 @@ def read_pieces(source: Source, dtype: DType, box: Box, pieces: Sequence[Piece],
 def _alike(pieces: Sequence[Piece]) -> Iterator[list[int]]:
     """The positions of small pieces that differ only in where they lie, in groups of bounded size."""
     groups: dict[Hashable, list[int]] = defaultdict(list)
-    for position, storage in enumerate(map(_storage_of, pieces)):
-        groups[storage].append(position)
+    end = 0
+    for storage, neighbours in itertools.groupby(map(_storage_of, pieces)):
+        start, end = end, end + len(list(neighbours))
+        groups[storage] += range(start, end)
     for positions in groups.values():
         piece = pieces[positions[0]]
         if len(positions) < _FEWEST_PIECES or piece.transforms or not all(piece.shape):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
+
 from samerun.core.boxes import Box, Shape, intersect, miscovered
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UsageError
@@ -25,15 +27,16 @@ def join_key(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
-@dataclass(slots=True, eq=False)
-class Tensor:
+class Tensor(msgspec.Struct, eq=False, gc=False):
     """Pieces lie inside `grid`; the format makes sure of that. They may leave gaps or overlap, which is found here."""
 
     path: KeyPath
     dtype: DType
     shape: Shape
-    pieces: Sequence[Piece] = field(repr=False)
-    _replicated: bool | None = field(default=None, init=False, repr=False)
+    pieces: Sequence[Piece]
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.key}: {self.dtype.name}{list(self.shape)}>"
 
     @property
     def key(self) -> str:
@@ -51,33 +54,30 @@ class Tensor:
 
     def is_partitioned(self) -> bool:
         """True if each item lies in exactly one piece."""
-        if len(self.pieces) == 1 and self.pieces[0].shape == self.shape:
-            return True
-        return not self.gaps() and not self._replicated
+        return not self._faults()
 
     def gaps(self) -> list[Box]:
         """The parts that no piece covers."""
-        if self._replicated is not None:
-            return []
-        if len(self.pieces) == 1 and self.pieces[0].shape == self.shape:
-            return []
-        starts, shapes = tuple([piece.start for piece in self.pieces]), tuple([piece.shape for piece in self.pieces])
-        faults = _miscovered(self.grid, starts, shapes)
-        gaps = [box for box, copies in faults if copies == 0]
-        if not gaps:
-            self._replicated = bool(faults)
-        return gaps
+        return [box for box, copies in self._faults() if copies == 0]
 
     def window(self, box: Box | None = None) -> Window:
         """All of the tensor, or a box of it, ready to read. Raises DamageError if the tensor has a gap."""
-        if gaps := self.gaps():
+        is_partitioned = self.is_partitioned()
+        if not is_partitioned and (gaps := self.gaps()):
             more = f" and {len(gaps) - 1:,} more parts" if len(gaps) > 1 else ""
             raise DamageError(f"no piece holds {self.key}{gaps[0]}{more}", kind="incomplete")
         pieces = self.pieces if box is None else [piece for piece in self.pieces if intersect(piece, box)]
-        return Window(self.key, self.dtype, box or Box.whole(self.grid), pieces, bool(self._replicated))
+        return Window(self.key, self.dtype, box or Box.whole(self.grid), pieces, not is_partitioned)
+
+    def _faults(self) -> Sequence[tuple[Box, int]]:
+        pieces = self.pieces
+        if len(pieces) == 1 and pieces[0].shape == self.shape:
+            return ()
+        starts, shapes = tuple([piece.start for piece in pieces]), tuple([piece.shape for piece in pieces])
+        return _miscovered(self.grid, starts, shapes)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.lru_cache(maxsize=64)
 def _miscovered(grid: Shape, starts: tuple[Shape, ...], shapes: tuple[Shape, ...]) -> list[tuple[Box, int]]:
     """A checkpoint's tensors are sharded in few different ways, however many pieces they have."""
     return list(miscovered(grid, list(map(Box, starts, shapes))))
@@ -123,6 +123,11 @@ class Checkpoint:
     unread: dict[str, str] = field(default_factory=dict)
     """Files that are not part of the description, each with the reason."""
     guards: list[Guard] = field(default_factory=list)
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """The size of all the tensors."""
+        return sum([tensor.nbytes for tensor in self.tensors])
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.location}: {self.format}, {len(self.tensors)} tensors, {len(self.values)} values>"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-INDEX = re.compile(r"(?<![^._/])\d{1,18}(?![^._/])")
+INDEX = re.compile(r"\d(?<![^._/]\d)\d{0,17}(?![^._/])")  # the digit comes first, so that a search can skip to it
 """A number that stands alone in a key, as in `layers.7` or `dense_7`."""
 
 

@@ -36,15 +36,15 @@ def open_checkpoint(checkpoint: Any) -> Checkpoint:
     """
     if isinstance(checkpoint, Checkpoint):
         return checkpoint
+    is_stored = isinstance(checkpoint, str | os.PathLike | Store)
     with _without_collections():
-        if isinstance(checkpoint, str | os.PathLike | Store):
+        if is_stored:
             store, part = _describe_stored(checkpoint)
-            _check_claimed_size(part, store)
         else:
             from samerun.formats.memory import describe_state
 
             store, part = describe_state(checkpoint)
-    return Checkpoint(
+    described = Checkpoint(
         location=store.location,
         format=part.format,
         source=store,
@@ -54,6 +54,9 @@ def open_checkpoint(checkpoint: Any) -> Checkpoint:
         unread=dict(sorted(part.unread.items())),
         guards=part.guards,
     )
+    if is_stored:
+        _check_claimed_size(described, store)
+    return described
 
 
 def _describe_stored(what: Location | Store) -> tuple[Store, Part]:
@@ -92,11 +95,11 @@ def _describe_folder(store: Store) -> Part:
     return describe_folder(Folder.of(store.location, name_of(store.location), files))
 
 
-def _check_claimed_size(part: Part, store: Store) -> None:
-    claimed, stored = sum(tensor.nbytes for tensor in part.tensors), sum(store.files().values())
+def _check_claimed_size(checkpoint: Checkpoint, store: Store) -> None:
+    claimed, stored = checkpoint.nbytes, sum(store.files().values())
     if claimed > limits.FREE_TENSOR_BYTES + limits.TENSOR_BYTES_PER_STORED_BYTE * stored:
-        if part.flaws:
-            raise part.flaws[0]
+        if checkpoint.flaws:
+            raise checkpoint.flaws[0]
         reason = f"its tensors claim {words.size(claimed)} in {words.size(stored)} of files"
         raise UnsupportedError(f"{reason}; the limit is 8 GiB plus 1,000 times the files' size", file=store.location)
 

@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterator, Sequence
 
-from samerun.core.checkpoint import Checkpoint, Guard
+from samerun.core.checkpoint import Checkpoint, Guard, Tensor
 from samerun.core.errors import DamageError, DamageKind, NotFoundError
 from samerun.core.source import Range
 from samerun.formats import open_checkpoint
@@ -62,7 +62,7 @@ def _from_folder_metadata(location: Location, file: File) -> Checkpoint | None:
     for tensor in folder.tensors:
         pieces = [piece for piece in tensor.pieces if piece.file == file.name]
         if pieces:
-            tensors.append(dataclasses.replace(tensor, pieces=pieces))
+            tensors.append(Tensor(tensor.path, tensor.dtype, tensor.shape, pieces))
     flaws = [flaw for flaw in folder.flaws if flaw.file == folder.source.describe(file.name)]
     for flaw in flaws:
         flaw.file = file.store.location
