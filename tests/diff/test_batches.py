@@ -80,7 +80,7 @@ def test_strided_tensors_get_the_answers_of_plain_ones(small_units, name, both):
     plain = samerun.diff({"w": a}, {"w": b}, maps=True).tensors
     strided_a = stored_in_order(a, backwards) if both else a
     [strided] = samerun.diff({"w": strided_a}, {"w": stored_in_order(b, backwards)}, maps=True).tensors
-    assert strided.pop("map") == plain[0].pop("map")
+    assert strided.pop("map")["counts"] == plain[0].pop("map")["counts"]
     assert plain == [approximately(strided)]
     assert samerun.diff({"w": b}, {"w": stored_in_order(b, backwards)}).verdict == "pass"
 

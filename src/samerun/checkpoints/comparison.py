@@ -13,6 +13,7 @@ from samerun.checkpoints.crossings import crossed
 from samerun.checkpoints.duplicates import find_duplicates, lookalikes, marked
 from samerun.checkpoints.guessing import guess
 from samerun.checkpoints.keys import Entry, entries, outside
+from samerun.checkpoints.measure import UNMEASURED
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.pair import Explanation
 from samerun.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
@@ -63,7 +64,7 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     compare_tensors(sources, outcomes, options, executor)
     key_findings = _key_findings((a, b), plain, pairing, (options, guessed), outcomes, executor)
     unused_rules, left_out = plain.unused_rules, pairing.left_out
-    del plain, pairing  # The records below take their place in memory.
+    del plain, pairing  # For 100,000 tensors they are a tenth of the memory.
 
     told = wording.explanations(outcomes, options)
     unlike = [(key, x, y) for key, x, y in others if not _same(x, y, _EXACTLY)]
@@ -93,9 +94,13 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     differing = [outcome for outcome in told if not wording.is_tolerated(outcome, options)]
     equal = list(itertools.filterfalse(set(differing).__contains__, sound))
     tolerated = [outcome.measurement.figures for outcome in equal if outcome.measurement.figures]
+    records = []
+    for outcome in differing:
+        records.append(_record(outcome, told.pop(outcome)[0], options))
+        outcome.measurement = UNMEASURED  # Its record takes its place in memory.
     return Comparison(
         findings=findings,
-        tensors=[_record(outcome, told[outcome][0], options) for outcome in differing],
+        tensors=records,
         values=values,
         equal=[outcome.key for outcome in equal],
         nbytes=sum([outcome.a.nbytes for outcome in sound]),

@@ -167,6 +167,7 @@ def _weighed(
     tensors: Iterable[_Numbered], damage: dict[int, DamageError], tiled: bool
 ) -> Iterator[tuple[int, _Numbered | Slab]]:
     lightest, largest_small = reader.UNIT_BYTES // _MOST_STACKED, reader.CHUNK_BYTES // _FEWEST_STACKED
+    piece_bytes = reader.PIECE_BYTES
     for numbered in tensors:
         index, sides = numbered
         a, b = sides[0], sides[-1]
@@ -174,7 +175,7 @@ def _weighed(
         if not nbytes:
             continue
         if nbytes <= largest_small and a.is_partitioned() and b.is_partitioned():
-            yield max(nbytes, lightest, reader.PIECE_BYTES * max(len(a.pieces), len(b.pieces))), numbered
+            yield max(nbytes, lightest, piece_bytes * len(a.pieces), piece_bytes * len(b.pieces)), numbered
             continue
         try:
             windows = [tensor.window() for tensor in sides]

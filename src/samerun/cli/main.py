@@ -126,7 +126,7 @@ def _start_quickly() -> None:
     # NumPy's BLAS would start a spinning thread on every core, and we never call it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # What is made here lives to the end, so searching it for cycles, also on the way out, is time lost.
-    gc.set_threshold(100_000)
+    gc.set_threshold(5_000_000)
     atexit.register(gc.freeze)
 
 

@@ -54,11 +54,12 @@ class Tensor(msgspec.Struct, eq=False, gc=False):
 
     def is_partitioned(self) -> bool:
         """True if each item lies in exactly one piece."""
-        return not self._faults()
+        pieces = self.pieces
+        return (len(pieces) == 1 and pieces[0].shape == self.shape) or not self._faults()
 
     def gaps(self) -> list[Box]:
         """The parts that no piece covers."""
-        return [box for box, copies in self._faults() if copies == 0]
+        return [] if self.is_partitioned() else [box for box, copies in self._faults() if copies == 0]
 
     def window(self, box: Box | None = None) -> Window:
         """All of the tensor, or a box of it, ready to read. Raises DamageError if the tensor has a gap."""
@@ -70,10 +71,7 @@ class Tensor(msgspec.Struct, eq=False, gc=False):
         return Window(self.key, self.dtype, box or Box.whole(self.grid), pieces, not is_partitioned)
 
     def _faults(self) -> Sequence[tuple[Box, int]]:
-        pieces = self.pieces
-        if len(pieces) == 1 and pieces[0].shape == self.shape:
-            return ()
-        starts, shapes = tuple([piece.start for piece in pieces]), tuple([piece.shape for piece in pieces])
+        starts, shapes = tuple([piece.start for piece in self.pieces]), tuple([piece.shape for piece in self.pieces])
         return _miscovered(self.grid, starts, shapes)
 
 

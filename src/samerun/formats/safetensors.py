@@ -1,5 +1,6 @@
 """One safetensors file."""
 
+import json
 import math
 from typing import Annotated, Any, NamedTuple
 
@@ -52,8 +53,8 @@ class _Kind(NamedTuple):
     nbytes: int
 
 
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_ENTRY = msgspec.json.Decoder(_Entry)
+_ENTRIES = msgspec.json.Decoder(dict[str, _Entry])
+_METADATA_FIRST = '{"__metadata__":'
 _QUOTES_IN_AN_ENTRY = 10
 
 
@@ -91,19 +92,22 @@ def describe_as_stored(file: File) -> Part:
 
 
 def _parse_usual(text: str) -> tuple[Any, dict[str, _Entry]] | None:
-    """The metadata and the entries of a header as writers make it, five times as fast as `_parse_any`. Else None."""
+    """The metadata and the entries of a header as the safetensors library writes it, quickly. None for any other."""
     require_few_fields(text)
     try:
-        fields = _FIELDS.decode(text)
-        metadata = fields.pop("__metadata__", None)
-        entries = dict(zip(fields, map(_ENTRY.decode, fields.values()), strict=True))
-    except msgspec.DecodeError:
+        metadata = None
+        if text.startswith(_METADATA_FIRST):
+            metadata, end = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode(text, len(_METADATA_FIRST))
+            if not text.startswith(',"', end):
+                return None
+            text = "{" + text[end + 1 :]
+        entries = _ENTRIES.decode(text)
+    except (ValueError, msgspec.DecodeError):
         return None
     # msgspec keeps the last of two fields of one name. Any field that it dropped shows as quotes to spare.
-    quotes = _QUOTES_IN_AN_ENTRY * len(entries) + (0 if metadata is None else 2 + bytes(metadata).count(b'"'))
-    if text.count('"') != quotes:
+    if text.count('"') != _QUOTES_IN_AN_ENTRY * len(entries) or "__metadata__" in entries:
         return None
-    return metadata and parse_json(bytes(metadata).decode(), object_pairs_hook=_without_repeats), entries
+    return metadata, entries
 
 
 def _parse_any(text: str) -> tuple[Any, dict[str, _Entry]]:
