@@ -21,6 +21,6 @@ def described(checkpoint: Checkpoint) -> dict[str, Any]:
         "format": checkpoint.format,
         "tensors": len(checkpoint.tensors),
         "values": len(checkpoint.values),
-        "bytes": sum(tensor.nbytes for tensor in checkpoint.tensors),
+        "bytes": checkpoint.nbytes,
         "unread": checkpoint.unread,
     }
