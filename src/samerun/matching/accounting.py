@@ -84,12 +84,16 @@ class Accounts:
         return None
 
     def _unused_lines(self, source: Weight) -> Iterator[Problem]:
-        uses = self._uses[source.key]
+        # A whole copy must not hide that another, such as a tied head, lacks some rows.
+        uses = [(link, part) for link, part in self._uses[source.key] if not _is_whole(part, source)]
+        if not uses:
+            return
         cut, unused = _unused_lines(source, [part for _, part in uses])
         if not len(unused):
             return
         count = source.size // cut.length
-        text = f"of A has {describe.line_noun(cut, source)} {describe.spans(orders.compact(unused))} that are not in B"
+        where = "B" if len(uses) == len(self._uses[source.key]) else f"B's {uses[0][0].key}"
+        text = f"of A has {describe.line_noun(cut, source)} {describe.spans(orders.compact(unused))} that are not in {where}"
         is_tail = unused[0] == count - len(unused)
         links = [link for link, _ in uses]
         if not count_nonzero_lines(source, cut, unused):
@@ -108,13 +112,13 @@ class Accounts:
         return kept >= (count * (1 - _MOST_PADDING) if vocabulary is None else vocabulary)
 
 
+def _is_whole(part: Part, source: Weight) -> bool:
+    return part.along is None and orders.are_equal(part.picks, range(source.size // part.cut.length))
+
+
 def _unused_lines(source: Weight, parts: list[Part]) -> tuple[Cut, Array]:
     """The lines of which some element is in no part."""
     cut = parts[0].cut
-    if any(
-        part.along is None and orders.are_equal(part.picks, range(source.size // part.cut.length)) for part in parts
-    ):
-        return cut, np.empty(0, int)
     if all(part.cut == cut and part.along is None for part in parts):
         used = np.zeros(source.size // cut.length, bool)
         for part in parts:

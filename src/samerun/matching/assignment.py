@@ -1,5 +1,6 @@
 """Which line of a few tensors of A each line of one tensor of B is."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from samerun.matching.similarity import LineIndex, similarities, threshold
 from samerun.matching.weights import Weight
 
 _MOST_PRODUCTS = 1 << 30
+_MOST_SHIFTS = 8
 _MOST_REPAIRS = 1 << 17
 
 
@@ -47,7 +49,8 @@ class Assignment:
     def extend(self, anchors: list[Anchor]) -> None:
         """Assign the lines before and after each anchor in their order, where most of them bear that out."""
         diagonals = []
-        for source, shift in dict.fromkeys(((a.source, a.cut), a.pick - a.place) for a in anchors):
+        shifts = Counter(((anchor.source, anchor.cut), anchor.pick - anchor.place) for anchor in anchors)
+        for (source, shift), _ in shifts.most_common(_MOST_SHIFTS * len(self._sources)):
             span = self._spans[source]
             places = slice(max(-shift, 0), min(len(span) - shift, len(self._sought)))
             picks = np.arange(places.start, places.stop) + shift + span.start
@@ -55,17 +58,24 @@ class Assignment:
             if 2 * np.count_nonzero(scores >= self._threshold) > np.count_nonzero(~self._is_constant[places]):
                 diagonals.append((float(scores.sum()), places, picks, scores))
         for _, places, picks, scores in sorted(diagonals, key=lambda diagonal: -diagonal[0]):
+            # Zeros at either end are padding, unless the source has them too.
+            inside = np.flatnonzero(~self._is_constant[places] | ~self._pool[picks].any(axis=1))
             free = self._choices[places] < 0
+            free[: inside[0]] = free[inside[-1] + 1 :] = False
             self._choices[places][free] = picks[free]
             self._scores[places][free] = scores[free]
 
     def assign_nearest(self) -> None:
-        """Give each line its most similar one. Where there are too many to try, only those with no good one yet."""
+        """Give each line its most similar one. Where there are too many to try, only some of those with none yet."""
         index, most = LineIndex(self._pool), _MOST_PRODUCTS // len(self._pool)
+        self._choices[self._scores < self._threshold] = -1
         self._improve(np.arange(len(self._sought)), *index.equal(self._sought))
         is_open = self._scores < (1 - 1e-6 if len(self._sought) <= most else self._threshold)
-        lines = np.flatnonzero(is_open)[:most]
-        self._improve(lines, *index.nearest(self._sought[lines]))
+        lines = np.flatnonzero(is_open)
+        some = lines[:: len(lines) // max(most, 1) + 1]
+        self._improve(some, *index.nearest(self._sought[some]))
+        if len(some) < len(lines):
+            self.extend([self._anchor(line) for line in some.tolist() if self._choices[line] >= 0])
         self._repair()
 
     def link(self) -> Link | None:
@@ -80,6 +90,11 @@ class Assignment:
             parts.append(Part(source.key, cut, orders.compact(picks), orders.compact(places[group])))
         parts.sort(key=lambda part: part.places[0])
         return Link(self._target.key, self._target.shape, self._cut, tuple(parts)) if parts else None
+
+    def _anchor(self, line: int) -> Anchor:
+        owner = int(self._owner(self._choices[line]))
+        pick = int(self._choices[line] - self._starts[owner])
+        return Anchor(*self._sources[owner], pick, line, float(self._scores[line]))
 
     def _improve(self, lines: Array, found: Array, scores: Array) -> None:
         better = (scores >= self._threshold) & (scores > self._scores[lines] + 1e-6)

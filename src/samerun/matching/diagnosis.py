@@ -7,6 +7,7 @@ import numpy as np
 from samerun.core.numbers import Array
 from samerun.matching import describe, orders
 from samerun.matching.adapters import Merged
+from samerun.matching.arithmetic import mismatches
 from samerun.matching.links import Link
 from samerun.matching.problems import Problem
 from samerun.matching.proof import Proof, prove, sample
@@ -97,7 +98,8 @@ def _rank_of_difference(proof: Proof, sources: Weights, target: Weight) -> int |
     for part in link.parts if math.isfinite(proof.error) and len(target.shape) > 1 else ():
         a, b = sample(link, part, sources[part.key], target, _SIDE, _SIDE)
         difference: Array = (b - part.arithmetic.apply(a))[:_SIDE].astype("f8")
-        touched = min(difference.any(axis=axis).mean() for axis in (0, 1))
+        wrong = mismatches(a, b, part.arithmetic, target.dtype)[:_SIDE]
+        touched = min(wrong.any(axis=axis).mean() for axis in (0, 1))
         if min(difference.shape) < 4 or touched < 0.5:
             continue
         values = np.linalg.svd(difference, compute_uv=False)[: min(difference.shape) * 3 // 4 + 1]

@@ -58,11 +58,12 @@ def natural_cuts(shape: Shape) -> list[Cut]:
 
 @functools.lru_cache(1 << 12)
 def cuts(shape: Shape) -> list[Cut]:
-    """The natural cuts, and for a vector or a small tensor also those into pieces of a row."""
+    """The natural cuts, and for a vector or a small tensor also those into pieces of their lines."""
     if len(shape) != 1 and not SHORTEST <= math.prod(shape) <= _LARGEST_SUBDIVIDED:
         return natural_cuts(shape)
     shortest = SHORTEST if len(shape) == 1 else 2 * SHORTEST
-    pieces = [Cut(length) for length in reversed(divisors(shape[-1])) if length >= shortest]
+    pieces = [Cut(length, cut.stride) for cut in natural_cuts(shape) for length in divisors(cut.length)]
+    pieces = sorted((cut for cut in pieces if cut.length >= shortest), key=lambda cut: -cut.length)
     return _usable([*natural_cuts(shape), *pieces], shape)
 
 

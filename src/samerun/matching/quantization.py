@@ -1,7 +1,12 @@
-"""Whether the error of a quantized tensor is one that its format explains."""
+"""Whether the error of a quantized tensor is one that its format explains.
+
+Errors are measured in the RMS error that each block's step allows. A quantizer that only rounds keeps every element
+within about 2 of those. One that is calibrated on data, as GPTQ and llama.cpp's importance matrix are, goes beyond
+that in many lines, and clips some weights by far more. So it gets looser limits, where the errors show that it is one.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +14,16 @@ import numpy as np
 from samerun.core.numbers import Array
 
 
-class Limits(NamedTuple):
-    """Multiples of the RMS error that the blocks' steps allow."""
-
-    line: float
-    element: float
+class Worst(NamedTuple):
+    line: float = 0.0
+    element: float = 0.0
 
 
 # Rounding reaches 0.6 in a tensor, and GPTQ 0.93. A zero point that is off by one gives 1.39.
 _TENSOR_LIMIT = 1.2
-_ROUNDED = Limits(line=1.5, element=5.0)
-# GPTQ and the like pass errors on to other elements, in nearly every line. A fault is in a few.
-_COMPENSATED = Limits(line=4.0, element=48.0)
-_BEYOND_ROUNDING = 1.5
-_LINES_BEYOND_ROUNDING = 0.1
+_ROUNDED = Worst(line=1.5, element=5.0)
+_CALIBRATED = Worst(line=3.5, element=48.0)
+_BEYOND_ROUNDING = 2.25
 _MOST_BIAS = 0.25
 _SHORTEST_LINE = 32
 _FLOOR = 1e-3  # of a typical element: the scale of a block of tiny numbers may itself be rounded to nothing
@@ -42,10 +43,10 @@ class Noise:
     """The error's projection on the weights. Rounding leaves it near 0, and a wrong scale does not."""
     bias: float = 0.0
     """Its projection on the allowed error. A wrong zero point moves that."""
-    lines: int = 0
-    lines_beyond_rounding: int = 0
-    worst_line: float = 0.0
-    worst_element: float = 0.0
+    lines: Array = field(default_factory=lambda: np.zeros(3, int))
+    """How many lines have their worst element within rounding, a little beyond it, and far beyond."""
+    worst: Worst = field(default_factory=Worst)
+    worst_unclipped: Worst = field(default_factory=Worst)
 
     def add(self, wanted: Array, difference: Array, allowed: Array) -> None:
         """Each is a matrix with one line in a row."""
@@ -58,14 +59,17 @@ class Noise:
         self.allowed += float(limits.sum())
         self.drift += float(np.einsum("ij,ij->", wanted, difference))
         self.bias += float(np.einsum("ij,ij->", allowed, difference))
-        if wanted.shape[1] >= _SHORTEST_LINE:
-            self.worst_line = max(self.worst_line, math.sqrt((errors / limits).max()))
         # Beside an outlier, the small scale of a block is itself rounded coarsely.
-        usual = np.sqrt(limits / wanted.shape[1])[:, None]
-        worst = (np.abs(difference) / np.maximum(allowed, usual, out=allowed)).max(axis=1)
-        self.lines += len(worst)
-        self.lines_beyond_rounding += int(np.count_nonzero(worst > _BEYOND_ROUNDING))
-        self.worst_element = max(self.worst_element, float(np.nan_to_num(worst.max(), nan=math.inf)))
+        allowed = np.maximum(allowed, np.sqrt(limits / wanted.shape[1])[:, None], out=allowed)
+        sizes = np.abs(difference)
+        peaks = np.nan_to_num((sizes / allowed).max(axis=1), nan=math.inf)
+        self.lines += np.bincount(np.searchsorted([_BEYOND_ROUNDING, _ROUNDED.element], peaks), minlength=3)
+        self.worst = _worse(self.worst, errors / limits, peaks, wanted.shape[1])
+        if peaks.max() > _ROUNDED.element:
+            is_clipped = (difference * wanted < 0) & (sizes < np.abs(wanted))
+            sizes = np.where(is_clipped, np.minimum(sizes, _ROUNDED.element * allowed), sizes)
+            errors, peaks = np.einsum("ij,ij->i", sizes, sizes), (sizes / allowed).max(axis=1)
+        self.worst_unclipped = _worse(self.worst_unclipped, errors / limits, peaks, wanted.shape[1])
 
     @property
     def allowed_rel_l2(self) -> float:
@@ -75,7 +79,7 @@ class Noise:
     @property
     def is_hopeless(self) -> bool:
         """True if no further piece could make the tensor pass."""
-        return self.worst_line > _COMPENSATED.line or self.worst_element > _COMPENSATED.element
+        return self._beyond(self.worst_unclipped, _CALIBRATED) is not None
 
     @property
     def excess(self) -> str | None:
@@ -91,13 +95,18 @@ class Noise:
         if relative > self.allowed_rel_l2:
             text = f"the error is {relative:.2%}, where {self.scheme} allows {self.allowed_rel_l2:.2%}"
             return f"{text}; {systematic}" if systematic else text
-        is_compensated = self.lines_beyond_rounding > max(_LINES_BEYOND_ROUNDING * self.lines, 2)
-        limits = _COMPENSATED if is_compensated else _ROUNDED
-        if self.worst_line > limits.line:
-            return f"one row or column is off by {self.worst_line:.3g} times what {self.scheme} allows"
-        if self.worst_element > limits.element:
-            return f"one element is off by {self.worst_element:.3g} times what {self.scheme} allows"
-        return systematic
+        # A fault puts a few lines far beyond rounding, and leaves the others within it.
+        _, a_little, _ = self.lines
+        if a_little > max(2, self.lines.sum() / 200):
+            return systematic or self._beyond(self.worst_unclipped, _CALIBRATED)
+        return systematic or self._beyond(self.worst, _ROUNDED)
+
+    def _beyond(self, worst: Worst, limits: Worst) -> str | None:
+        if worst.line > limits.line:
+            return f"one row or column is off by {worst.line:.3g} times what {self.scheme} allows"
+        if worst.element > limits.element:
+            return f"one element is off by {worst.element:.3g} times what {self.scheme} allows"
+        return None
 
     def _systematic(self, relative: float) -> str | None:
         chance = 6 / math.sqrt(self.count)
@@ -109,3 +118,8 @@ class Noise:
         if abs(self.bias) > (_MOST_BIAS + chance) * max(self.allowed, math.sqrt(self.allowed * self.error)):
             return f"it is too {'high' if self.bias > 0 else 'low'} throughout, as with a wrong zero point"
         return None
+
+
+def _worse(worst: Worst, squared_lines: Array, peaks: Array, length: int) -> Worst:
+    line = math.sqrt(squared_lines.max()) if length >= _SHORTEST_LINE else 0.0
+    return Worst(max(worst.line, line), max(worst.element, float(peaks.max())))

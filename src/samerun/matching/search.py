@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samerun.core.boxes import Shape
 from samerun.core.numbers import Array
 from samerun.matching import names, orders, similarity
 from samerun.matching.assignment import Anchor, Assignment
 from samerun.matching.lines import SHORTEST, Cut, cuts, natural_cuts
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, Part, copy_of
 from samerun.matching.parallel import each_result
 from samerun.matching.proof import take_lines
 from samerun.matching.similarity import LineIndex, threshold
@@ -27,6 +28,7 @@ _MOST_TWINS = 64
 _MOST_PRODUCTS = 1 << 27
 _MOST_POOLED = 1 << 22
 
+Cutting = tuple[Weight, Cut]
 Hints = dict[Cut, list[Anchor]]
 """What is known of a tensor of B, for each way to cut it."""
 
@@ -47,8 +49,11 @@ class Search:
 
     def __init__(self, sources: Weights) -> None:
         self._sources = sources
-        self._by_kind: dict[int, list[tuple[Weight, Cut]]] = defaultdict(list)
+        self._by_kind: dict[int, list[Cutting]] = defaultdict(list)
         self._first_lines: dict[int, FirstLines | None] = {}
+        self._families: dict[tuple[tuple[str, ...], Shape], list[Weight]] = defaultdict(list)
+        for key, source in sources.items():
+            self._families[names.parse(key).family, source.shape].append(source)
         self._lock = threading.Lock()
 
     def features(self, weight: Weight, cut: Cut, lines: range) -> Array:
@@ -92,19 +97,21 @@ class Search:
             for line in rivals[:_MOST_RIVALS]:
                 if line not in tried:
                     tried.add(line)
-                    yield Link(target.key, target.shape, cut, (Part(line.weight.key, line.cut, lines, lines),))
+                    part = Part(line.weight.key, line.cut, lines, lines)
+                    is_copy = line.cut == cut
+                    yield copy_of(line.weight, target) if is_copy else Link(target.key, target.shape, cut, (part,))
             if not tried and len(known.lines) > _MOST_PRODUCTS >> 14:
                 return  # trying every tensor for each would take quadratic time
 
     def _assembled(self, target: Weight, cut: Cut, hinted: list[Anchor]) -> Iterator[Link]:
         sought = self.features(target, cut, range(target.size // cut.length))
-        tried: list[Anchor] = []
-        for anchors in self._anchors(cut, sought, hinted):
-            if len(anchors) <= len(tried):
+        tried: list[Cutting] = []
+        last, is_complete = None, False
+        for anchors, sources in self._pools(cut, sought, hinted):
+            if len(sources) <= len(tried) or (is_complete and anchors is last):
                 continue
-            tried = anchors
-            sources = _within_budget(dict.fromkeys((anchor.source, anchor.cut) for anchor in anchors))
-            features = {(w, c): self.features(w, c, range(w.size // c.length)) for w, c in sources}
+            tried, last = sources, anchors
+            features = {(w, c): self.features(w, c, range(w.size // c.length)) for w, c in _within_budget(sources)}
             assignment = Assignment(target, cut, sought, features)
             assignment.extend([anchor for anchor in anchors if (anchor.source, anchor.cut) in features])
             if assignment.is_complete and (link := assignment.link()):
@@ -112,6 +119,23 @@ class Search:
             assignment.assign_nearest()
             if link := assignment.link():
                 yield link
+            is_complete = assignment.is_complete
+
+    def _pools(self, cut: Cut, sought: Array, hinted: list[Anchor]) -> Iterator[tuple[list[Anchor], list[Cutting]]]:
+        """Ever more tensors of A in which to look for the lines of the target, with the anchors that lead there."""
+        for anchors in self._anchors(cut, sought, hinted):
+            sources = list(dict.fromkeys((anchor.source, anchor.cut) for anchor in anchors))
+            yield anchors, sources
+        # A stack of pieces has the first lines of no source but the first.
+        for shared in (-1, 0):
+            others = [(other, own) for source, own in sources[:_MOST_RIVALS] for other in self._like(source, shared)]
+            yield anchors, list(dict.fromkeys(sources + others))
+
+    def _like(self, source: Weight, shared: int) -> list[Weight]:
+        """Its family's members of its shape, whose indices up to position `shared` are its own."""
+        name = names.parse(source.key)
+        members = self._families[name.family, source.shape]
+        return [other for other in members if names.parse(other.key).indices[:shared] == name.indices[:shared]]
 
     def _anchors(self, cut: Cut, sought: Array, hinted: list[Anchor]) -> Iterator[list[Anchor]]:
         """First the lines of the target that equal a first line of A, then also those that are like one."""
@@ -128,7 +152,7 @@ class Search:
         yield hinted + _best_anchors(known, places, *known.finder.nearest(sought[places]))
 
     def _scan(self, targets: list[Weight], sources: list[Weight], *, exact: bool) -> dict[str, Hints]:
-        wanted: dict[int, list[tuple[Weight, Cut]]] = defaultdict(list)
+        wanted: dict[int, list[Cutting]] = defaultdict(list)
         for target in targets:
             for cut in self.cuts(target, indexed=True):
                 wanted[self.kind(cut)].append((target, cut))
@@ -166,8 +190,8 @@ class Search:
                 self._first_lines[kind] = self._read_first_lines(self._by_kind[kind])
             return self._first_lines[kind]
 
-    def _read_first_lines(self, members: list[tuple[Weight, Cut]]) -> FirstLines | None:
-        def read(member: tuple[Weight, Cut]) -> Array:
+    def _read_first_lines(self, members: list[Cutting]) -> FirstLines | None:
+        def read(member: Cutting) -> Array:
             weight, cut = member
             return self.features(weight, cut, range(min(weight.size // cut.length, _FIRST_LINES)))
 
@@ -192,7 +216,7 @@ class CrosswiseSearch(Search):
         return 0
 
     def cuts(self, weight: Weight, *, indexed: bool = False) -> list[Cut]:
-        every = natural_cuts(weight.shape)[: len(weight.shape)]
+        every = natural_cuts(weight.shape)
         return [cut for cut in every if similarity.EXTREMES <= cut.length <= weight.size // SHORTEST]
 
     def links(self, target: Weight, hints: Hints) -> Iterator[Link]:
@@ -221,7 +245,7 @@ def _best_anchors(known: FirstLines, places: Array, found: Array, scores: Array)
     return [Anchor(*line, int(places[i]), float(scores[i])) for line, i in zip(lines, best, strict=True)]
 
 
-def _within_budget(sources: Iterable[tuple[Weight, Cut]]) -> Iterator[tuple[Weight, Cut]]:
+def _within_budget(sources: Iterable[Cutting]) -> Iterator[Cutting]:
     total = 0
     for weight, cut in sources:
         if total > _MOST_POOLED:

@@ -9,7 +9,7 @@ from samerun.matching.lines import Cut, read_lines
 from samerun.matching.weights import Weight, as_numbers
 
 _WIDTH = 32
-EXTREMES = 13
+EXTREMES = 17
 _HASHED = 12
 _READ_ITEMS = 1 << 22
 _PRODUCT_ITEMS = 1 << 21

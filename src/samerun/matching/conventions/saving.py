@@ -55,7 +55,7 @@ def _rule(link: Link, sources: Weights, targets: Weights, *, general: bool) -> _
         raise UnsupportedError(f"a map file cannot name the key {link.key}, or one of its sources")
     templates, per_entry = keys, len(link.parts)
     if general:
-        if (found := _templates(link)) is None:
+        if (found := _templates(link, sources)) is None:
             return None
         templates, per_entry = found
     rule: _Table = {"to": templates[0]}
@@ -81,7 +81,7 @@ def _rule(link: Link, sources: Weights, targets: Weights, *, general: bool) -> _
     return rule
 
 
-def _templates(link: Link) -> tuple[list[str], int] | None:
+def _templates(link: Link, sources: Weights) -> tuple[list[str], int] | None:
     """The keys with placeholders, and how many sources there are to each entry of a stack."""
     own = names.parse(link.key)
     parsed = [own, *(names.parse(part.key) for part in link.parts)]
@@ -100,6 +100,8 @@ def _templates(link: Link) -> tuple[list[str], int] | None:
         any(counted) and not is_stack
     ):
         return None
+    if any(counted) and parsed[1].spelled((*own.indices, len(counted) // per_entry)) in sources:
+        return None  # a rule would stack that one too
     return templates, per_entry
 
 
