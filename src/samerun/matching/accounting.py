@@ -93,7 +93,8 @@ class Accounts:
             return
         count = source.size // cut.length
         where = "B" if len(uses) == len(self._uses[source.key]) else f"B's {uses[0][0].key}"
-        text = f"of A has {describe.line_noun(cut, source)} {describe.spans(orders.compact(unused))} that are not in {where}"
+        lines = f"{describe.line_noun(cut, source)} {describe.spans(orders.compact(unused))}"
+        text = f"of A lacks a counterpart in {where} for its {lines}"
         is_tail = unused[0] == count - len(unused)
         links = [link for link, _ in uses]
         if not count_nonzero_lines(source, cut, unused):
