@@ -56,6 +56,28 @@ def test_show_fetches_headers_and_diff_fetches_each_byte_once(server, prefix, sa
     assert fetched(server) < 1.15
 
 
+def test_a_column_major_tensor_is_fetched_once_and_in_few_requests(web, prefix, tmp_path):
+    rows = np.random.default_rng(0).integers(0, 1 << 16, (3000, 3000), "u2")
+    np.save(tmp_path / "columns.npy", np.asfortranarray(rows))
+    url = upload(web, tmp_path / "columns.npy", prefix)
+    np.save(tmp_path / "rows.npy", rows)
+    assert samerun.diff(tmp_path / "rows.npy", url)
+    assert len(web.sent) < 10 and sum(web.sent) < 1.05 * rows.nbytes
+    rows[2999, 1234] ^= 4
+    np.save(tmp_path / "rows.npy", rows)
+    assert "one flipped bit at [2999, 1234]" in samerun.diff(tmp_path / "rows.npy", url).findings[0].message
+
+
+def test_the_headers_in_a_folder_for_each_rank_are_fetched_side_by_side(web, prefix, tmp_path):
+    for rank in range(8):
+        (tmp_path / f"saved/rank{rank}").mkdir(parents=True)
+        np.save(tmp_path / f"saved/rank{rank}/state.npy", np.full(9, rank))
+    url = upload(web, tmp_path / "saved", prefix)
+    all_asking = threading.Barrier(8, timeout=30)
+    web.fault = lambda request, forward: (all_asking.wait(), forward())[1]
+    assert samerun.show(url).tensors == samerun.show(tmp_path / "saved").tensors
+
+
 @pytest.mark.parametrize("server", ["s3", pytest.param("seaweed", marks=pytest.mark.slow)], indirect=True)
 @pytest.mark.parametrize(("name", "file"), [("model.safetensors", ""), ("dcp", "/__0_1.distcp")])
 def test_seal_verify_and_latest_in_a_bucket(server, prefix, saved, name, file):

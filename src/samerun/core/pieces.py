@@ -99,6 +99,13 @@ def extent(shape: Shape, strides: Shape) -> int:
     return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if all(shape) else 0
 
 
+def moved(piece: Piece, start: Shape, shape: Shape) -> Piece:
+    """A piece as the box at `start` of a tensor of this shape."""
+    if any(first + size > whole for first, size, whole in zip(start, piece.shape, shape, strict=True)):
+        raise ValueError("a shard lies outside its tensor")
+    return msgspec.structs.replace(piece, start=start)
+
+
 def whole_piece(shape: Shape, itemsize: int, file: str, offset: int, strides: Shape | None = None) -> Piece:
     """The one piece of a tensor that is not sharded."""
     items = math.prod(shape) if strides is None else extent(shape, strides)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 INDEX = re.compile(r"\d(?<![^._/]\d)\d{0,17}(?![^._/])")  # the digit comes first, so that a search can skip to it
 """A number that stands alone in a key, as in `layers.7` or `dense_7`."""
+_AROUND_INDEX = re.compile(f"({INDEX.pattern})")
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -52,18 +53,20 @@ def masked(text: str) -> str:
 
 def fold(keys: Iterable[str]) -> dict[str, list[str]]:
     """Group keys that differ in one index: `layers.{0..31}.weight` maps to the keys that it stands for."""
-    families: dict[tuple[str, ...], list[str]] = {}
+    families: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
     for key in keys:
-        families.setdefault(tuple(INDEX.split(key)), []).append(key)
+        parts = _AROUND_INDEX.split(key)
+        families.setdefault(tuple(parts[::2]), []).append((key, *parts[1::2]))
     folded: dict[str, list[str]] = {}
-    for parts, members in families.items():
-        _fold_family(parts, members, folded)
+    for fixed, rows in families.items():
+        _fold_family(fixed, rows, folded)
     return folded
 
 
-def _fold_family(parts: tuple[str, ...], members: list[str], folded: dict[str, list[str]]) -> None:
-    indices = [INDEX.findall(key) for key in members]
-    columns = [list(dict.fromkeys(column)) for column in zip(*indices, strict=True)]
+def _fold_family(parts: tuple[str, ...], rows: list[tuple[str, ...]], folded: dict[str, list[str]]) -> None:
+    """Each row is a key and then its indices."""
+    members, *indices = map(list, zip(*rows, strict=True))
+    columns = [list(dict.fromkeys(column)) for column in indices]
     combinations = 1
     for column in columns:
         combinations *= len(column)
@@ -73,9 +76,9 @@ def _fold_family(parts: tuple[str, ...], members: list[str], folded: dict[str, l
         return
     # Not every combination exists, so one pattern would name keys that are not there.
     varying = next(i for i, column in enumerate(columns) if len(column) > 1)
-    groups: dict[str, list[str]] = {}
-    for key, index in zip(members, indices, strict=True):
-        groups.setdefault(index[varying], []).append(key)
+    groups: dict[str, list[tuple[str, ...]]] = {}
+    for row in rows:
+        groups.setdefault(row[1 + varying], []).append(row)
     for group in groups.values():
         _fold_family(parts, group, folded)
 

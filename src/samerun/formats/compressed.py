@@ -29,7 +29,7 @@ def describe(file: File) -> Part:
         raise file.foreign(f"a {codec} file that holds no checkpoint")
     blob = Blob(file, Wrapping(codec))
     try:
-        part = blob.adopt(describe_file(blob.open()))
+        part = describe_file(blob.open()).wrapped_in(blob)
     except DamageError as error:
         error.offset, error.length = file.offset, file.size
         raise

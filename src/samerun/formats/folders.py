@@ -1,22 +1,25 @@
 """A folder of parts is one checkpoint."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
 
 from samerun.core.errors import DamageError
+from samerun.core.work import run_units
 from samerun.formats import registry, text
-from samerun.formats.base.fetching import side_by_side
+from samerun.formats.base.fetching import REMOTE_THREADS, side_by_side
 from samerun.formats.base.files import MALFORMED, File, Folder, ForeignError, explain
 from samerun.formats.base.part import Part
 from samerun.formats.unfinished import signs
+from samerun.storage import is_url
 
 _SUFFIX = re.compile(r"(\.[A-Za-z]\w{0,11})?" + registry.COMPRESSED_SUFFIX + "$")
 _EXPORT_FORMATS = ("onnx", "hdf5", "keras")
 
 
 def describe_folder(folder: Folder) -> Part:
-    parts = _parts(folder)
+    parts = _parts(folder, REMOTE_THREADS if is_url(folder.location) else 1)
     sets = [part for part in parts if part.tensors]
     if not sets and not any(part.flaws or part.format not in ("json", "yaml") for part in parts):
         raise ForeignError("the folder holds no checkpoint of any format that samerun knows", file=folder.location)
@@ -41,8 +44,8 @@ def _stem(name: str) -> str:
     return _SUFFIX.sub("", name, count=1) or name
 
 
-def _parts(folder: Folder) -> list[Part]:
-    """Each part's name is its place in this folder."""
+def _parts(folder: Folder, threads: int) -> list[Part]:
+    """Each part's name is its place in this folder. Its subfolders share the threads."""
     for name in [name for name in folder.folders if name.startswith(".")]:
         if not folder.folders[name].matching(r"\.zarray|zarr\.json"):  # Orbax names a folder after each key.
             folder.skip(name, "in a hidden folder")
@@ -56,8 +59,7 @@ def _parts(folder: Folder) -> list[Part]:
             layout = claim.__module__.rpartition(".")[2]
             raise folder.unsupported(f"this variant of the {layout} layout cannot be read ({explain(error)})") from None
     parts += _single_files(folder)
-    for name, subfolder in folder.folders.items():
-        inner = _parts(subfolder)
+    for name, inner in zip(folder.folders, _of_subfolders(folder, threads), strict=True):
         main = _main_set(inner)
         # A rank's file keeps its name when it is the only one, so that keys do not depend on the world size.
         if main and len(main.name) == 1 and not re.search(r"rank_?\d", main.name[0]):
@@ -67,6 +69,16 @@ def _parts(folder: Folder) -> list[Part]:
         parts += inner
     _tell_apart(parts)
     return parts
+
+
+def _of_subfolders(folder: Folder, threads: int) -> list[list[Part]]:
+    """At a URL they are read side by side: with a folder for each rank, each would wait for its own round trips."""
+    subfolders = list(folder.folders.values())
+    at_once = min(threads, len(subfolders))
+    if at_once < 2:
+        return [_parts(subfolder, threads) for subfolder in subfolders]
+    describe = functools.partial(_parts, threads=threads // at_once)
+    return [parts for _, parts in run_units(describe, subfolders, threads=at_once)]
 
 
 def _single_files(folder: Folder) -> Iterator[Part]:

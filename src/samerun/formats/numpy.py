@@ -59,7 +59,7 @@ def _add_entry(part: Part, blob: Blob, size: int, key: str) -> None:
         inner, whole = Part("", spent=part.spent), blob.open()
         describe_tree(inner, _array(Blob(whole), whole, size)[0], "", (key,))
         part.spent = inner.spent
-        part.include(blob.adopt(inner))
+        part.include(inner.wrapped_in(blob))
     else:
         describe_tree(part, _array(blob, head, size)[0], blob.file.name, (key,))
 

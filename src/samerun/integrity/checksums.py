@@ -84,11 +84,14 @@ class Checksums:
         tasks.sort(key=_start)
         if self._sums[name]:
             blocks = map(self._with_crc_spans, blocks)
-        return heapq.merge(tasks, blocks, key=_start)
+        return heapq.merge(tasks, blocks, key=_start) if tasks else blocks
 
     def note(self, job: Job, result: Any) -> None:
         """Take the result of each of `jobs`, in order."""
-        if isinstance(result, DamageError):
+        if isinstance(result, Reading) and isinstance(job, Block):
+            for position, crc in enumerate(result.crcs):
+                self._extend(job.file, job.crc_spans[position], crc)
+        elif isinstance(result, DamageError):
             self._add(from_error(result, self._store), unless_known=True)
         elif isinstance(result, SamerunError):
             self._scan_result.note(result, job.file)
@@ -98,9 +101,6 @@ class Checksums:
             if result.vouched:
                 self._vouched[job.file].append((job.start, job.end))
                 self._scan_result.by_crc[job.file] += job.end - job.start
-        elif isinstance(result, Reading) and isinstance(job, Block):
-            for span, crc in zip(job.crc_spans, result.crcs, strict=True):
-                self._extend(job.file, span, crc)
 
     def unvouched(self) -> list[str]:
         """After the scan: the keys of tensors with selected bytes that no checksum covered."""
@@ -168,7 +168,7 @@ class Checksums:
         while index < len(sums) and sums[index].start < block.end:
             spans.append((max(sums[index].start, block.start), min(sums[index].end, block.end)))
             index += 1
-        return block._replace(crc_spans=tuple(spans))
+        return Block(block.file, block.start, block.end, block.algorithm, block.expected, tuple(spans))
 
     def _extend(self, name: str, span: Span, crc: int) -> None:
         one = self._sums[name][bisect_right(self._sums[name], span[0], key=_end)]

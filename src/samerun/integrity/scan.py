@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
+import msgspec
 from zlib_ng import zlib_ng
 
 from samerun.core.errors import ReadError, SamerunError
@@ -15,12 +16,14 @@ from samerun.seals.digests import digest_of
 from samerun.seals.labels import Span
 from samerun.seals.manifest import BLOCK_BYTES
 from samerun.storage import Store
+from samerun.storage.preloaded import Preloaded
 
 _UNIT_BYTES = 16 << 20
-_UNIT_JOBS = 2048
+_UNIT_JOBS = 4096
+_SMALL_JOB_BYTES = 64 << 10
 
 
-class Block(NamedTuple):
+class Block(msgspec.Struct, frozen=True, gc=False):
     """A job that hashes the bytes `[start, end)`. Its result is a `Reading`."""
 
     file: str
@@ -32,14 +35,14 @@ class Block(NamedTuple):
     crc_spans: tuple[Span, ...] = ()
 
 
-class Reading(NamedTuple):
+class Reading(msgspec.Struct, frozen=True, gc=False):
     digest: bytes
     crcs: list[int]
     zeros: Span | None
     """In a block whose digest is not the expected one: its longest run of zeros."""
 
 
-class Task(NamedTuple):
+class Task(msgspec.Struct, frozen=True):
     """A picklable job whose result is `function(store, *arguments)`. The function reads `[start, end)` itself."""
 
     file: str
@@ -58,8 +61,10 @@ class _Unit(NamedTuple):
     nbytes: int
 
 
-def cut(span: Span) -> Iterator[Span]:
+def cut(span: Span) -> Iterable[Span]:
     """Cuts a span into spans of at most `BLOCK_BYTES`."""
+    if 0 < span[1] - span[0] <= BLOCK_BYTES:
+        return (span,)
     return ((start, min(start + BLOCK_BYTES, span[1])) for start in range(*span, BLOCK_BYTES))
 
 
@@ -88,34 +93,84 @@ def _units(store: Store, jobs: Iterable[Job]) -> Iterator[_Unit]:
             yield _Unit(store, gathered, nbytes)
             gathered, nbytes = [], 0
         gathered.append(job)
-        nbytes += max(job.end - max(job.start, reach), 0)
-        reach = max(reach, job.end)
+        if job.end > reach:
+            nbytes += job.end - (job.start if job.start > reach else reach)
+            reach = job.end
     if gathered:
         yield _Unit(store, gathered, nbytes)
 
 
 def _run(unit: _Unit) -> list[Any]:
-    small = (job for job in unit.jobs if job.end - job.start <= _UNIT_BYTES)
-    store = unit.store.preload(Range(job.file, job.start, job.end - job.start) for job in small)
-    block_sizes = [job.end - job.start for job in unit.jobs if isinstance(job, Block)]
-    buffer = memoryview(bytearray(max(block_sizes, default=0)))
+    stretches = list(_stretches(unit.jobs))
+    store = unit.store.preload(span for span, _ in stretches if span.length <= _UNIT_BYTES)
+    buffer = memoryview(bytearray(min(max(span.length for span, _ in stretches), BLOCK_BYTES)))
     results: list[Any] = []
-    for job in unit.jobs:
+    for span, jobs in stretches:
+        if len(jobs) > 1 and _is_read(store, span, buffer):
+            results += _run_held(unit.store, span, jobs, buffer[: span.length])
+        else:
+            results += [_run_alone(job, store, buffer, unit.store) for job in jobs]
+    return results
+
+
+def _stretches(jobs: list[Job]) -> Iterator[tuple[Range, list[Job]]]:
+    """The jobs in order, with small neighbours together in ranges of at most `BLOCK_BYTES`, which take one read."""
+    members: list[Job] = []
+    file, start, end = "", 0, 0
+    for job in jobs:
+        is_neighbour = job.file == file and start <= job.start <= end and job.end - start <= BLOCK_BYTES
+        if members and not (is_neighbour and job.end - job.start <= _SMALL_JOB_BYTES):
+            yield Range(file, start, end - start), members
+            members = []
+        if not members:
+            file, start, end = job.file, job.start, job.end
+        members.append(job)
+        if job.end > end:
+            end = job.end
+    yield Range(file, start, end - start), members
+
+
+def _is_read(store: Store, span: Range, buffer: memoryview) -> bool:
+    """False after an error, which the jobs then meet one by one, so that it spoils only those that it touches."""
+    if span.length > len(buffer):
+        return False
+    try:
+        store.read_into(span.file, span.offset, buffer[: span.length])
+    except SamerunError:
+        return False
+    return True
+
+
+def _run_held(store: Store, span: Range, jobs: list[Job], data: memoryview) -> list[Any]:
+    held, first = Preloaded(store, {span: data}), span.offset
+    results: list[Any] = []
+    for job in jobs:
         try:
             if isinstance(job, Block):
-                data = buffer[: job.end - job.start]
-                store.read_into(job.file, job.start, data)
-                results.append(_reading(job, data, unit.store))
+                results.append(_reading(job, data[job.start - first : job.end - first], store))
             else:
-                results.append(job.function(store, *job.arguments))
+                results.append(job.function(held, *job.arguments))
         except SamerunError as error:
             results.append(error.with_traceback(None))
     return results
 
 
+def _run_alone(job: Job, store: Store, buffer: memoryview, fresh: Store) -> Any:
+    try:
+        if isinstance(job, Task):
+            return job.function(store, *job.arguments)
+        data = buffer[: job.end - job.start]
+        store.read_into(job.file, job.start, data)
+        return _reading(job, data, fresh)
+    except SamerunError as error:
+        return error.with_traceback(None)
+
+
 def _reading(block: Block, data: memoryview, store: Store) -> Reading:
     """`store` is for reading again, so it must not be a preloaded one."""
-    crcs = [zlib_ng.crc32(data[start - block.start : end - block.start]) for start, end in block.crc_spans]
+    crcs = []
+    for start, end in block.crc_spans:
+        crcs.append(zlib_ng.crc32(data[start - block.start : end - block.start]))
     if block.algorithm is None:
         return Reading(b"", crcs, None)
     digest = digest_of(block.algorithm, data)

@@ -28,7 +28,7 @@ def record_files(
             store.read(name, 0, 0)
             parts = itertools.pairwise(_breaks(file, store.size(name)))
             spans = itertools.chain.from_iterable(map(cut, parts))
-            blocks = (Block(name, *span, algorithm) for span in spans)
+            blocks = (Block(name, start, end, algorithm) for start, end in spans)
             yield from checksums.jobs(name, blocks)
 
     for job, result in scan(store, jobs(), total=sum(map(store.size, names)), executor=executor):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Preloaded(Store):
     """`held` is sorted, and its ranges do not overlap. A read waits only for the one that it needs."""
 
-    def __init__(self, store: Store, held: Mapping[Range, Future[bytes] | bytes]) -> None:
+    def __init__(self, store: Store, held: Mapping[Range, Future[bytes] | bytes | memoryview]) -> None:
         self.location, self.single, self.readers, self.token = store.location, store.single, store.readers, store.token
         self.remote = store.remote
         self._store = store
@@ -77,7 +77,7 @@ class Preloaded(Store):
             file, start, length = self._spans[position - 1]
             if file == name and offset < start + length:
                 data = self._held[position - 1]
-                return memoryview(data if isinstance(data, bytes) else data.result())[offset - start :]
+                return memoryview(data.result() if isinstance(data, Future) else data)[offset - start :]
         return memoryview(b"")
 
 

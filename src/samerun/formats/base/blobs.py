@@ -9,7 +9,6 @@ from samerun.core.dtypes import DType
 from samerun.core.pieces import Piece, whole_piece
 from samerun.core.source import Range, Source
 from samerun.formats.base.files import File
-from samerun.formats.base.part import Part
 from samerun.storage import Store
 
 
@@ -84,17 +83,6 @@ class Blob(NamedTuple):
         if size is not None and offset + piece.length > size:
             raise ValueError(f"a tensor of shape {list(shape)} reaches past the {size:,} bytes that hold it")
         return piece if self.wrapping is None else self.wrapping.around(piece, self.file.span)
-
-    def adopt(self, part: Part) -> Part:
-        """Make a part that describes `self.open()` describe the file that the blob lies in."""
-        if self.wrapping is not None:
-            for tensor in part.tensors:
-                tensor.pieces = [self.wrapping.around(piece, self.file.span) for piece in tensor.pieces]
-            part.values = [value._replace(file=self.file.name) for value in part.values]
-            part.guards = []
-            for flaw in part.flaws:
-                flaw.offset, flaw.length = self.file.offset, self.file.size
-        return part
 
 
 def transformed(piece: Piece, transforms: tuple[str, ...]) -> Piece:

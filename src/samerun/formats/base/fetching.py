@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 _HEAD_BYTES = 32 << 10
 _TAIL_BYTES = 8 << 10
 _BATCH = 256
-_REMOTE_THREADS = 32
+REMOTE_THREADS = 32
 
 
 def preloaded(files: Sequence[File], ranges_of: Callable[[File], Iterable[Range]]) -> Iterator[File]:
@@ -36,7 +36,7 @@ def side_by_side(files: dict[Name, File], read: Callable[[File, Name], Result]) 
     if len(files) < 2 or not is_url(next(iter(files.values())).store.location):
         yield from ((name, file, read(file, name)) for name, file in with_heads(files))
         return
-    with closing(run_units(lambda unit: read(unit[1], unit[0]), with_heads(files), threads=_REMOTE_THREADS)) as results:
+    with closing(run_units(lambda unit: read(unit[1], unit[0]), with_heads(files), threads=REMOTE_THREADS)) as results:
         yield from ((name, file, result) for (name, file), result in results)
 
 

@@ -52,13 +52,6 @@ def cut(piece: Piece, dtype: DType, skip: int, count: int, shape: Shape, first: 
         skip += box.volume
 
 
-def moved(piece: Piece, start: Shape, shape: Shape) -> Piece:
-    """A piece as the box at `start` of a tensor of this shape."""
-    if any(first + size > whole for first, size, whole in zip(start, piece.shape, shape, strict=True)):
-        raise ValueError("a shard lies outside its tensor")
-    return msgspec.structs.replace(piece, start=start)
-
-
 class _Cut(msgspec.Struct, frozen=True):
     whole: Piece
     skip: int

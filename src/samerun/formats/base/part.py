@@ -11,9 +11,11 @@ from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Guard, KeyPath, Tensor, Value
 from samerun.core.dtypes import dtype_named
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.pieces import whole_piece
+from samerun.core.pieces import moved, whole_piece
 from samerun.formats.base import limits
+from samerun.formats.base.blobs import Blob
 from samerun.formats.base.files import File
+from samerun.formats.base.tree import describe_tree
 
 Shard = tuple[Iterable[int], Iterable[int], File]
 
@@ -46,8 +48,6 @@ class Part:
 
     def add_tensor(self, path: KeyPath | str, dtype: str, shape: Iterable[int], shards: Iterable[Shard]) -> None:
         """Each shard is its start, its shape, and the bytes that hold it: little-endian, in C order."""
-        from samerun.formats.base.flat import moved
-
         tensor = Tensor(_key_path(path), dtype_named(dtype), tensor_shape(map(operator.index, shape)), [])
         pieces = []
         for start, size, data in shards:
@@ -60,9 +60,18 @@ class Part:
 
     def add_values(self, path: KeyPath | str, state: Any, file: File) -> None:
         """Nested dicts and lists of plain values, which were parsed from `file`."""
-        from samerun.formats.base.tree import describe_tree
-
         describe_tree(self, state, file.name, _key_path(path))
+
+    def wrapped_in(self, blob: Blob) -> "Part":
+        """Make this part, which describes `blob.open()`, describe the file that the blob lies in."""
+        if blob.wrapping is not None:
+            for tensor in self.tensors:
+                tensor.pieces = [blob.wrapping.around(piece, blob.file.span) for piece in tensor.pieces]
+            self.values = [value._replace(file=blob.file.name) for value in self.values]
+            self.guards = []
+            for flaw in self.flaws:
+                flaw.offset, flaw.length = blob.file.offset, blob.file.size
+        return self
 
     def include(self, other: "Part", prefix: KeyPath = ()) -> None:
         """Move all of another part into this one."""

@@ -1,13 +1,12 @@
 """A nested state becomes tensors and leaves, in the same way for every format."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from samerun.core.checkpoint import KeyPath, Tensor, Value
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits
 from samerun.formats.base.nodes import Array, Attributed, Global, Object, Spelled, attributes_of, resolved
-from samerun.formats.base.part import Part
 
 _NUMBERS = frozenset([type(None), bool, int, float])
 _PLAIN = _NUMBERS | {str, bytes, Spelled}
@@ -16,7 +15,15 @@ _LONGEST_ENTERED_LIST = 100_000
 _LEAF_BYTES = 200
 
 
-def describe_tree(part: Part, root: Any, file: str, path: KeyPath = ()) -> None:
+class Contents(Protocol):
+    """What a `Part` gathers."""
+
+    tensors: list[Tensor]
+    values: list[Value]
+    spent: int
+
+
+def describe_tree(part: Contents, root: Any, file: str, path: KeyPath = ()) -> None:
     """Add what lies under `root` to the part. `file` is the name in the store of the file that holds its values."""
     _Walk(part, file).visit(root, path, sum(len(str(step)) + 8 for step in path))
 
@@ -26,7 +33,7 @@ class _UnspellableError(Exception):
 
 
 class _Walk:
-    def __init__(self, part: Part, file: str) -> None:
+    def __init__(self, part: Contents, file: str) -> None:
         self._part = part
         self._file = file
         self._entered: dict[int, int] = {}

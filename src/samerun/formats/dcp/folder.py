@@ -214,7 +214,7 @@ def _object(file: File, name: str, path: KeyPath, compressed: bool, whole: Part)
             flaw.offset, flaw.length = found.offset, found.length
         raise flaw from None
     whole.spent = part.spent
-    blob.adopt(part)
+    part.wrapped_in(blob)
     part.guards = []
     if inner.head().startswith(zips.MAGIC):
         whole.guards.append(guard)

@@ -10,11 +10,10 @@ import numpy as np
 from samerun.core.boxes import Shape, c_strides
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.pieces import Piece
+from samerun.core.pieces import Piece, moved
 from samerun.core.source import Range, Source
 from samerun.formats.base.blobs import Blob, Wrapping, transformed
 from samerun.formats.base.files import File
-from samerun.formats.base.flat import moved
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.numpy_types import dense_array, typestr_dtype
 from samerun.formats.base.part import shape_of, tensor_shape

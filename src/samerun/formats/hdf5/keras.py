@@ -16,7 +16,7 @@ def describe_keras(archive: Zip) -> Part:
     for name in archive.entries:
         blob = archive.blob(name)
         if name in _WEIGHTS:
-            part.include(blob.adopt(describe_file(blob.open())))
+            part.include(describe_file(blob.open()).wrapped_in(blob))
         elif name == "config.json":
             archive.read(name)  # checks its CRC
             describe_tree(part, blob.open().json(), archive.file.name, ("config",))

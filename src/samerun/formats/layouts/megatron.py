@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from samerun.core.checkpoint import KeyPath, Tensor
+from samerun.core.pieces import moved
 from samerun.formats.base.files import Folder
-from samerun.formats.base.flat import cut, moved
+from samerun.formats.base.flat import cut
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.dcp.folder import describe_dcp
 from samerun.formats.registry import describe_part

@@ -7,9 +7,10 @@ from typing import Any
 
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import dtype_named
+from samerun.core.pieces import moved
 from samerun.formats import text
 from samerun.formats.base.files import Folder
-from samerun.formats.base.flat import Run, moved
+from samerun.formats.base.flat import Run
 from samerun.formats.base.nodes import Array, Object, attributes_of
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
 from samerun.formats.base.tree import describe_tree

@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
-from samerun.core.pieces import Piece
+from samerun.core.pieces import Piece, moved
 from samerun.formats.base.files import File, Folder
-from samerun.formats.base.flat import Run, moved
+from samerun.formats.base.flat import Run
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import Part, shape_of, tensor_shape
 from samerun.formats.base.tree import describe_tree

@@ -1,22 +1,20 @@
 """Zarr arrays, versions 2 and 3, as pieces. TensorStore would read a missing chunk as zeros."""
 
-import functools
 import math
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
+import google_crc32c
 
 from samerun.core.boxes import Box, Shape, c_strides
 from samerun.core.checkpoint import KeyPath, Tensor
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UnsupportedError
-from samerun.core.pieces import Piece
+from samerun.core.pieces import Piece, moved
 from samerun.formats.base.blobs import Blob, Wrapping, transformed
 from samerun.formats.base.fetching import preloaded
 from samerun.formats.base.files import File, Folder
-from samerun.formats.base.flat import moved
 from samerun.formats.base.numpy_types import fortran_strides, named_dtype, typestr_dtype
 from samerun.formats.base.part import Part, tensor_shape
 
@@ -114,7 +112,7 @@ class Arrays:
             with self._part.surviving():
                 data = Blob(file, blob.wrapping).open()
                 index = data.read(max(data.size - length, 0), length)
-                if _crc32c(index[:-4]) != int.from_bytes(index[-4:], "little"):
+                if google_crc32c.value(index[:-4]) != int.from_bytes(index[-4:], "little"):
                     raise file.damaged("a Zarr shard's index does not match its CRC-32C", 0, file.size)
                 for box in _grid(shard, layout.chunk):
                     axes = zip(box.start, shard.start, layout.chunk, c_strides(counts), strict=True)
@@ -194,18 +192,3 @@ def _fill_bytes(layout: _Layout) -> bytes:
     if layout.fill in (0, [0, 0]) and "-" not in str(layout.fill):
         return bytes(layout.dtype.itemsize)
     raise UnsupportedError(f"a Zarr array whose absent chunks stand for {layout.fill}")
-
-
-@functools.cache
-def _crc32c_table() -> list[int]:
-    table = np.arange(256, dtype="u4")
-    for _ in range(8):
-        table = (table >> 1) ^ ((table & 1) * np.uint32(0x82F63B78))
-    return [int(entry) for entry in table]
-
-
-def _crc32c(data: bytes) -> int:
-    crc, table = 0xFFFFFFFF, _crc32c_table()
-    for byte in data:
-        crc = table[(crc ^ byte) & 255] ^ (crc >> 8)
-    return crc ^ 0xFFFFFFFF

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+import google_crc32c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -77,13 +78,8 @@ def check(offsets: Offsets, rows: Rows, file: str) -> None:
 
 def masked_checksums(rows: Rows) -> NDArray[np.uint32]:
     """Each row's CRC-32C, rotated and offset as TFRecord stores it."""
-    if len(rows) < 32:
-        crc = np.array([_crc32c(row.tobytes()) for row in rows], np.uint32)
-    else:
-        table, crc = np.array(_table(), np.uint32), np.full(len(rows), 0xFFFFFFFF, np.uint32)
-        for column in np.ascontiguousarray(rows.T):
-            crc = table.take(crc.astype(np.uint8) ^ column) ^ (crc >> 8)
-        crc = ~crc
+    data, width = rows.tobytes(), rows.shape[1]
+    crc = np.array([google_crc32c.value(data[row * width : (row + 1) * width]) for row in range(len(rows))], np.uint32)
     return (((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)).astype("<u4")
 
 
@@ -95,18 +91,3 @@ def damaged(file: str, offset: int) -> DamageError:
 def _header(length: int) -> bytes:
     packed = length.to_bytes(8, "little")
     return packed + masked_checksums(np.frombuffer(packed, np.uint8)[None]).tobytes()
-
-
-def _crc32c(data: bytes) -> int:
-    table, crc = _table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
-    return crc ^ 0xFFFFFFFF
-
-
-@functools.cache
-def _table() -> list[int]:
-    table = np.arange(256, dtype=np.uint32)
-    for _ in range(8):
-        table = (table >> 1) ^ (table & 1) * np.uint32(0x82F63B78)
-    return list(table.tolist())
