@@ -15,9 +15,10 @@ class TrainersKey(NamedTuple):
     reason: str
 
 
-_HF, _LIGHTNING = "total_flos", "pytorch-lightning_version"
+_HF, _LIGHTNING, _MMENGINE = "total_flos", "pytorch-lightning_version", "message_hub.runtime_info.iter"
 TRAINERS = (
     TrainersKey(_HF, "log_history", "Trainer's log, whose next loss is a mean over the steps since the restart"),
+    TrainersKey(_MMENGINE, "message_hub.log_scalars", "MMEngine's log, which lacks the validation after the save"),
 )
 STATUS_FILES = ("status.json", "progress.json", "heartbeat.json")
 """Logs that are rewritten in place. One counts as state all the same if the restart reads it."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from samerun.checkpoints import Options, compare
 from samerun.core import words
@@ -27,21 +27,19 @@ ABSENT = ...
 _PART = r"(?:rank|shard|part|proc|layer|worker|rng_state|random_states|(?<![a-z])r)[_-]?(\d+)"
 _ALONE = "only one run has it"
 _DAY_SECONDS = 86400
+How = Literal["changed", "reshaped", "alone"]
 
 
 class Difference(NamedTuple):
     file: str
     key: str
+    how: How
     text: str
     values: tuple[Any, Any] | None
     """None for a tensor."""
     is_generator: bool
     excuse: str | None
     """Why a known trainer's key may differ."""
-
-    @property
-    def is_alone(self) -> bool:
-        return self.text == _ALONE
 
     @property
     def name(self) -> tuple[str, str]:
@@ -133,32 +131,35 @@ def _differences(a: str, name: str, b: str, other: str) -> list[Difference]:
     excuses = trainers_keys(ours) | trainers_keys(theirs)
     found = []
 
-    def add(key: str, text: str, values: tuple[Any, Any] | None) -> None:
-        found.append(Difference(name, key, text, values, key in generators, excuses.get(key)))
+    def add(key: str, how: How, text: str, values: tuple[Any, Any] | None) -> None:
+        found.append(Difference(name, key, how, text, values, key in generators, excuses.get(key)))
 
     first, second = plain_values(ours, a), plain_values(theirs, b)
     for key in first | second:
         x, y = first.get(key, ABSENT), second.get(key, ABSENT)
         if x is ABSENT or y is ABSENT:
-            add(key, _ALONE, (x, y))
+            add(key, "alone", _ALONE, (x, y))
         elif not same(x, y) and not (_is_timestamp(x) and _is_timestamp(y)):
-            add(key, "{}, not {}".format(*words.contrast(y, x)), (x, y))
-    for key, text in _tensor_differences(ours, theirs).items():
+            add(key, "changed", "{}, not {}".format(*words.contrast(y, x)), (x, y))
+    for key, (how, text) in _tensor_differences(ours, theirs).items():
         if _general(key, a) not in first and _general(key, b) not in second:
-            add(key, text, None)
+            add(key, how, text, None)
     return found
 
 
-def _tensor_differences(a: Checkpoint, b: Checkpoint) -> dict[str, str]:
+def _tensor_differences(a: Checkpoint, b: Checkpoint) -> dict[str, tuple[How, str]]:
     comparison = compare(a, b, Options(tensors_only=True))
-    alone = {tensor.key for tensor in a.tensors} ^ {tensor.key for tensor in b.tensors}
-    found = dict.fromkeys(sorted(alone, key=words.natural), _ALONE)
     for finding in comparison.findings:
         if finding.cause == "unreadable":
             raise DamageError(finding.message)
-        if finding.cause in ("shape", "dtype"):
-            found |= dict.fromkeys(finding.keys, f"another {finding.cause}")
-    return found | {tensor["key"]: tensor["explanation"] for tensor in comparison.tensors}
+    found: dict[str, tuple[How, str]] = {own["key"]: ("changed", own["explanation"]) for own in comparison.tensors}
+    ours, theirs = ({tensor.key: f"{tensor.dtype.name}{list(tensor.shape)}" for tensor in x.tensors} for x in (a, b))
+    for key in ours | theirs:
+        if key not in ours or key not in theirs:
+            found[key] = "alone", _ALONE
+        elif ours[key] != theirs[key]:
+            found[key] = "reshaped", f"{theirs[key]}, not {ours[key]}"
+    return found
 
 
 def _general(value: Any, out: str) -> Any:

@@ -113,7 +113,7 @@ class SavedState:
     def _is_beyond_drift(self, found: Difference) -> bool:
         """True for a key that one run lacks, and for a count that began again, from 0 or 1, at the restart."""
         if found.values is None:
-            return found.is_alone
+            return found.how == "alone"
         straight, restart = found.values
         saved = self._over_time(self._at_kill, found)[-1:]
         if restart is ABSENT:
@@ -172,8 +172,8 @@ class SavedState:
         if self._outputs.skipped:
             notes.append(f"{words.some(self._outputs.skipped)}: unreadable, or written by one run only")
         for reason, keys in self._excused.items():
-            variables = dict.fromkeys(re.split(r"\.\d+(?:\.|$)", key)[0] for key in keys)
-            notes.append(f"{words.some(list(variables), 4)}: different in the last checkpoints ({reason})")
+            variables = {re.split(r"\.\d+(?:\.|$)", key)[0] for key in keys}
+            notes.append(f"{words.some(sorted(variables), 4)}: different in the last checkpoints ({reason})")
         return notes
 
     def _blame(self, trial: Trial) -> None:
@@ -183,7 +183,8 @@ class SavedState:
         trial.findings = [finding for finding in trial.findings if finding.cause != "state"]
         loaded = [found for found in self.lost if self._was_read(found.file)]
         if loaded:
-            cause = "weights" if all(found.values is None for found in loaded) else "state"
+            like_weights = all(found.values is None and found.how != "reshaped" for found in loaded)
+            cause = "weights" if like_weights else "state"
             finding = self._finding(cause, f"Load this from the checkpoint too. {_IF_HARMLESS}")
         else:
             fix = f"Save and load what this file is made from or chosen by, such as the best score. {_IF_HARMLESS}"
