@@ -17,6 +17,7 @@ from torch.distributed.tensor import DTensor, Replicate, empty
 from torch.optim import Optimizer
 
 from samerun.core.checkpoint import KeyPath, join_key
+from samerun.probe import walker
 from samerun.probe.torch import random_state
 from samerun.roundtrip.ranks import kinds
 from samerun.roundtrip.ranks.walk import Walk
@@ -171,7 +172,7 @@ class _Tree:
 def _members(thing: Any) -> dict[Any, Any] | None:
     """The parts of a dict or object, or of a list of live things. A list of data is stored whole."""
     if (items := kinds.items_of(thing)) is None:
-        return kinds.attributes_of(thing) if kinds.is_record(thing) or not kinds.is_library(thing) else None
+        return walker.attributes(thing) if kinds.is_record(thing) or not kinds.is_library(thing) else None
     return items if isinstance(thing, MutableMapping) or not _is_data(thing) else None
 
 

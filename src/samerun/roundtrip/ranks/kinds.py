@@ -1,7 +1,6 @@
 """Telling apart the things that a state can hold."""
 
 import collections
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -68,16 +67,6 @@ def items_of(thing: object) -> dict[Any, Any] | None:
     if isinstance(thing, Mapping):
         return dict(thing)
     return dict(enumerate(thing)) if isinstance(thing, list | tuple | collections.deque) else None
-
-
-def attributes_of(thing: object) -> dict[str, Any]:
-    found = dict(getattr(thing, "__dict__", {}))
-    for kind in type(thing).__mro__:
-        for name, slot in vars(kind).items():
-            if isinstance(slot, types.MemberDescriptorType):
-                with contextlib.suppress(AttributeError):
-                    found[name] = getattr(thing, name)
-    return {name: value for name, value in found.items() if not name.startswith("__")}
 
 
 def local_optimizer(optimizer: Any) -> Any:

@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from samerun.core.checkpoint import KeyPath, join_key
+from samerun.probe import walker
 from samerun.probe.torch import random_state
 from samerun.roundtrip.ranks import kinds
 from samerun.roundtrip.snapshot import WRAPPED, Role
@@ -104,11 +105,11 @@ class Walk:
         elif kinds.is_stateful(thing):
             self._stateful(thing, path, role, owner)
         elif kinds.is_record(thing):
-            self._visit(kinds.attributes_of(thing), path, role, owner)
+            self._visit(walker.attributes(thing), path, role, owner)
         elif isinstance(thing, np.ndarray):
             self._visit(thing.tolist(), path, role, owner)
         elif not kinds.is_library(thing):
-            self._attributes(kinds.attributes_of(thing), path)
+            self._attributes(walker.attributes(thing), path)
         elif type(thing).__module__.startswith("transformers") and role == "attribute":
             return  # every layer holds the configuration, which is slow to spell out
         elif (text := kinds.spelled_out(thing)) is not None:
@@ -129,7 +130,7 @@ class Walk:
                 declared.pop("_step_count", None)
             self._visit(declared, path, "setting" if is_scheduler and role == "other" else role, owner)
         if not is_library:
-            self._attributes(kinds.attributes_of(thing), path)
+            self._attributes(walker.attributes(thing), path)
 
     def _attributes(self, attributes: dict[str, Any], path: KeyPath) -> None:
         self._later.append(lambda: self._visit(attributes, path, "attribute"))
@@ -189,7 +190,7 @@ class Walk:
             settings = {key: value for key, value in group.items() if key not in ("params", "param_names")}
             self._visit(settings, (*path, "param_groups", index), "setting")
         if not kinds.is_library(optimizer):
-            own = kinds.attributes_of(optimizer)
+            own = walker.attributes(optimizer)
             self._attributes({key: own[key] for key in own if key not in ("state", "param_groups", "defaults")}, path)
 
     def _outermost_module(self, path: KeyPath) -> KeyPath:
@@ -242,5 +243,5 @@ def _holds_optimizer(thing: Any, depth: int = 3) -> bool:
         return True
     if not depth or kinds.is_value(thing) or is_tensor(thing) or kinds.is_stateless(thing):
         return False
-    members = kinds.items_of(thing) or ({} if kinds.is_library(thing) else kinds.attributes_of(thing))
+    members = kinds.items_of(thing) or ({} if kinds.is_library(thing) else walker.attributes(thing))
     return any(_holds_optimizer(member, depth - 1) for member in members.values())

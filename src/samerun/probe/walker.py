@@ -1,0 +1,192 @@
+"""The one walker of live state: what can be reached from some variables, by name, and how to replace it there.
+
+It reads through the built-in types' own methods, so none of the job's code runs. `gc` would not do: it gives no names.
+"""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from .sites import is_users, stack
+
+Members = list[tuple[Any, Any]]
+
+_MOST_VISITS = 1000
+_bound_at_first: dict[str, int] = {}
+
+
+class Place(NamedTuple):
+    """A value, and where it is kept: under `key` in `holder`, which is a frame, a container or any other object."""
+
+    path: str
+    value: Any
+    holder: Any = None
+    key: Any = None
+    own: bool = True
+    """False if a library's code looks after it, and not the job's."""
+    lasting: bool = True
+    """False under a variable that has been bound since the first look, such as a checkpoint that is being made."""
+
+    def assign(self, value: Any) -> None:
+        """Put `value` here instead. In a holder that cannot change, such as a tuple, nothing happens."""
+        holder, kind = self.holder, type(self.holder)
+        if kind is types.GeneratorType:
+            holder, kind = holder.gi_frame, types.FrameType
+        if kind is types.FrameType:
+            _assign_variable(holder, self.key, value)
+        elif kind is types.FunctionType:
+            holder.__closure__[holder.__code__.co_freevars.index(self.key)].cell_contents = value
+        elif self.key in attributes(holder):
+            setter = setattr if issubclass(kind, type) else object.__setattr__
+            setter(holder, self.key, value)
+        elif issubclass(kind, dict | list):
+            holder[self.key] = value
+
+
+def user_variables() -> list[Place]:
+    """The variables of the job's own running functions. An inner one hides an outer one of the same name.
+
+    Then come the job's other modules, which may keep state in their globals.
+    """
+    found: dict[str, Place] = {}
+    running = set()
+    for frame in stack():
+        if is_users(frame.f_code.co_filename):
+            running.add(frame.f_globals.get("__name__"))
+            for name, value in (frame.f_globals | dict(frame.f_locals)).items():
+                if name not in found and not name.startswith("__"):
+                    found[name] = Place(name, value, frame, name)
+    others = [name for name in _users_modules(len(sys.modules)) if name not in running and name not in found]
+    if not _bound_at_first:
+        _bound_at_first.update((name, id(place.value)) for name, place in found.items())
+    variables = [
+        place._replace(lasting=_bound_at_first.get(name) == id(place.value)) for name, place in sorted(found.items())
+    ]
+    return variables + [Place(name, sys.modules.get(name)) for name in others]
+
+
+@functools.lru_cache(maxsize=1)
+def _users_modules(imported: int) -> list[str]:
+    """They are searched for again only when the count of `imported` modules has changed."""
+    modules = [(name, module) for name, module in list(sys.modules.items()) if type(module) is types.ModuleType]
+    files = {name: vars(module).get("__file__") for name, module in modules if not name.startswith("__")}
+    return sorted(name for name, file in files.items() if file and is_users(file))
+
+
+def walk(roots: Iterable[Place], parts: Callable[[Any], Members], depth: int) -> Iterator[Place]:
+    """Each root, and the `parts` of each in turn, down to `depth` names.
+
+    The job's own come first, then the lasting ones, then the nearest. A thing that is kept in several places is given
+    for each, but its parts only for the first.
+    """
+    queues: list[deque[tuple[Place, int]]] = [deque() for _ in range(4)]
+    seen: set[int] = set()
+
+    def add(place: Place, level: int) -> None:
+        queues[2 * (not place.own) + (not place.lasting)].append((place, level))
+
+    for root in roots:
+        add(root, 1)
+    while queue := next(filter(None, queues), None):
+        place, level = queue.popleft()
+        yield place
+        thing = place.value
+        if level == depth or id(thing) in seen or len(seen) >= _MOST_VISITS or not (inside := parts(thing)):
+            continue
+        seen.add(id(thing))
+        kind: type = type(thing)
+        names = _own_names(kind)
+        for key, part in inside:
+            own = place.own if names is None else names is _EVERY or key in names
+            add(Place(f"{place.path}.{key}", part, thing, key, own, place.lasting), level + 1)
+
+
+def members(thing: Any, most: int) -> Members:
+    """Up to `most` items, and the attributes or variables that the thing keeps."""
+    kind = type(thing)
+    if kind is types.GeneratorType:
+        return list(thing.gi_frame.f_locals.items()) if thing.gi_frame else []
+    if kind is types.FunctionType:
+        return _enclosed(thing) if is_users(thing.__code__.co_filename) else []
+    if kind is functools.partial:
+        return [*enumerate(thing.args), *thing.keywords.items()]
+    if issubclass(kind, type):
+        return list(attributes(thing).items()) if _is_users_class(thing) else []
+    named = [(key, part) for key, part in items(thing, most) if type(key) in (str, int)]
+    return named + list(attributes(thing).items())
+
+
+def items(thing: Any, most: int) -> Members:
+    """The first entries of a dict, list, tuple or deque, or of a subclass. Anything else has none."""
+    kind = type(thing)
+    with contextlib.suppress(RuntimeError):  # another thread is changing it
+        if issubclass(kind, dict):
+            return list(itertools.islice(dict.items(thing), most))
+        for base in (list, tuple, deque):
+            if issubclass(kind, base):
+                return list(enumerate(itertools.islice(base.__iter__(thing), most)))
+    return []
+
+
+def attributes(thing: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and its slots, less Python's own. A library's module has none."""
+    kind: type = type(thing)
+    try:
+        found = dict(object.__getattribute__(thing, "__dict__"))
+    except AttributeError:
+        found = {}
+    if issubclass(kind, types.ModuleType) and not is_users(found.get("__file__") or "<frozen"):
+        return {}
+    for slot in _slots(kind):
+        with contextlib.suppress(AttributeError):
+            found[slot.__name__] = slot.__get__(thing)
+    return {key: part for key, part in found.items() if not str(key).startswith("__")}
+
+
+def _enclosed(function: types.FunctionType) -> Members:
+    found = []
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            found.append((name, cell.cell_contents))
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[types.MemberDescriptorType]:
+    slotted = [base for base in kind.__mro__ if "__slots__" in vars(base)]
+    return [member for base in slotted for member in vars(base).values() if type(member) is types.MemberDescriptorType]
+
+
+_EVERY: frozenset[str] = frozenset({"*"})
+_HOLDERS = ("builtins", "collections", "types", "argparse", "functools", "abc", "typing")
+
+
+@functools.lru_cache(maxsize=1024)
+def _own_names(kind: type) -> frozenset[str] | None:
+    """The attributes that the job's own code looks after. None for a plain holder, which is as much its own as kept."""
+    bases = [base for base in kind.__mro__ if base.__module__ not in _HOLDERS]
+    if not bases:
+        return None
+    users = [base for base in bases if _is_users_class(base)]
+    if users == bases:
+        return _EVERY
+    methods = [method for base in users for method in vars(base).values() if type(method) is types.FunctionType]
+    return frozenset(name for method in methods for name in method.__code__.co_names)
+
+
+def _is_users_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__module__ == "__main__" or (file is not None and is_users(file))
+
+
+def _assign_variable(frame: types.FrameType, name: str, value: Any) -> None:
+    variables = frame.f_locals
+    (variables if name in variables else frame.f_globals)[name] = value
+    if type(variables) is dict:  # before Python 3.13 it is a copy
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
