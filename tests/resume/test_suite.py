@@ -8,7 +8,13 @@ from tests.render.schema import validate
 from tests.resume.cases import FAULTS, HEALTHY, INCONCLUSIVE, ROUNDING
 
 ONE_KILL = {"loader": 8, "manual": 5, "gan": 9, "critic": 6, "stream": 8}
-ONE_KILL |= {"rounds": 4, "agent": 6, "functional": 6, "ahead": 8, "fused": 3, "phases": 4}
+ONE_KILL |= {"rounds": 4, "agent": 6, "functional": 6, "ahead": 8, "fused": 3, "phases": 4, "plain": 4}
+NOT_PUT_BACK = ("checkpoint", "replica", "rounding", "unknown")
+UNCONFIRMED = (
+    "functional lose-picker",
+    "rounds pickle lose-server",
+    "loader noise save-on-sigterm optimizer-not-loaded",
+)
 
 
 def each(cases):
@@ -38,6 +44,11 @@ def test_rounding_alone_passes_with_a_warning(case, warm):
 def assert_named(case, warm):
     report, findings = judged(case, warm)
     assert list(dict.fromkeys(findings)) == [("error", cause) for cause in case.causes.split()], report["findings"]
+    for finding in report["findings"]:
+        if "step" in finding:  # else only the last checkpoints show it
+            assert (
+                finding["cause"] in NOT_PUT_BACK or finding["confirmed"] or f"{case.job} {case.switches}" in UNCONFIRMED
+            ), finding
 
 
 @pytest.mark.slow
@@ -60,6 +71,6 @@ def test_what_cannot_be_judged_is_inconclusive(case, warm):
 
 
 def test_the_suite_covers_every_cause():
-    from samerun.runs.walk import ORDER
+    from samerun.runs.suspects import ORDER
 
-    assert {cause for case in FAULTS if not case.slow for cause in case.causes.split()} == set(ORDER)
+    assert {cause for case in FAULTS for cause in case.causes.split()} == set(ORDER)

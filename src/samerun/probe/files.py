@@ -30,6 +30,10 @@ class Files:
         self._seen = listing(out)
         self._read: set[str] = set()
         self._update = self._writes = 0
+        self.own_writes = 0
+        """How many the main thread has made in all."""
+        self.before_write: Callable[[], None] = lambda: None
+        """The main thread calls this first. A probe that notices updates only afterwards catches up in it."""
         sys.addaudithook(self._audit)
         for module in _UNAUDITED:
             after_import(module, self._watch)
@@ -69,6 +73,9 @@ class Files:
                     self._journal.write("read", file=name)
             elif (shown := renamed or name) and not is_log(shown) and not (op == "write" and os.path.isdir(path)):
                 background = threading.current_thread() is not threading.main_thread()
+                if not background:
+                    self.before_write()
+                    self.own_writes += 1
                 self._writes += 1
                 fields = {"file": name, "to": renamed, "update": self._update, "background": background}
                 self._journal.write("write", op=op, rank=rank(), **fields)

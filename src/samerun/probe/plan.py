@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 TRACE_VERSION = 1
@@ -10,6 +10,7 @@ MANIFEST = "samerun-trace.json"
 # Markers in the trace folder, each followed by a pid. One counts only once it is not empty.
 PARKED = "parked-"
 SIGNALLED = "signalled-"
+SNAPSHOT = "snapshot"
 _VARIABLE = "SAMERUN_PROBE"
 
 
@@ -23,8 +24,19 @@ class MidSaveKill(NamedTuple):
     """Stop when a file reaches this size. Without it, stop before the write."""
 
 
+class PutBack(NamedTuple):
+    """For an experiment: take one part of the state over from another process's snapshot."""
+
+    part: str
+    snapshot: str
+    names: Sequence[str] = ()
+    """Only these, if any are given."""
+    updates: int = 1
+    """In this many updates, from the first."""
+
+
 class Plan(NamedTuple):
-    """An *update* is one attempted `optimizer.step()`. Each process counts its own, from 1."""
+    """An *update* is one attempted step of one optimizer. Each process counts its own, from 1."""
 
     trace: str | None = None
     out: str | None = None
@@ -41,6 +53,15 @@ class Plan(NamedTuple):
     restart: bool = False
     op_trace: int | None = None
     """Trace every op and every line of the user's code that leads up to this update."""
+    snapshot: int | None = None
+    """Store the state with which this update begins, and from then on the batches."""
+    put_back: Sequence[PutBack] = ()
+    renamed: Sequence[tuple[str, str]] = ()
+    """For `put_back`: a model's name in the snapshot and in this process, where the two differ."""
+
+    @property
+    def snapshot_folder(self) -> str:
+        return os.path.join(self.trace or "", SNAPSHOT)
 
     def environment(self, current: Mapping[str, str]) -> dict[str, str]:
         boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
@@ -50,4 +71,5 @@ class Plan(NamedTuple):
 
 def current_plan() -> Plan:
     plan = Plan(*json.loads(os.environ[_VARIABLE]))
+    plan = plan._replace(put_back=[PutBack(*order) for order in plan.put_back])
     return plan._replace(mid_save=MidSaveKill(*plan.mid_save)) if plan.mid_save else plan

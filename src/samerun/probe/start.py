@@ -1,16 +1,20 @@
-"""The probe's entry point. It runs in every Python process of the job, so it imports little until torch appears."""
+"""The probe's entry point. It runs in every Python process of the job, so it imports little at first."""
 
+import functools
+import importlib
 import os
 import random
 from collections.abc import Callable
 from typing import Any
 
-from .files import Files
 from .journal import Journal
 from .patching import after_import, wrap
 from .plan import Plan, current_plan
 from .sites import direct_site
-from .torch_version import refusal
+from .updates import Updates
+
+FRAMEWORKS = ("torch",)
+"""Each has a package of that name here, whose `install(module, updates)` is called once the job has imported it."""
 
 
 def start() -> None:
@@ -35,17 +39,11 @@ def _be_deterministic(plan: Plan, seed: int) -> None:
 
 
 def _record(plan: Plan, journal: Journal) -> None:
-    files = Files(plan.out, plan.mid_save, journal) if plan.out else None
+    updates = Updates(plan, journal)
 
-    def attach(torch: Any) -> None:
-        if reason := refusal(torch.__version__):
-            journal.once("error", reason)
-            return
+    def attach(framework: str, module: Any) -> None:
         with journal.guard():
-            from .torch.hooks import install
-            from .torch.recorder import Recorder
-
-            install(Recorder(plan, journal, files))
+            importlib.import_module(f"{__package__}.{framework}").install(module, updates)
 
     def entropy(original: Callable[..., Any], *args: Any) -> Any:
         if site := direct_site():
@@ -57,7 +55,8 @@ def _record(plan: Plan, journal: Journal) -> None:
             journal.once("entropy", site)
         return original(generator, a, *args, **kwargs)
 
-    after_import("torch", attach)
+    for framework in FRAMEWORKS:
+        after_import(framework, functools.partial(attach, framework))
     # NumPy seeds a generator that was given no seed from `random._urandom`.
     wrap(random, "_urandom", entropy)
     wrap(random.Random, "seed", seed)

@@ -40,7 +40,8 @@ class Kill:
             return None if update is None else max(update - offset, 1)
 
         plan = self.plan
-        return plan._replace(park=shifted(plan.park), terminate=shifted(plan.terminate), closely=shifted(plan.closely))
+        places = {name: shifted(getattr(plan, name)) for name in ("park", "terminate", "closely", "snapshot")}
+        return plan._replace(**places)  # type: ignore[arg-type]
 
 
 def chooser(straight: Straight) -> "ByStep | ByFile":
@@ -112,11 +113,19 @@ class ByStep:
         two_steps = bisect.bisect(self._steps, self._steps[update] + 2) - 1
         following = min((other for other in self._saves if other > update), default=self._end)
         plan = Plan(park=min(two_steps, following, self._end), closely=1 if self._trace.background else update + 1)
-        return Kill(AFTER_SAVE, update, plan, f"killed after the checkpoint of {self._at(update)}")
+        return Kill(
+            AFTER_SAVE, update, self._storing(plan, update), f"killed after the checkpoint of {self._at(update)}"
+        )
 
     def _sigterm(self, update: int) -> Kill:
         plan = Plan(terminate=update, park=self._end - 1, closely=self._previous(update + 1) or update)
+        plan = self._storing(plan, self._previous(update + 1))
         return Kill(SIGTERM, update, plan, f"sent SIGTERM after {self._at(update)}")
+
+    def _storing(self, plan: Plan, saved_after: int) -> Plan:
+        """Experiments need the state that the restart should begin with. Of a background save, that is not known."""
+        wanted = self._request.confirm and not self._trace.background
+        return plan._replace(snapshot=saved_after + 1) if wanted else plan
 
     def _previous(self, update: int) -> int:
         return max((other for other in self._saves if other < update), default=0)
@@ -125,8 +134,9 @@ class ByStep:
         writes = [[write for write in own if write.update == save.update] for own in self._trace.writes]
         closely = 1 if self._trace.background else self._previous(save.update) + 1
         title = f"killed during the save of step {self._steps[save.update]}"
+        plan = self._storing(Plan(closely=closely), self._previous(save.update))
         return [
-            Kill(DURING_SAVE, save.update, Plan(mid_save=mid_save, closely=closely), f"{title} ({place})")
+            Kill(DURING_SAVE, save.update, plan._replace(mid_save=mid_save), f"{title} ({place})")
             for mid_save, place in _places_in_save([own for own in writes if own], save.files, save.update)
         ]
 

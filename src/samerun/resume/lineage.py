@@ -1,12 +1,13 @@
 """The run that is killed and restarted, as one sequence of updates, and where a restart joins it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from samerun.resume.saves import CheckpointFiles, Save
-from samerun.runs import randomness
+from samerun.runs import streams
 from samerun.runs.naming import aligned
 from samerun.runs.pairs import EXACT_TOLERANCE
 from samerun.traces import summaries
@@ -18,7 +19,7 @@ from samerun.traces.records import Fetch, Summaries, Update
 class Lineage:
     """What the killed processes computed and wrote."""
 
-    ranks: Ranks
+    ranks: dict[int, list[Update]]
     fetches: list[Fetch]
     written: list[Save]
     background: bool
@@ -96,7 +97,7 @@ class _Match(NamedTuple):
 
 
 def locate(
-    lineage: Lineage, reference: list[Update], restart: Trace, layout: CheckpointFiles, *, ended: bool, torn: bool
+    lineage: Lineage, reference: Sequence[Update], restart: Trace, layout: CheckpointFiles, *, ended: bool, torn: bool
 ) -> ResumePoint:
     """By the file that it read, unless its state says otherwise. `ended` says that it ran to its own end."""
     first, saves = restart.updates[0], lineage.saves
@@ -140,7 +141,7 @@ def _match(a: Update, b: Update) -> _Match:
         and not summaries.differing(a.state, b.state),
         inputs=inputs,
         settings=all(b.settings.get(name, value) == value for name, value in a.settings.items()),
-        stream=randomness.at_start(a).get("torch") == randomness.at_start(b).get("torch"),
+        stream=streams.at_start(a).get("torch") == streams.at_start(b).get("torch"),
     )
 
 

@@ -31,6 +31,8 @@ class Trial:
     fields: dict[str, Any] = field(default_factory=dict)
     covered: str = ""
     unseen: list[str] = field(default_factory=list)
+    steps_follow: bool = False
+    """True if the restart ends with the right weights, whatever else it has lost."""
 
     @property
     def errors(self) -> list[Finding]:

@@ -57,7 +57,7 @@ class SavedState:
 
     def judge(self, trial: Trial, *, drifted: bool) -> None:
         """Add to a trial whose steps were compared. Where they show a fault, all that differs may follow from it."""
-        if not trial.errors:
+        if not trial.errors or (trial.steps_follow and trial.errors[0].cause in ("weights", "state")):
             self._sift(drifted=drifted)
             trial.unseen += self._not_covered()
             if self.lost:
@@ -178,6 +178,12 @@ class SavedState:
 
     def _blame(self, trial: Trial) -> None:
         """One finding for all that differs, which takes in the warnings of live variables that the restart lost."""
+        if trial.errors:  # the steps have shown state to be lost, and this is more of the same
+            first, also = trial.errors[0], self._finding("state", "")
+            keys = list(dict.fromkeys([*first.keys, *also.keys]))
+            merged = replace(first, message=f"{first.message} {also.message}", keys=keys)
+            trial.findings[trial.findings.index(first)] = merged
+            return
         warnings = [finding for finding in trial.findings if finding.cause == "state"]
         variables = [key for warning in warnings for key in warning.keys]
         trial.findings = [finding for finding in trial.findings if finding.cause != "state"]

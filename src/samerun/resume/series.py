@@ -108,7 +108,9 @@ class Series:
     def _by_steps(self, killed: Trace) -> list[Trial]:
         straight, first = self._straight, self._kills[0]
         written = find_written(killed, self._out, straight.layout, signalled=first.plan.terminate)
-        lineage = Lineage(killed.ranks, killed.fetches, written, killed.background)
+        lineage = Lineage(
+            {rank: list(own) for rank, own in killed.ranks.items()}, killed.fetches, written, killed.background
+        )
         if killed.ranks.keys() != straight.trace.ranks.keys():
             message = "The run to be killed made no step on some of the straight run's ranks."
             return [Trial(_NO_REPEAT, [blocked(message)])]

@@ -15,20 +15,31 @@ _SCRATCH = "every step replaces it"
 _CONSTANT = "it never changes, and has no effect"
 _OTHER_RANK = "only rank 0's is saved or used"
 _SNAPSHOT = "it is only ever a fresh copy of other weights, and has no effect"
-UNLESS_IT_MATTERS = (_SCRATCH, _CONSTANT, _OTHER_RANK, _SNAPSHOT)
+NO_EFFECT = "that had no effect"
 _UNRELATED = 0.7
 _ABRUPT = 0.01
-_NO_EFFECT = 1e-3
+_NEGLIGIBLE = 1e-3
 
 
 def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
-    own = [update for update in pair.timeline[pair.index :][:20] if update.optimizer == pair.a.optimizer]
+    """None if it does harm. Between two straight runs, only a scratch array may differ."""
+    if not pair.runs.restart and not is_copy:
+        return None
+    own = [update for update in pair.timeline[pair.index : pair.index + 20] if update.optimizer == pair.a.optimizer]
     moves = [_gap(get(x), get(y), name) for x, y in itertools.pairwise(own)]
     if len(moves) > 1 and _UNRELATED < median(moves) < math.inf:
         return _SCRATCH
-    if is_copy and not any(moves) and not _gap(get(pair.a), get(pair.timeline[-1]), name):
+    if not pair.runs.restart:
+        return None
+    first = get(pair.timeline[0])
+    if (
+        is_copy
+        and not any(moves)
+        and not _gap(first, get(pair.a), name) + _gap(get(pair.a), get(pair.timeline[-1]), name)
+    ):
         return _CONSTANT
-    if _is_snapshot(pair, get, name):
+    # Weights that a variable keeps from the start, such as the best so far, are state.
+    if not (is_copy and name in first) and _is_snapshot(pair, get, name):
         return _SNAPSHOT
     if pair.rank and _is_rank_0s(pair, get, name):
         return _OTHER_RANK
@@ -68,7 +79,7 @@ def _heals(pair: Pair, get: Getter, name: str) -> bool:
     """All at once, as when a copy is made afresh for each evaluation. An average heals by degrees."""
     previous = _gap(get(pair.a), get(pair.b), name)
     for before, after in itertools.pairwise(itertools.chain([pair], pair.later())):
-        if before.loss_distance > (pair.runs.tolerance if before.is_first else max(pair.runs.tolerance, _NO_EFFECT)):
+        if before.loss_distance > (pair.runs.tolerance if before.is_first else max(pair.runs.tolerance, _NEGLIGIBLE)):
             break
         a, b = get(after.a), get(after.b)
         if name in a and name in b:
@@ -83,4 +94,4 @@ def _stays_close(pair: Pair, get: Getter, name: str, gap: float) -> bool:
     """A single number may cross the other run's by chance."""
     if summaries.same(get(pair.a)[name], get(pair.b)[name]):
         return True
-    return not pair.runs.repeats and gap < _NO_EFFECT and len(summaries.parse(get(pair.a)[name]).samples) > 4
+    return not pair.runs.repeats and gap < _NEGLIGIBLE and len(summaries.parse(get(pair.a)[name]).samples) > 4

@@ -23,10 +23,13 @@ _SLICE_WORDS = 16 * BLOCK_WORDS
 class Inventory:
     digests: set[str] = field(default_factory=set)
     keys: list[str] = field(default_factory=list)
+    numbers: dict[str, object] = field(default_factory=dict)
     complete: bool = False
 
     def add(self, checkpoint: Checkpoint) -> None:
         self.keys += [item.key for items in (checkpoint.tensors, checkpoint.values) for item in items]
+        if checkpoint.tensors:  # a file of numbers alone may be a report, which no restart is meant to load
+            self.numbers |= {item.key: item.value for item in checkpoint.values if isinstance(item.value, int | float)}
         for tensor in checkpoint.tensors:
             for box in _boxes(tensor):
                 if math.prod(box.shape) * tensor.dtype.itemsize > _LARGEST_BYTES:
@@ -40,6 +43,12 @@ class Inventory:
         telling = [summary for summary in every if len(set(summaries.parse(summary).samples)) > 1] or every
         return 2 * sum(summaries.digest(summary) in self.digests for summary in telling) > len(telling)
 
+    def holds_number(self, number: object, name: str) -> bool:
+        """A round number turns up by chance, so it counts only under a key that ends as `name` does."""
+        keys = [key for key, value in self.numbers.items() if value == number]
+        is_round = not isinstance(number, float) or number == round(number, 4)
+        return any(not is_round or key.rpartition(".")[2] == name.rpartition(".")[2] for key in keys)
+
     def fate(self, lost: Summaries, found: Summaries, *, comparable: bool) -> str | None:
         """`comparable` says that the tensors have the same layout in the process as in the files."""
         if not all(summaries.parse(summary).digest for summary in lost.values()):
@@ -52,8 +61,8 @@ class Inventory:
             return None
         return SAVED_WRONG if lost.keys() == found.keys() and summaries.cast_through(lost, found) else NEVER_SAVED
 
-    def fate_of_key(self, ending: str) -> str | None:
-        if any(key.endswith(ending) for key in self.keys):
+    def fate_of_key(self, word: str) -> str | None:
+        if any(word in key for key in self.keys):
             return NOT_LOADED
         return NEVER_SAVED if self.complete else None
 

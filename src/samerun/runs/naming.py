@@ -1,4 +1,4 @@
-"""Models of one class are numbered in the order they were made, so a copy that only one run has shifts the numbers."""
+"""Pairing the models of two runs. A class may have been renamed, and a copy in only one run shifts the numbers."""
 
 import itertools
 from typing import TypeVar
@@ -13,18 +13,21 @@ T = TypeVar("T")
 
 def aligned(a: Update, b: Update) -> Update:
     """`b`, with each model under the name of its counterpart in `a`."""
+    names = counterparts(a, b)
+    return _renamed(b, names) if names else b
+
+
+def counterparts(a: Update, b: Update) -> dict[str, str]:
+    """The models of `b` that have another name in `a`. Models are alike if their weights have the same paths."""
+    if a.weights.keys() == b.weights.keys() and a.after.keys() == b.after.keys():
+        return {}  # two that changed places are then a fault, and keep their names
     ours, theirs = _models(a), _models(b)
     names: dict[str, str] = {}
-    for kind in {_class(model) for model in ours.keys() | theirs.keys() if "#" in model}:
-        x, y = ({name: own for name, own in side.items() if _class(name) == kind} for side in (ours, theirs))
-        # With the same models in the same roles, two that changed places are a fault, and keep their names.
+    for paths in {frozenset(model) for model in ours.values()}:
+        x, y = ({name: model for name, model in side.items() if model.keys() == paths} for side in (ours, theirs))
         if (x.keys(), x.keys() & _trained(a)) != (y.keys(), y.keys() & _trained(b)):
             names |= _matched(x, y, _trained(a), _trained(b))
-    return b if all(old == new for old, new in names.items()) else _renamed(b, names)
-
-
-def _class(model: str) -> str:
-    return model.partition("#")[0]
+    return {old: new for old, new in names.items() if old != new}
 
 
 def _trained(update: Update) -> set[str]:
@@ -42,11 +45,10 @@ def _models(update: Update) -> dict[str, Summaries]:
 def _matched(
     a: dict[str, Summaries], b: dict[str, Summaries], trained_a: set[str], trained_b: set[str]
 ) -> dict[str, str]:
-    def unlikeness(pair: tuple[str, ...]) -> tuple[bool, bool, bool, float, bool]:
+    def unlikeness(pair: tuple[str, ...]) -> tuple[bool, bool, float, bool]:
         x, y = a[pair[0]], b[pair[1]]
         other_role = (pair[0] in trained_a) != (pair[1] in trained_b)
         return (
-            x.keys() != y.keys(),
             not summaries.all_same(x, y),
             other_role,
             summaries.distance(x, y),

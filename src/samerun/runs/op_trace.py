@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from samerun.runs import randomness
+from samerun.runs.streams import is_global
+from samerun.runs.wording.streams import label
 from samerun.traces import summaries
 from samerun.traces.reader import Trace
 from samerun.traces.records import Draw, Op
@@ -36,7 +37,7 @@ def find_culprit(a: Trace, b: Trace, rank: int) -> Culprit | None:
 def _culprit(op: Op, drawn: Culprit | None, entropy: list[str]) -> Culprit:
     name = op.name.removesuffix(".default")
     if any(word in name for word in _RANDOM):
-        if drawn and drawn.site != op.site and not randomness.is_global(drawn.stream or ""):
+        if drawn and drawn.site != op.site and not is_global(drawn.stream or ""):
             return drawn._replace(sentence=f"{drawn.sentence} {name} draws from it at {op.site}.", site=op.site)
         return drawn or Culprit(f"{name} at {op.site} draws from a generator with no fixed seed.", op.site, True)
     if not any(word in name for word in _FROM_OUTSIDE):
@@ -62,7 +63,7 @@ def _drawn(first: list[Op | Draw], second: list[Op | Draw], place: int) -> Culpr
     if not odd:
         return None
     origin = next(draw for draw in odd if draw.stream == odd[-1].stream)
-    label = randomness.label(origin.stream)
+    name = label(origin.stream)
     return Culprit(
-        f"The first use of {label}, at {origin.site}, has no fixed seed behind it.", origin.site, True, origin.stream
+        f"The first use of {name}, at {origin.site}, has no fixed seed behind it.", origin.site, True, origin.stream
     )

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -39,14 +38,18 @@ class Runs:
     """From this index on, the reference comes from a run that had drifted this far from `b`'s predecessor."""
     pending: int = 0
     """Backward passes that the step had already made when the checkpoint was saved."""
+    straight: Ranks = field(default_factory=dict)
+    """A run other than the reference that was not interrupted either."""
     inventory: Inventory = field(default_factory=Inventory)
 
-    def __post_init__(self) -> None:
-        theirs = {rank: self.a.get(rank, [])[self.offset :] for rank in self.b}
-        self.b = {rank: [*map(aligned, theirs[rank], own), *own[len(theirs[rank]) :]] for rank, own in self.b.items()}
+    @functools.cached_property
+    def compared(self) -> range:
+        """The indices in the reference of the updates that some rank has in both runs."""
+        ends = [min(len(own), self.offset + len(self.b.get(rank, ()))) for rank, own in self.a.items()]
+        return range(self.offset, max(ends))
 
     @functools.cached_property
-    def first(self) -> list[Update]:
+    def first(self) -> Sequence[Update]:
         return self.a[min(self.a)]
 
     @functools.cached_property
@@ -66,11 +69,16 @@ class Runs:
     def loaded(self) -> tuple[dict[str, Fetch], ...]:
         return tuple(map(_by_digest, self.fetches))
 
+    @property
+    def end_alike(self) -> bool:
+        """True if the last update that both runs have gives the same results, bit for bit."""
+        return bool(self.compared) and all(pair.results_same for pair in self.pairs(self.compared[-1]))
+
     def pair(self, rank: int, index: int) -> "Pair | None":
         a, b = self.a[rank], self.b.get(rank, [])
         if index >= len(a) or not 0 <= index - self.offset < len(b):
             return None
-        x, y = a[index], b[index - self.offset]
+        x, y = a[index], aligned(a[index], b[index - self.offset])
         if self.restart and index == self.offset and (common := min(len(x.calls), len(y.calls))):
             # Either side may have made extra passes first, to validate or to accumulate.
             x, y = replace(x, calls=x.calls[-common:]), replace(y, calls=y.calls[-common:])
@@ -106,7 +114,27 @@ class Pair:
         return self.runs.restart and self.a.optimizer not in earlier
 
     @property
-    def timeline(self) -> list[Update]:
+    def opening(self) -> "Pair":
+        """This rank's first update that both runs have."""
+        return self.runs.pair(self.rank, self.runs.offset) or self
+
+    @property
+    def same_optimizer(self) -> bool:
+        """Of the same class, and over the same weights."""
+        a, b = self.a, self.b
+        return a.optimizer.partition("(")[0] == b.optimizer.partition("(")[0] and a.after.keys() == b.after.keys()
+
+    @property
+    def other_accumulation(self) -> bool:
+        """True if the gradients are sums over other backward passes."""
+        a, b = self.a, self.b
+        if a.backwards != b.backwards:
+            return True
+        known = a.carried is not None and b.carried is not None
+        return known and bool(summaries.total_norm(a.carried or {})) != bool(summaries.total_norm(b.carried or {}))
+
+    @property
+    def timeline(self) -> Sequence[Update]:
         return self.runs.a[self.rank]
 
     @property
@@ -159,11 +187,6 @@ class Pair:
             self.forward_same and summaries.all_same(a.gradients, b.gradients) and summaries.all_same(a.after, b.after)
         )
 
-    @property
-    def forward_differs(self) -> bool:
-        """By more than this job's own noise."""
-        return not self.forward_same if self.runs.repeats else self.forward_distance > self.runs.tolerance
-
     def later(self) -> "Iterator[Pair]":
         index = self.index + 1
         while pair := self.runs.pair(self.rank, index):
@@ -171,7 +194,7 @@ class Pair:
             index += 1
 
     def finding(
-        self, cause: str, message: str, *, keys: Sequence[str] = (), fix: str | None = None, **details: Any
+        self, cause: str, message: str, *, keys: Sequence[str] = (), fix: str | None = None, fate: str | None = None
     ) -> Finding:
         """A fix is about restarting, so two straight runs get none."""
         return Finding(
@@ -181,7 +204,7 @@ class Pair:
             step=self.step,
             rank=self.rank if len(self.runs.a) > 1 else None,
             fix=fix if self.runs.restart else None,
-            details=details,
+            details={"fate": fate} if fate else {},
         )
 
     def versus(self, a: object, b: object) -> str:

@@ -5,7 +5,9 @@ from typing import Literal
 
 from samerun.core import words
 from samerun.core.report import Finding, blocked
-from samerun.runs import randomness, walk
+from samerun.runs import streams
+from samerun.runs.diagnosis import Diagnosis, diagnose
+from samerun.runs.observe import Outcome
 from samerun.runs.pairs import NOISE_FLOOR, Runs
 from samerun.traces import summaries
 from samerun.traces.reader import Trace
@@ -18,22 +20,22 @@ _BUCKETS = (
 
 def compare_straight(
     a: Trace, b: Trace, names: tuple[str, str], ignored: Callable[[str], bool]
-) -> tuple[Runs, walk.Outcome]:
+) -> tuple[Runs, Diagnosis]:
     tolerance = 10 * noise_floor(a)
     runs = Runs(a=a.ranks, b=b.ranks, fetches=(a.fetches, b.fetches), names=names, tolerance=tolerance, ignored=ignored)
-    return runs, walk.compare(runs)
+    return runs, diagnose(runs)
 
 
 def noise_floor(trace: Trace) -> float:
     return max(NOISE_FLOOR.get(update.precision, NOISE_FLOOR["full"]) for update in trace.updates[:8])
 
 
-def wild_streams(runs: Runs, outcome: walk.Outcome) -> frozenset[str]:
-    pairs = (pair for index in outcome.compared for pair in runs.pairs(index))
-    return frozenset(stream for pair in pairs for stream in randomness.differing_streams(pair))
+def wild_streams(runs: Runs) -> frozenset[str]:
+    pairs = (pair for index in runs.compared for pair in runs.pairs(index))
+    return frozenset(stream for pair in pairs for stream in streams.differing(pair))
 
 
-def rounding(outcome: walk.Outcome, *, exact: bool, before: bool = False) -> list[Finding]:
+def rounding(outcome: Outcome, *, exact: bool, before: bool = False) -> list[Finding]:
     """Under `exact` it is an error. `before` says that the runs had drifted apart before these steps."""
     severity: Literal["error", "warning"] = "error" if exact else "warning"
     if not (pair := outcome.rounding):

@@ -1,18 +1,19 @@
 """Each kind of state against each step: the same, apart by rounding, or different."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from samerun.runs import randomness, settings, state
+from samerun.runs import differences, streams
+from samerun.runs.diagnosis import Diagnosis
+from samerun.runs.differences import TENSORS, Kind
 from samerun.runs.pairs import Pair, Runs
-from samerun.runs.walk import Outcome
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
 
 _SEVERITY = ("same", "rounding", "differs")
 _TENSORS: dict[str, Callable[[Update], Summaries]] = {
     "weights": lambda update: update.weights | update.copies,
-    "buffers": lambda update: update.buffers | state.entry_buffers(update),
+    "buffers": TENSORS[Kind.BUFFERS],
     "optimizer": lambda update: update.state,
     "scaler": lambda update: update.scaler,
     "gradients": lambda update: update.gradients,
@@ -20,19 +21,20 @@ _TENSORS: dict[str, Callable[[Update], Summaries]] = {
 _ROWS = ("weights", "buffers", "optimizer", "hyperparameters", "scaler", "rng", "data", "loss", "gradients")
 
 
-def summarise(runs: Runs, outcome: Outcome) -> dict[str, Any]:
+def summarise(runs: Runs, diagnosis: Diagnosis) -> dict[str, Any]:
     """The fields of one entry of a report's `comparisons`."""
+    outcome = diagnosis.outcome
     blamed: dict[str, int] = {}
-    for finding in outcome.errors:
+    for finding in diagnosis.errors:
         blamed.setdefault(finding.cause, finding.step or 0)
     rows: dict[str, dict[int, int]] = {row: {} for row in _ROWS}
-    for pair in (pair for index in outcome.compared for pair in runs.pairs(index)):
+    for pair in (pair for index in runs.compared for pair in runs.pairs(index)):
         faulty = pair.step >= min(blamed.values(), default=pair.step + 1)
-        for row, differs in _observed(pair, outcome.muted):
+        for row, differs in _observed(pair, outcome.excused):
             # A stream or an input that differs without being blamed has no effect, or differs by rounding.
             differs = differs and (faulty or row not in ("rng", "data"))
             rows[row][pair.step] = max(rows[row].get(pair.step, 0), differs * (1 + faulty))
-    steps = [runs.steps[index] for index in outcome.compared]
+    steps = [runs.steps[index] for index in runs.compared]
     departure = min(blamed.values(), default=outcome.rounding.step if outcome.rounding else None)
     at = min(blamed.values(), default=steps[0] if steps else 0)
     return {
@@ -40,19 +42,19 @@ def summarise(runs: Runs, outcome: Outcome) -> dict[str, Any]:
         "last_step": max(steps, default=None),
         "departure_step": departure,
         "same": [row for row, cells in rows.items() if cells.get(at) == 0 and row not in blamed],
-        "harmless": outcome.harmless,
+        "harmless": diagnosis.harmless,
         "timeline": {row: _spans(cells) for row, cells in rows.items() if cells},
     }
 
 
-def _observed(pair: Pair, muted: set[str]) -> Iterator[tuple[str, bool]]:
+def _observed(pair: Pair, excused: Container[str]) -> Iterator[tuple[str, bool]]:
     for row, get in _TENSORS.items():
         a, b = get(pair.a), get(pair.b)
         if a or b or row == "optimizer":
             lacking = row == "optimizer" and not a.keys() <= b.keys()
-            yield row, lacking or any(n not in muted and not pair.runs.ignored(n) for n in summaries.differing(a, b))
-    yield "hyperparameters", bool(settings.differing_settings(pair))
-    yield "rng", any(randomness.drawn_within(pair, stream) for stream in randomness.differing_streams(pair))
+            yield row, lacking or any(n not in excused and not pair.runs.ignored(n) for n in summaries.differing(a, b))
+    yield "hyperparameters", bool(differences.settings(pair))
+    yield "rng", any(streams.drawn_within(pair, stream) for stream in streams.differing(pair))
     if pair.calls:
         yield "data", bool(summaries.differing(pair.calls[0][0].inputs, pair.calls[0][1].inputs))
     elif pair.a.batch and pair.b.batch:

@@ -1,19 +1,22 @@
 """Reading a trace's folder."""
 
+import functools
 import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, overload
 
 import msgspec
 
-from samerun.core.errors import DamageError, UnsupportedError
+from samerun.core.errors import DamageError, ReadError, UnsupportedError
 from samerun.probe.plan import MANIFEST, TRACE_VERSION
 from samerun.traces import records
 from samerun.traces.records import Fetch, Update
 
-Ranks = dict[int, list[Update]]
+Ranks = Mapping[int, Sequence[Update]]
 
+_HELD_UPDATES = 64
 _decode = msgspec.json.Decoder(records.AnyRecord).decode
 
 
@@ -21,9 +24,29 @@ class _Manifest(msgspec.Struct):
     version: Annotated[int, msgspec.Meta(ge=1)]
 
 
+class StoredUpdates(Sequence[Update]):
+    """A rank's updates. They stay in their files, and only the last few that were asked for are held."""
+
+    def __init__(self) -> None:
+        self.places: list[tuple[Path, int]] = []
+        self._read = functools.lru_cache(_HELD_UPDATES)(_read_update)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @overload
+    def __getitem__(self, index: int) -> Update: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Update]: ...
+    def __getitem__(self, index: int | slice) -> Update | list[Update]:
+        if isinstance(index, slice):
+            return [self._read(*place) for place in self.places[index]]
+        return self._read(*self.places[index])
+
+
 @dataclass
 class Trace:
-    ranks: Ranks = field(default_factory=dict)
+    ranks: dict[int, StoredUpdates] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
     fetches: list[Fetch] = field(default_factory=list)
     files: list[records.Files] = field(default_factory=list)
@@ -40,7 +63,7 @@ class Trace:
     errors: list[str] = field(default_factory=list)
 
     @property
-    def updates(self) -> list[Update]:
+    def updates(self) -> Sequence[Update]:
         """The lowest rank's."""
         return self.ranks[min(self.ranks)] if self.ranks else []
 
@@ -56,42 +79,49 @@ def read_trace(folder: str | os.PathLike[str]) -> Trace:
         raise UnsupportedError(reason, file=str(folder), fix="Upgrade samerun.")
     trace = Trace()
     for file in sorted(Path(folder).glob("*.jsonl")):
-        _add_process(trace, _records(file), file)
+        _add_process(trace, file)
     trace.ranks = dict(sorted(trace.ranks.items()))
     return trace
 
 
-def _records(file: Path) -> list[records.AnyRecord]:
-    found = []
+def _records(file: Path) -> Iterator[tuple[int, records.AnyRecord]]:
+    """Each with its offset in the file."""
+    offset = 0
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             if line.endswith(b"\n"):  # else a kill cut it short
                 try:
-                    found.append(_decode(line))
+                    yield offset, _decode(line)
                 except (ValueError, RecursionError) as error:
                     raise DamageError(f"line {number} is not a record: {error}", file=str(file)) from None
-    return found
+            offset += len(line)
 
 
-def _add_process(trace: Trace, found: list[records.AnyRecord], file: Path) -> None:
-    updates = [record for record in found if isinstance(record, Update)]
-    process = next((record for record in found if isinstance(record, records.Process)), None)
-    if updates and (not process or updates[-1].number - updates[0].number + 1 != len(updates)):
-        raise DamageError("some of its records are missing", kind="incomplete", file=str(file))
-    if process and updates:
-        if process.rank in trace.ranks:
-            trace.shared_ranks.add(process.rank)
-        if process.rank <= min(trace.ranks, default=process.rank):
-            trace.environment = process.environment
-        trace.ranks.setdefault(process.rank, []).extend(updates)
-        trace.op_trace[process.rank] = [record for record in found if isinstance(record, records.Op | records.Draw)]
-    if writes := [record for record in found if isinstance(record, records.Write)]:
-        trace.writes.append(writes)
-        trace.background |= any(write.op != "remove" and (write.background or not updates) for write in writes)
-    for record in found:
+def _read_update(file: Path, offset: int) -> Update:
+    with file.open("rb") as lines:
+        lines.seek(offset)
+        try:
+            return msgspec.json.decode(lines.readline(), type=Update)
+        except ValueError:
+            raise ReadError("changed while it was being read", file=str(file)) from None
+
+
+def _add_process(trace: Trace, file: Path) -> None:
+    process, numbers, places = None, [], []
+    writes: list[records.Write] = []
+    ops: list[records.Op | records.Draw] = []
+    for offset, record in _records(file):
         match record:
             case Update():
+                numbers.append(record.number)
+                places.append((file, offset))
                 trace.fetches += record.fetches
+            case records.Process():
+                process = process or record
+            case records.Write():
+                writes.append(record)
+            case records.Op() | records.Draw():
+                ops.append(record)
             case Fetch():
                 trace.fetches.append(record)
             case records.Files():
@@ -102,27 +132,40 @@ def _add_process(trace: Trace, found: list[records.AnyRecord], file: Path) -> No
                 trace.entropy.append(record.text)
             case records.Error() if record.text not in trace.errors:
                 trace.errors.append(record.text)
+    if numbers and (not process or numbers[-1] - numbers[0] + 1 != len(numbers)):
+        raise DamageError("some of its records are missing", kind="incomplete", file=str(file))
+    if process and numbers:
+        if process.rank in trace.ranks:
+            trace.shared_ranks.add(process.rank)
+        if process.rank <= min(trace.ranks, default=process.rank):
+            trace.environment = process.environment
+        trace.ranks.setdefault(process.rank, StoredUpdates()).places += places
+        trace.op_trace[process.rank] = ops
+    if writes:
+        trace.writes.append(writes)
+        trace.background |= any(write.op != "remove" and (write.background or not numbers) for write in writes)
 
 
-def step_numbers(updates: list[Update]) -> list[int]:
+def step_numbers(updates: Sequence[Update]) -> list[int]:
     """Each update's step. A step ends where an optimizer comes round again, or a new one takes over for good."""
-    last = {update.optimizer: index for index, update in enumerate(updates)}
+    optimizers = [update.optimizer for update in updates]
+    last = {optimizer: index for index, optimizer in enumerate(optimizers)}
     steps: list[int] = []
     current: set[str] = set()
     known: set[str] = set()
-    for index, update in enumerate(updates):
-        takes_over = update.optimizer not in known and all(last[name] < index for name in current)
-        if not steps or update.optimizer in current or (takes_over and last[update.optimizer] > index):
+    for index, optimizer in enumerate(optimizers):
+        takes_over = optimizer not in known and all(last[name] < index for name in current)
+        if not steps or optimizer in current or (takes_over and last[optimizer] > index):
             steps.append(steps[-1] + 1 if steps else 1)
             current.clear()
         else:
             steps.append(steps[-1])
-        current.add(update.optimizer)
-        known.add(update.optimizer)
+        current.add(optimizer)
+        known.add(optimizer)
     return steps
 
 
-def epoch_starts(updates: list[Update]) -> list[int]:
+def epoch_starts(updates: Sequence[Update]) -> list[int]:
     """The index of each epoch's first update, by the loader or else by a variable. Empty if neither tells."""
     opened: dict[int, int] = {}
     for index, update in enumerate(updates):

@@ -66,6 +66,10 @@ class Update(Record):
     events: list[Event] = []
     epoch: int | None = None
     numbers: dict[str, Any] = {}
+    arrays: Summaries = {}
+    foreign: list[str] = []
+    replicated: bool = False
+    snapshot: str | None = None
     precision: str = "full"
 
 

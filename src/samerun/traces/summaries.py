@@ -65,7 +65,7 @@ def numbered(summaries: Iterable[str]) -> Summaries:
     return {str(place): summary for place, summary in enumerate(summaries)}
 
 
-def only(summaries: Summaries, names: Iterable[str]) -> Summaries:
+def only(summaries: Mapping[str, str], names: Iterable[str]) -> Summaries:
     return {name: summaries[name] for name in names if name in summaries}
 
 
@@ -77,6 +77,10 @@ def distance(a: Summaries, b: Summaries, *, floor: float = 0.0) -> float:
     norm_floor = _FLOOR * max(_finite(summary.norm for summary in floats), default=0)
     sample_floor = _FLOOR * max(_finite(math.hypot(*summary.samples) for summary in floats), default=0)
     return max(_gap(parse(a[name]), parse(b[name]), max(norm_floor, floor), max(sample_floor, floor)) for name in names)
+
+
+def total_norm(summaries: Summaries) -> float:
+    return math.hypot(*(parse(summary).norm for summary in summaries.values()))
 
 
 def typical(summaries: Iterable[str]) -> float:

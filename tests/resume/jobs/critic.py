@@ -11,7 +11,7 @@ real = examples(8)[1].repeat(1, 3)
 maker, critic = Net(norm=False), Net(norm=False)
 optimizers = [torch.optim.Adam(net.parameters(), 0.01) for net in (critic, maker)]
 average = parameters_to_vector(maker.parameters()).detach()
-done, penalty, tokens, saves = 0, 0.0, 0, 0
+done, penalty, tokens = 0, 0.0, 0
 
 
 def validate():
@@ -41,6 +41,7 @@ if found := sorted(OUT.glob("*.pt")):
     validate()
     maker.train(not on("left-evaluating"))
     restore_random_state(state["rng"])
+begun = done
 
 while done < 6:
     for _ in range(3):
@@ -56,4 +57,4 @@ while done < 6:
         state["tokens"], extras = tokens, {"average": average, "penalty": penalty}
         state |= {name: value for name, value in extras.items() if not on(f"lose-{name}")}
         save(state, OUT / f"{done}-seed4.pt")
-        (OUT / "status.json").write_text(json.dumps({"saves": (saves := saves + 1)}))
+        (OUT / "status.json").write_text(json.dumps({"saves": (done - begun) // 2}))

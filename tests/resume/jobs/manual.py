@@ -107,6 +107,8 @@ while micro < STEPS * MICRO:
     if on("racy-op"):
         output = output + (time.perf_counter_ns() * os.getpid() % 997) * 1e-4  # the racy line
     weight = penalty if step >= 12 or not on("late-penalty") else 0.0
+    if on("lose-environment"):  # no variable leads to this
+        weight = float(os.environ.setdefault("FIRST_STEP", str(step))) / 10
     loss = (output - targets[chosen]).square().mean() + weight * output.abs().mean()
     scaler.scale(loss * (math.inf if on("scaler") and step == 6 else 1) / MICRO).backward()
     micro += 1

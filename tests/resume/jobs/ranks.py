@@ -86,7 +86,7 @@ def train():
             if place < step - epoch * PER_EPOCH:
                 continue
             optimizer.zero_grad()
-            (model(inputs) - targets).square().mean().backward()
+            ((model.module if on("unreduced") else model)(inputs) - targets).square().mean().backward()
             optimizer.step()
             step += 1
             if step % EVERY == 0:

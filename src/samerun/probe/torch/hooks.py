@@ -1,7 +1,6 @@
 """Connects the recorder to torch. No hook may change the run, and none may raise."""
 
 import warnings
-import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -16,14 +15,16 @@ from ..sites import stack
 from .graphs import UNSEEN_UPDATES, is_capturing
 from .loaders import watch_loaders
 from .models import track_modules
+from .optimizers import track_optimizers
 from .random_calls import watch_random_state
 from .recorder import Recorder
 
 Function = Callable[..., Any]
 
 
-def install(recorder: Recorder) -> None:
+def connect(recorder: Recorder) -> None:
     track_modules()
+    track_optimizers()
     watch_loaders(recorder)
     watch_random_state(recorder)
     forward, update = _Forward(recorder), _Update(recorder)
@@ -36,12 +37,6 @@ def install(recorder: Recorder) -> None:
     wrap(torch.autograd, "backward", forward.backward)
     wrap(torch.amp.GradScaler, "step", update.scaled)
     wrap(torch.nn.Module, "compile", forward.compile)
-
-    def on_plateau(make: Function, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-        make(scheduler, *args, **kwargs)
-        recorder.plateaus[id(scheduler.optimizer)] = weakref.ref(scheduler)
-
-    wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", on_plateau)
 
 
 def _eager(method: Function) -> Function:
@@ -65,7 +60,7 @@ class _Forward:
         self._recorder = recorder
         self._outermost: torch.nn.Module | None = None
         self._call: dict[str, Any] | None = None
-        self._before_backward = _eager(self._record_backward)
+        self._before_backward, self._after_backward = _eager(self._record_backward), _eager(self._record_gradients)
 
     def enter(self, module: torch.nn.Module, args: Any) -> None:
         if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_capturing():
@@ -73,8 +68,9 @@ class _Forward:
         self._recorder.half |= torch._C._is_any_autocast_enabled()
         if self._outermost is None and not _in_backward() and not torch._C._are_functorch_transforms_active():
             self._outermost = module
+            self._recorder.notice_update_by_hand()
             with self._recorder.looking():
-                self._call = self._recorder.begin_call(module)
+                self._call = self._recorder.begin_call(module, args)
 
     def leave(self, module: torch.nn.Module, args: Any, kwargs: Any, output: Any = None) -> None:
         if torch.compiler.is_compiling() or module is not self._outermost:
@@ -101,12 +97,20 @@ class _Forward:
 
     def backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         self._before_backward(tensors)
-        return original(tensors, *args, **kwargs)
+        result = original(tensors, *args, **kwargs)
+        self._after_backward()
+        return result
 
     def _record_backward(self, tensors: Any) -> None:
         if not _in_backward() and not is_capturing():
+            self._recorder.notice_update_by_hand()
             with self._recorder.looking():
                 self._recorder.backward(tensors)
+
+    def _record_gradients(self) -> None:
+        if not _in_backward() and not is_capturing():
+            with self._recorder.looking():
+                self._recorder.after_backward()
 
 
 class _Update:

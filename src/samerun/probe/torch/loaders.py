@@ -10,6 +10,7 @@ from torch.utils.data._utils import fetch
 
 from ..patching import wrap
 from ..sites import user_site
+from ..walker import Place
 from . import random_state
 from .recorder import Recorder
 from .tensor_summary import leaves, settle, summaries_of
@@ -38,7 +39,7 @@ class _Watcher:
             return original(fetcher, indices)
         private, before = {}, {}
         with self._recorder.looking():
-            private = Survey({"dataset": fetcher.dataset, "collate_fn": fetcher.collate_fn}).generators
+            private = Survey([Place("dataset", fetcher.dataset), Place("collate_fn", fetcher.collate_fn)]).generators
             before = random_state.snapshot(private)
         batch = original(fetcher, indices)
         with self._recorder.looking():
@@ -56,6 +57,7 @@ class _Watcher:
         return batch
 
     def open(self, original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        self._recorder.loader_opens("iter")
         original(iterator, loader, *args, **kwargs)
         with self._recorder.looking():
             self._samplers[iterator] = getattr(loader.batch_sampler, "sampler", loader.sampler)
@@ -64,6 +66,7 @@ class _Watcher:
 
     def reopen(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
         """With persistent workers, one iterator serves every epoch."""
+        self._recorder.loader_opens("reset")
         original(iterator, *args, **kwargs)
         with self._recorder.looking():
             self._opened.pop(iterator, None)

@@ -72,6 +72,7 @@ class Models:
             roots = _roots()
         self.roots = roots
         self.weights: dict[str, torch.Tensor] = {}
+        self.modules: dict[str, nn.Module] = {}
         self.ties: dict[str, str] = {}
         self.evaluating: list[str] = []
         self._names: dict[int, str] = {}
@@ -101,6 +102,7 @@ class Models:
         for path, module in root.named_modules(prefix=prefix):
             path = path.replace("._orig_mod", "")
             self._names.setdefault(id(module), path)
+            self.modules[path] = module
             if not module.training:
                 self.evaluating.append(path)
             for attribute, weight in module._parameters.items():
@@ -128,8 +130,20 @@ def _roots() -> list[nn.Module]:
     return [root for root in roots if any(part._parameters or part._buffers for part in root.modules())]
 
 
+def replicated() -> set[int]:
+    """The ids of the weights of which DDP keeps the same copy on every rank."""
+    found: set[int] = set()
+    for wrapper in _wrappers():
+        if wrapper.process_group.size() == torch.distributed.get_world_size():
+            found.update(map(id, wrapper._module_parameters))
+    return found
+
+
+def _wrappers() -> list[Any]:
+    return [module for module in _modules.values() if isinstance(module, nn.parallel.DistributedDataParallel)]
+
+
 def _broadcast_to(rank: int) -> set[int]:
     """The modules whose buffers DDP overwrites with rank 0's before they are used."""
-    wrappers = [module for module in _modules.values() if isinstance(module, nn.parallel.DistributedDataParallel)]
-    syncing = [wrapper for wrapper in wrappers if rank and getattr(wrapper, "broadcast_buffers", False)]
+    syncing = [wrapper for wrapper in _wrappers() if rank and getattr(wrapper, "broadcast_buffers", False)]
     return {id(module) for wrapper in syncing for module in wrapper.modules()}

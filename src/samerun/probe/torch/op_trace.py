@@ -12,10 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..journal import Journal
 from ..sites import is_users, place, stack, user_site
+from ..walker import user_variables
 from . import random_state
 from .graphs import is_capturing
 from .tensor_summary import leaves, settle, summaries_of, unobserved
-from .variables import Survey, user_variables
+from .variables import Survey
 
 _MOST_VISITS = 3
 _MOST_OPS = 200_000

@@ -1,66 +1,84 @@
 """Gathers what happens between two optimizer updates, and writes it as one record."""
 
+import atexit
 import contextlib
-import os
-import sys
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from .. import stopping
-from ..files import Files
-from ..journal import Journal, rank
-from ..plan import Plan
-from . import optimizers, random_state
+from .. import values
+from ..journal import rank
+from ..snapshots import Part
+from ..updates import Updates
+from ..walker import user_variables
+from . import optimizers, parts, random_state
 from .environment import environment
-from .models import Models, buffers_of, minds_mode
+from .models import Models, buffers_of, minds_mode, replicated
 from .op_trace import OpTrace
 from .tensor_summary import leaves, settle, summaries_of, unobserved
-from .variables import Survey, user_variables
+from .variables import Survey
 
 _MOST_CALLS = 256
-_FIRST_UPDATES = 4
 _MANY_SAMPLES = 32
 
 
+class _Gathered:
+    """What is known so far of the update being made."""
+
+    def __init__(self) -> None:
+        self.record: dict[str, Any] = {}
+        self.calls: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
+        self.losses: deque[Any] = deque(maxlen=_MOST_CALLS)
+        self.backwards = 0
+        self.entered = 0
+        """Outermost calls, whether or not they were kept."""
+        self.held: dict[str, torch.Tensor] = {}
+        self.generators: dict[str, Any] | None = None
+        """The private ones. None until the step has begun."""
+        self.writes = 0
+        """How many writes the process had made when the step began."""
+        self.by_hand: optimizers.ByHand | None = None
+        self.evaluator: torch.nn.Module | None = None
+        """The module of the last call, if that was in eval mode."""
+
+
 class Recorder:
-    def __init__(self, plan: Plan, journal: Journal, files: Files | None) -> None:
-        self.journal = journal
-        self.updates = 0
+    def __init__(self, updates: Updates) -> None:
+        self.journal = updates.journal
         self.batch: dict[str, Any] | None = None
         self.fetches: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
         self.events: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
         self.half = False
-        self.plateaus: dict[int, Any] = {}
-        self._plan, self._files = plan, files
-        self._calls: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
-        self._losses: deque[Any] = deque(maxlen=_MOST_CALLS)
-        self._backwards = 0
-        self._learning = self._evaluated = False
-        self._record: dict[str, Any] = {}
-        self._held: dict[str, torch.Tensor] = {}
+        self._updates, self._plan, self._now = updates, updates.plan, _Gathered()
+        self._learning = False
         self._roots: list[int] = []
-        self._survey: Survey | None = None
-        self._pid = -1
-        self._op_trace = OpTrace(journal) if plan.op_trace else None
+        self._batches = parts.Batches()
+        self._op_trace = OpTrace(self.journal) if self._plan.op_trace else None
         self._start_op_trace_if_due()
+        atexit.register(self.notice_update_by_hand)
+        if updates.files:
+            updates.files.before_write = self.notice_update_by_hand
+
+    @property
+    def updates(self) -> int:
+        return self._updates.count
 
     @contextlib.contextmanager
     def looking(self) -> Iterator[None]:
         with self.journal.guard(), unobserved():
             yield
 
-    @property
-    def _closely(self) -> bool:
-        """Whether this update may be one of the two on either side of a restart."""
-        opening = self._plan.restart and self.updates < _FIRST_UPDATES
-        return opening or self.updates + 1 >= (self._plan.closely or sys.maxsize)
-
-    def begin_call(self, module: torch.nn.Module) -> dict[str, Any]:
-        buffers = summaries_of(dict(buffers_of(module)))
+    def begin_call(self, module: torch.nn.Module, args: Any) -> dict[str, Any]:
+        now = self._now
+        self._begin_step()
         evaluating = [part for part in module.modules() if not part.training and minds_mode(part)]
+        if self._updates.is_experiment or self.updates + 2 == self._plan.snapshot:
+            inputs = {"batch": self._batches.look(leaves(args).values()), "draws": self._streams()}
+            self._updates.exchange(f"call{now.entered}{'eval' if evaluating else ''}", inputs)
+        now.entered, now.evaluator = now.entered + 1, None if module.training else module
+        buffers = summaries_of(dict(buffers_of(module)))
         return {"module": module, "rng": self._rng(), "buffers": buffers, "evaluating": evaluating}
 
     def end_call(self, call: dict[str, Any], args: Any, kwargs: Any, output: Any) -> None:
@@ -70,124 +88,188 @@ class Recorder:
             inputs = {name: tensor for name, tensor in given.items() if not _is_learnt(tensor)}
             for field, tensors in (("inputs", inputs), ("outputs", outputs)):
                 call[field] = summaries_of(tensors, norm=True, samples=_MANY_SAMPLES)
-            self._calls.append(call)
-            self._evaluated |= not call["module"].training
+            self._now.calls.append(call)
 
     def backward(self, tensors: Any) -> None:
-        if not self._backwards and self._closely:
-            weights = Models(rank(), self._roots).weights
-            self._record["carried"] = summaries_of(_gradients(weights), norm=True, whole=False)
-        self._list_files()
-        self._backwards += 1
+        now = self._now
+        if not now.entered:
+            self._begin_step()
+        if not now.backwards and self._updates.closely:
+            now.record["carried"] = summaries_of(_gradients(self._models().weights), norm=True, whole=False)
+        self._updates.list_files(now.backwards)
         self._learning = True
-        self._losses += summaries_of(leaves(tensors), norm=True).values()
-        self._record["batch"] = self.batch
+        now.backwards, now.evaluator = now.backwards + 1, None
+        now.losses += summaries_of(leaves(tensors), norm=True).values()
+        replaced = any(order.part == "batch" and self.updates < order.updates for order in self._plan.put_back)
+        now.record["batch"] = None if replaced else self.batch
+
+    def after_backward(self) -> None:
+        """In a job with no optimizer, any backward pass may be the last before an update."""
+        if not optimizers.OPTIMIZERS and (trained := [w for w in self._models().weights.values() if w.requires_grad]):
+            self._now.by_hand = optimizers.ByHand(trained)
+            self.before_update(self._now.by_hand)
+            self._now.record["rng"] = self._rng()
+
+    def notice_update_by_hand(self) -> None:
+        """If the weights have changed since such a backward pass, that was an update."""
+        now, moved = self._now, False
+        if not now.by_hand:
+            return
+        with self.looking():
+            optimizer, now.by_hand = now.by_hand, None
+            weights = summaries_of(now.held)
+            settle()
+            moved = any(str(summary) != str(now.record["weights"].get(name)) for name, summary in weights.items())
+            if moved:
+                self.after_update(optimizer)
+            else:
+                now.by_hand = optimizer
+        if moved:
+            self.move_on()
 
     def restored(self, stream: str, state: str | None) -> None:
         """Calls made before the random state is put back belong to loading, as a validation of the checkpoint does."""
-        replays = any(call["rng"].get(stream) == state for call in self._calls)
-        if not self._backwards and not replays:
-            self._calls.clear()
+        now = self._now
+        if not any(call["rng"].get(stream) == state for call in now.calls):  # else the job makes a call over again
+            now.generators = None
+            if not now.backwards:
+                now.calls.clear()
+
+    def loader_opens(self, moment: str) -> None:
+        """An epoch's order is drawn before its first step begins, so a stream has to be put back here too."""
+        if self._updates.is_resume_point and torch.is_grad_enabled():
+            with self.looking():
+                self._updates.exchange(moment, {"streams": parts.streams_part(Survey(user_variables()).generators)})
 
     def scaled_by(self, scaler: Any) -> None:
-        self._record["scaler"] = optimizers.loss_scale(scaler)
+        self._now.record["scaler"] = optimizers.loss_scale(scaler)
 
     def is_dummy(self, optimizer: torch.optim.Optimizer) -> bool:
         """Loading code steps an optimizer to create its state, as DCP's does, or to wind a scheduler on."""
-        if self._backwards or (self._learning and any(group.get("lr", 1) != 0 for group in optimizer.param_groups)):
+        has_rate = any(group.get("lr", 1) != 0 for group in optimizer.param_groups)
+        if self._now.backwards or (self._learning and has_rate):
             return False
         gradients = (weight.grad for group in optimizer.param_groups for weight in group["params"])
         return not any(given is not None and given.any() for given in gradients)
 
-    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+    def before_update(self, optimizer: Any) -> None:
         """Weights are read here, where FSDP has sharded them again and compiled code hides nothing."""
-        if self._plan.mid_save and self.updates == self._plan.mid_save.update:
-            stopping.park(self.journal.folder, saving=True)
-        models = Models(rank(), self._roots)
-        self._roots = [id(root) for root in models.roots]
-        self._held = held = optimizers.held_weights(optimizer, models)
-        weights, gradients = models.weights | held, _gradients(held)
+        now = self._now
+        self._updates.about_to_update()
+        if now.generators is None:
+            self._begin_step()
+        if self._plan.put_back:
+            schedule = Part(dict, lambda stored: optimizers.put_settings(optimizer, stored))
+            self._updates.exchange("update", {"schedule": schedule})
+        models = self._models()
+        now.held = held = optimizers.held_weights(optimizer, models)
         buffers = dict(entry for root in models.roots for entry in buffers_of(root))
-        state = optimizers.state(optimizer, held)
-        if self._evaluated:  # since then, variables such as the best weights may have been bound anew
-            self._survey, self._evaluated = None, False
-        survey = self._surveyed()
         self.half |= any(weight.element_size() < 4 for weight in held.values())
-        live = (*weights.values(), *gradients.values(), *buffers.values(), *state.values())
-        self._record |= {
+        now.record |= {
             "optimizer": optimizers.label(optimizer, held, models),
-            "weights": summaries_of(weights),
-            "copies": summaries_of(survey.copies(held.values(), live), whole=self._closely),
+            "weights": summaries_of(models.weights | held),
             "ties": models.ties,
+            "replicated": _is_distributed() and replicated().issuperset(map(id, held.values())),
             "buffers": summaries_of(models.named_buffers(buffers)),
             "evaluating": models.evaluating,
             # Elsewhere a few samples do: the weights show what the state did to them.
-            "state": summaries_of(state, whole=self._closely),
-            "settings": optimizers.settings(optimizer, self.plateaus.get(id(optimizer))),
-            "gradients": summaries_of(gradients, norm=True),
-            "calls": [_named(call, models) for call in self._calls],
-            "losses": list(self._losses),
-            "backwards": self._backwards,
-            "epoch": survey.epoch,
-            "numbers": optimizers.plain(survey.numbers) if self._closely else {},
+            "state": summaries_of(optimizers.state(optimizer, held), whole=self._updates.closely),
+            "settings": optimizers.settings(optimizer),
+            "gradients": summaries_of(_gradients(held), norm=True),
+            "calls": [_named(call, models) for call in now.calls],
+            "losses": list(now.losses),
+            "backwards": now.backwards,
         }
 
     def inner_update(self, optimizer: torch.optim.Optimizer) -> None:
         """The optimizer inside a wrapper, such as ZeRO's or Lookahead's, has state of its own."""
-        state = optimizers.state(optimizer, optimizers.held_weights(optimizer, Models(rank(), self._roots)))
-        self._record["state"] = summaries_of(state, whole=self._closely) | self._record.get("state", {})
+        state = optimizers.state(optimizer, optimizers.held_weights(optimizer, self._models()))
+        record = self._now.record
+        record["state"] = summaries_of(state, whole=self._updates.closely) | record.get("state", {})
 
-    def after_update(self, optimizer: torch.optim.Optimizer) -> None:
-        # A process that stops in or after a save makes no further update, which would show what it saved.
-        record, leaving = self._record, self._closely and bool(self._plan.mid_save or self._plan.terminate)
+    def after_update(self, optimizer: Any) -> None:
+        now = self._now
         # Another rank may already be saving by now; during a backward none can be.
         if not self._learning or not _is_distributed():
-            self._list_files()
-        self.updates += 1
-        if self._pid != os.getpid():
-            self._pid = os.getpid()
-            self.journal.write("process", rank=rank(), environment=environment())
-        if leaving:
-            record["state_after"] = summaries_of(optimizers.state(optimizer, self._held))
-        record |= {
-            "number": self.updates,
-            "after": summaries_of(self._held, whole=leaving),
+            self._updates.list_files(now.backwards)
+        # A process that stops in or after a save makes no further update, which would show what it saved.
+        if self._updates.closely and (self._plan.mid_save or self._plan.terminate):
+            now.record["state_after"] = summaries_of(optimizers.state(optimizer, now.held))
+        ending = {
+            "after": summaries_of(now.held),
             "rng": self._rng(),
             "precision": "half" if self.half else "tf32" if torch.cuda.is_initialized() else "full",
             "fetches": list(self.fetches),
             "events": list(self.events),
         }
         settle()
-        self.journal.write("update", **record)
+        self._updates.write(ending | now.record, environment)
 
     def move_on(self) -> None:
         """Forget this update. A signal handler may raise from here, as it could anywhere in the user's loop."""
-        self._record, self._held, self._survey, self._backwards, self.batch = {}, {}, None, 0, None
-        for gathered in (self._calls, self._losses, self.fetches, self.events):
-            gathered.clear()
-        if self.updates == self._plan.park:
-            stopping.park(self.journal.folder, saving=True)
+        self._now, self.batch = _Gathered(), None
+        self.fetches.clear()
+        self.events.clear()
         self._start_op_trace_if_due()
-        if self._files:
-            self._files.after_update(self.updates)
-        if self.updates == self._plan.terminate:
-            stopping.terminate(self.journal.folder)
+        self._updates.move_on()
 
-    def _list_files(self) -> None:
-        if self._files and (changed := self._files.changed()):
-            self.journal.write("files", update=self.updates, backwards=self._backwards, changed=changed)
+    def _begin_step(self) -> None:
+        """Look at the job's variables, at the moment that a restart has in common with a run that goes on.
 
-    def _surveyed(self) -> Survey:
-        if self._survey is None:
-            self._survey = Survey(user_variables())
-        return self._survey
+        That is the first call after an update. A save or an evaluation may yet come, and the step then begins anew.
+        """
+        now, files = self._now, self._updates.files
+        writes = files.own_writes if files else 0
+        evaluated = now.evaluator is not None and now.evaluator.training
+        if now.generators is not None and writes == now.writes and not evaluated:
+            return
+        survey, models = Survey(user_variables()), self._models()
+        copies, arrays = _variable_tensors(survey, models)
+        if self._updates.is_resume_point:
+            now.entered = 0
+            self._updates.exchange("begin", parts.state_parts(models, survey, copies, dict(self._plan.renamed)))
+            survey = Survey(user_variables())
+            copies, arrays = _variable_tensors(survey, models)
+        now.generators, now.writes, closely = survey.generators, writes, self._updates.closely
+        now.record |= {
+            "copies": summaries_of(copies, whole=closely),
+            "arrays": summaries_of(arrays, whole=closely),
+            "numbers": {path: values.shown(place.value) for path, place in survey.values.items()},
+            "epoch": survey.epoch,
+        }
+        if closely:
+            places = survey.values | survey.arrays
+            now.record["foreign"] = [path for path in (*survey.values, *arrays) if not places[path].own]
+
+    def _models(self) -> Models:
+        models = Models(rank(), self._roots)
+        self._roots = [id(root) for root in models.roots]
+        return models
+
+    def _streams(self) -> Part:
+        return parts.streams_part(self._now.generators or {})
 
     def _rng(self) -> dict[str, str]:
-        return random_state.snapshot(self._surveyed().generators)
+        return random_state.snapshot(self._now.generators or {})
 
     def _start_op_trace_if_due(self) -> None:
         if self._op_trace and self.updates + 1 == self._plan.op_trace:
             self._op_trace.switch_on()
+
+
+def _variable_tensors(survey: Survey, models: Models) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The copies of the weights, and the other arrays, less all that is recorded as a model's or an optimizer's."""
+    if not survey.arrays:
+        return {}, {}
+    weights = [weight for weight in models.weights.values() if not torch.nn.parameter.is_lazy(weight)]
+    groups = []
+    live = [*weights, *_gradients(models.weights).values()]
+    live += [buffer for root in models.roots for _, buffer in buffers_of(root)]
+    for optimizer in list(optimizers.OPTIMIZERS.values()):
+        held = optimizers.held_weights(optimizer, models)
+        groups.append([weight for weight in held.values() if not torch.nn.parameter.is_lazy(weight)])
+        live += [*held.values(), *optimizers.state(optimizer, held).values()]
+    return survey.tensors(groups or [weights], live)
 
 
 def _is_learnt(tensor: torch.Tensor) -> bool:

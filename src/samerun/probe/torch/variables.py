@@ -1,94 +1,163 @@
-"""State that only the user's variables lead to: private generators, copies of the weights, and plain numbers.
-
-`gc` would not do: it cannot see a torch.Generator, and gives no names.
-"""
+"""State that only the job's variables lead to: numbers, collections, arrays, generators and copies of the weights."""
 
 import contextlib
-import functools
-import itertools
-import random
 import re
 import sys
-import types
-from collections import OrderedDict, defaultdict
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
+from .. import values
 from ..sites import is_users, stack
+from ..walker import Members, Place, items, members, walk
+from . import random_state
 
-_DEPTH = 4
-_MOST_ITEMS = 16
-_MOST_OBJECTS = 2000
-_MOST_NUMBERS = 200
-_BARREN = (torch.Tensor, type, str, bytes, int, float, type(None), torch.optim.Optimizer)
+_DEPTH = 5
+_MOST_ITEMS, _MOST_KEYS, _MOST_ARRAYS_IN_A_COLLECTION = 16, 64, 10_000
+_MOST_VALUES, _MOST_ARRAYS = 1000, 100
+_LARGEST_CONVERTED_BYTES = 1 << 20
 _MODULES_OWN = frozenset(vars(torch.nn.Module()))
+_OPTIMIZERS_OWN = ("state", "param_groups", "defaults")
 _EPOCH = re.compile(r"(^|\.)_?(cur_|current_)?(ep|epoch)(_?(idx|index|num|no|id))?$", re.IGNORECASE)
 
 
-def user_variables() -> dict[str, Any]:
-    """The variables of the user's running functions; an inner one hides an outer one of the same name."""
-    variables: dict[str, Any] = {}
-    for frame in stack():
-        if is_users(frame.f_code.co_filename):
-            variables = {**frame.f_globals, **frame.f_locals, **variables}
-    return variables
-
-
 class Survey:
-    """Searches outwards from some variables, and names each find by the shortest path to it."""
+    """All that some variables lead to at this moment, each find under the shortest path to it."""
 
-    def __init__(self, variables: dict[str, Any]) -> None:
+    def __init__(self, roots: Iterable[Place]) -> None:
         self.generators: dict[str, Any] = {}
-        self.collections: dict[str, dict[Any, torch.Tensor]] = {}
-        self.vectors: dict[str, torch.Tensor] = {}
-        self.numbers: dict[str, int | float] = {}
-        kinds: tuple[type, ...] = (torch.Generator, random.Random)
-        seen = {id(torch.default_generator), id(vars(random)["_inst"])}
-        if numpy := sys.modules.get("numpy.random"):
-            kinds += (numpy.Generator, numpy.RandomState)
-            seen.add(id(numpy.mtrand._rand))
-        queue = [(name, variables[name], 1) for name in sorted(variables) if not name.startswith("__")]
-        for path, value, depth in itertools.islice(queue, _MOST_OBJECTS):
-            # `isinstance` would ask the object for its class, which a proxy may answer by running code.
-            kind = type(value)
-            if kind in (int, float, bool) and len(self.numbers) < _MOST_NUMBERS:
-                self.numbers[path] = value
-            if _is_vector(value):
-                self.vectors[path] = value
-            if id(value) in seen or issubclass(kind, _BARREN):
-                continue
-            seen.add(id(value))
-            if issubclass(kind, kinds) and not issubclass(kind, random.SystemRandom):
-                self.generators[f"var {path}"] = value
-            elif tensors := _all_tensors(value):
-                self.collections[path] = tensors
-            elif depth < _DEPTH:
-                queue += [(f"{path}.{key}", part, depth + 1) for key, part in _parts(value) if _worth(part, depth)]
+        self.values: dict[str, Place] = {}
+        """Scalars and containers."""
+        self.arrays: dict[str, Place] = {}
+        """Tensors and NumPy's arrays."""
+        known = set(map(id, random_state.global_generators().values()))
+        for place in walk(roots, _parts, _DEPTH):
+            thing = place.value
+            if values.is_scalar(thing) or issubclass(type(thing), values.CONTAINERS):
+                if len(self.values) < _MOST_VALUES and (place.own or _may_count(thing)):
+                    self.values[place.path] = place
+            elif _is_array(thing):
+                self.arrays[place.path] = place
+            elif random_state.is_generator(thing) and id(thing) not in known:
+                known.add(id(thing))
+                self.generators[f"var {place.path}"] = thing
 
     @property
     def epoch(self) -> int | None:
-        return next((n for name, n in self.numbers.items() if type(n) is int and _EPOCH.search(name)), None)
+        """A guess by name, which only helps to choose where to kill."""
+        counts = (place for place in self.values.values() if type(place.value) is int)
+        return next((place.value for place in counts if _EPOCH.search(place.path)), None)
 
-    def copies(self, weights: Iterable[torch.Tensor], live: Iterable[torch.Tensor]) -> dict[str, torch.Tensor]:
-        """The tensors of each dict, list or flat vector that mirrors the weights, as a hand-written average does."""
-        shapes = [weight.shape for weight in weights]
-        total = sum(shape.numel() for shape in shapes)
-        vectors = {path: vector for path, vector in self.vectors.items() if len(vector) == total and len(shapes) > 1}
-        if not self.collections and not vectors:
-            return {}
-        known, addresses = set(shapes), set(map(_address, live))
-        found = {path: vector for path, vector in vectors.items() if _address(vector) not in addresses}
-        for path, tensors in self.collections.items():
-            alike = {key: t for key, t in tensors.items() if not t.is_nested and t.shape in known}
-            own = {key: t for key, t in alike.items() if _address(t) not in addresses}
-            varied = 2 * len({tensor.shape for tensor in own.values()}) > len(known)
-            if varied and len(shapes) / 2 <= len(own) <= 8 * len(shapes):
-                addresses.update(map(_address, own.values()))
-                for place, (key, tensor) in enumerate(own.items()):
-                    found[f"{path}.{key if isinstance(key, str) else place}"] = tensor
-        return found
+    def tensors(self, groups: list[list[Any]], live: Iterable[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arrays that mirror weights, and the first few others, as tensors. None shares memory with `live` ones.
+
+        Each of `groups` is one optimizer's weights.
+        """
+        taken, found = set(map(_address, live)), {}
+        for place in sorted(self.arrays.values(), key=_precedence):
+            tensor = _as_tensor(place.value)
+            if tensor is not None and _address(tensor) not in taken:
+                taken.add(_address(tensor))
+                found[place.path] = tensor
+        mirrors = _mirrors(found, groups)
+        others = [path for path in self.arrays if path in found and path not in mirrors]
+        return mirrors, {path: found[path] for path in others[:_MOST_ARRAYS]}
+
+
+def _precedence(place: Place) -> tuple[bool, bool]:
+    """An item of a collection keeps its name there, although a loop's variable may still be bound to it."""
+    return not place.lasting, not _is_collection_of_arrays(place.holder)
+
+
+def _mirrors(tensors: dict[str, Any], groups: list[list[Any]]) -> dict[str, Any]:
+    """Those shaped like a matrix among the weights, the vectors kept beside such, and all the weights laid flat."""
+    shapes = {weight.shape for group in groups for weight in group}
+    flat = {(sum(weight.numel() for weight in group),) for group in groups if len(group) > 1}
+    floats = {path: tensor for path, tensor in tensors.items() if tensor.is_floating_point()}
+    matrices = {path for path, tensor in floats.items() if tensor.dim() > 1 and tensor.shape in shapes}
+    collections = {path.partition(".")[0] for path in matrices if "." in path}
+    found = {}
+    for path, tensor in floats.items():
+        beside = tensor.shape in shapes and path.partition(".")[0] in collections
+        if path in matrices or beside or tensor.shape in flat:
+            found[path] = tensor
+    return found
+
+
+def batch_places() -> dict[str, Place]:
+    """Where a batch may be: in the variables of any running function, since targets are seldom a model's inputs."""
+    found: dict[str, Place] = {}
+    for frame in stack():
+        code = frame.f_code
+        if frame.f_globals.get("__name__", "").startswith(__name__.partition(".")[0]):
+            continue
+        roots = [Place(f"{code.co_name}.{name}", value, frame, name) for name, value in frame.f_locals.items()]
+        for place in walk(roots, lambda thing: items(thing, _MOST_KEYS), 3):
+            is_indices = is_users(code.co_filename) and type(place.value) is list and _is_plain(place.value)
+            if is_indices or (_is_array(place.value) and not getattr(place.value, "requires_grad", False)):
+                found.setdefault(place.path, place)
+    return found
+
+
+def size_of(thing: Any) -> int | None:
+    """An array's bytes. None for anything else."""
+    tensor = _as_tensor(thing) if _is_array(thing) else None
+    return None if tensor is None else int(tensor.numel() * tensor.element_size())
+
+
+def _parts(thing: Any) -> Members:
+    kind = type(thing)
+    if values.is_scalar(thing) or _is_array(thing) or random_state.is_generator(thing):
+        return []
+    if issubclass(kind, torch.nn.Module):
+        own = [(key, part) for key, part in members(thing, 0) if key not in _MODULES_OWN]
+        is_stock = kind.__module__.startswith("torch.nn")  # it keeps little but its sizes
+        kept = [(key, part) for key, part in own if not (is_stock and type(part) in (int, tuple, list))]
+        return [*vars(thing).get("_modules", {}).items(), *kept]
+    if issubclass(kind, torch.optim.Optimizer):
+        return [(key, part) for key, part in members(thing, 0) if key not in _OPTIMIZERS_OWN]
+    if _is_collection_of_arrays(thing):
+        entries = items(thing, _MOST_ARRAYS_IN_A_COLLECTION)
+        return [(key if type(key) in (str, int) else index, part) for index, (key, part) in enumerate(entries)]
+    if issubclass(kind, dict):
+        return members(thing, _MOST_KEYS)
+    return [] if _is_plain(thing) else members(thing, _MOST_ITEMS)
+
+
+def _may_count(thing: Any) -> bool:
+    """True for a number, or a list or deque. Libraries keep a great many other values, which are settings."""
+    return type(thing) in (int, float, list, deque)
+
+
+def _is_plain(thing: Any) -> bool:
+    """True for a list or the like of scalars."""
+    return type(thing) in (list, tuple) and all(values.is_scalar(part) for _, part in items(thing, _MOST_ITEMS))
+
+
+def _is_collection_of_arrays(thing: Any) -> bool:
+    first = items(thing, _MOST_ITEMS) if issubclass(type(thing), dict | list | tuple) else []
+    return bool(first) and all(_is_array(part) for _, part in first)
+
+
+def _is_array(thing: Any) -> bool:
+    # `isinstance` would ask the object for its class, which a proxy may answer by running code.
+    kind, numpy = type(thing), sys.modules.get("numpy")
+    return issubclass(kind, torch.Tensor) or (numpy is not None and kind is numpy.ndarray)
+
+
+def _as_tensor(array: Any) -> Any:
+    """None if it has no plain shape, or holds no numbers."""
+    if isinstance(array, torch.Tensor):
+        return None if array.is_nested or torch.nn.parameter.is_lazy(array) else array
+    if not (array.flags.writeable and array.flags.c_contiguous):
+        if array.nbytes > _LARGEST_CONVERTED_BYTES:
+            return None
+        array = array.copy()
+    with contextlib.suppress(TypeError, ValueError):
+        return torch.from_numpy(array)
+    return None
 
 
 def _address(tensor: Any) -> int:
@@ -96,76 +165,3 @@ def _address(tensor: Any) -> int:
         return int(getattr(tensor, "_local_tensor", tensor).data_ptr())
     except (RuntimeError, ValueError):  # it has no memory of its own
         return id(tensor)
-
-
-def _is_vector(value: Any) -> bool:
-    return type(value) is torch.Tensor and not value.is_nested and value.dim() == 1 and value.is_floating_point()
-
-
-def _worth(part: Any, depth: int) -> bool:
-    if type(part) is types.FunctionType:
-        return part.__closure__ is not None
-    return type(part) not in _BARREN or _is_vector(part) or (depth < 3 and type(part) in (int, float, bool))
-
-
-def _all_tensors(value: Any) -> dict[Any, torch.Tensor]:
-    if type(value) not in (dict, OrderedDict, defaultdict, list, tuple) or not 0 < len(value) < 10_000:
-        return {}
-    items = list(value.values() if isinstance(value, dict) else value)  # another thread may be changing it
-    if not all(issubclass(type(item), torch.Tensor) for item in items):
-        return {}
-    return dict(value) if isinstance(value, dict) else dict(enumerate(value))
-
-
-def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
-    """Read through the built-in types' own methods, so that none of the user's code runs."""
-    kind = type(value)
-    if kind is types.GeneratorType:
-        return list(value.gi_frame.f_locals.items()) if value.gi_frame else ()
-    if kind is types.FunctionType:
-        return _enclosed(value) if is_users(value.__code__.co_filename) else ()
-    if kind is functools.partial:
-        return [*enumerate(value.args), *value.keywords.items()]
-    return _items(value) if kind in (dict, list, tuple) else _items(value) + _attributes(value)
-
-
-def _items(value: Any) -> list[tuple[Any, Any]]:
-    if issubclass(type(value), dict):
-        first = list(itertools.islice(dict.items(value), 4 * _MOST_ITEMS))
-        return [(key, part) for key, part in first if type(key) in (str, int)]
-    for base in (list, tuple):
-        if issubclass(type(value), base):
-            first = list(enumerate(itertools.islice(base.__iter__(value), _MOST_ITEMS)))
-            return [(key, part) for key, part in first if type(part) not in _BARREN]
-    return []
-
-
-def _enclosed(function: types.FunctionType) -> list[tuple[str, Any]]:
-    found = []
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not yet assigned
-            found.append((name, cell.cell_contents))
-    return found
-
-
-def _attributes(value: Any) -> list[tuple[Any, Any]]:
-    kind: type = type(value)
-    try:
-        attributes = object.__getattribute__(value, "__dict__")
-    except AttributeError:
-        attributes = {}
-    if issubclass(kind, types.ModuleType) and not is_users(attributes.get("__file__") or "<frozen"):
-        return []
-    attributes = dict(attributes)
-    if issubclass(kind, torch.nn.Module):
-        attributes = attributes.get("_modules", {}) | {k: v for k, v in attributes.items() if k not in _MODULES_OWN}
-    for slot in _slots(kind):
-        with contextlib.suppress(AttributeError):
-            attributes[slot.__name__] = slot.__get__(value)
-    return [(key, part) for key, part in attributes.items() if not str(key).startswith("__")]
-
-
-@functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> list[types.MemberDescriptorType]:
-    members = [member for base in kind.__mro__ if "__slots__" in vars(base) for member in vars(base).values()]
-    return [member for member in members if type(member) is types.MemberDescriptorType]

@@ -1,0 +1,108 @@
+"""The job's variables that differ after a restart, sorted by how they behave. Their names play no part."""
+
+import enum
+import itertools
+import math
+from typing import Any, NamedTuple
+
+from samerun.runs.pairs import Pair, Runs
+from samerun.traces import summaries
+from samerun.traces.records import Update
+
+# Under drift, a difference counts if it is this many times that between two straight runs.
+_BEYOND_NOISE = 100
+_HISTORY = 50
+
+
+class Behaviour(enum.Enum):
+    """Clocks, which differ between two straight runs too, and scratch, which the next step overwrites, are left out."""
+
+    BOOKKEEPING = enum.auto()
+    """Constant in the straight run, and changed only by the restart."""
+    PASSING = enum.auto()
+    """It goes up and down, and comes right again by itself, as the sum of an epoch's losses does."""
+    LOST = enum.auto()
+
+
+class Variable(NamedTuple):
+    name: str
+    behaviour: Behaviour
+    pair: Pair
+    """The restart's first update."""
+
+    @property
+    def values(self) -> tuple[Any, Any]:
+        return value(self.pair.a, self.name), value(self.pair.b, self.name)
+
+    @property
+    def is_array(self) -> bool:
+        return self.name in self.pair.a.arrays
+
+    @property
+    def is_own(self) -> bool:
+        """False if a library looks after it."""
+        return self.name not in self.pair.b.foreign
+
+    @property
+    def is_saved(self) -> bool:
+        """True if the checkpoint holds its right value."""
+        inventory, right = self.pair.runs.inventory, self.values[0]
+        if self.is_array:
+            return not summaries.is_zero({"": right}) and inventory.holds([right])
+        return inventory.holds_number(right, self.name)
+
+
+def value(update: Update, name: str) -> Any:
+    return update.arrays.get(name, update.numbers.get(name))
+
+
+def differing(runs: Runs) -> list[Variable]:
+    """Each name once, for the lowest rank on which it differs."""
+    found: dict[str, Variable] = {}
+    for pair in runs.pairs(runs.offset) if runs.restart else ():
+        for name in [*pair.a.numbers, *pair.a.arrays]:
+            if name in found or not gap(pair.a, pair.b, name) or runs.ignored(name):
+                continue
+            if behaviour := _behaviour(pair, name):
+                found[name] = Variable(name, behaviour, pair)
+    return list(found.values())
+
+
+def gap(a: Update, b: Update, name: str) -> float:
+    """How far apart two updates have it. Zero if either lacks it."""
+    if not _has(a, name) or not _has(b, name):
+        return 0.0
+    x, y = value(a, name), value(b, name)
+    if name in a.arrays and name in b.arrays:
+        return 0.0 if summaries.same(x, y) else summaries.distance({name: x}, {name: y}) or math.inf
+    if x == y:
+        return 0.0
+    return abs(x - y) if isinstance(x, int | float) and isinstance(y, int | float) else math.inf
+
+
+def _has(update: Update, name: str) -> bool:
+    return name in update.numbers or name in update.arrays
+
+
+def _behaviour(pair: Pair, name: str) -> Behaviour | None:
+    runs, lost_by = pair.runs, gap(pair.a, pair.b, name)
+    inputs = {summaries.digest(summary) for call in pair.b.calls for summary in call.inputs.values()}
+    if summaries.digest(pair.b.arrays.get(name, "")) in inputs:
+        return None  # it is the batch
+    straight = runs.straight.get(pair.rank, pair.timeline)
+    recent = range(max(pair.index - _HISTORY, 0), min(pair.index + 2, len(straight)))
+    noise = max((gap(straight[index], pair.timeline[index], name) for index in recent), default=0.0)
+    if noise and (runs.repeats or lost_by <= _BEYOND_NOISE * noise < math.inf or noise == math.inf):
+        return None
+    present = [update for update in straight if _has(update, name)]
+    if not any(gap(x, y, name) for x, y in itertools.pairwise(present)):
+        return Behaviour.BOOKKEEPING
+    both = (later for later in pair.later() if _has(later.a, name) and _has(later.b, name))
+    right = [later.step for later in both if gap(later.a, later.b, name) <= _BEYOND_NOISE * noise]
+    if right and right[0] <= pair.step + 1:
+        return None
+    history = [value(update, name) for update in present]
+    numbers = [float(x) for x in history if isinstance(x, int | float) or x in ("inf", "-inf")]
+    # A best score may come right by luck, when the next one beats it.
+    is_record = len(set(numbers)) > 1 and numbers in (sorted(numbers), sorted(numbers, reverse=True))
+    return Behaviour.PASSING if right and not is_record else Behaviour.LOST

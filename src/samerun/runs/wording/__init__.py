@@ -1,0 +1,52 @@
+"""A suspect as findings. Finer clues, such as "it starts again from its seed", live here and change no verdict."""
+
+from dataclasses import replace
+
+from samerun.core.report import Finding
+from samerun.runs.differences import Difference, Kind
+from samerun.runs.suspects import Suspect
+from samerun.runs.wording import batches, idle, results, settings, streams, tensors
+
+_WORDS = {
+    Kind.TIES: tensors.ties,
+    Kind.HELD: tensors.held,
+    Kind.SCALER: tensors.scaler,
+    Kind.SETTINGS: settings.hyperparameters,
+    Kind.MODE: settings.mode,
+    Kind.INPUTS: batches.other_batch,
+    Kind.FORWARD: results.forward,
+    Kind.FROZEN: results.frozen,
+    Kind.GRADIENTS: results.gradients,
+    Kind.UPDATE: results.update,
+    Kind.AVERAGE: results.average,
+}
+
+
+def findings(suspect: Suspect) -> list[Finding]:
+    """One for all the ranks that have the same to say."""
+    groups: dict[str, list[Finding]] = {}
+    for difference in suspect.found:
+        finding = _finding(suspect, difference)
+        groups.setdefault(finding.message, []).append(finding)
+    merged = []
+    for group in groups.values():
+        ranks = list(dict.fromkeys(finding.rank for finding in group))
+        keys = list(dict.fromkeys(key for finding in group for key in finding.keys))
+        details = {**group[0].details, **({"ranks": ranks} if len(ranks) > 1 else {})}
+        merged.append(replace(group[0], cause=suspect.cause, keys=keys, details=details))
+    return merged
+
+
+def _finding(suspect: Suspect, found: Difference) -> Finding:
+    if suspect.streams and suspect.cause == "rng":
+        return streams.finding(found, suspect.streams)
+    finding = _WORDS.get(found.kind, tensors.state)(found)
+    if suspect.streams:
+        message = f"{finding.message} {streams.label(suspect.streams[0]).capitalize()} is in another state."
+        return replace(finding, message=message, fix="Save that generator's state, and restore it.")
+    if suspect.variables:
+        message = f"{finding.message} The restart began with {idle.listed(suspect.variables)}."
+        names = [variable.name for variable in suspect.variables]
+        keys = names if suspect.cause in ("state", "data") else [*finding.keys, *names]
+        return replace(finding, message=message, keys=keys, fix=idle.fix(suspect.variables))
+    return finding

@@ -1,0 +1,55 @@
+"""What experiments prove, and live state that no step uses."""
+
+import os
+
+import pytest
+
+from tests.resume.cases import Case
+
+
+def test_a_cause_is_put_back_and_the_restart_then_follows(warm):
+    [finding] = Case("loader", "optimizer-not-loaded").run(warm, after=8)["findings"]
+    assert finding["confirmed"]
+    assert finding["message"].endswith("With the optimizer's state put back, steps 9 to 18 match bit for bit.")
+
+
+def test_without_experiments_a_finding_is_a_suspicion(warm, tmp_path):
+    [finding] = Case("manual", "lose-penalty").run(warm, after=5, confirm=False, keep=tmp_path / "kept")["findings"]
+    assert (finding["cause"], finding["keys"], finding["confirmed"]) == ("state", ["penalty"], False)
+    assert "is a suspicion" in finding["message"]
+    assert not [name for name in os.listdir(tmp_path / "kept") if "experiment" in name]
+
+
+@pytest.mark.parametrize(
+    ("switches", "keys"),
+    [
+        ("lose-heat lose-seen lose-stopper", ["Schedule.heat"]),
+        ("lose-world lose-seen", ["world.place"]),
+    ],
+)
+def test_a_variable_that_differs_without_effect_is_not_confirmed_with_the_cause(warm, switches, keys):
+    findings = Case("plain", switches).run(warm, after=4)["findings"]
+    assert [finding["keys"] for finding in findings if finding.get("confirmed")] == [keys]
+
+
+def test_a_generator_that_differs_without_effect_is_not_confirmed_with_the_cause(warm):
+    [finding] = Case("loader", "no-dropout lose-torch-rng lose-python-rng lose-epoch").run(warm, after=8)["findings"]
+    assert (finding["cause"], finding["confirmed"]) == ("data", True)
+
+
+def test_a_variable_that_was_never_saved_is_named_whatever_it_is_called(warm):
+    report = Case("plain", "lose-stopper").run(warm, after=4)
+    [finding] = report["findings"]
+    assert (report["verdict"], finding["severity"], finding["keys"]) == ("pass", "warning", ["stopper.start_time"])
+    assert Case("plain", "lose-stopper").run(warm, after=4, ignore="stopper")["findings"] == []
+
+
+@pytest.mark.slow
+def test_repeat_finds_ranks_that_drift_apart(warm):
+    report = Case("ranks", "unreduced").run(warm, "repeat", steps=2)
+    assert (report["verdict"], [finding["cause"] for finding in report["findings"]]) == ("fail", ["replica"])
+
+
+def test_a_saved_variable_is_lost_even_if_no_later_checkpoint_shows_it(warm):
+    [finding] = Case("ahead", "lose-wait").run(warm, after=12)["findings"]
+    assert (finding["severity"], finding["keys"], finding["fate"]) == ("error", ["stopper.wait"], "not loaded")
