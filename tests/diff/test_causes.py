@@ -180,3 +180,15 @@ def test_the_fix_for_rounding_accepts_it(name):
 
 def test_the_same_bits_in_another_type_are_other_numbers():
     assert causes(samerun.diff({"w": HALF}, {"w": HALF.view(torch.float16)}, rtol=0.01)) == ["dtype", "changed"]
+
+
+@pytest.mark.parametrize("types", [(torch.float32, torch.bfloat16), (torch.bfloat16, torch.float16)], ids=str)
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("cause", "move"), [("transposed", torch.t), ("permuted", lambda x: x.roll(3, 0))])
+def test_a_cast_is_named_with_a_reordering(types, reverse, cause, move):
+    a = (1e-4 * torch.randn(16, 16, generator=torch.Generator().manual_seed(0))).to(types[0])
+    b = move(a).to(types[1]).contiguous()
+    (finding,) = samerun.diff(*[{"w": a}, {"w": b}][:: -1 if reverse else 1]).findings
+    assert (finding.cause, "cast from" in finding.message) == (cause, True)
+    b.view(torch.int16)[3, 4] += 1
+    assert cause not in [finding.cause for finding in samerun.diff({"w": a}, {"w": b}).findings]

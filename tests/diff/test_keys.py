@@ -216,3 +216,21 @@ def test_a_falsy_value_is_not_an_empty_container(value):
 
 def test_a_root_is_whole_parts_of_a_key():
     assert samerun.diff({"model": MODEL, "model_ema": MODEL}, MODEL, a_root="model")
+
+
+def test_any_number_of_experts_is_paired_by_a_few_rules():
+    a, b = {}, {}
+    for expert in range(100):
+        for ours, theirs in (("gate_proj", "w1"), ("up_proj", "w3"), ("down_proj", "w2")):
+            weight = torch.randn(8, 8, generator=torch.Generator().manual_seed(len(a)))
+            a[f"layers.0.mlp.experts.{expert}.{ours}.weight"] = weight
+            b[f"h.0.moe.experts.{expert}.{theirs}.weight"] = weight
+    (finding,) = samerun.diff(a, b).findings
+    assert (finding.cause, len(finding.keys), finding.fix.count("--rename")) == ("renamed", 300, 5)
+    assert samerun.diff(a, b, **keywords(finding.fix))
+
+
+def test_keys_that_share_nothing_point_to_match():
+    q, k = torch.randn(2, 8, 8, generator=torch.Generator().manual_seed(0))
+    assert "samerun match" in samerun.diff({"q": q, "k": k}, {"qk": torch.cat([q, k])}).summary
+    assert "samerun match" not in samerun.diff({"q": q, "k": k}, {"q": q, "v": -k}).summary

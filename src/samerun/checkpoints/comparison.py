@@ -1,6 +1,5 @@
 """The steps of a comparison, in order."""
 
-import functools
 import itertools
 import math
 from concurrent.futures import Executor
@@ -10,8 +9,8 @@ from typing import Any
 from samerun.checkpoints import findings as wording
 from samerun.checkpoints.coverage import placeholder_findings, unread_findings
 from samerun.checkpoints.crossings import crossed
-from samerun.checkpoints.duplicates import find_duplicates, lookalikes, marked
-from samerun.checkpoints.guessing import guess
+from samerun.checkpoints.duplicates import find_duplicates, marked
+from samerun.checkpoints.guessing import Lookalikes, guess
 from samerun.checkpoints.keys import Entry, entries, outside
 from samerun.checkpoints.measure import UNMEASURED
 from samerun.checkpoints.options import Options
@@ -50,10 +49,19 @@ class Comparison:
     """The largest difference in a tensor that counts as equal."""
 
 
-def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor | None = None) -> Comparison:
-    """Damage in either side gives findings that rule out a pass. So does having too little to compare."""
+def compare(
+    a: Checkpoint,
+    b: Checkpoint,
+    options: Options,
+    executor: Executor | None = None,
+    lookalikes: Lookalikes = lambda a, b: [],
+) -> Comparison:
+    """Damage in either side gives findings that rule out a pass. So does having too little to compare.
+
+    `lookalikes` pairs by content the tensors that names do not.
+    """
     sources = a.source, b.source
-    plain, guessed, pairing = _pairings(a, b, options)
+    plain, guessed, pairing = _pairings(a, b, options, lookalikes)
     outcomes, others = [], []
     for x, y in pairing.pairs:
         if isinstance(x.item, Tensor) and isinstance(y.item, Tensor):
@@ -111,11 +119,13 @@ def compare(a: Checkpoint, b: Checkpoint, options: Options, executor: Executor |
     )
 
 
-def _pairings(a: Checkpoint, b: Checkpoint, options: Options) -> tuple[Pairing, Options, Pairing]:
+def _pairings(
+    a: Checkpoint, b: Checkpoint, options: Options, lookalikes: Lookalikes
+) -> tuple[Pairing, Options, Pairing]:
     """The pairing under the options given, the options that we guess were meant, and the pairing under those."""
     sides = entries(a, tensors_only=options.tensors_only), entries(b, tensors_only=options.tensors_only)
     plain = pair_up(*sides, options)
-    guessed, pairing = guess(*sides, options, plain, functools.partial(lookalikes, (a.source, b.source)))
+    guessed, pairing = guess(*sides, options, plain, lookalikes)
     if unmatched(pairing, options.only):
         # A guessed subtree must not hide what was asked for.
         guessed, pairing = options, plain

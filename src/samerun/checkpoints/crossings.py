@@ -1,65 +1,98 @@
-"""Telling a rename from a mix-up. A rename keeps the order of the layers, and gives each role one new name."""
+"""Telling a rename from a mix-up, by the keys that content has paired.
+
+A rename keeps the order of the layers and experts, and gives each role one new name.
+"""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-KeyPair = tuple[str, str]
+from samerun.checkpoints import names
 
-_NUMBER = re.compile(r"\d{1,18}")
 _WORD = re.compile(r"[^\W\d_]+")
+_ROLES = {"q": "q", "query": "q", "wq": "q", "k": "k", "key": "k", "wk": "k", "v": "v", "value": "v", "wv": "v"}
+_ROLES |= {word: word for word in ("gate", "up", "down")}
 
 
-class _Numbered(NamedTuple):
-    """`layers.3.up` has the role `layers.#.up` and the numbers `(3,)`."""
+class Use(NamedTuple):
+    """The key `a` of A, from its line `pick` on, is in the key `b` of B, from its line `place` on."""
 
-    role: str
-    numbers: tuple[int, ...]
+    a: str
+    b: str
+    pick: int = 0
+    place: int = 0
 
 
-def crossed(pairs: Sequence[KeyPair]) -> set[KeyPair]:
+def crossed(pairs: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
     """Those pairs of a key of A and a key of B that cross layer numbers or roles."""
-    numbered = {pair: _numbered(pair) for pair in pairs}
-    return _out_of_order(numbered) | _irregular(numbered, 0) | _irregular(numbered, 1) | _exchanged_words(pairs)
+    source = {b: a for a, b in pairs}
+    keys = [use.b for use in out_of_order(Use(*pair) for pair in pairs)]
+    keys += exchanged_roles({b: [a] for b, a in source.items()}) + exchanged_words(source)
+    return {(source[key], key) for key in keys}
 
 
-def _numbered(pair: KeyPair) -> list[_Numbered]:
-    """A number that only one key has, as in `ln_1` against `attn_norm`, is part of its role."""
-    found = [_NUMBER.findall(key) for key in pair]
-    shared = min(map(len, found))
-    if not shared:
-        return [_Numbered(key, ()) for key in pair]
-    roles = [_NUMBER.sub("#", key, shared) for key in pair]
-    return [_Numbered(role, tuple(map(int, numbers[:shared]))) for role, numbers in zip(roles, found, strict=True)]
-
-
-def _out_of_order(numbered: dict[KeyPair, list[_Numbered]]) -> set[KeyPair]:
+def out_of_order(uses: Iterable[Use]) -> list[Use]:
+    """Those that have another rank among their like in B than in A."""
     families = defaultdict(list)
-    for pair, (a, b) in numbered.items():
-        families[a.role, b.role].append(pair)
-    found = set()
-    for family in families.values():
-        by_a = sorted(family, key=lambda pair: numbered[pair][0].numbers)
-        by_b = sorted(family, key=lambda pair: numbered[pair][1].numbers)
-        found |= {first for first, second in zip(by_a, by_b, strict=True) if first != second}
+    for use in uses:
+        a, b = names.parse(use.a), names.parse(use.b)
+        families[a.family, b.family].append(((a.indices, use.pick), (b.indices, use.place), use))
+    found = []
+    for members in families.values():
+        by_a, by_b = sorted(members), sorted(members, key=lambda member: (member[1], member[0]))
+        found += [first[2] for first, second in zip(by_a, by_b, strict=True) if first is not second]
     return found
 
 
-def _irregular(numbered: dict[KeyPair, list[_Numbered]], side: int) -> set[KeyPair]:
-    """Pairs in which a role of this side goes by another name than it mostly does."""
-    partners: dict[str, Counter[str]] = defaultdict(Counter)
-    for keys in numbered.values():
-        partners[keys[side].role][keys[1 - side].role] += 1
-    usual = {role: counts.most_common(1)[0][0] for role, counts in partners.items()}
-    return {pair for pair, keys in numbered.items() if keys[1 - side].role != usual[keys[side].role]}
+def exchanged_roles(sources: dict[str, Sequence[str]]) -> list[str]:
+    """The keys of B whose sources are of a family that mostly goes elsewhere, and are in exchange for another.
+
+    Layers that really differ also give a family two partners, but they close no cycle among the families.
+    """
+    edges = defaultdict(list)
+    for key, own in sources.items():
+        edges[frozenset(names.parse(source).family for source in own), names.parse(key).family].append(key)
+    parents: dict[Hashable, Hashable] = {}
+
+    def root(node: Hashable) -> Hashable:
+        while node in parents:
+            node = parents[node]
+        return node
+
+    ranked = sorted(edges, key=lambda edge: -len(edges[edge]))
+    in_cycles = []
+    for a, b in ranked:
+        if root(a) == root(b):
+            in_cycles.append(a)
+        else:
+            parents[root(b)] = root(a)
+    tangled, seen, found = set(map(root, in_cycles)), set(), []
+    for a, b in ranked:
+        if root(a) in tangled and a in seen:
+            found += edges[a, b]
+        seen.add(a)
+    return found
 
 
-def _exchanged_words(pairs: Sequence[KeyPair]) -> set[KeyPair]:
-    """Pairs that trade words with others, as when `q_proj` becomes `attn_k` and `k_proj` becomes `attn_q`."""
-    lost, gained = {}, {}
-    for pair in pairs:
-        a, b = (set(_WORD.findall(key.casefold())) for key in pair)
-        lost[pair], gained[pair] = a - b, b - a
-    traded = set().union(*lost.values()) & set().union(*gained.values())
-    return {pair for pair in pairs if lost[pair] & traded and gained[pair] & traded}
+def exchanged_keys(source: dict[str, str]) -> list[str]:
+    """The keys that both sides have, and that only change places among themselves."""
+    moved = {key: own for key, own in source.items() if key != own}
+    takers = Counter(moved.values())
+    ends = [key for key in moved if not takers[key]]
+    while ends:
+        own = moved.pop(ends.pop())
+        takers[own] -= 1
+        ends += [own] if own in moved and not takers[own] else []
+    return list(moved)
+
+
+def exchanged_words(source: dict[str, str]) -> list[str]:
+    """The keys that trade such words as `query` and `key` with another. This is only a hint."""
+    roles = {key: (_roles(own), _roles(key)) for key, own in source.items()}
+    trades = {(a, b) for a, b in roles.values() if a and b and a != b}
+    return [key for key, (a, b) in roles.items() if (b, a) in trades]
+
+
+def _roles(key: str) -> frozenset[str]:
+    return frozenset(_ROLES[word] for word in _WORD.findall(key.casefold()) if word in _ROLES)

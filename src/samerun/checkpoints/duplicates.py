@@ -1,4 +1,4 @@
-"""Finding a tensor's contents under another key: a rename, a tied weight, or two layers that changed places."""
+"""Finding a tensor's contents under another key: a tied weight, or two layers that changed places."""
 
 import functools
 import itertools
@@ -37,16 +37,6 @@ def marked(source: Source, entries: Iterable[Entry], like: Iterable[Tensor]) -> 
     wanted = [Marked(key, tensor, None) for key, tensor in tensors if (tensor.dtype, tensor.shape) in kinds]
     heads = run_units(functools.partial(_read_head, source), wanted, threads=source.readers)
     return [each._replace(head=found) for each, found in heads]
-
-
-def lookalikes(sources: Sources, a: list[Entry], b: list[Entry]) -> list[tuple[str, str]]:
-    """Keys of A and B whose tensors begin alike, and like no other."""
-    groups_a, groups_b = (
-        _by_likeness(marked(source, own, (entry.item for entry in other if isinstance(entry.item, Tensor))))
-        for source, own, other in ((sources[0], a, b), (sources[1], b, a))
-    )
-    groups = ((group, groups_b.get(likeness, [])) for likeness, group in groups_a.items())
-    return [(x[0].key, y[0].key) for x, y in groups if len(x) == len(y) == 1]
 
 
 def find_duplicates(

@@ -7,12 +7,12 @@ import numpy as np
 
 from samerun.checkpoints.evidence import Evidence, Sample
 from samerun.checkpoints.heads import Heads
-from samerun.checkpoints.order import permuted, transposed
+from samerun.checkpoints.order import casts, permuted, transposed
 from samerun.checkpoints.pair import Explanation, Pair
 from samerun.checkpoints.zeros import zeroed
 from samerun.core import words
 from samerun.core.boxes import Shape
-from samerun.core.dtypes import DType
+from samerun.core.dtypes import DType, epsilon
 from samerun.core.numbers import numbers
 
 _ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a single bit
@@ -69,9 +69,15 @@ def _scaled(pair: Pair, evidence: Evidence) -> Explanation | None:
 
 
 def _reordered(pair: Pair, evidence: Evidence) -> Explanation | None:
-    if evidence.differences.bit_balance or evidence.differences.mismatched < 2:
+    found, dtypes = evidence.differences, [tensor.dtype for tensor in pair.tensors]
+    if found.mismatched < 2:
         return None
-    return transposed(pair) or permuted(pair)
+    if casts(pair) == [None]:
+        may_be_reordered = not found.bit_balance
+    else:
+        precision = max(map(epsilon, dtypes))
+        may_be_reordered = abs(found.aa - found.bb) <= 2 * precision * found.aa and found.dd > precision**2 * found.aa
+    return (transposed(pair) or permuted(pair)) if may_be_reordered else None
 
 
 def _nonfinite(pair: Pair, evidence: Evidence) -> Explanation | None:

@@ -21,16 +21,22 @@ Told = dict[Outcome, tuple[Explanation, ...]]
 def explanations(outcomes: Sequence[Outcome], options: Options) -> Told:
     """Each tensor that differs, with the cause for its elements and then, if that does not tell it, for its dtype."""
     unequal = [o for o in outcomes if (o.explanation or o.a.dtype != o.b.dtype) and not o.measurement.damage]
-    casts = {(o.a.dtype, o.b.dtype): o.explanation for o in unequal if o.explanation and o.explanation.cause == "cast"}
+    casts = {(o.a.dtype, o.b.dtype): text for o in unequal if (text := _cast_named(o.explanation))}
     told: Told = {}
     for outcome in unequal:
         found = (outcome.explanation,) if outcome.explanation else ()
         told[outcome] = found
-        if outcome.a.dtype != outcome.b.dtype and not (found and found[0].cause == "cast"):
+        if outcome.a.dtype != outcome.b.dtype and not _cast_named(outcome.explanation):
             # Ones and zeros survive a cast, and belong with the tensors that did not.
             cast = casts.get((outcome.a.dtype, outcome.b.dtype)) if not found and not options.tolerant else None
-            told[outcome] += (Explanation("cast", cast.text.partition(",")[0]) if cast else _retyped(outcome, options),)
+            told[outcome] += (Explanation("cast", cast) if cast else _retyped(outcome, options),)
     return told
+
+
+def _cast_named(explanation: Explanation | None) -> str | None:
+    if explanation is None:
+        return None
+    return explanation.text.partition(",")[0] if explanation.cause == "cast" else explanation.cast
 
 
 def is_tolerated(outcome: Outcome, options: Options) -> bool:

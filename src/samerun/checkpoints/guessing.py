@@ -3,6 +3,7 @@
 A guess is a set of options, tried by pairing again under them. So the flags that we suggest do what we did.
 """
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,7 +23,8 @@ _OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 _MODEL_NAMES = ("model", "state_dict", "model_state_dict", "module")
 _ROUNDS = 4
 _VOTERS = 256
-_MOST_RULES = 64
+_MOST_RULES = 256
+_NUMBER = re.compile(r"(?:^|\.)([0-9]+)(?:\.|$)")
 
 
 def guess(
@@ -89,9 +91,23 @@ def _by_content(pairs: list[tuple[str, str]], options: Options) -> Iterator[tupl
     keys = [(tuple(a.split(".")), tuple(b.split("."))) for a, b in pairs]
     short = list(dict.fromkeys(_rule(*_differing(*without_common_ending(*pair))) for pair in keys))
     anchored = list(dict.fromkeys("^{}={}".format(*map(".".join, without_common_ending(*pair))) for pair in keys))
-    for rules in (short, anchored, [f"^{a}={b}" for a, b in pairs]):
+    for rules in sorted([short, anchored, _between_numbers(pairs), [f"^{a}={b}" for a, b in pairs]], key=len):
         if 0 < len(rules) <= _MOST_RULES:
             yield _with_rules(options, *rules), 1
+
+
+def _between_numbers(pairs: list[tuple[str, str]]) -> list[str]:
+    """A rule for each stretch of a key between its numbers, so that one serves every layer and expert."""
+    stretches: dict[tuple[str, str], None] = {}
+    for pair in pairs:
+        a, b = map(_NUMBER.split, pair)
+        if a[1::2] != b[1::2]:
+            return []
+        stretches.update(dict.fromkeys(zip(a[::2], b[::2], strict=True)))
+    if len(dict(stretches.keys())) < len(stretches):
+        return []
+    longest_first = sorted(stretches, key=lambda stretch: -len(stretch[0]))
+    return [f"{old}={new}" for old, new in longest_first if old != new]
 
 
 def _likely_prefixes(a: list[Entry], b: list[Entry]) -> list[tuple[Parts, Parts]]:

@@ -10,7 +10,8 @@ import numpy as np
 from samerun.checkpoints.pair import Explanation, Pair
 from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core.boxes import Box, Shape, flat_boxes, tiles
-from samerun.core.numbers import Array
+from samerun.core.dtypes import DType
+from samerun.core.numbers import Array, cast, numbers
 
 _TILE_ITEMS = 1 << 18
 _MOST_AXES = 5
@@ -28,10 +29,12 @@ def transposed(pair: Pair) -> Explanation | None:
         moved = [axis for axis in axes if a.shape[axis] > 1]
         if tuple(a.shape[axis] for axis in axes) != b.shape or moved == sorted(moved):
             continue
-        boxes = (box for box, _ in tiles(Box.whole(a.shape), tuple(min(size, side) for size in a.shape), ()))
-        if _agree(pair, ((pair.read(0, box).transpose(axes), pair.read(1, _turned(box, axes))) for box in boxes)):
-            how = "transposed" if len(axes) == 2 else f"with its axes in the order {' '.join(map(str, axes))}"
-            return Explanation("transposed", f"{names[1]} is {names[0]} {how}")
+        how = "transposed" if len(axes) == 2 else f"with its axes in the order {' '.join(map(str, axes))}"
+        for via in dict.fromkeys([None, *casts(pair)]):
+            boxes = (box for box, _ in tiles(Box.whole(a.shape), tuple(min(size, side) for size in a.shape), ()))
+            chunks = ((pair.read(0, box).transpose(axes), pair.read(1, _turned(box, axes))) for box in boxes)
+            if _agree(pair, chunks, via):
+                return _with_cast(pair, "transposed", f"{names[1]} is {names[0]} {how}", via)
     return None
 
 
@@ -56,16 +59,41 @@ def reshaped(pair: Pair) -> Explanation:
 def permuted(pair: Pair) -> Explanation | None:
     """For tensors of one shape. It rests on 64-bit hashes of every element."""
     (a, b), names = pair.tensors, pair.options.names
-    if a.dtype != b.dtype or a.dtype.bits.startswith("V"):
-        return None
-    (whole_a, slices_a), (whole_b, slices_b) = _hashes(pair, 0), _hashes(pair, 1)
-    if whole_a != whole_b:
-        return None
-    for axis in slices_a:
-        if np.array_equal(np.sort(slices_a[axis]), np.sort(slices_b[axis])):
-            how = _describe(slices_a[axis], slices_b[axis], axis, len(a.shape))
-            return Explanation("permuted", f"{names[1]} is {names[0]} with {how}")
-    return Explanation("permuted", f"{names[1]} holds {names[0]}'s elements in another order")
+    for via in casts(pair):
+        if (via is None and a.dtype != b.dtype) or a.dtype.bits.startswith("V"):
+            return None
+        (whole_a, slices_a), (whole_b, slices_b) = _hashes(pair, 0, via), _hashes(pair, 1, via)
+        if whole_a != whole_b:
+            continue
+        for axis in slices_a:
+            if np.array_equal(np.sort(slices_a[axis]), np.sort(slices_b[axis])):
+                how = _describe(slices_a[axis], slices_b[axis], axis, len(a.shape))
+                return _with_cast(pair, "permuted", f"{names[1]} is {names[0]} with {how}", via)
+        return _with_cast(pair, "permuted", f"{names[1]} holds {names[0]}'s elements in another order", via)
+    return None
+
+
+def casts(pair: Pair) -> list[DType | None]:
+    """The float types to which one side may have been rounded, to give the other. Just None if there is no cast."""
+    a, b = (tensor.dtype for tensor in pair.tensors)
+    if a == b or not a.kind == b.kind == "float":
+        return [None]
+    return [dtype for dtype in (b, a) if dtype.itemsize == min(a.itemsize, b.itemsize)]
+
+
+def _with_cast(pair: Pair, cause: str, text: str, via: DType | None) -> Explanation:
+    if via is None:
+        return Explanation(cause, text)
+    (a, b), names = pair.tensors, pair.options.names
+    how = f"cast from {a.dtype.name} to {b.dtype.name}"
+    return Explanation(cause, f"{text}, and {how}", cast=f"{names[1]} is {names[0]} {how}")
+
+
+def _rounded_bits(pair: Pair, side: int, items: Array, via: DType) -> Array:
+    """Equal for both sides where the one that is not of the type `via` rounds to the other."""
+    dtype = pair.tensors[side].dtype
+    with np.errstate(all="ignore"):
+        return cast(numbers(dtype, items), None if dtype == via else via).astype("f4").view("u4")
 
 
 def _describe(a: Array, b: Array, axis: int, dimensions: int) -> str:
@@ -92,12 +120,12 @@ def _order(a: Array, b: Array) -> Array:
     return order
 
 
-def _hashes(pair: Pair, side: int) -> tuple[int, dict[int, Array]]:
+def _hashes(pair: Pair, side: int, via: DType | None) -> tuple[int, dict[int, Array]]:
     """A hash that is blind to order, and for each axis a hash of each slice that is blind only to the slice's index."""
     grid = pair.tensors[side].grid
     whole, slices = 0, {axis: np.zeros(size, "u8") for axis, size in enumerate(grid) if 1 < size <= _LONGEST_AXIS}
     for box, items in pair.side_chunks(side):
-        mixed = _mixed(items.astype("u8"))
+        mixed = _mixed((_rounded_bits(pair, side, items, via) if via else items).astype("u8"))
         whole += int(mixed.sum())
         for axis, hashes in slices.items():
             reduced = np.moveaxis(mixed, axis, 0)
@@ -126,7 +154,9 @@ def _comparable(pair: Pair) -> bool:
     return bool(a.nbytes and b.nbytes) and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
 
 
-def _agree(pair: Pair, chunks: Iterable[tuple[Array, Array]]) -> bool:
+def _agree(pair: Pair, chunks: Iterable[tuple[Array, Array]], via: DType | None = None) -> bool:
+    if via:
+        return all(np.array_equal(_rounded_bits(pair, 0, a, via), _rounded_bits(pair, 1, b, via)) for a, b in chunks)
     return not any(pair.mismatches(a, b).any() for a, b in chunks)
 
 

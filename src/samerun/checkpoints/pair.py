@@ -25,6 +25,8 @@ class Explanation(NamedTuple):
     cause: str
     text: str
     file: str | None = None
+    cast: str | None = None
+    """If the text also names a cast: the words for that alone."""
 
 
 class Pair(msgspec.Struct, frozen=True, gc=False):

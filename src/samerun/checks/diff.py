@@ -1,10 +1,12 @@
 """Do these hold the same state? If not, what happened to it?"""
 
+import functools
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any
 
 from samerun.checkpoints import Comparison, Options, compare
+from samerun.checkpoints.keys import Entry
 from samerun.checkpoints.layers import layer_totals, total
 from samerun.checks import traces
 from samerun.checks.opening import described, open_usable
@@ -53,7 +55,13 @@ def diff(
         return traces.diff_traces(a, b, ignore)
     sides = open_usable(a), open_usable(b)
     with executor_for(dask, executor) as pool:
-        return _report(compare(*sides, options, pool), sides, options)
+        return _report(compare(*sides, options, pool, functools.partial(_lookalikes, sides)), sides, options)
+
+
+def _lookalikes(sides: tuple[Checkpoint, Checkpoint], a: list[Entry], b: list[Entry]) -> list[tuple[str, str]]:
+    from samerun.matching.renames import lookalikes  # most comparisons need none of it
+
+    return lookalikes((sides[0].source, sides[1].source), a, b)
 
 
 def _report(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Options) -> Report:
@@ -106,6 +114,10 @@ def _what_differs(found: Comparison) -> str:
         for finding in found.findings
         if finding.cause in states and finding.severity == "error"
     ]
+    causes = {finding.cause for finding in found.findings}
+    shares_no_key = not compared or "renamed" in causes
+    if shares_no_key and ({"only_a", "only_b"} <= causes or "transposed" in causes):
+        parts.append("if B was converted from A, use samerun match")
     return "; ".join(parts)
 
 

@@ -49,6 +49,20 @@ def rounded(values: Array, dtype: DType) -> Array:
         return np.asarray(np.rint(values / gap) * gap)
 
 
+def cast(values: Array, dtype: DType | None) -> Array:
+    """The values rounded to a float type, to nearest and ties to even, in a type that NumPy computes with."""
+    if dtype is None or dtype.name == "float64":
+        return values
+    if dtype.name == "float32":
+        return values.astype("f4", copy=False)
+    if dtype.name == "bfloat16":
+        bits = values.astype("f4", copy=False).view("u4")
+        return np.asarray((bits + np.uint32(0x7FFF) + (bits >> np.uint32(16) & np.uint32(1))) >> 16 << 16).view("f4")
+    if dtype.name == "float16":
+        return values.astype("f4", copy=False).astype("f2").astype("f4")
+    return rounded(values.astype("f8"), dtype)
+
+
 @functools.cache
 def _float8_values(name: str) -> Array:
     exponent_bits, mantissa_bits, bias = FLOAT8[name]

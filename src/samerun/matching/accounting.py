@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from samerun.checkpoints import names
 from samerun.core.numbers import Array
-from samerun.matching import describe, names, orders, roles
+from samerun.matching import describe, orders, roles
 from samerun.matching.conventions import Expectation
 from samerun.matching.leftovers import Leftovers, constant_value
 from samerun.matching.lines import Cut

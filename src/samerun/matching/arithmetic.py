@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samerun.core.dtypes import DTYPES, DType, epsilon
-from samerun.core.numbers import Array, float_limits, rounded
+from samerun.core.numbers import Array, cast, float_limits
 
 _NARROW_TYPES = (DTYPES["bfloat16"], DTYPES["float16"], DTYPES["float32"])
 _FEWEST_FITTED = 8  # some factor and offset turn any two numbers into any other two
@@ -58,20 +58,6 @@ def mismatches(a: Array, b: Array, arithmetic: Arithmetic, dtype: DType, slack: 
         if wrong.any():
             wrong &= ~(np.isnan(a) & np.isnan(b))
         return np.asarray(wrong)
-
-
-def cast(values: Array, dtype: DType | None) -> Array:
-    """The values rounded to a float type, to nearest and ties to even, in a type that NumPy computes with."""
-    if dtype is None or dtype.name == "float64":
-        return values
-    if dtype.name == "float32":
-        return values.astype("f4", copy=False)
-    if dtype.name == "bfloat16":
-        bits = values.astype("f4", copy=False).view("u4")
-        return np.asarray((bits + np.uint32(0x7FFF) + (bits >> np.uint32(16) & np.uint32(1))) >> 16 << 16).view("f4")
-    if dtype.name == "float16":
-        return values.astype("f4", copy=False).astype("f2").astype("f4")
-    return rounded(values.astype("f8"), dtype)
 
 
 def fit(a: Array, b: Array, dtype: DType, slack: float | None = None) -> Arithmetic | None:

@@ -15,6 +15,7 @@ from samerun.matching.engine import Engine
 from samerun.matching.problems import Problem, findings_for
 from samerun.matching.proof import Proof
 from samerun.matching.regularity import irregularities
+from samerun.matching.rescaling import rescaled_sources
 from samerun.matching.selection import Selection
 from samerun.matching.sides import Side
 from samerun.matching.weights import Weight
@@ -43,7 +44,8 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
         engine = Engine(a.weights, b.weights, expected.links, advance)
         tried = _solve(engine, selection)
         misses = engine.nearest_misses(tried)
-        if _fit_adapter_scale(engine, misses):
+        if _fit_adapter_scale(engine, misses) | _fit_rescaling(engine, tried):
+            engine.failures.clear()
             engine.solve(tried)
             misses = engine.nearest_misses(tried)
     proofs = misses | engine.proofs
@@ -101,8 +103,14 @@ def _fit_adapter_scale(engine: Engine, misses: dict[str, Proof]) -> bool:
     choices = [round(scale * divisor) / divisor for divisor in (1, rank, rank**0.5)]
     for source in unknown.values():
         source.scale = next((choice for choice in choices if abs(choice / scale - 1) < 0.01), scale)
-    engine.failures.clear()
     return True
+
+
+def _fit_rescaling(engine: Engine, targets: list[Weight]) -> bool:
+    """True if some tensors of A were replaced by rescaled ones."""
+    found = rescaled_sources(engine.sources, [target for target in targets if target.key not in engine.proofs])
+    engine.sources.update(found)
+    return bool(found)
 
 
 def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> Iterator[Problem]:

@@ -4,13 +4,15 @@ import itertools
 
 import numpy as np
 
+from samerun.checkpoints import names
 from samerun.core import words
-from samerun.matching import names, orders
+from samerun.matching import orders
 from samerun.matching.adapters import Merged
 from samerun.matching.arithmetic import Arithmetic
 from samerun.matching.lines import Cut
 from samerun.matching.links import Link, Part
 from samerun.matching.orders import Order
+from samerun.matching.rescaling import Rescaled
 from samerun.matching.weights import Weight, Weights
 
 _LARGEST_TRIED = 1 << 20
@@ -22,7 +24,8 @@ def transform(link: Link, sources: Weights, target: Weight) -> str:
     """All that happens to the numbers: how they move, what is computed, and how they are stored."""
     own = [sources[key] for key in link.sources]
     merges = [f"LoRA merged at scale {source.scale:g}" for source in own if isinstance(source, Merged)]
-    stored = [_storage(source.base if isinstance(source, Merged) else source) for source in own]
+    merges += ["rescaled, by factors that cancel" for source in own if isinstance(source, Rescaled)]
+    stored = [_storage(source.base if isinstance(source, Merged | Rescaled) else source) for source in own]
     casts = [f"{each} to {_storage(target)}" for each in stored if each != _storage(target)]
     steps = [*merges, *_steps(link, sources), *([target.scheme] if target.scheme else casts)]
     return ", ".join(dict.fromkeys(steps)) or "copied"

@@ -4,8 +4,9 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from samerun.checkpoints import names
 from samerun.core.progress import Advance
-from samerun.matching import diagnosis, names, proposals, roles
+from samerun.matching import diagnosis, proposals, roles
 from samerun.matching.leftovers import Leftovers, constant_value
 from samerun.matching.links import Link, copy_of
 from samerun.matching.parallel import each_result

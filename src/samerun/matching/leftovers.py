@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from samerun.checkpoints import names
 from samerun.core.boxes import Box, slab_shape
 from samerun.core.dtypes import DTYPES
-from samerun.matching import names, orders
-from samerun.matching.arithmetic import Arithmetic, cast
+from samerun.core.numbers import cast
+from samerun.matching import orders
+from samerun.matching.arithmetic import Arithmetic
 from samerun.matching.lines import Cut, divisors
 from samerun.matching.links import Link, Part, copy_of
 from samerun.matching.parallel import each_result

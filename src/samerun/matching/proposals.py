@@ -2,7 +2,8 @@
 
 import math
 
-from samerun.matching import names, orders
+from samerun.checkpoints import names
+from samerun.matching import orders
 from samerun.matching.lines import Cut
 from samerun.matching.links import Link, Part, copy_of
 from samerun.matching.weights import Weight, Weights

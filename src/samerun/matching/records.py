@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from samerun.checkpoints import names
 from samerun.core import words
-from samerun.matching import names
 from samerun.matching.conversion import Conversion
 from samerun.matching.proof import Proof
 from samerun.matching.weights import Weights

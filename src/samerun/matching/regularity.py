@@ -6,9 +6,10 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
+from samerun.checkpoints import crossings, names
+from samerun.checkpoints.crossings import Use
 from samerun.core import words
-from samerun.matching import crossings, describe, names, orders, proposals
-from samerun.matching.crossings import Use
+from samerun.matching import describe, orders, proposals
 from samerun.matching.engine import Engine
 from samerun.matching.links import Link, Part
 from samerun.matching.orders import Order

@@ -4,6 +4,7 @@ Where tensors were renamed, fused or stacked, the first lines of each source are
 the first lines of each piece are somewhere in A. So only the first lines of every tensor need to be kept.
 """
 
+import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from samerun.checkpoints import names
 from samerun.core.boxes import Shape
 from samerun.core.numbers import Array
-from samerun.matching import names, orders, similarity
+from samerun.matching import orders, similarity
 from samerun.matching.assignment import Anchor, Assignment
 from samerun.matching.lines import SHORTEST, Cut, cuts, natural_cuts
 from samerun.matching.links import Link, Part, copy_of
@@ -70,11 +72,15 @@ class Search:
         """Links that may hold, the cheapest first. Take no more once one does."""
         for cut, anchors in hints.items():
             yield from self._assembled(target, cut, anchors)
-        others = [cut for cut in self.cuts(target) if cut not in hints and self._known(cut)]
-        for cut in others[:2]:
+        yield from self.whole(target)
+        for cut in self.cuts(target):
+            if cut not in hints and self._known(cut):
+                yield from self._assembled(target, cut, [])
+
+    def whole(self, target: Weight) -> Iterator[Link]:
+        """Links to tensors of A that begin as the target does, and have as many lines. This reads little."""
+        for cut in itertools.islice(filter(self._known, self.cuts(target)), 2):
             yield from self._whole(target, cut)
-        for cut in others:
-            yield from self._assembled(target, cut, [])
 
     def hints(self, targets: list[Weight], sources: list[Weight]) -> dict[str, Hints]:
         """Where in these sources the first lines of the targets lie. Every line of the sources is looked at."""
@@ -82,7 +88,6 @@ class Search:
         return self._scan([target for target in targets if target.key not in hints], sources, exact=False) | hints
 
     def _whole(self, target: Weight, cut: Cut) -> Iterator[Link]:
-        """Tensors of A that begin as the target does, and have as many lines."""
         known = self._known(cut)
         assert known is not None
         lines = range(target.size // cut.length)

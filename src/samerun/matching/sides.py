@@ -34,7 +34,7 @@ def side_of(checkpoint: Checkpoint, root: str | None = None, name: str = "A") ->
         weight = weights[key] = Weight(key, tensor, checkpoint.source, (key,))
         if quantized := decoded.weights.get(entry.original):
             weight.stored = tuple(part.removeprefix(prefix) for part in quantized.parts)
-            weight.scheme, weight.rescaled = quantized.scheme, quantized.rescaled
+            weight.scheme = quantized.scheme
             weight.allowed = Weight(key, quantized.allowed, checkpoint.source, ())
         if entry.original in decoded.undecoded:
             undecoded[key] = decoded.undecoded[entry.original]

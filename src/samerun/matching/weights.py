@@ -28,8 +28,6 @@ class Weight:
     """How it is quantized."""
     allowed: "Weight | None" = None
     """If it is quantized: the RMS error that the format allows at each element."""
-    rescaled: bool = False
-    """The quantizer may have rescaled its columns, as AWQ does."""
     shape: Shape = field(init=False)
     size: int = field(init=False)
 

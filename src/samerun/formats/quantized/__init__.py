@@ -36,8 +36,6 @@ class Quantized(NamedTuple):
     """The stored keys that the weight is made from. The first holds its codes."""
     allowed: Tensor
     """For each element, the root mean square error that its block's step allows."""
-    rescaled: bool
-    """Whether the quantizer may have scaled the weight's columns, and the layer before it the other way."""
 
 
 class Decoded(NamedTuple):
@@ -93,7 +91,7 @@ def decode(checkpoint: Checkpoint) -> Decoded:
             values = _tensor(weight.path, weight.shape, weight.values, codes)
             allowed = _tensor(weight.path, weight.shape, weight.allowed, codes)
             keys = tuple(part.key for part in (codes, *others))
-            decoded.weights[values.key] = Quantized(weight.scheme, keys, allowed, weight.rescaled)
+            decoded.weights[values.key] = Quantized(weight.scheme, keys, allowed)
             replaced |= {codes: [values]} | {other: [] for other in others}
     if not replaced:
         return decoded

@@ -53,7 +53,7 @@ def gptq_or_awq(parts: Parts) -> Weight:
         codes, _by_group(zeros, codes.shape, groups), _by_group(scales, codes.shape, groups), CALIBRATED
     )
     scheme = "AWQ" if is_awq else "GPTQ"
-    return Weight(f"{scheme} int{bits}", parts.path("weight"), codes.shape, *views, rescaled=is_awq)
+    return Weight(f"{scheme} int{bits}", parts.path("weight"), codes.shape, *views)
 
 
 def _stores_zeros_less_one(parts: Parts) -> bool:

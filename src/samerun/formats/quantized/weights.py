@@ -28,7 +28,6 @@ class Weight(NamedTuple):
     shape: Shape
     values: View
     allowed: View
-    rescaled: bool = False
 
 
 class Parts:

@@ -5,8 +5,9 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from samerun.checkpoints import names
 from samerun.core.errors import UnsupportedError
-from samerun.matching import names, orders
+from samerun.matching import orders
 from samerun.matching.conventions import Expectation, rules
 from samerun.matching.conventions.file import LARGEST_FILE_BYTES, PLACEHOLDER, VERSION
 from samerun.matching.lines import Cut
