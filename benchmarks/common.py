@@ -1,12 +1,18 @@
 """Timing whole processes, and printing figures beside their targets."""
 
+import compileall
+import contextlib
+import functools
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+
+import samerun
 
 SAMERUN = [sys.executable, "-m", "samerun"]
 
@@ -16,7 +22,8 @@ import os, subprocess, sys, time
 started = time.perf_counter()
 child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL)
 _, status, usage = os.wait4(child.pid, 0)
-print(time.perf_counter() - started, usage.ru_maxrss, os.waitstatus_to_exitcode(status))
+cpu = usage.ru_utime + usage.ru_stime
+print(time.perf_counter() - started, usage.ru_maxrss, cpu, os.waitstatus_to_exitcode(status))
 """
 
 # The floor for any reader: every core reads into a small reused buffer, and does nothing else.
@@ -39,19 +46,24 @@ with ThreadPoolExecutor(os.cpu_count()) as pool:
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.cpu_seconds:.2f} s of CPU, {self.megabytes:,.0f} MB"
 
 
 def measure(command, *, repeats=5, status=0, before=None):
     """The median time and the peak memory of a whole process, which must exit with `status`."""
+    _compile_package()
     costs = []
     for _ in range(repeats):
         if before:
             before()
         done = subprocess.run([sys.executable, "-S", "-c", _STOPWATCH, *map(str, command)], stdout=subprocess.PIPE)
-        seconds, peak, code = done.stdout.split()
+        seconds, peak, cpu, code = done.stdout.split()
         if int(code) != status:
             raise SystemExit(f"{command} exited with {int(code)}, not {status}")
-        costs.append(Cost(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3)))
+        costs.append(Cost(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e3), float(cpu)))
     return _typical(costs)
 
 
@@ -62,7 +74,14 @@ def in_turn(*jobs, repeats=9, before=None):
 
 
 def _typical(costs):
-    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+    seconds, megabytes, cpu_seconds = zip(*costs, strict=True)
+    return Cost(statistics.median(seconds), max(megabytes), statistics.median(cpu_seconds))
+
+
+@functools.cache
+def _compile_package():
+    """pip does this when it installs. In a checkout under PYTHONDONTWRITEBYTECODE, each start would compile again."""
+    compileall.compile_dir(Path(samerun.__file__).parent, quiet=2)
 
 
 def files_under(*paths):
@@ -84,6 +103,20 @@ def evict(*paths):
 
 def scratch():
     return tempfile.TemporaryDirectory(prefix="samerun-bench-")
+
+
+@contextlib.contextmanager
+def inputs(name, write):
+    """A folder that `write(folder)` has filled. Under $BENCH_INPUTS, if that is set, it is kept for the next run."""
+    with scratch() as temporary:
+        folder = Path(os.environ.get("BENCH_INPUTS") or temporary, f"samerun-{name}")
+        if not folder.exists():
+            unfinished = folder.with_suffix(".unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir(parents=True)
+            write(unfinished)
+            unfinished.rename(folder)
+        yield folder
 
 
 def heading(title):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import SAMERUN, evict, heading, in_turn, measure, read_only, row, scratch
+from benchmarks.common import SAMERUN, evict, heading, in_turn, inputs, measure, read_only, row, scratch
 from tests.sharding import evenly, save_sharded
 
 # What teams write today: load both, and take the L1 norm of each difference.
@@ -37,18 +37,21 @@ def diff(a, b, status=0, **options):
     return measure([*SAMERUN, "diff", a, b], status=status, **options)
 
 
+def write_pairs(folder):
+    for name, seed in (("a", 0), ("same", 0), ("other", 1)):
+        torch.save(weights(seed), folder / f"{name}.pt")
+
+
 def against_torch(folder):
     a, same, other = (folder / f"{name}.pt" for name in ("a", "same", "other"))
-    for path, seed in ((a, 0), (same, 0), (other, 1)):
-        torch.save(weights(seed), path)
-    for label, b, status, limit in (("equal", same, 0, 2), ("all differ", other, 1, 2.5)):
+    for label, b, status, limit in (("equal", same, 0, 1.25), ("all differ", other, 1, 1.5)):
         jobs = ([*SAMERUN, "diff", a, b], status), (read_only(a, b), 0)
         cold, cold_read = in_turn(*jobs, repeats=3, before=lambda b=b: evict(a, b))
         ours, read = in_turn(*jobs, repeats=15)
         script = measure([sys.executable, "-c", TORCH_SCRIPT, a, b], repeats=3)
         row(f"{label}: diff", f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB", "under 200 MB")
         ratio = f"{script.seconds / ours.seconds:.1f} times faster"
-        row(f"{label}: against the torch script", f"{ratio} ({script.seconds:.1f} s, {script.megabytes:,.0f} MB)", "10")
+        row(f"{label}: against the torch script", f"{ratio} ({script.seconds:.1f} s, {script.megabytes:,.0f} MB)", "20")
         ratio = f"{ours.seconds / read.seconds:.2f} times"
         row(f"{label}: against only reading", f"{ratio} ({read.seconds:.2f} s)", f"at most {limit}")
         row(f"{label}: cold cache", f"{cold.seconds:.2f} s, {cold.seconds / cold_read.seconds:.2f} times only reading")
@@ -79,7 +82,9 @@ def one_huge_tensor(folder):
 def main():
     heading("diff")
     row("`samerun --help`", f"{1000 * measure([*SAMERUN, '--help'], repeats=9).seconds:.0f} ms", "under 150 ms")
-    for part in (against_torch, across_layouts, one_huge_tensor):
+    with inputs("2GB", write_pairs) as folder:
+        against_torch(folder)
+    for part in (across_layouts, one_huge_tensor):
         with scratch() as folder:
             part(Path(folder))
 

@@ -35,6 +35,9 @@ def write_checkpoints(root):
     save_sharded(state, root / "columns", evenly(1, 16))
     trained = {key: tensor + (torch.rand(tensor.shape[-1]) / 20).bfloat16() for key, tensor in state.items()}
     save_file(trained, root / "trained.safetensors")
+    weight = torch.rand(8000, 4096).bfloat16()
+    torch.save({"weight": weight}, root / "row-major.pt")
+    torch.save({"weight": weight.T.contiguous().T}, root / "column-major.pt")
 
 
 def run(bucket, command, *names, status=0, delay=0.0):
@@ -87,6 +90,8 @@ def main():
             measure([*SAMERUN, "seal", Path(folder, "a", name)], repeats=1)
             with_and_without_delay(bucket, f"verify by seal, {label}", "verify", f"a/{name}")
         with_and_without_delay(bucket, "diff, DCP by 8 rows against 16 columns", "diff", "a/dcp", "columns")
+        _, share, requests = run(bucket, "diff", "row-major.pt", "column-major.pt")
+        row("diff, 66 MB column-major: bytes fetched", f"{share:.3f} x the size, in {requests} requests", "under 1.2")
         pair = "a/model.safetensors", "trained.safetensors"
         with_and_without_delay(bucket, "diff, every tensor differs", "diff", *pair, status=1)
         on_a_cluster(bucket.root)

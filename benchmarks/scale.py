@@ -116,7 +116,7 @@ def main():
     heading(f"Scale, under ulimit -n {OPEN_FILES}: the whole size, and its ratio to a tenth of it")
     for part in sys.argv[1:] or PARTS:
         title, write, tenth, whole = PARTS[part]
-        for name, small, (seconds, megabytes) in costs(write, tenth, whole):
+        for name, small, (seconds, megabytes, _) in costs(write, tenth, whole):
             figure = f"{seconds:.1f} s ({seconds / small.seconds:.1f} x), "
             figure += f"{megabytes:.0f} MB ({megabytes / small.megabytes:.1f} x)"
             row(f"{title}: {name}", figure, "200 MB" if part == "bytes" else "10 x or less")

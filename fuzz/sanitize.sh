@@ -14,4 +14,5 @@ LD_PRELOAD="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.
 export LD_PRELOAD
 python -c "from samerun import kernels; assert kernels.native.__file__.startswith('$copy')"
 python -c "from samerun.probe import digest; assert digest.compiled and digest.__file__.startswith('$copy')"
-python -m pytest -q -s tests/probe/test_digest_c.py tests/kernels tests/diff/test_statistics.py tests/diff/test_causes.py "$@"
+python -m pytest -q -s tests/probe/test_digest_c.py tests/kernels tests/diff/test_{statistics,causes,batches}.py \
+  tests/formats/test_{mutations,limits}.py -k "not one_gigabyte" "$@"
