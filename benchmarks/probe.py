@@ -1,4 +1,4 @@
-"""What the probe adds to a CPU step of a 25M-parameter transformer.
+"""What the probe adds to a CPU step of a 25M-parameter transformer, and how long `resume` takes on a short job.
 
 Whole steps vary by more than the probe costs, so the time inside the probe is measured within the same steps.
 """
@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.common import heading, row, scratch
+from benchmarks.common import SAMERUN, heading, in_turn, row, scratch
 from samerun.probe.plan import Plan
 
 TOKENS, WARM_UP, STEPS, CLOSE = 256, 2, 10, 3
@@ -58,7 +58,7 @@ def train():
     print(json.dumps([[statistics.median(column) for column in zip(*part, strict=True)] for part in parts]))
 
 
-def main():
+def probe_cost():
     heading(f"The probe, on a transformer of 25M parameters with AdamW, {TOKENS} tokens a step, one thread")
     for label, env, target in (("compiled code", {}, "5%"), ("torch alone", {"SAMERUN_PROBE_PURE": "1"}, "25%")):
         with scratch() as folder:
@@ -73,6 +73,34 @@ def main():
         row(f"added to a step, with {label}", usual, f"at most {target}")
         row("the same, in the few steps on either side of a kill", close)
     row("trace per step", f"{written / 1e3:.0f} kB")
+
+
+def resume_time():
+    heading("resume on examples/resume/train.py, in plain runs of that job")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    job = [sys.executable, Path(__file__).parent.parent / "examples/resume/train.py", "--out"]
+    checks = (
+        ("a pass", [], ["--fixed"], 0, "at most 4.3"),
+        ("a pass, with --jobs 2", ["--jobs", "2"], ["--fixed"], 0, "at most 3.5"),
+        ("a failure with two causes, confirmed", [], [], 1, "at most 8"),
+        ("the same, with --no-confirm", ["--no-confirm"], [], 1, ""),
+    )
+    commands = [([*SAMERUN, "resume", *ours, "--", *job, "{out}", *its], status) for _, ours, its, status, _ in checks]
+    with scratch() as folder:
+        plain, *costs = in_turn(
+            ([*job, folder, "--fixed"], 0),
+            *commands,
+            repeats=3,
+            before=lambda: Path(folder, "last.pt").unlink(missing_ok=True),
+        )
+    row("one plain run", f"{plain.seconds:.1f} s")
+    for (label, *_, target), cost in zip(checks, costs, strict=True):
+        row(label, f"{cost.seconds / plain.seconds:.1f}", target)
+
+
+def main():
+    probe_cost()
+    resume_time()
 
 
 if __name__ == "__main__":
