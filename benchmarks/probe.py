@@ -42,7 +42,7 @@ def train():
     ):
         hooks.update({key: timed(hook) for key, hook in hooks.items()})
     recorder = sys.modules["_samerun_probe.torch.recorder"].Recorder
-    recorder.backward = timed(recorder.backward)
+    recorder.backward, recorder.after_backward = timed(recorder.backward), timed(recorder.after_backward)
 
     layer = nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)
     model = nn.Sequential(nn.TransformerEncoder(layer, 8, enable_nested_tensor=False), nn.Linear(512, 1))

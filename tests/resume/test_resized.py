@@ -24,7 +24,7 @@ def slow(*row):
         slow("fsdp", 3, "pass", []),
         slow("fsdp", 1, "pass", []),
         slow("fsdp lose-optimizer", 3, "fail", ["optimizer"]),
-        slow("fsdp lose-weights", 3, "inconclusive", []),
+        slow("fsdp lose-weights", 3, "fail", ["weights"]),
     ],
 )
 def test_a_restart_on_another_world_size(warm, switches, ranks, verdict, causes):

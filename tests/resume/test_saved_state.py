@@ -72,3 +72,15 @@ def test_a_trainers_key_is_excused_only_in_that_trainers_file():
     state = {"log_history": [{"loss": 1.0}], "log_history_length": 1}
     assert not trainers_keys(samerun.open_checkpoint(state))
     assert list(trainers_keys(samerun.open_checkpoint(state | {"total_flos": 0}))) == ["log_history.0.loss"]
+
+
+def test_one_lost_best_score_is_one_cause(warm):
+    assert Case("champion", "").run(warm, after=6)["findings"] == []
+    [finding] = Case("champion", "lose-record").run(warm, after=6)["findings"]
+    assert (finding["cause"], finding["keys"][0], finding["file"]) == ("state", "record", "best.pt")
+    assert finding["confirmed"]
+
+
+def test_without_experiments_nothing_is_confirmed(warm, tmp_path):
+    [finding] = Case("champion", "lose-record").run(warm, after=6, confirm=False, keep=tmp_path)["findings"]
+    assert (finding["confirmed"], list(tmp_path.glob("*experiment*"))) == (False, [])

@@ -39,11 +39,16 @@ def keys_of(finding: Finding) -> list[str]:
 
 def coverage(report: Report) -> dict[str, list[str]]:
     """The closing lines, by label. Settings are among them: a tolerance that nobody sees would make a false pass."""
-    lines = {"covered": report.covered, "not covered": report.not_covered}
+    lines = {"confirmed": _causes(report, confirmed=True), "unconfirmed": _causes(report, confirmed=False)}
+    lines |= {"covered": report.covered, "not covered": report.not_covered}
     if config := report.details.get("config"):
         settings = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in config["settings"].items())
         lines["settings"] = [f"{', '.join(settings)}, from {config['file']}"]
     return {label: items for label, items in lines.items() if items}
+
+
+def _causes(report: Report, *, confirmed: bool) -> list[str]:
+    return list(dict.fromkeys(f.cause for f in report.findings if f.details.get("confirmed") is confirmed))
 
 
 def _names(message: str, key: str) -> bool:

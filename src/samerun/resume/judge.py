@@ -1,7 +1,6 @@
 """Judging one restart: where it went on from, what it lost, and how it ended."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from samerun.core import words
 from samerun.core.report import Finding
@@ -27,7 +26,8 @@ class Judge:
     kill: Kill
     cut_short: bool
     inventory: Inventory
-    killed_folder: Path
+    compared: Restart | None = None
+    """Set once the steps have been compared."""
 
     @property
     def finished(self) -> list[Save]:
@@ -84,7 +84,7 @@ class Judge:
         lineage = self.lineage
         save = next((save for save in lineage.saves if save.update == joint.offset), None)
         newest = lineage.saves and (save is lineage.saves[-1] or not save or lineage.background)
-        given = Restart(
+        self.compared = given = Restart(
             request=self.straight.request,
             straight=self.straight.trace,
             lineage=lineage,
@@ -94,8 +94,6 @@ class Judge:
             inventory=self.inventory if newest else Inventory(),
             reruns=reruns,
             proved=frozenset(self.straight.proved),
-            straight_folder=self.straight.job.trace,
-            killed_folder=self.killed_folder,
             folder=job.trace,
         )
         known = len(trial.findings)

@@ -15,7 +15,7 @@ class TrainersKey(NamedTuple):
     reason: str
 
 
-_HF, _LIGHTNING, _MMENGINE = "total_flos", "pytorch-lightning_version", "message_hub.runtime_info.iter"
+_HF, _MMENGINE = "total_flos", "message_hub.runtime_info.iter"
 TRAINERS = (
     TrainersKey(_HF, "log_history", "Trainer's log, whose next loss is a mean over the steps since the restart"),
     TrainersKey(_MMENGINE, "message_hub.log_scalars", "MMEngine's log, which lacks the validation after the save"),

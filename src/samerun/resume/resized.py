@@ -34,7 +34,7 @@ def compare_resized(restart: Restart, trial: Trial) -> None:
     trial.covered = f"steps {steps[0]} to {steps[len(ours) - 1]} on {sizes}, to rounding"
     trial.unseen.append("each rank's own buffers, variables and random state, which another world size cannot have")
     if not all(_whole(side, lambda update: update.weights) for side in (theirs[0], ours[0])):
-        trial.unseen.append("sharded weights and optimizer state, but by their effect on losses and gradients")
+        trial.unseen.append("sharded weights and optimizer state, but for their first elements and their effect")
     ignored, floor = restart.request.ignored, noise_floor(restart.straight)
     trial.findings += _lost_state(theirs[0], ours[0], steps[0], ignored)
     drift = restart.lineage.drift or 0.0
@@ -47,7 +47,7 @@ def compare_resized(restart: Restart, trial: Trial) -> None:
             trial.findings.append(finding)
             break
         if gap > limit:
-            message = f"On {sizes}, step {step}'s loss or gradients differ by about {gap:.2g} of their size."
+            message = f"On {sizes}, step {step}'s gradients differ by about {gap:.2g} of their size."
             trial.findings.append(blocked(f"{message} The world size alone may do that.", fix=_SAME_JOB))
             break
         drift = max(drift, gap)
@@ -78,7 +78,8 @@ def _lost_state(a: list[Update], b: list[Update], step: int, ignored: Callable[[
     found = []
     kinds: dict[str, Callable[[Update], Summaries]] = {"weights": lambda u: u.weights, "optimizer": lambda u: u.state}
     for cause, get in kinds.items():
-        names = summaries.differing(_whole(a, get), _whole(b, get))
+        whole = _whole(a, get), _whole(b, get)
+        names = summaries.differing(*whole) if all(whole) else _other_first_elements(get(a[0]), get(b[0]))
         if not any(map(get, b)):
             names = list(get(a[0]))
         if names := [name for name in names if not ignored(name)]:
@@ -88,18 +89,24 @@ def _lost_state(a: list[Update], b: list[Update], step: int, ignored: Callable[[
     return found
 
 
-def _batch_size(ranks: list[Update]) -> float:
+def _other_first_elements(a: Summaries, b: Summaries) -> list[str]:
+    """However a tensor is sharded, the first rank holds its first element."""
+    firsts = {name: [summaries.parse(side[name]).samples[:1] for side in (a, b)] for name in a if name in b}
+    return [name for name, (x, y) in firsts.items() if x and y and x != y]
+
+
+def _batch_norm(ranks: list[Update]) -> float:
     """The norm of all the ranks' float inputs, which does not depend on how a batch is cut up."""
     inputs = [summary for update in ranks for call in update.calls for summary in call.inputs.values()]
     return math.hypot(*(summaries.parse(summary).norm for summary in inputs))
 
 
 def _other_batch(a: list[Update], b: list[Update], step: int, every: list[list[Update]]) -> Finding | None:
-    size = _batch_size(b)
-    if math.isclose(_batch_size(a), size, rel_tol=_SAME_BATCH) or _gap(a, b) < _SAME_BATCH:
+    size = _batch_norm(b)
+    if math.isclose(_batch_norm(a), size, rel_tol=_SAME_BATCH) or _gap(a, b) < _SAME_BATCH:
         return None
     for other, ranks in zip(step_numbers([ranks[0] for ranks in every]), every, strict=True):
-        if math.isclose(_batch_size(ranks), size, rel_tol=_SAME_BATCH / 10):
+        if math.isclose(_batch_norm(ranks), size, rel_tol=_SAME_BATCH / 10):
             message = f"After the restart, step {step} trains on the global batch of step {other}."
             return Finding(
                 cause="data", message=message, step=step, fix="Save the count of global batches, and load it."

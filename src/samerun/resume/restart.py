@@ -1,12 +1,15 @@
 """One restart as the comparison of steps gets it, and the further runs that an experiment may start."""
 
+import contextlib
 import itertools
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from samerun.launch.job import Job
 from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
 from samerun.resume.lineage import Lineage
@@ -33,25 +36,32 @@ class Reruns:
 
     def restart(self, plan: Plan, updates: int) -> Trace:
         """Restart once more from what the kill left. A run that crashes gives a short or empty trace."""
+        with self.restarted(plan._replace(park=updates)) as job:
+            return read_trace(job.trace)
+
+    @contextlib.contextmanager
+    def restarted(self, plan: Plan) -> Iterator[Job]:
+        """The same, for as long as the plan says. Its files stay in `out` until the block ends."""
         # Checkpoints may hold their own paths, so the copy takes the place of the folder.
         aside = f"{self._out}-aside"
         os.rename(self._out, aside)
         try:
             _copy(self.at_kill, self._out)
-            return self._run(self.command, plan._replace(restart=True, park=updates), self._out)
+            yield self._run(self.command, plan._replace(restart=True), self._out)
         finally:
             shutil.rmtree(self._out, ignore_errors=True)
             os.rename(aside, self._out)
 
     def straight(self, plan: Plan, updates: int) -> Trace:
         """Run from the start, in a fresh folder."""
-        return self._run(self._first, plan._replace(park=updates), None)
-
-    def _run(self, command: list[str], plan: Plan, out: str | None) -> Trace:
-        with self._space.start(next(self._names), "an experiment", command, plan, out=out) as job:
-            job.wait(job.all_parked)
+        job = self._run(self._first, plan._replace(park=updates), None)
         self._space.discard(job.out)
         return read_trace(job.trace)
+
+    def _run(self, command: list[str], plan: Plan, out: str | None) -> Job:
+        with self._space.start(next(self._names), "an experiment", command, plan, out=out) as job:
+            job.wait(job.all_parked)
+        return job
 
 
 def _copy(folder: str, to: str) -> None:
@@ -76,7 +86,5 @@ class Restart:
     reruns: Reruns
     proved: frozenset[str]
     """The causes that experiments after earlier kills have confirmed."""
-    straight_folder: Path
-    killed_folder: Path
     folder: Path
-    """This and the two before are the folders of traces."""
+    """Its trace's."""

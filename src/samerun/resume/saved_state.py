@@ -16,6 +16,7 @@ from typing import Any
 from samerun.core import words
 from samerun.core.errors import SamerunError
 from samerun.core.report import Finding, blocked
+from samerun.launch.job import Job
 from samerun.resume.contents import is_text, open_unit
 from samerun.resume.killing import first_save
 from samerun.resume.known import STATUS_FILES
@@ -32,10 +33,12 @@ from samerun.resume.outputs import (
 )
 from samerun.resume.report import Trial
 from samerun.resume.straight import Straight
+from samerun.runs.wording import proofs
 from samerun.saves.families import family
 
 _MOST_SAVES_READ = 6
 _CLOCKS = "clocks, which differ between straight runs too"
+_DRIFT = "the drift may explain it"
 _IF_HARMLESS = "If it may differ, leave it out with --ignore."
 _ALL_STATE = "Save and load all that a step depends on: the optimizer's state, the random state, the place in the data."
 
@@ -54,11 +57,13 @@ class SavedState:
         self._saves = functools.cache(lambda folder: by_kind(folder, straight.layout))
         self._excused: dict[str, list[str]] = {}
         self.lost = self._outputs.different
+        self.suspects: list[str] = []
+        """Live variables that the restart lost, and that may be behind the error."""
 
     def judge(self, trial: Trial, *, drifted: bool) -> None:
         """Add to a trial whose steps were compared. Where they show a fault, all that differs may follow from it."""
         if not trial.errors or (trial.steps_follow and trial.errors[0].cause in ("weights", "state")):
-            self._sift(drifted=drifted)
+            self._sift(drifted=drifted, ranks=trial.fields.get("ranks"))
             trial.unseen += self._not_covered()
             if self.lost:
                 self._blame(trial)
@@ -66,6 +71,19 @@ class SavedState:
             state = f"differ in {words.count(len(self.lost), 'key')}" if self.lost else "hold the same state"
             explained = drifted and not self.lost and self._outputs.different
             trial.fields["last_checkpoint"] = "differ as the drift explains" if explained else state
+
+    def confirm(self, trial: Trial, cured: Job) -> None:
+        """`cured` is a restart with the suspects put back. They are the cause if it ends as the straight run does."""
+        straight, error = self._straight, trial.errors[0]
+        found = compare_outputs(straight.out, cured.out, straight.request.ignored, straight.layout)
+        same_files = cured.status == 0 and found.compared == self._outputs.compared
+        if same_files and {lost.name for lost in self.lost}.isdisjoint(other.name for other in found.different):
+            message = f"{error.message} With {proofs.quoted(self.suspects)} put back, it ends with the right files."
+            fix = "Save it in the checkpoint, and load it."
+            proved = replace(error, cause="state", message=message, fix=fix, details={"confirmed": True})
+        else:
+            proved = proofs.unproved(error, tried=True)
+        trial.findings[trial.findings.index(error)] = proved
 
     def judge_alone(self, trial: Trial) -> None:
         """Add to a trial that has nothing else to go by."""
@@ -86,13 +104,15 @@ class SavedState:
             trial.fields["last_checkpoint"] = "hold the same state"
             trial.covered = f"the last checkpoints: {words.some(self._outputs.compared)}"
 
-    def _sift(self, *, drifted: bool) -> None:
+    def _sift(self, *, drifted: bool, ranks: int | None = None) -> None:
         self._excuse("random states whose draws changed nothing", lambda found: found.is_generator)
         for reason in dict.fromkeys(found.excuse for found in self.lost if found.excuse):
             self._excuse(reason, lambda found: found.excuse == reason)  # noqa: B023
         self._excuse("in a report that no restart loads", self._is_report)
+        if ranks:
+            self._excuse("it may follow from the world size", lambda found: self._follows_ranks(found, ranks))
         if drifted:
-            self._excuse("the drift may explain it", lambda found: not self._is_beyond_drift(found))
+            self._excuse(_DRIFT, lambda found: not self._is_beyond_drift(found))
         self._excuse(_CLOCKS, self._differed_at_the_kill)
         self._excuse("bookkeeping, constant but for the restart", self._is_bookkeeping)
         self._excuse(_CLOCKS, self._straight.is_wild)  # last, since it costs a second straight run
@@ -109,6 +129,14 @@ class SavedState:
     def _is_report(self, found: Difference) -> bool:
         is_status = os.path.basename(found.file) in STATUS_FILES and not self._was_read(found.file)
         return found.values is not None and (is_status or not self._straight.writes_in_mid_run(found.file))
+
+    def _follows_ranks(self, found: Difference, ranks: int) -> bool:
+        """True for a key of a rank that only one run has, and for a count of one rank's share."""
+        if found.how != "changed":
+            return True
+        straight, restart = found.values or (None, None)
+        is_count = isinstance(straight, int) and isinstance(restart, int)
+        return is_count and straight * len(self._straight.trace.ranks) == restart * ranks
 
     def _is_beyond_drift(self, found: Difference) -> bool:
         """True for a key that one run lacks, and for a count that began again, from 0 or 1, at the restart."""
@@ -173,7 +201,8 @@ class SavedState:
             notes.append(f"{words.some(self._outputs.skipped)}: unreadable, or written by one run only")
         for reason, keys in self._excused.items():
             variables = {re.split(r"\.\d+(?:\.|$)", key)[0] for key in keys}
-            notes.append(f"{words.some(sorted(variables), 4)}: different in the last checkpoints ({reason})")
+            names = words.count(len(keys), "key") if reason == _DRIFT else words.some(sorted(variables), 4)
+            notes.append(f"{names}: different in the last checkpoints ({reason})")
         return notes
 
     def _blame(self, trial: Trial) -> None:
@@ -185,7 +214,7 @@ class SavedState:
             trial.findings[trial.findings.index(first)] = merged
             return
         warnings = [finding for finding in trial.findings if finding.cause == "state"]
-        variables = [key for warning in warnings for key in warning.keys]
+        self.suspects = [key for warning in warnings for key in warning.keys]
         trial.findings = [finding for finding in trial.findings if finding.cause != "state"]
         loaded = [found for found in self.lost if self._was_read(found.file)]
         if loaded:
@@ -195,10 +224,9 @@ class SavedState:
         else:
             fix = f"Save and load what this file is made from or chosen by, such as the best score. {_IF_HARMLESS}"
             finding = self._finding("state", fix)
-        if variables:
-            lost = words.some([f"`{name}`" for name in variables])
-            message = f"{finding.message} The restart begins with another value of {lost}."
-            finding = replace(finding, message=message, keys=list(dict.fromkeys([*finding.keys, *variables])))
+        if self.suspects:
+            message = f"The restart loses {proofs.quoted(self.suspects)}. {finding.message}"
+            finding = replace(finding, message=message, keys=list(dict.fromkeys([*self.suspects, *finding.keys])))
         trial.findings.append(finding)
 
     def _finding_without_steps(self) -> Finding:

@@ -18,7 +18,7 @@ from samerun.resume.restart import Reruns
 from samerun.resume.saved_state import SavedState
 from samerun.resume.saves import find_written
 from samerun.resume.stepless import Stepless
-from samerun.resume.steps import Noise, measure_noise, partings
+from samerun.resume.steps import Noise, cure_plan, measure_noise, partings
 from samerun.resume.straight import Straight
 from samerun.resume.watching import POLL_SECONDS, Version, Watcher
 from samerun.runs.straight import probe_failures
@@ -51,11 +51,12 @@ class Series:
         straight = self._straight
         killed = killing.run_and_kill(straight, f"{self._name}-killed", self._kills[0])
         trace = read_trace(killed.job.trace)
-        self._out, self._killed, self._cut_short = killed.job.out, killed.job, killed.cut_short
+        self._out, self._cut_short = killed.job.out, killed.cut_short
         try:
             trials = [self._by_checkpoints(straight.stepless)] if straight.stepless else self._by_steps(trace)
         finally:
             straight.space.discard(self._out)
+            straight.space.discard(Plan(trace=str(killed.job.trace)).snapshot_folder)
         trials[0].unseen += killed.notes
         trials[0].findings += probe_failures(trace)
         return trials
@@ -134,11 +135,11 @@ class Series:
         newest = lineage.saves[-1] if lineage.saves else None
         start = newest.update if newest else 0
         held = inventory(self._out, newest.files if newest else {})
-        judge = Judge(straight, lineage, noise, kill, self._cut_short, held, self._killed.trace)
+        judge = Judge(straight, lineage, noise, kill, self._cut_short, held)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
         with self._prepare(number, self._checkpoint_to_name(judge)) as reruns:
             restart = self._restart(reruns, plan, following)
-            self._killed, self._cut_short = restart.job, restart.stop.cut_short
+            self._cut_short = restart.stop.cut_short
             trial, offset = judge.verdict(restart.job, restart.trace, reruns, stopped=restart.stop.reached)
             if offset is None:
                 return trial
@@ -158,6 +159,10 @@ class Series:
             elif written or offset < final:
                 state = SavedState(straight, self._out, reruns.at_kill, restart.trace.reads, fresh=number == 1)
                 state.judge(trial, drifted=lineage.drift is not None)
+                if judge.compared and state.suspects and straight.request.confirm and "state" not in straight.proved:
+                    plan = cure_plan(judge.compared, noise, state.suspects)._replace(park=self._limit(start))
+                    with reruns.restarted(plan) as cured:
+                        state.confirm(trial, cured)
         return trial
 
     def _checkpoint_to_name(self, judge: Judge) -> str | None:
