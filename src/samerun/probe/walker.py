@@ -111,7 +111,7 @@ def members(thing: Any, most: int) -> Members:
     """Up to `most` items, and the attributes or variables that the thing keeps."""
     kind = type(thing)
     if kind is types.GeneratorType:
-        return list(thing.gi_frame.f_locals.items()) if thing.gi_frame else []
+        return list(thing.gi_frame.f_locals.items()) if thing.gi_frame and is_users(thing.gi_code.co_filename) else []
     if kind is types.FunctionType:
         return _enclosed(thing) if is_users(thing.__code__.co_filename) else []
     if kind is functools.partial:

@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol
 from samerun.probe import snapshots
 from samerun.probe.plan import Plan, PutBack
 from samerun.runs import naming, suspects
-from samerun.runs.differences import Kind
+from samerun.runs.batches import OtherBatch
+from samerun.runs.differences import Difference, Kind
 from samerun.runs.observe import Outcome, observe
 from samerun.runs.pairs import Runs
 from samerun.runs.suspects import Remedy, Suspect, Theory
@@ -128,9 +129,14 @@ def _cures(lab: Lab, cured: Theory, theory: Theory, before: Result) -> Result | 
     result = lab.run([remedy for suspect in cured + theory for remedy in suspect.remedies], departure.pair.index)
     if result is None or not (left := result.outcome.differences):
         return result
-    treated = {suspect.found[0].kind for suspect in theory}
+    treated = {_symptom(suspect.found[0]) for suspect in theory}
     later = (left[0].pair.index, left[0].kind) > (departure.pair.index, departure.kind)
-    return result if later and treated.isdisjoint(difference.kind for difference in left) else None
+    return result if later and treated.isdisjoint(map(_symptom, left)) else None
+
+
+def _symptom(found: Difference) -> tuple[Kind, bool]:
+    """Other samples are one thing, and the same samples with other contents another."""
+    return found.kind, found.kind is Kind.INPUTS and OtherBatch(found).same_samples
 
 
 def _narrowed(lab: Lab, cured: Theory, theory: Theory, before: Result, best: Result) -> tuple[Theory, Result]:

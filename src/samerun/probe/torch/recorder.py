@@ -35,8 +35,9 @@ class _Gathered:
         self.entered = 0
         """Outermost calls, whether or not they were kept."""
         self.held: dict[str, torch.Tensor] = {}
-        self.generators: dict[str, Any] | None = None
-        """The private ones. None until the step has begun."""
+        self.generators: dict[str, Any] = {}
+        """The private ones."""
+        self.begun = self.in_call = False
         self.writes = 0
         """How many writes the process had made when the step began."""
         self.by_hand: optimizers.ByHand | None = None
@@ -77,11 +78,13 @@ class Recorder:
         if self._updates.is_experiment or self.updates + 2 == self._plan.snapshot:
             inputs = {"batch": self._batches.look(leaves(args).values()), "draws": self._streams()}
             self._updates.exchange(f"call{now.entered}{'eval' if evaluating else ''}", inputs)
-        now.entered, now.evaluator = now.entered + 1, None if module.training else module
+        now.entered, now.in_call = now.entered + 1, True
+        now.evaluator = None if module.training else module
         buffers = summaries_of(dict(buffers_of(module)))
         return {"module": module, "rng": self._rng(), "buffers": buffers, "evaluating": evaluating}
 
     def end_call(self, call: dict[str, Any], args: Any, kwargs: Any, output: Any) -> None:
+        self._now.in_call = False
         # A call that nothing is learnt through is a metric or a transform.
         if outputs := {name: tensor for name, tensor in leaves(output).items() if tensor.requires_grad}:
             given = leaves(args) | leaves(kwargs)
@@ -130,8 +133,9 @@ class Recorder:
     def restored(self, stream: str, state: str | None) -> None:
         """Calls made before the random state is put back belong to loading, as a validation of the checkpoint does."""
         now = self._now
-        if not any(call["rng"].get(stream) == state for call in now.calls):  # else the job makes a call over again
-            now.generators = None
+        replays = any(call["rng"].get(stream) == state for call in now.calls)
+        if not replays and not now.in_call:  # a compiler borrows the generators inside a call
+            now.begun = False
             if not now.backwards:
                 now.calls.clear()
 
@@ -156,7 +160,7 @@ class Recorder:
         """Weights are read here, where FSDP has sharded them again and compiled code hides nothing."""
         now = self._now
         self._updates.about_to_update()
-        if now.generators is None:
+        if not now.entered and not now.backwards:
             self._begin_step()
         if self._plan.put_back:
             schedule = Part(dict, lambda stored: optimizers.put_settings(optimizer, stored))
@@ -221,7 +225,7 @@ class Recorder:
         now, files = self._now, self._updates.files
         writes = files.own_writes if files else 0
         evaluated = now.evaluator is not None and now.evaluator.training
-        if now.generators is not None and writes == now.writes and not evaluated:
+        if now.begun and writes == now.writes and not evaluated:
             return
         survey, models = Survey(user_variables()), self._models()
         copies, arrays = _variable_tensors(survey, models)
@@ -230,7 +234,8 @@ class Recorder:
             self._updates.exchange("begin", parts.state_parts(models, survey, copies, dict(self._plan.renamed)))
             survey = Survey(user_variables())
             copies, arrays = _variable_tensors(survey, models)
-        now.generators, now.writes, closely = survey.generators, writes, self._updates.closely
+        now.begun, now.generators, now.writes = True, survey.generators, writes
+        closely = self._updates.closely
         now.record |= {
             "copies": summaries_of(copies, whole=closely),
             "arrays": summaries_of(arrays, whole=closely),
@@ -247,10 +252,10 @@ class Recorder:
         return models
 
     def _streams(self) -> Part:
-        return parts.streams_part(self._now.generators or {})
+        return parts.streams_part(self._now.generators)
 
     def _rng(self) -> dict[str, str]:
-        return random_state.snapshot(self._now.generators or {})
+        return random_state.snapshot(self._now.generators)
 
     def _start_op_trace_if_due(self) -> None:
         if self._op_trace and self.updates + 1 == self._plan.op_trace:

@@ -50,7 +50,7 @@ def harmless(outcome: Outcome, differing: list[Variable]) -> list[str]:
 
 def unjudged(differing: list[Variable]) -> list[str]:
     names = [variable.name for variable in differing if variable.behaviour is Behaviour.LOST and not variable.is_own]
-    shown = words.some(list(words.fold(names)), 6)
+    shown = words.some(list(words.fold(names)))
     return [f"{shown}: kept by libraries, different after the restart, and used by no step"] if names else []
 
 
