@@ -1,4 +1,4 @@
-"""TensorBoard event files. `framing` cuts and checks records, `layout` finds the scalars in one, `scan` in all."""
+"""TensorBoard event files. `framing` cuts and checks records, `places` finds the scalars in one, `scan` in all."""
 
 import posixpath
 import re

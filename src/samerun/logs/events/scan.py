@@ -9,7 +9,7 @@ import numpy as np
 from samerun.core.series import MOST_SECONDS, Floats, Series, Steps
 from samerun.logs.events import framing
 from samerun.logs.events.framing import Offsets, Rows
-from samerun.logs.events.layout import Layout, Scalar, layout_of
+from samerun.logs.events.places import EventPlaces, Scalar, places_in
 from samerun.logs.points import whole_steps
 from samerun.storage import Store
 
@@ -35,14 +35,14 @@ def scan(store: Store, name: str, notes: list[str]) -> Scan:
     parts: dict[str, list[tuple[Any, ...]]] = {}
     restarts: list[tuple[int, int]] = []
     for batch in framing.batches(store, name, notes):
-        for layout, offsets, rows in _by_layout(*batch, file):
-            steps = _varints(rows[:, layout.step]) if layout.step else np.zeros(len(rows), np.int64)
-            times = _fixed(rows[:, layout.time], "<f8") if layout.time else np.full(len(rows), np.nan)
-            if layout.opens and result.opened is None and abs(times[0]) < MOST_SECONDS:
+        for places, offsets, rows in _by_layout(*batch, file):
+            steps = _varints(rows[:, places.step]) if places.step else np.zeros(len(rows), np.int64)
+            times = _fixed(rows[:, places.time], "<f8") if places.time else np.full(len(rows), np.nan)
+            if places.opens and result.opened is None and abs(times[0]) < MOST_SECONDS:
                 result.opened = float(times[0])
-            if layout.restarts:
+            if places.restarts:
                 restarts += zip(offsets.tolist(), steps.tolist(), strict=True)
-            for scalar in layout.scalars:
+            for scalar in places.scalars:
                 values = _values(rows, scalar)
                 for tag, kept in _by_tag(rows[:, scalar.tag]):
                     parts.setdefault(tag, []).append((offsets[kept], steps[kept], values[kept], times[kept]))
@@ -67,28 +67,28 @@ def _note_times(result: Scan, clock: Series) -> None:
             result.clock = clock
 
 
-def _by_layout(offsets: Offsets, rows: Rows, file: str) -> Iterator[tuple[Layout, Offsets, Rows]]:
+def _by_layout(offsets: Offsets, rows: Rows, file: str) -> Iterator[tuple[EventPlaces, Offsets, Rows]]:
     checked = rows.shape[1] <= framing.ALWAYS_CHECKED
     if checked:
         framing.check(offsets, rows, file)
     tried = 0
     while len(rows):
         try:
-            layout = layout_of(rows[0, :-4].tobytes())
+            places = places_in(rows[0, :-4].tobytes())
         except ValueError:
             raise framing.damaged(file, int(offsets[0])) from None
         tried += 1
         same: Any = slice(0, 1)
         rest: Any = slice(1, None)
         if tried <= _MOST_LAYOUTS and len(rows) > 1:
-            mask = np.frombuffer(layout.mask, np.uint8)
+            mask = np.frombuffer(places.mask, np.uint8)
             columns = np.flatnonzero(mask)
             rest = ((rows[:, columns] ^ rows[0, columns]) & mask[columns]).any(axis=1)
             same = ~rest
-        if layout.scalars and not checked:
+        if places.scalars and not checked:
             framing.check(offsets[same], rows[same], file)
-        if layout.scalars or layout.opens or layout.restarts:
-            yield layout, offsets[same], rows[same]
+        if places.scalars or places.opens or places.restarts:
+            yield places, offsets[same], rows[same]
         offsets, rows = offsets[rest], rows[rest]
 
 

@@ -40,9 +40,9 @@ class Scalar(NamedTuple):
 
 
 @dataclass
-class Layout:
+class EventPlaces:
     mask: bytearray
-    """The bits that another record must share to have this layout."""
+    """The bits that another record must share to have its fields at these places."""
     time: slice | None = None
     step: slice | None = None
     scalars: list[Scalar] = field(default_factory=list)
@@ -50,7 +50,7 @@ class Layout:
     restarts: bool = False
 
 
-def layout_of(record: bytes) -> Layout:
+def places_in(record: bytes) -> EventPlaces:
     """Raises ValueError if the record is not a protocol buffer."""
     return _Walk(record).event()
 
@@ -58,23 +58,23 @@ def layout_of(record: bytes) -> Layout:
 class _Walk:
     def __init__(self, record: bytes) -> None:
         self.record = record
-        self.layout = Layout(bytearray(len(record)))
+        self.places = EventPlaces(bytearray(len(record)))
 
-    def event(self) -> Layout:
-        layout = self.layout
+    def event(self) -> EventPlaces:
+        places = self.places
         for number, wire, span in self.fields(slice(0, len(self.record))):
             if (number, wire) == (_WALL_TIME, _FIXED64):
-                layout.time = span
+                places.time = span
             elif (number, wire) == (_STEP, _VARINT):
-                layout.step = span
+                places.step = span
             elif number == _FILE_VERSION:
-                layout.opens = True
+                places.opens = True
             elif (number, wire) == (_SESSION_LOG, _BYTES):
-                layout.restarts = any(n == 1 and self.decide(s) == _SESSION_START for n, _, s in self.fields(span))
+                places.restarts = any(n == 1 and self.decide(s) == _SESSION_START for n, _, s in self.fields(span))
             elif (number, wire) == (_SUMMARY, _BYTES):
                 values = [self.value(s) for n, w, s in self.fields(span) if (n, w) == (1, _BYTES)]
-                layout.scalars += [value for value in values if value]
-        return layout
+                places.scalars += [value for value in values if value]
+        return places
 
     def value(self, span: slice) -> Scalar | None:
         found = {(number, wire): inner for number, wire, inner in self.fields(span)}
@@ -126,7 +126,7 @@ class _Walk:
     def varint(self, start: int, shared_bits: int) -> tuple[int, int]:
         value = 0
         for at in range(start, min(start + 10, len(self.record))):
-            self.layout.mask[at] |= shared_bits
+            self.places.mask[at] |= shared_bits
             value |= (self.record[at] & 0x7F) << 7 * (at - start)
             if self.record[at] < 0x80:
                 return value, at + 1
