@@ -108,3 +108,22 @@ def test_a_pairing_that_keeps_the_order_is_suggested(layer_of):
     (finding,) = samerun.diff(a, b).findings
     assert finding.cause == "renamed"
     assert samerun.diff(a, b, **keywords(finding.fix))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("encoder.w decoder.w", "model.enc.w model.dec.w"),
+        ("bn.running_mean bn.running_var", "bn.moving_mean bn.moving_variance"),
+        ("a.wq a.wk a.wv", "b.query b.key b.value"),
+        ("fc1.w fc2.w fc3.w", "net.0.w net.2.w net.4.w"),
+        ("h.0.ln_1.w h.0.ln_2.w", "l.0.norm1.w l.0.norm2.w"),
+    ],
+)
+def test_a_crossing_under_other_spellings_is_never_suggested(ours, theirs):
+    tensors = np.random.default_rng(0).normal(size=(len(ours.split()), 8, 8))
+    a = dict(zip(ours.split(), tensors, strict=True))
+    assert causes(samerun.diff(a, dict(zip(theirs.split(), tensors, strict=True)))) == ["renamed"]
+    report = samerun.diff(a, dict(zip(theirs.split(), np.roll(tensors, 1, axis=0), strict=True)))
+    assert "swapped" in causes(report)
+    assert not any("--rename" in (finding.fix or "") for finding in report.findings)

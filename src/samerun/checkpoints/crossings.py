@@ -3,16 +3,20 @@
 A rename keeps the order of the layers and experts, and gives each role one new name.
 """
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from samerun.checkpoints import names
+from samerun.core.words import masked, natural
 
 _WORD = re.compile(r"[^\W\d_]+")
 _ROLES = {"q": "q", "query": "q", "wq": "q", "k": "k", "key": "k", "wk": "k", "v": "v", "value": "v", "wv": "v"}
 _ROLES |= {word: word for word in ("gate", "up", "down")}
+# Among more words than these, some abbreviate others by chance.
+_MOST_SIBLINGS = 16
 
 
 class Use(NamedTuple):
@@ -29,6 +33,7 @@ def crossed(pairs: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
     source = {b: a for a, b in pairs}
     keys = [use.b for use in out_of_order(Use(*pair) for pair in pairs)]
     keys += exchanged_roles({b: [a] for b, a in source.items()}) + exchanged_words(source)
+    keys += _exchanged_siblings(source) + _exchanged_digits(source)
     return {(source[key], key) for key in keys}
 
 
@@ -96,3 +101,47 @@ def exchanged_words(source: dict[str, str]) -> list[str]:
 
 def _roles(key: str) -> frozenset[str]:
     return frozenset(_ROLES[word] for word in _WORD.findall(key.casefold()) if word in _ROLES)
+
+
+def _exchanged_digits(source: dict[str, str]) -> list[str]:
+    """The keys that are out of order by the numbers within their words: `fc1` to `dense2`, and `fc2` to `dense1`."""
+    alike = defaultdict(list)
+    for key, own in source.items():
+        alike[masked(own), masked(key)].append(key)
+    found = []
+    for keys in alike.values():
+        by_a = sorted(keys, key=lambda key: natural(source[key]))
+        by_b = sorted(keys, key=natural)
+        found += [first for first, second in zip(by_a, by_b, strict=True) if first != second]
+    return found
+
+
+def _exchanged_siblings(source: dict[str, str]) -> list[str]:
+    """Among keys that differ in one word, those that take a sibling's: `encoder` to `dec`, and `decoder` to `enc`."""
+    by_words = defaultdict(list)
+    for key, own in source.items():
+        by_words[_words(own), _words(key)].append(key)
+    siblings: dict[Hashable, dict[tuple[str, str], list[str]]] = defaultdict(dict)
+    for (a, b), keys in by_words.items():
+        for i, j in itertools.product(range(len(a)), range(len(b))):
+            if not _is_same_word(a[i], b[j]):
+                siblings[a[:i], a[i + 1 :], b[:j], b[j + 1 :]][a[i], b[j]] = keys
+    found = []
+    for renames in siblings.values():
+        if len(renames) > _MOST_SIBLINGS:
+            continue
+        for (old, new), keys in renames.items():
+            gives_its_word = any(_is_same_word(old, other) for _, other in renames)
+            takes_a_word = any(_is_same_word(other, new) for other, _ in renames)
+            if gives_its_word and takes_a_word:
+                found += keys
+    return found
+
+
+def _words(key: str) -> tuple[str, ...]:
+    return tuple(_ROLES.get(word, word) for word in _WORD.findall(key.casefold()))
+
+
+def _is_same_word(first: str, second: str) -> bool:
+    """True if one abbreviates the other."""
+    return first.startswith(second) or second.startswith(first)
