@@ -55,6 +55,11 @@ LAYOUTS = {
     "any two parts": ["actor_100.pt", "actor_100.pt value_100.pt actor_200.pt"],
     "nanochat": ["model_01.pt", "model_01.pt meta_01.json optim_01_rank0.pt model_02.pt optim_02_rank0.pt"],
     "bare ranks": ["ckpt_200_0.pt", "ckpt_100_0.pt ckpt_100_1.pt ckpt_200_0.pt ckpt_200_1.pt ckpt_300_0.pt"],
+    "batches within epochs": ["ckpt_e2_b100.pt", "ckpt_e1_b100.pt ckpt_e1_b900.pt ckpt_e2_b100.pt"],
+    "the last batch of an epoch": ["net_e2_i900.pt", "net_e1_i900.pt net_e2_i100.pt net_e2_i900.pt"],
+    "numbered parts": ["net_10_part1.pt", "net_10_part1.pt net_10_part2.pt net_20_part1.pt"],
+    "an epoch's end": ["checkpoint2.pt", "checkpoint1.pt checkpoint_1_50.pt checkpoint_2_150.pt checkpoint2.pt"],
+    "paddle": ["2.pdparams", "1.pdparams 1.pdopt 2.pdparams 2.pdopt"],
     "old optimizers pruned": ["model_3.pt", "model_1.pt model_2.pt model_3.pt optim_3.pt"],
     "an optimizer first": ["model_2.pt", "model_1.pt model_2.pt optim_3.pt"],
     "an export of one step": ["model_2.pt", "model_1.pt model_1.onnx model_2.pt"],
@@ -138,6 +143,20 @@ def test_the_newest_whole_save_is_picked(tmp_path, layout):
     write(tmp_path, files)
     report = samerun.latest(tmp_path)
     assert (report.path, report.exit_code) == ((str(tmp_path / expected), 0) if expected else (None, 2))
+
+
+def test_a_later_copy_of_an_old_save_does_not_make_that_the_newest(tmp_path):
+    write(tmp_path, ["ckpt_10.pt ckpt_20.pt ckpt_10_backup.pt"])
+    os.utime(tmp_path / "ckpt_10_backup.pt")
+    report = samerun.latest(tmp_path)
+    assert report.exit_code == 2 and "ckpt_20.pt may be unfinished" in str(report)
+
+
+def test_a_first_save_that_lacks_a_rank_of_its_stated_world(tmp_path):
+    write(tmp_path, ["global_step_1/actor/model_world_size_2_rank_0.pt"])
+    assert samerun.latest(tmp_path).verdict == "fail"
+    write(tmp_path, ["global_step_1/actor/model_world_size_2_rank_1.pt"])
+    assert samerun.latest(tmp_path).step == 1
 
 
 def test_a_stray_does_not_stand_in_for_a_damaged_run(tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from samerun.core.errors import DamageError
@@ -45,6 +46,7 @@ def signs(folder: Folder) -> Iterator[DamageError]:
         if final not in folder.files and is_part_name(final) and not name.startswith("."):
             yield folder.unfinished(f"{name} was never renamed")
     yield from _rank_gaps(folder)
+    yield from _stated_world(folder)
     yield from _trainer(folder)
     yield from _accelerate(folder)
     yield from _olmo_unsharded(folder)
@@ -56,6 +58,17 @@ def _rank_gaps(folder: Folder) -> Iterator[DamageError]:
         matches = folder.matching(pattern)
         for rank in missing_ranks({int(match[2]) for match in matches}):
             prefix, _, suffix = matches[0].groups()
+            yield folder.missing(f"{prefix}{rank}{suffix}")
+
+
+def _stated_world(folder: Folder) -> Iterator[DamageError]:
+    """verl, among others, puts the world size in each rank's name: `model_world_size_8_rank_0.pt`."""
+    ranks = defaultdict(set)
+    for match in folder.matching(r"(.*world_size_(\d{1,6})_rank_)(\d{1,6})(\.pt)"):
+        ranks[match[1], int(match[2]), match[4]].add(int(match[3]))
+    for (prefix, world, suffix), present in ranks.items():
+        absent = (rank for rank in range(world) if rank not in present)
+        for rank in itertools.islice(absent, _MOST_LISTED):
             yield folder.missing(f"{prefix}{rank}{suffix}")
 
 

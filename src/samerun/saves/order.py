@@ -167,5 +167,6 @@ def _is_within_epoch(save: Save) -> bool:
     return bool(save.step and (save.step.minor or save.step.rivals))
 
 
-def _by_name(save: Save) -> tuple[Decimal, bool, list[str | int]]:
-    return save.step.number if save.step else Decimal(), save.label == "last", natural(save.name)
+def _by_name(save: Save) -> tuple[Decimal, bool, bool, list[str | int]]:
+    number = save.step.number if save.step else Decimal()
+    return number, save.label == "last", not _is_within_epoch(save), natural(save.name)

@@ -32,7 +32,7 @@ class Lack(NamedTuple):
     is_only_ranks: bool = False
     """It has every kind of file, but fewer of some, as after a restart at a smaller world size."""
     is_doubtful: bool = False
-    """The save before it lacks the same, so either both are unfinished, or the trainer now writes less."""
+    """The save before it lacks the same, so the trainer may now write less; or what it lacks may be later copies."""
 
 
 class _Parts(NamedTuple):
@@ -41,6 +41,8 @@ class _Parts(NamedTuple):
     examples: dict[str, str]
     """The name of each kind's last file."""
     with_tensors: set[str]
+    times: dict[str, float]
+    """When each kind's last file was written, where that is known."""
 
 
 def find_lack(run: RunFolder, save: Save, series: Series) -> Lack | None:
@@ -72,7 +74,15 @@ def find_lack(run: RunFolder, save: Save, series: Series) -> Lack | None:
     is_only_notes = model.with_tensors.isdisjoint(lacking)
     is_explained = has_marker or has_new_kinds or (has_last_file and (is_only_ranks or is_only_notes))
     is_explained = is_explained or (alike[0] and is_only_notes)
-    return Lack(reason, is_explained, is_only_ranks, is_doubtful=alike[0])
+    saved_at = run.written(save)
+    are_later = saved_at is not None and all(model.times.get(kind, 0) > saved_at for kind in lacking)
+    return Lack(reason, is_explained, is_only_ranks, is_doubtful=alike[0] or (are_later and _is_late(model, lacking)))
+
+
+def _is_late(parts: _Parts, kinds: Counter[str]) -> bool:
+    """True if the files of these kinds came long after the rest of their save, as a backup or a conversion does."""
+    rest = [time for kind, time in parts.times.items() if kind not in kinds]
+    return bool(rest) and all(parts.times[kind] > max(rest) + _LONGEST_SAVE_SECONDS for kind in kinds)
 
 
 def why_placeholders(run: RunFolder, name: str, before: list[Save]) -> str | None:
@@ -113,7 +123,7 @@ def _whole(saves: list[_Parts]) -> list[int]:
 
 
 def _parts(run: RunFolder, save: Save) -> _Parts:
-    parts = _Parts(Counter(), {}, set())
+    parts = _Parts(Counter(), {}, set(), {})
     saved_at = run.written(save)
     for entry in save.entries + save.notes:
         listing = run.listing(entry.name)
@@ -127,6 +137,8 @@ def _parts(run: RunFolder, save: Save) -> _Parts:
             kind = f"{entry.kind}/{family(path)}"
             parts.counts[kind] = 1 if is_counted else parts.counts[kind] + 1
             parts.examples[kind] = name
+            if written := listing[inner].time:
+                parts.times[kind] = written
             if holds_tensors and not name.startswith("."):
                 parts.with_tensors.add(kind)
     return parts

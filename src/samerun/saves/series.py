@@ -11,12 +11,14 @@ from typing import NamedTuple
 from samerun.core.words import masked, natural
 from samerun.formats.registry import is_part_name
 from samerun.saves import names
+from samerun.saves.families import counters
 from samerun.saves.steps import Step, step_by_pattern, steps_of
 
 _RUN = re.compile(r"(?<![a-z])(?:seed|fold)[-_=]?\d+")
 _HIDDEN_OR_RANDOM = re.compile(r"\..*|tmp[a-z0-9_]{8}(\.[a-z]+)*")  # The digits in a name from `tempfile` are no step.
 _VERSION = re.compile(r"-v\d+(?![a-z0-9])")
 _SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]{0,11})+$")
+_WIDEST_GAP_BETWEEN_PARTS = 8
 
 
 class Entry(NamedTuple):
@@ -143,7 +145,21 @@ def _saves(entries: list[Entry]) -> list[Save]:
     groups: dict[Hashable, list[Entry]] = {}
     for entry in sorted(entries, key=_precedence):
         groups.setdefault(_save_key(entry, entry.kind in sharded), []).append(entry)
-    return [Save(_without_rewrites(group)) for group in groups.values()]
+    return [Save(_without_rewrites(save)) for group in groups.values() for save in _by_inner_count(group)]
+
+
+def _by_inner_count(entries: list[Entry]) -> list[list[Entry]]:
+    """`e1_b100.pt` and `e1_b900.pt` are two saves. The parts of one save have numbers that lie close together."""
+    first = entries[0]
+    alike = sorted(counters(entry.name) for entry in entries if entry.kind == first.kind)
+    lasts = [numbers[-1] for numbers in alike if numbers]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(lasts)]
+    if names.is_shard(first.name) or min(gaps, default=0) <= _WIDEST_GAP_BETWEEN_PARTS:
+        return [entries]
+    saves: dict[tuple[int, ...], list[Entry]] = {}
+    for entry in entries:
+        saves.setdefault(tuple(counters(entry.name)[-1:]), []).append(entry)
+    return list(saves.values())
 
 
 def _without_rewrites(entries: list[Entry]) -> list[Entry]:
@@ -179,7 +195,7 @@ def _kinds_with_bare_ranks(entries: list[Entry]) -> set[str]:
 
 
 def _precedence(entry: Entry) -> tuple[bool, bool, bool, list[str | int]]:
-    is_model = re.search(r"model|weights|ckpt|checkpoint", entry.name.lower()) is not None
+    is_model = re.search(r"model|weights|params|ckpt|checkpoint", entry.name.lower()) is not None
     return names.is_auxiliary(entry.name), entry.is_temporary, not is_model, natural(entry.name)
 
 
