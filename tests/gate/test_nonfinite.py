@@ -35,6 +35,7 @@ def of_version_1():
         ("grad_norm", NEVER, (STEPS <= 30) | (STEPS == 600), "pass nonfinite?"),
         ("grad_norm", NEVER, (STEPS > 300) & (STEPS < 400), "fail nonfinite"),
         ("grad_norm", NEVER, STEPS % 30 == 0, "fail nonfinite"),
+        ("param_norm", NEVER, STEPS == 600, "fail nonfinite"),
         ("accuracy", NEVER, STEPS == 600, "fail nonfinite"),
         ("accuracy", ALWAYS, ALWAYS, "pass"),
         ("accuracy", STEPS % 50 > 0, STEPS % 50 > 0, "pass"),
@@ -53,9 +54,10 @@ def test_series_that_are_not_gated(name, in_good_runs, in_the_run, expected):
     ("where", "loss", "expected"),
     [
         (LATE, 1, "fail nonfinite"),
-        (ALWAYS, 1, "pass nonfinite?"),
+        (ALWAYS, 1, "inconclusive unchecked?"),
+        (STEPS < 400, 1, "pass nonfinite?"),
         (STEPS % 50 > 0, 1, "pass nonfinite?"),
-        (ALWAYS, 0, "inconclusive unchecked? nonfinite? loss?"),
+        (STEPS < 400, 0, "inconclusive unchecked? nonfinite? loss?"),
     ],
 )
 def test_a_baseline_that_does_not_record_them(where, loss, expected):
@@ -97,3 +99,28 @@ def test_a_running_average_that_one_overflow_spoilt(tmp_path, late, expected):
         (tmp_path / f"{name}.log").write_text("".join(lines))
     baseline = samerun.baseline(tmp_path / "good.log").baseline
     assert outcome(samerun.gate(baseline, tmp_path / "new.log")).startswith(expected)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("in_good_runs", "in_the_run", "expected"),
+    [
+        (NEVER, NEVER, "pass"),
+        (NEVER, LATE, "inconclusive unchecked?"),
+        (NEVER, ALWAYS, "inconclusive unchecked?"),
+        (NEVER, STEPS == 600, "pass nonfinite?"),
+        (STEPS % 50 > 0, STEPS % 100 > 0, "pass"),
+    ],
+)
+def test_nan_that_was_saved_as_a_blank(tmp_path, suffix, in_good_runs, in_the_run, expected):
+    def log(seed, blank):
+        rows = []
+        for (step, loss), is_blank in zip(run(seed)["loss"], np.broadcast_to(blank, STEPS.shape), strict=True):
+            rows.append({"step": int(step), "loss": float(loss), "grad_norm": None if is_blank else 2.5})
+        cells = ["step,loss,grad_norm", *(f"{row['step']},{row['loss']},{row['grad_norm'] or ''}" for row in rows)]
+        path = tmp_path / f"{seed}.{suffix}"
+        path.write_text("\n".join(cells if suffix == "csv" else map(json.dumps, rows)) + "\n")
+        return path
+
+    baseline = samerun.baseline([log(seed, in_good_runs) for seed in range(5)]).baseline
+    assert outcome(samerun.gate(baseline, log(10, in_the_run))) == expected

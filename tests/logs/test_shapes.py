@@ -162,3 +162,25 @@ def test_empty_cells_count_only_in_rows_of_the_same_kind(tmp_path):
 def test_an_unclear_rare_field_does_not_cost_the_log(tmp_path):
     report = read(tmp_path, "a.log", epochs("mmengine") + "copypaste: 1.5,2.5,3.5\n")
     assert series_of(report)["loss"] == LOSSES and "'copypaste' was left out" in str(report)
+
+
+def test_records_without_a_step_are_split_by_shape(tmp_path):
+    records = [{"loss": 3, "lr": 1}, {"loss": 99, "acc": 1}, {"loss": 2, "lr": 1}, {"loss": 1, "lr": 1, "norm": 5}]
+    series = series_of(read(tmp_path, "a.jsonl", "\n".join(map(json.dumps, records))))
+    assert (series["loss"], series["loss (with acc)"]) == ([[1, 3], [2, 2], [3, 1]], [[1, 99]])
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"), [("a.csv", "step,took\n", "{},{}\n"), ("a.jsonl", "", '{{"step": {}, "took": "{}"}}\n')]
+)
+def test_times_with_units_in_cells(tmp_path, name, header, row):
+    rows = [row.format(step, time) for step, time in enumerate(["500ms", "1.5 s", "nanms", "2min"])]
+    series = series_of(read(tmp_path, name, header + "".join(rows)))
+    assert series["took"] == [[0, 0.5], [1, 1.5], [2, "nan"], [3, 120]]
+    assert read_run(tmp_path / name, Reading()).units == {"took": "s"}
+
+
+def test_a_field_that_names_a_shape_does_not_make_a_loss(tmp_path):
+    lines = "{'loss': 2.5, 'epoch': 0.1}\n" * 4 + "{'eval_loss': 3.5, 'epoch': 0.1}\n"
+    (tmp_path / "a.log").write_text(lines * 3)
+    assert list(samerun.baseline(tmp_path / "a.log").baseline["series"]) == ["loss", "eval_loss"]

@@ -22,6 +22,8 @@ MOST_SECONDS = 1e12
 SECONDS_IN = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 # Ends the name of a number that a log prints in brackets after another, which is mostly its running average.
 IN_BRACKETS = " (in brackets)"
+# Starts the end of a name that is told from its namesake by another field of its rows: `loss (with accuracy)`.
+BESIDE = " (with "
 
 
 class Series(NamedTuple):

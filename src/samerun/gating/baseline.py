@@ -38,6 +38,8 @@ class GoodRun(Run):
     """For each series of the log that is not finite somewhere, gated or not. None if that was not recorded."""
     dropped_nonfinite: int = 0
     """How many non-finite values of the log are in no series."""
+    never_blank: list[str] = field(default_factory=list)
+    """The ungated series with a value in every row, if the log is of a kind that may hold NaN as a blank."""
 
 
 @dataclass(kw_only=True)

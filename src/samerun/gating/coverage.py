@@ -84,7 +84,7 @@ def check_unread(results: GateResults, name: str, good: list[Series], run: Run) 
             results.warn(
                 "missing", name, f"{values} of {name} could not be understood, and went unchecked.", entry.step
             )
-        elif entry.fields > kept:
+        elif entry.fields >= kept:
             message = f"Later lines of the log superseded {values} of {name}, and only {kept:,} were checked."
             results.warn("missing", name, message, entry.step)
 

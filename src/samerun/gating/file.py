@@ -19,7 +19,7 @@ from samerun.storage import Store
 
 FORMAT = "samerun-baseline"
 FORMAT_VERSION = 2
-# Version 2 added `nonfinite` and `dropped_nonfinite` to each run, and `two_sided` to the rules.
+# Version 2 added `nonfinite`, `dropped_nonfinite` and `never_blank` to each run, and `two_sided` to the rules.
 _READABLE_VERSIONS = (1, 2)
 
 _ITEMS_PER_LINE = 8
@@ -59,6 +59,7 @@ class _Run(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     clock: _Series | None = None
     nonfinite: dict[str, tuple[_Count, _Count]] | None = None
     dropped_nonfinite: _Count = 0
+    never_blank: list[str] = []
     series: dict[str, _Series]
 
 
@@ -124,6 +125,7 @@ def _good_run(run: _Run, gated: Mapping[str, _Gated]) -> GoodRun:
         commit=run.commit,
         nonfinite=nonfinite,
         dropped_nonfinite=run.dropped_nonfinite,
+        never_blank=run.never_blank,
     )
 
 
@@ -160,6 +162,7 @@ def to_document(baseline: Baseline) -> dict[str, Any]:
                 clock=_pack(run.clock) if run.clock else None,
                 nonfinite=None if run.nonfinite is None else dict(run.nonfinite),
                 dropped_nonfinite=run.dropped_nonfinite,
+                never_blank=run.never_blank,
                 series={name: _pack(series) for name, series in run.series.items()},
             )
             for run in baseline.runs

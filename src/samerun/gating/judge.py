@@ -44,6 +44,7 @@ def _other_series(results: GateResults, baseline: Baseline, run: Run) -> None:
     if others:
         results.not_covered.append(f"other series, but for NaN ({words.some(others, MOST_NAMES)})")
     doubtful = nonfinite.check_others(results, baseline, run, others)
+    nonfinite.check_blanks(results, baseline, run)
     doubtful += [entry.series for entry in run.dropped if entry.why == "blank" and entry.series in others]
     if doubtful and results.low_losses:
         results.block(

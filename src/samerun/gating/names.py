@@ -7,7 +7,7 @@ import numpy as np
 
 from samerun.core.errors import UsageError
 from samerun.core.globs import as_tuple
-from samerun.core.series import SECONDS_IN, Run, Series
+from samerun.core.series import BESIDE, SECONDS_IN, Run, Series
 from samerun.gating.baseline import Kind
 from samerun.gating.rules import option
 
@@ -28,7 +28,7 @@ _STEP_TIME = re.compile(
 )
 _NOT_STEP_TIME = re.compile(r"\b(?:data|optimizer|inner|loading|total|remaining|eta|vs)\b")
 _ANY_TIME = re.compile(rf"\btime(?: {_UNIT})?$")
-_OF_GRADIENTS = re.compile(r"\b(?:grads?|gradients?|gradnorm|gnorm|norm)\b")
+_OF_GRADIENTS = re.compile(r"\b(?:grads?|gradients?|gradnorm|gnorm)\b|^(?!.*(?:param|weight)).*\bnorm\b")
 _THROUGHPUT = re.compile(
     rf"\b(?:(?:steps|iters|iterations|it|samples|tokens|tok|images|img|examples|seqs|batches|words|items)"
     rf"(?: per)? {_UNIT}"
@@ -47,7 +47,7 @@ def named(loss: Names, step_time: Names, throughput: Names) -> dict[str, Kind]:
 
 
 def kind_by_name(name: str) -> Kind | None:
-    text = _words(name)
+    text = _words(name.partition(BESIDE)[0])
     if _LOSS.search(text):
         return None if _NOT_LOSS.search(text) else "loss"
     if _THROUGHPUT.search(text):

@@ -1,11 +1,12 @@
 """NaN and infinities anywhere in a log: in gated series, in the others, and in what the reader dropped."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from samerun.core import words
-from samerun.core.series import IN_BRACKETS, Run, Series, match_name
+from samerun.core.series import IN_BRACKETS, Run, Series, Steps, match_name
 from samerun.gating import names as naming
 from samerun.gating.align import stretches
 from samerun.gating.baseline import Baseline, NonFinite
@@ -14,6 +15,8 @@ from samerun.gating.gate_results import GateResults
 # A loss scaler halves its scale at each overflow, and starts at 2**32 at most.
 _LONGEST_OVERFLOW_STEPS = 32
 _MOST_OVERFLOW_SHARE = 0.2
+# pandas saves NaN in these as an empty cell or a null.
+_FORMATS_WITH_BLANKS = ("table", "json", "jsonl")
 
 _RECORD_IT = "If good runs have such values too, record one: samerun baseline --add"
 
@@ -58,6 +61,39 @@ def summarise(run: Run) -> dict[str, NonFinite]:
     return {name: NonFinite(found.longest, found.at_end) for name, found in patterns.items() if found}
 
 
+def never_blank(run: Run, gated: Collection[str]) -> list[str]:
+    """What a baseline keeps to tell a blank that stands for NaN from a series that is only logged now and then."""
+    if run.format not in _FORMATS_WITH_BLANKS:
+        return []
+    rows = _row_steps(run)
+    return [name for name, series in run.series.items() if name not in gated and np.array_equal(series.steps, rows)]
+
+
+def _row_steps(run: Run) -> Steps:
+    return max((series.steps for series in run.series.values()), key=len)
+
+
+def check_blanks(results: GateResults, baseline: Baseline, run: Run) -> None:
+    """Rule out a pass if a series that is not gated has blanks, and had none in any good run."""
+    if run.format not in _FORMATS_WITH_BLANKS or not run.series:
+        return
+    rows = _row_steps(run)
+    for name in sorted(set.intersection(*(set(good.never_blank) for good in baseline.runs))):
+        series = run.find(name)
+        if series is None and not any(entry.why == "blank" and entry.series == name for entry in run.dropped):
+            continue
+        filled = Series(rows, np.where(np.isin(rows, series.steps if series else []), 0, np.nan))
+        pattern = _pattern(filled)
+        if pattern is None:
+            continue
+        step = int(rows[np.isnan(filled.values)][0])
+        message = f"{name} is blank from step {step:,}, and never in the good runs. pandas writes NaN that way."
+        if naming.is_of_gradients(name) and _is_overflow(filled, pattern):
+            results.warn("nonfinite", name, message, step)
+        else:
+            results.block(message, f"Write the log with NaN spelt out, as by to_csv(na_rep='nan'). {_RECORD_IT}")
+
+
 def check_gated(results: GateResults, name: str, series: Series, fix: str | None = None) -> None:
     """Fail if any value is not finite."""
     broken = series.where(~np.isfinite(series.values))
@@ -85,8 +121,11 @@ def check_others(results: GateResults, baseline: Baseline, run: Run, names: list
             results.warn("nonfinite", name, message, step)
         elif not recorded and _is_placeholder(series, pattern):
             message = f"{_describe(name, series)} The baseline does not record whether that is usual."
-            results.warn("nonfinite", name, message, step)
-            unexplained.append(name)
+            if _has_no_gradient(name, pattern):
+                results.block(message, _RECORD_IT)
+            else:
+                results.warn("nonfinite", name, message, step)
+                unexplained.append(name)
         else:
             check_gated(results, name, series, _RECORD_IT if pattern.recovers() else None)
     return unexplained
@@ -140,6 +179,11 @@ def _is_running_average(run: Run, name: str) -> bool:
     """
     own_name = name.removesuffix(IN_BRACKETS)
     return own_name != name and own_name in run.series
+
+
+def _has_no_gradient(name: str, pattern: _Pattern) -> bool:
+    """True for a gradient's statistic that is never finite, as when the weights are NaN from the start."""
+    return naming.is_of_gradients(name) and not pattern.ever_finite
 
 
 def _is_placeholder(series: Series, pattern: _Pattern) -> bool:

@@ -90,6 +90,7 @@ def _good_run(baseline: Baseline, run: Run) -> GoodRun:
         clock=run.clock and _thinned(run.clock),
         nonfinite=nonfinite.summarise(run),
         dropped_nonfinite=sum(entry.nonfinite for entry in run.dropped),
+        never_blank=nonfinite.never_blank(run, kept),
         recorded=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         commit=next((os.environ[name] for name in _COMMIT_VARIABLES if os.environ.get(name)), None),
     )

@@ -25,3 +25,13 @@ def by_step(
     for name, (column, at) in shapes.split(columns, row_shapes, steps).items():
         logged[name] = Series(steps[columns[column].rows[at]], columns[column].values[at])
     return logged
+
+
+def counted(columns: Mapping[str, Column], rows: int, *, by_shape: bool) -> dict[str, Series]:
+    """For a log that names no step: each series' values are counted from 1."""
+    values = {name: column.values for name, column in columns.items()}
+    if by_shape:
+        row_shapes = shapes.find_shapes(columns, rows)
+        parts = shapes.split(columns, row_shapes, None)
+        values = {name: columns[column].values[at] for name, (column, at) in parts.items()}
+    return {name: Series(np.arange(1, len(its) + 1), its) for name, its in values.items()}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from samerun.core.errors import UnsupportedError
-from samerun.core.series import Floats, Steps
+from samerun.core.series import SECONDS_IN, Floats, Steps
 
 NONFINITE = r"[-+]?(?:nan|inf(?:inity)?)"
 
@@ -26,6 +26,7 @@ _FORMS = {
 }
 _GROUPING = {".": str.maketrans("", "", ", '\u2019_"), ",": str.maketrans(",", ".", ". '\u2019_")}
 _WRAPPED = re.compile(r"(?:tensor|array|(?:np|numpy)\.\w+)\(\[?([^,\])]+)[^()]*\)|=?\"(.*)\"|'(.*?)'?")
+_TIMED = re.compile(rf"(?P<number>.{{0,40}}\d) ?(?P<unit>{'|'.join(SECONDS_IN)})")
 _BROKEN = {"#num!", "#div/0!", "nan(ind)", "-nan(ind)"}
 
 
@@ -47,6 +48,23 @@ def tidy_all(texts: list[str]) -> list[str]:
     if joined.count("\n") == len(texts) - 1 and _BARE_LINES.fullmatch(joined):
         return texts if (lowered := joined.lower()) == joined else lowered.split("\n")
     return list(map(tidy, texts))
+
+
+def without_time_units(texts: list[str]) -> tuple[list[str], list[str]] | None:
+    """The numbers and the units of tidied texts such as `44 ms`. None unless all are times, or not finite."""
+    bare, units = [], []
+    for text in texts:
+        timed = _TIMED.fullmatch(text)
+        if not (timed or re.match(NONFINITE, text)):
+            return None
+        bare.append(timed["number"] if timed else text.removesuffix("ms").rstrip("s "))
+        units.append(timed["unit"] if timed else "s")
+    is_timed = any(number != text for number, text in zip(bare, texts, strict=True))
+    return (bare, units) if is_timed and all_numbers(bare) else None
+
+
+def in_seconds(values: Floats, units: list[str]) -> Floats:
+    return values * [SECONDS_IN[unit] for unit in units]
 
 
 def is_number(text: str) -> bool:

@@ -13,7 +13,7 @@ from samerun.core import words
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.series import MOST_SECONDS, Dropped, Floats, Run, Series, Steps, plain_name
 from samerun.logs import limits, numbers
-from samerun.logs.arrange import by_step
+from samerun.logs.arrange import by_step, counted
 from samerun.logs.points import NAME_KEYS, PHASE_KEYS, build_run, dropped_texts, step_among, whole_steps
 from samerun.logs.reading import Reading
 from samerun.logs.shapes import Column
@@ -117,16 +117,19 @@ def from_records(records: Iterable[Record], file: str, format: str, reading: Rea
         notes.append("no key counts steps, so each series' values are counted (--step names one)")
     else:
         found = _from_first_step(found, step, lines, notes, dropped)
-    columns = {}
+    columns, units = {}, {}
     for name, (rows, values) in _by_phase(found, step, file).items():
-        parsed = _numbers(name, values, lines[rows], reading, name == step, file, notes)
+        timed = _times(values) if name != step else None
+        parsed = _numbers(name, timed[0] if timed else values, lines[rows], reading, name == step, file, notes)
         if parsed is None:
             dropped.append(dropped_texts(name, list(map(str, values))))
+        elif timed:
+            columns[name], units[name] = Column(np.array(rows), numbers.in_seconds(parsed, timed[1])), "s"
         else:
             columns[name] = Column(np.array(rows), parsed)
     if step is None:
-        counted = {name: (np.arange(1, len(values) + 1), values) for name, (_, values) in columns.items()}
-        return build_run(file, format, counted, notes, dropped)
+        logged = counted(columns, len(lines), by_shape=format not in _ONE_MEANING_A_NAME)
+        return build_run(file, format, logged, notes, dropped, units=units)
     if step not in columns:
         raise UnsupportedError(f"{step!r} holds no steps", file=file, fix="Name another key with --step.")
     stepped, counts = columns.pop(step)
@@ -136,7 +139,14 @@ def from_records(records: Iterable[Record], file: str, format: str, reading: Rea
         logged = {name: Series(steps[latest[rows]], values) for name, (rows, values) in columns.items()}
     else:
         logged = by_step(columns, len(lines), Column(stepped, counts), columns.get("epoch"), notes)
-    return build_run(file, format, logged, notes, dropped)
+    return build_run(file, format, logged, notes, dropped, units=units)
+
+
+def _times(values: list[Any]) -> tuple[list[str], list[str]] | None:
+    """The numbers and the units of values such as "44ms"."""
+    if not all(type(value) is str for value in values):
+        return None
+    return numbers.without_time_units(numbers.tidy_all(values))
 
 
 def _columns(
@@ -167,6 +177,7 @@ def _columns(
     if rare := [name for name, count in nulls.items() if count <= sum(type(v) is float for v in found[name].values)]:
         notes.append(f"nulls were left out, though some writers put null for NaN ({words.some(rare)})")
         dropped += [Dropped("blank", name, nulls[name]) for name in rare]
+    dropped += [Dropped("blank", name, count) for name, count in nulls.items() if count == len(lines)]
     if lists := [name for name, texts in listed.items() if texts]:
         notes.append(f"lists of numbers were left out ({words.some(lists)})")
         dropped += [dropped_texts(name, listed[name]) for name in lists]

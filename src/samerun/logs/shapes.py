@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from samerun.core.series import Floats, Steps
+from samerun.core.series import BESIDE, Floats, Steps
 
 HELD_OUT = "val|valid|validate|validating|validation|eval|evaluate|evaluating|evaluation|test|testing|dev"
 
@@ -102,8 +102,11 @@ def groups(keys: NDArray[np.integer]) -> list[Rows]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
-def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps) -> dict[str, tuple[str, Rows]]:
-    """Each series' column, and its positions there. The commonest training rows keep the column's name."""
+def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps | None) -> dict[str, tuple[str, Rows]]:
+    """Each series' column, and its positions there. The commonest training rows keep the column's name.
+
+    Without `steps`, only a shape's variants continue its series.
+    """
     found: dict[str, tuple[str, Rows]] = {}
     for name, column in columns.items():
         parts = _parts(column, shapes, steps)
@@ -117,7 +120,7 @@ def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps) -> dict[s
     return found
 
 
-def _parts(column: Column, shapes: Shapes, steps: Steps) -> list[tuple[Shape, Rows]]:
+def _parts(column: Column, shapes: Shapes, steps: Steps | None) -> list[tuple[Shape, Rows]]:
     """For each series in a column, its leading shape and its positions in the column."""
     places = shapes.of_row[column.rows]
     by_shape = [(shapes.commonest_first[places[at[0]]], at) for at in groups(places)]
@@ -133,9 +136,11 @@ def _parts(column: Column, shapes: Shapes, steps: Steps) -> list[tuple[Shape, Ro
     return [(leader, np.sort(np.concatenate(members))) for leader, members in parts]
 
 
-def _continues(leader: Shape, shape: Shape, column: Column, leading: Rows, at: Rows, steps: Steps) -> bool:
+def _continues(leader: Shape, shape: Shape, column: Column, leading: Rows, at: Rows, steps: Steps | None) -> bool:
     """Whether a shape's values belong to the leader's series: they must fall between its points, and change none."""
     is_variant = shape.is_variant_of(leader)
+    if steps is None:
+        return is_variant
     if shape.heading != leader.heading and not is_variant:
         return False
     theirs, ours = steps[column.rows[leading]], steps[column.rows[at]]
@@ -160,5 +165,5 @@ def _other_name(name: str, shape: Shape, leader: Shape) -> str:
     if own_words := [word for word in words if word not in known]:
         return " ".join([*own_words[-2:], name])
     if own_names := shape.names - leader.names:
-        return f"{name} (with {min(own_names)})"
+        return f"{name}{BESIDE}{min(own_names)})"
     return name

@@ -84,10 +84,16 @@ def read(text: str, file: str, reading: Reading) -> Run:
     if step:
         table = _with_step(table, step, file, notes, dropped)
     labels = _labels(table, file)
-    columns = {}
+    columns, units = {}, {}
     for name, cells in table.cells.items():
-        if _is_numeric(name, column := _column(cells), table, labels, name == step, file, notes):
+        column = _column(cells)
+        if name != step and (timed := numbers.without_time_units(column.texts)):
+            texts, units[name] = timed
+            column = column._replace(texts=texts)
+        if _is_numeric(name, column, table, labels, name == step, file, notes):
             columns[name] = column
+        elif not column.texts:
+            dropped.append(Dropped("blank", name, len(cells)))
         elif "name" not in labels:
             dropped.append(dropped_texts(name, column.texts))
     marks = numbers.decimal_marks(*(columns[name].texts for name in columns if name != step))
@@ -96,7 +102,8 @@ def read(text: str, file: str, reading: Reading) -> Run:
         lines = table.lines[columns[name].rows]
         if name == step:
             return numbers.parse_steps(columns[name].texts, lines, marks, file)
-        return numbers.parse(columns[name].texts, lines, reading.decimal, marks, file)
+        parsed = numbers.parse(columns[name].texts, lines, reading.decimal, marks, file)
+        return numbers.in_seconds(parsed, units[name]) if name in units else parsed
 
     values = {name: parse(name) for name in columns}
     count = len(table.lines)
@@ -112,7 +119,8 @@ def read(text: str, file: str, reading: Reading) -> Run:
     epochs = [Column(columns[name].rows, values[name]) for name in columns if plain_name(name) == "epoch"]
     logged = by_step(labelled, count, Column(np.arange(count), steps), epochs[0] if epochs else None, notes)
     clock = next((name for name in logged if plain_name(name) in ("wall_time", "walltime")), None)
-    return build_run(file, "table", logged, notes, dropped, **(timing_from(*logged[clock]) if clock else {}))
+    timing = timing_from(*logged[clock]) if clock else {}
+    return build_run(file, "table", logged, notes, dropped, units=dict.fromkeys(units, "s"), **timing)
 
 
 def _blanks(columns: dict[str, _Column], steps: Floats, notes: list[str]) -> list[Dropped]:
