@@ -6,7 +6,7 @@ from samerun.storage.text import decode
 
 TABLE = "step,{}\n1,2.5\n2,2.4\n"
 BARS = "\x1b[31mEpoch 0: 17%|█▏   | 1/6 [00:01<00:09, loss=2.5]\x1b[A\r" * 20
-WESTERN = ["Größe", "é", "café", "précision", "µs", "°C", "função", "m²", "€"]
+WESTERN = ["Größe", "é", "café", "précision", "µs", "°C", "função", "m²", "€", "año"]
 SAVED = [
     *((TABLE.format(word), "cp1252") for word in WESTERN),
     *((TABLE.format(word), "cp1251") for word in ("потери", "шаг,точность")),
@@ -27,6 +27,16 @@ def test_reads_what_was_saved(text, encoding):
 def test_utf8_that_is_cut_inside_a_character():
     text = "dt=5µs\ndt=6µs\n"
     assert decode(text.encode() + b"\xe2\x96", "replace").text == text + "\ufffd"
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("año", "cp1252"), ("Größe", "cp1252"), ("потери", "cp1251")])
+def test_many_digits_do_not_outweigh_a_word(word, encoding):
+    text = TABLE.format(word) + "".join(f"{step},{1 / step:.4f}\n" for step in range(3, 2000))
+    assert decode(text.encode(encoding)).text == text
+
+
+def test_utf8_with_a_torn_character():
+    assert decode(BARS.encode() + b"\xe2\x96" + BARS.encode(), "replace").text == BARS + "\ufffd" + BARS
 
 
 def test_a_guessed_code_page_is_named(tmp_path):
