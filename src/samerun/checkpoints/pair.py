@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from samerun.checkpoints.options import Options
 from samerun.core.boxes import Box, slab_shape, tiles
@@ -47,7 +48,7 @@ class Pair(msgspec.Struct, frozen=True, gc=False):
         tensor = self.tensors[side]
         if self.held:
             index: tuple[Any, ...] = (*box.slices((0,) * len(box.start)), ...)
-            return self.held[side].reshape(tensor.grid)[index].copy()
+            return np.array(self.held[side].reshape(tensor.grid)[index])
         window = tensor.window(box)
         return Reader(self.sources[side], [window]).read(window)
 

@@ -4,10 +4,10 @@ Each `by_row` method takes two C-order matrices, and answers for every pair of r
 """
 
 import itertools
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from samerun import kernels
 from samerun.core.dtypes import DType, epsilon
@@ -15,6 +15,7 @@ from samerun.core.numbers import Array, float_limits, numbers, rounded, widened
 
 _C_KINDS = {"float32": 0, "bfloat16": 1, "float16": 2}
 _TWIN_ITEMS = 1 << 15  # bounds the float64 temporaries, and keeps them in cache
+_FIRST_ITEMS = 64
 
 
 class Differences(msgspec.Struct, frozen=True, gc=False):
@@ -114,7 +115,14 @@ class Comparer:
             operands = (*_for_c(self.a, a), *_for_c(self.b, b), len(a))
             rows = kernels.native.differences(*operands, self.rtol, self.atol, self.noise)
             return list(itertools.starmap(Differences, rows))
-        return list(map(self._differences_in_steps, a, b))
+        totals: list[Differences] = []
+        for rows in _row_steps(a):
+            found = self._differences(a[rows, :_TWIN_ITEMS], b[rows, :_TWIN_ITEMS])
+            for start in range(_TWIN_ITEMS, a.shape[1], _TWIN_ITEMS):  # Such long rows come one at a time.
+                step = rows, slice(start, start + _TWIN_ITEMS)
+                found = [found[0].then(self._differences(a[step], b[step])[0], start)]
+            totals += found
+        return totals
 
     def factors(self, a: Array, b: Array) -> tuple[float, float]:
         """The interval of all `s` for which `b` is `s * a`, to rounding. With none, its ends are reversed."""
@@ -127,7 +135,14 @@ class Comparer:
         absolute = 2.0**-24 if self.b.name == "float16" else 2.0**-126
         if kernels.native and self._fits_c:
             return list(kernels.native.factors(*_for_c(self.a, a), *_for_c(self.b, b), len(a), relative, absolute))
-        return [self._factors(x, y, relative, absolute) for x, y in zip(a, b, strict=True)]
+        low, high = np.full(len(a), -np.inf), np.full(len(a), np.inf)
+        for rows, columns in _search(a, lambda rows: low[rows] <= high[rows]):
+            x, y = widened(self.a, a[rows, columns]), widened(self.b, b[rows, columns])
+            with np.errstate(all="ignore"):
+                y, slack = np.where(x < 0, -y, y), relative * np.abs(y) + absolute
+                low[rows] = np.fmax(low[rows], np.fmax.reduce((y - slack) / np.abs(x), axis=1))
+                high[rows] = np.fmin(high[rows], np.fmin.reduce((y + slack) / np.abs(x), axis=1))
+        return list(zip(low.tolist(), high.tolist(), strict=True))
 
     def is_cast(self, a: Array, b: Array, side: int, via: DType) -> bool:
         """Whether one side, 0 for `a` or 1 for `b`, is the other rounded to `via`. An overflow may also saturate."""
@@ -138,83 +153,72 @@ class Comparer:
         if kernels.native and self._fits_c:
             operands = (*_for_c(*source), *_for_c(*target), len(a))
             return list(kernels.native.is_rounded(*operands, epsilon(via), *float_limits(via)))
-        rows = zip(source[1], target[1], strict=True)
-        return [_is_rounded((source[0], x), (target[0], y), via) for x, y in rows]
-
-    def _factors(self, a: Array, b: Array, relative: float, absolute: float) -> tuple[float, float]:
-        low, high = -np.inf, np.inf
-        for start in range(0, len(a), _TWIN_ITEMS):
-            x, y = widened(self.a, a[start : start + _TWIN_ITEMS]), widened(self.b, b[start : start + _TWIN_ITEMS])
-            with np.errstate(all="ignore"):
-                y, slack = np.where(x < 0, -y, y), relative * np.abs(y) + absolute
-                low = np.fmax.reduce((y - slack) / np.abs(x), initial=low)
-                high = np.fmin.reduce((y + slack) / np.abs(x), initial=high)
-            if low > high:
-                break
-        return float(low), float(high)
-
-    def _differences_in_steps(self, a: Array, b: Array) -> Differences:
-        total = Differences()
-        for start in range(0, len(a), _TWIN_ITEMS):
-            total = total.then(self._differences(a[start : start + _TWIN_ITEMS], b[start : start + _TWIN_ITEMS]), start)
-        return total
+        holds, largest = np.ones(len(a), bool), float_limits(via)[1]
+        for rows, columns in _search(a, holds.__getitem__):
+            x, y = (widened(dtype, items[rows, columns]) for dtype, items in (source, target))
+            expected, y = rounded(np.abs(x), via), np.where(x < 0, -y, y)
+            overflowed = np.isnan(y) | ~np.isnan(x) & ((y == largest) | (y == np.inf))
+            holds[rows] &= np.where(expected <= largest, y == expected, overflowed).all(axis=1)
+        return list(holds.tolist())
 
     def _has_nan(self, a: Array) -> bool:
         # An 8-bit float can have several NaNs, which all widen to the same one.
         return bool(np.isnan(numbers(self.a, a)).any())
 
-    def _differences(self, a: Array, b: Array) -> Differences:
+    def _differences(self, a: Array, b: Array) -> list[Differences]:
+        if not a.size:
+            return [Differences()] * len(a)
         wrong = self.mismatches(a, b)
-        counted = Differences(int(np.count_nonzero(wrong)), int(wrong.argmax()) if wrong.any() else -1)
-        if self.a.kind == "opaque":
-            return replace(counted, bit_balance=_checksum(self.a, a, b))
+        mismatched = np.count_nonzero(wrong, axis=1)
+        fields = {"mismatched": mismatched, "first": np.where(mismatched, wrong.argmax(axis=1), -1)}
+        fields["bit_balance"] = _checksum(self.a, a, b) if self.a == self.b else np.ones(len(a), int)
+        if self.a.kind != "opaque":
+            fields |= self._sums(a, b, wrong)
+        rows = zip(*[column.tolist() for column in fields.values()], strict=True)
+        return [Differences(**dict(zip(fields, row, strict=True))) for row in rows]
+
+    def _sums(self, a: Array, b: Array, wrong: Array) -> dict[str, Array]:
         x, y, d = widened(self.a, a), widened(self.b, b), self.distances(a, b)
+        fields = {}
         finite = np.isfinite(x) & np.isfinite(y)
         if not finite.all():
-            counted = replace(
-                counted,
-                nonfinite_a=int(np.count_nonzero(wrong & ~np.isfinite(x))),
-                nonfinite_b=int(np.count_nonzero(wrong & ~np.isfinite(y))),
-                nans=int(np.count_nonzero(wrong & (np.isnan(x) | np.isnan(y)))),
-            )
-            x, y, d = x[finite], y[finite], d[finite]
+            fields["nonfinite_a"] = np.count_nonzero(wrong & ~np.isfinite(x), axis=1)
+            fields["nonfinite_b"] = np.count_nonzero(wrong & ~np.isfinite(y), axis=1)
+            fields["nans"] = np.count_nonzero(wrong & (np.isnan(x) | np.isnan(y)), axis=1)
+            x, y, d = (np.where(finite, values, 0) for values in (x, y, d))
         with np.errstate(all="ignore"):
-            return replace(
-                counted,
-                max_abs=float(d.max(initial=0)),
-                excess=float((d - self.noise * np.abs(x)).max(initial=0)),
-                l1=float(d.sum()),
-                dd=_dot(d, d),
-                aa=_dot(x, x),
-                bb=_dot(y, y),
-                ab=_dot(x, y),
-                bit_balance=_checksum(self.a, a, b) if self.a == self.b else 1,
-            )
+            fields["max_abs"] = d.max(axis=1)
+            fields["excess"] = (d - self.noise * np.abs(x)).max(axis=1, initial=0)
+            fields["l1"] = d.sum(axis=1)
+            return fields | {"dd": _dot(d, d), "aa": _dot(x, x), "bb": _dot(y, y), "ab": _dot(x, y)}
 
 
-def _is_rounded(source: tuple[DType, Array], target: tuple[DType, Array], via: DType) -> bool:
-    length, largest = len(source[1]), float_limits(via)[1]
-    # Most tensors are ruled out by their first few elements.
-    for start, end in itertools.pairwise([0, *range(64, length, _TWIN_ITEMS), length]):
-        x, y = (widened(dtype, items[start:end]) for dtype, items in (source, target))
-        expected, y = rounded(np.abs(x), via), np.where(x < 0, -y, y)
-        overflowed = np.isnan(y) | ~np.isnan(x) & ((y == largest) | (y == np.inf))
-        if not np.where(expected <= largest, y == expected, overflowed).all():
-            return False
-    return True
+def _row_steps(matrix: Array, columns: int | None = None) -> Iterator[slice]:
+    """As many rows at a time as the twin has room for, with this many columns of each."""
+    step = max(_TWIN_ITEMS // max(columns or matrix.shape[1], 1), 1)
+    return (slice(first, first + step) for first in range(0, len(matrix), step))
+
+
+def _search(matrix: Array, is_open: Callable[[slice], Array]) -> Iterator[tuple[slice, slice]]:
+    """Blocks of rows and columns, less those with no row still open. Most rows are settled by their first few items."""
+    cuts = [*range(0, matrix.shape[1], _TWIN_ITEMS), matrix.shape[1]]
+    if matrix.shape[1] > _FIRST_ITEMS:
+        cuts.insert(1, _FIRST_ITEMS)
+    for start, end in itertools.pairwise(cuts):
+        yield from ((rows, slice(start, end)) for rows in _row_steps(matrix, end - start) if is_open(rows).any())
 
 
 def _for_c(dtype: DType, items: Array) -> tuple[Array, int]:
     return (items, _C_KINDS[dtype.name]) if dtype.name in _C_KINDS else (numbers(dtype, items), _C_KINDS["float32"])
 
 
-def _dot(x: Array, y: Array) -> float:
+def _dot(x: Array, y: Array) -> Array:
     # Not np.dot, whose BLAS starts threads of its own.
-    return float(np.einsum("i,i", x.view("f8"), y.view("f8")))
+    return np.asarray(np.einsum("ij,ij->i", x.view("f8"), y.view("f8")))
 
 
-def _checksum(dtype: DType, a: Array, b: Array) -> int:
+def _checksum(dtype: DType, a: Array, b: Array) -> Array:
     if dtype.kind == "float" and dtype.itemsize < 4:
         a, b = numbers(dtype, a).astype("f4"), numbers(dtype, b).astype("f4")
     word = "u4" if a.itemsize % 4 == 0 else "u1"
-    return (int(a.view(word).sum(dtype="u8")) - int(b.view(word).sum(dtype="u8"))) % 2**32
+    return np.asarray(a.view(word).sum(axis=1, dtype="u4") - b.view(word).sum(axis=1, dtype="u4"))

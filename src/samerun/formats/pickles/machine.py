@@ -89,7 +89,7 @@ class Machine:
         data, base, at, safe, window, memoized = b"", self.end, 0, -1, 16 << 10, 0
         steps_left = self.steps
         compiled = kernels.native and kernels.native.pickle_steps
-        tables = self.builders, self.records, Global, Object, make_shape, {}
+        tables: tuple[Any, ...] = self.builders, self.records, Global, Object, make_shape, {}
         shared = (stack, marks, memo, *tables, "name", "cls", "state", recalled)
         while steps_left > 0:
             if compiled:
