@@ -53,6 +53,8 @@ def main(kernel):
     assert causes(0, "diff", "a.safetensors", "b.safetensors") == []
     assert causes(1, "diff", "a.safetensors", "c.safetensors") == ["scaled"]
     assert "<svg" in Path("report.html").read_text()
+    assert causes(0, "match", "a.safetensors", "c.safetensors") == []
+    assert package.joinpath("matching", "conventions", "megatron.toml").is_file()
 
     run(0, "seal", "b.safetensors")
     assert causes(0, "verify", "b.safetensors") == []

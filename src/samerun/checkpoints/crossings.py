@@ -20,7 +20,7 @@ _MOST_SIBLINGS = 16
 
 
 class Use(NamedTuple):
-    """The key `a` of A, from its line `pick` on, is in the key `b` of B, from its line `place` on."""
+    """The key `a` of A, from its element `pick` on, is in the key `b` of B, from its element `place` on."""
 
     a: str
     b: str

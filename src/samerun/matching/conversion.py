@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from samerun.core import words
 from samerun.core.progress import progress
@@ -18,7 +18,7 @@ from samerun.matching.regularity import irregularities
 from samerun.matching.rescaling import rescaled_sources
 from samerun.matching.selection import Selection
 from samerun.matching.sides import Side
-from samerun.matching.weights import Weight
+from samerun.matching.weights import Weight, Weights
 
 _MOST_FITTED = 8
 
@@ -44,8 +44,9 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
         engine = Engine(a.weights, b.weights, expected.links, advance)
         tried = _solve(engine, selection)
         misses = engine.nearest_misses(tried)
-        if _fit_adapter_scale(engine, misses) | _fit_rescaling(engine, tried):
-            engine.failures.clear()
+        missed = [target for target in tried if target.key not in engine.proofs]
+        if fitted := _with_fitted_scale(engine, misses) | rescaled_sources(a.weights, missed):
+            engine.replace_sources(fitted)
             engine.solve(tried)
             misses = engine.nearest_misses(tried)
     proofs = misses | engine.proofs
@@ -90,27 +91,19 @@ def _sources_of(proof: Proof | None, a: Side) -> list[Weight]:
     return [a.weights[key] for key in proof.link.sources] if proof else []
 
 
-def _fit_adapter_scale(engine: Engine, misses: dict[str, Proof]) -> bool:
-    """For adapters that came with no config: one factor for all, from the data. True if it was changed."""
+def _with_fitted_scale(engine: Engine, misses: dict[str, Proof]) -> Weights:
+    """The weights whose adapters came with no config, with one factor for all, from the data."""
     unknown = {key: w for key, w in engine.sources.items() if isinstance(w, Merged) and not w.is_scale_known}
     links = [proof.link for proof in misses.values() if unknown.keys() & proof.link.sources][:_MOST_FITTED]
     fits = [diagnosis.fitted_scale(link, engine.sources, engine.targets[link.key]) for link in links]
     found = [fit for fit in fits if fit is not None]
     if not found or (scale := statistics.median(found)) < 0.02:  # near 0, the update is not in B
-        return False
+        return {}
     # It is lora_alpha over the rank or its root, and lora_alpha is a whole number.
     rank = next(iter(unknown.values())).down.shape[0]
     choices = [round(scale * divisor) / divisor for divisor in (1, rank, rank**0.5)]
-    for source in unknown.values():
-        source.scale = next((choice for choice in choices if abs(choice / scale - 1) < 0.01), scale)
-    return True
-
-
-def _fit_rescaling(engine: Engine, targets: list[Weight]) -> bool:
-    """True if some tensors of A were replaced by rescaled ones."""
-    found = rescaled_sources(engine.sources, [target for target in targets if target.key not in engine.proofs])
-    engine.sources.update(found)
-    return bool(found)
+    scale = next((choice for choice in choices if abs(choice / scale - 1) < 0.01), scale)
+    return {key: replace(source, scale=scale) for key, source in unknown.items()}
 
 
 def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> Iterator[Problem]:

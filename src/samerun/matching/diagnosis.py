@@ -1,6 +1,7 @@
 """What happened to a tensor of B for which no link holds."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from samerun.matching.weights import Weight, Weights
 _RELATED = 0.5
 """The cosine from which a tensor counts as a changed copy, and not as another one."""
 _MOST_MEASURED = 3
+_ABOUT_AS_GOOD = 0.8
 _TELLING_LENGTH = 16
 _SIDE = 384
 _RANK_GAP = 3.0
@@ -25,10 +27,13 @@ def nearest_miss(failures: list[Link], sources: Weights, target: Weight) -> Proo
     """Of the links that do not hold, that which explains the most, measured in full. None if all are unrelated."""
     # A few short lines are alike by chance.
     likely = [link for link in failures if link.cut.length >= _TELLING_LENGTH or 2 * len(link.padding()) < link.lines]
-    ranked = sorted(likely, key=lambda link: -round(_likeness(link, sources, target), 2))
-    proofs = [prove(link, sources, target, thorough=True) for link in ranked[:_MOST_MEASURED]]
-    related = [proof for proof in proofs if not proof.cosine < _RELATED]
-    return min(related, key=_shortfall, default=None)
+    likeness = [_likeness(link, sources, target) for link in likely]
+    best = [link for link, own in zip(likely, likeness, strict=True) if own >= _ABOUT_AS_GOOD * max(likeness)]
+    proofs = [prove(link, sources, target, thorough=True) for link in best[:_MOST_MEASURED]]
+    related = [proof for proof in proofs if not proof.cosine < _RELATED or 0 < 2 * proof.mismatched < target.size]
+    least = min((_shortfall(proof, target) for proof in related), default=0)
+    # The simpler links were tried first.
+    return next((proof for proof in related if _ABOUT_AS_GOOD * _shortfall(proof, target) <= least), None)
 
 
 def problem_of(proof: Proof, sources: Weights, target: Weight) -> Problem:
@@ -67,13 +72,10 @@ def unmerged(proof: Proof, sources: Weights, target: Weight) -> Problem | None:
 def fitted_scale(link: Link, sources: Weights, target: Weight) -> float | None:
     """The factor on the link's adapters that leaves the least error, which is a parabola in that factor."""
     merged = [source for source in map(sources.get, link.sources) if isinstance(source, Merged)]
-    before, errors = [source.scale for source in merged], []
+    errors = []
     for scale in (-1.0, 0.0, 1.0):
-        for source in merged:
-            source.scale = scale
-        errors.append(prove(link, sources, target, thorough=True).error)
-    for source, scale in zip(merged, before, strict=True):
-        source.scale = scale
+        tried = {key: sources[key] for key in link.sources} | {own.key: replace(own, scale=scale) for own in merged}
+        errors.append(prove(link, tried, target, thorough=True).error)
     curvature = errors[0] + errors[2] - 2 * errors[1]
     return (errors[0] - errors[2]) / (2 * curvature) if 0 < curvature < math.inf else None
 
@@ -81,15 +83,18 @@ def fitted_scale(link: Link, sources: Weights, target: Weight) -> float | None:
 def _likeness(link: Link, sources: Weights, target: Weight) -> float:
     """About what share of the tensor the link explains, from a sample."""
     a, b = sample(link, link.parts[0], sources[link.parts[0].key], target, 32, 128)
+    equal = 1 - float(mismatches(a, b, link.parts[0].arithmetic, target.dtype).mean())
     a, b = (np.nan_to_num(values.astype("f8"), posinf=0, neginf=0).reshape(-1) for values in (a, b))
     with np.errstate(all="ignore"):
         cosine = float(np.nan_to_num(abs(a @ b) / np.sqrt((a @ a) * (b @ b))))
-    return cosine * sum(len(part.places) for part in link.parts) / link.lines
+    return max(cosine, equal) * sum(len(part.places) for part in link.parts) / link.lines
 
 
-def _shortfall(proof: Proof) -> float:
-    missing = proof.filled_padding / proof.link.lines
-    return float(f"{missing + (2 if math.isnan(proof.cosine) else 1 - proof.cosine):.2g}")
+def _shortfall(proof: Proof, target: Weight) -> float:
+    """About what share of the tensor the link leaves unexplained: few elements, or a little of each."""
+    distance = 1.0 if math.isnan(proof.cosine) else max(1 - proof.cosine, 0)
+    wrong = distance if proof.noise or 2 * proof.mismatched > target.size else proof.mismatched / target.size
+    return wrong + 2 * proof.filled_padding / proof.link.lines
 
 
 def _rank_of_difference(proof: Proof, sources: Weights, target: Weight) -> int | None:

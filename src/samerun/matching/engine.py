@@ -72,6 +72,13 @@ class Engine:
         self.proofs[link.key] = proof
         return True
 
+    def replace_sources(self, sources: Weights) -> None:
+        """Take these in place of the tensors of A that have their keys. What was proved of those no longer counts."""
+        self.sources.update(sources)
+        self.failures.clear()
+        for proof in [proof for proof in self.proofs.values() if sources.keys() & proof.link.sources]:
+            self._count(self.proofs.pop(proof.link.key).link, -1)
+
     def _find(self, targets: list[Weight]) -> None:
         self._search_families(self._open(targets), self._search)
         self._settle_leftovers(self._open(targets))
@@ -109,7 +116,7 @@ class Engine:
 
         def propose(target: Weight) -> Iterator[Link | None]:
             if example := examples.get((names.parse(target.key).family, target.shape)):
-                yield proposals.for_sibling(example, target, self.sources)
+                yield from proposals.for_sibling(example, target, self.sources)
 
         self._attempt(targets, propose)
 

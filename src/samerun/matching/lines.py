@@ -17,6 +17,7 @@ from samerun.matching.weights import Weight
 SHORTEST = 4
 """Shorter lines say too little to be told apart."""
 _LARGEST_SUBDIVIDED = 1 << 20
+_READ_WHOLE = 1 << 14
 _MOST_LINES = 1 << 22
 
 
@@ -25,6 +26,11 @@ class Cut(NamedTuple):
 
     length: int
     stride: int = 1
+
+    def start(self, line: int) -> int:
+        """The position of a line's first element, in C order."""
+        outer, inner = divmod(int(line), self.stride)
+        return outer * self.length * self.stride + inner
 
     def unfold(self, array: Array) -> Array:
         """An array as a matrix with one line in each row."""
@@ -81,8 +87,8 @@ def divisors(number: int) -> list[int]:
 def read_lines(weight: Weight, cut: Cut, lines: range, elements: range | None = None) -> Array:
     """Raw items of consecutive lines, one in each row: all their elements, or a range of them."""
     elements = range(cut.length) if elements is None else elements
-    if len(lines) * len(elements) == weight.size:
-        return cut.unfold(weight.read())
+    if weight.size <= max(len(lines) * len(elements), _READ_WHOLE):
+        return cut.unfold(weight.read())[lines.start : lines.stop, elements.start : elements.stop]
     groups = _axis_groups(weight.shape, cut)
     if groups is None:
         return _read_unaligned(weight, cut, lines, elements)

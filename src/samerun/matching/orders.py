@@ -15,7 +15,7 @@ Order = range | Array
 Loops = list[tuple[int, int]]
 """Nested loops, the outermost first: how often each runs, and its step."""
 
-MOST_LINES = 1 << 26
+MOST_LINES = 1 << 32
 _NAMED = re.compile(r"(rotary|unrotary)\((\w+)\)")
 _RANGE = re.compile(r"([0-9]{1,12}):([0-9]{1,12})")
 _LOOPS = re.compile(r"(-?[0-9]{1,12})((?: [0-9]{1,12}x-?[0-9]{1,12}){0,16})")
@@ -129,24 +129,37 @@ def spell(order: Order, count: int) -> str:
     return ", ".join(str(run.start) if len(run) == 1 else f"{run.start}:{run.stop}" for run in runs(order))
 
 
-def parse(text: str, count: int, number: Callable[[str], int]) -> Order:
-    """The reverse of `spell`. `number` gives the value of a pattern's argument. Raises ValueError."""
+def parse(text: str, count: int, number: Callable[[str], int], most: int) -> Order:
+    """The reverse of `spell`, for at most `most` lines. `number` gives a pattern's argument. Raises ValueError."""
     if named := _NAMED.fullmatch(text):
         heads = number(named[2])
         if heads < 1 or count % (2 * heads):
             raise ValueError(f"{count} lines do not make {heads} heads of pairs")
         return (rotary if named[1] == "rotary" else unrotary)(count, heads)
-    return _parse_literal(text)
+    return _parse_literal(text, most)
 
 
-@functools.lru_cache(256)
-def _parse_literal(text: str) -> Order:
-    terms = [_term(term.strip()) for term in text.split(",")]
-    if not 0 < sum(math.prod(times for times, _ in nest) for _, nest in terms) <= MOST_LINES:
-        raise ValueError(f"an order must have from 1 to {MOST_LINES:,} lines")
+def arguments(text: str) -> list[str]:
+    """The numbers or names that an order's pattern takes. Raises ValueError if the text is no order."""
+    if named := _NAMED.fullmatch(text):
+        return [named[2]]
+    _terms(text, MOST_LINES)
+    return []
+
+
+@functools.lru_cache(64)
+def _parse_literal(text: str, most: int) -> Order:
+    terms = _terms(text, most)
     if len(terms) == 1 and [step for _, step in terms[0][1]] == [1]:
         return range(terms[0][0], terms[0][0] + terms[0][1][0][0])
     return compact(np.concatenate([_counted(first, nest) for first, nest in terms]))
+
+
+def _terms(text: str, most: int) -> list[tuple[int, Loops]]:
+    terms = [_term(term.strip()) for term in text.split(",")]
+    if sum(math.prod(times for times, _ in nest) for _, nest in terms) > most:
+        raise ValueError(f"the order {text[:40]!r} has more than {most:,} lines")
+    return terms
 
 
 def _term(text: str) -> tuple[int, Loops]:

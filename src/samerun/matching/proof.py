@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samerun.core.numbers import Array
+from samerun.kernels import transpose
 from samerun.matching import arithmetic, orders
 from samerun.matching.lines import Cut, read_lines
 from samerun.matching.links import Link, Part
@@ -15,8 +16,9 @@ from samerun.matching.orders import Order
 from samerun.matching.quantization import Noise
 from samerun.matching.weights import Weight, Weights, as_numbers
 
-_TILE_ITEMS = 1 << 23
-_CHUNK_ITEMS = 1 << 16
+_TILE_ITEMS = 1 << 22
+_TILE_SIDE = 4096
+_CHUNK_ITEMS = 1 << 17
 _CHUNK_SIDE = 512
 _SAMPLED_LINES = 8
 _SAMPLED_ELEMENTS = 512
@@ -152,7 +154,10 @@ def count_nonzero_lines(weight: Weight, cut: Cut, lines: Array) -> int:
 def _blocks(link: Link, sources: Weights, target: Weight) -> Iterator[Block]:
     """Each tile of B is read once, and paired with what each part puts into it."""
     items = _TILE_ITEMS * 2 // max(target.dtype.itemsize * (2 if target.scheme else 1), 2)
-    width = min(link.cut.length, items)
+    # A tile of a few long columns would be a few bytes of every row.
+    has_columns = any(cut.stride > 1 for cut in (link.cut, *(part.cut for part in link.parts)))
+    is_divisible = all(part.along is None for part in link.parts)
+    width = min(link.cut.length, _TILE_SIDE if has_columns and is_divisible else items)
     height = items // width
     for first in range(0, link.lines, height):
         lines = range(first, min(first + height, link.lines))
@@ -194,7 +199,17 @@ def _chunks(block: Block) -> Iterator[Block]:
         for left in range(0, length, width):
             index = np.s_[top : top + step, left : left + width]
             allowed = None if block.allowed is None else block.allowed[index]
-            yield Block(block.part, block.places[index[0]], block.start + left, block.a[index], block.b[index], allowed)
+            a, b = block.a[index], block.b[index]
+            yield Block(block.part, block.places[index[0]], block.start + left, _laid_out_as(a, b), b, allowed)
+
+
+def _laid_out_as(array: Array, model: Array) -> Array:
+    """The array with its items in memory in the model's order. NumPy is slow on two arrays that differ in that."""
+    if (array.strides[1] == array.itemsize) == (model.strides[1] == model.itemsize):
+        return array
+    copy = np.empty_like(model, array.dtype)
+    transpose.copy(copy, array)
+    return copy
 
 
 def _is_same_bits(block: Block, source: Weight, target: Weight) -> bool:
@@ -220,7 +235,9 @@ def _measure(chunk: Block, source: Weight, target: Weight, proof: Proof) -> None
     proof.drift += float(np.einsum("ij,ij->", wanted, difference))
     if proof.noise and chunk.allowed is not None:
         proof.exact = proof.exact and not error
-        proof.noise.add(wanted, difference, chunk.allowed)
+        # Whichever way the link cuts it, the tensor is judged by its own rows.
+        arrays = (wanted, difference, chunk.allowed)
+        proof.noise.add(*(array.T if proof.link.cut.stride > 1 else array for array in arrays))
         return
     if source.dtype.kind != "float" and target.dtype.kind != "float" and source.dtype == target.dtype:
         wrong = chunk.a != chunk.b  # their bits may say more than a float holds
@@ -241,8 +258,7 @@ def _measure(chunk: Block, source: Weight, target: Weight, proof: Proof) -> None
 
 def _first_mismatch(chunk: Block, cut: Cut, wrong: Array, wanted: Array, found: Array) -> Mismatch:
     row, column = divmod(int(wrong.argmax()), wrong.shape[1])
-    outer, inner = divmod(int(chunk.places[row]), cut.stride)
-    position = (outer * cut.length + chunk.start + column) * cut.stride + inner
+    position = cut.start(chunk.places[row]) + (chunk.start + column) * cut.stride
     return Mismatch(position, float(wanted[row, column]), float(found[row, column]))
 
 

@@ -1,6 +1,8 @@
 """Proposing a link from one that holds: the same for another layer, or for a weight's bias."""
 
+import itertools
 import math
+from collections.abc import Iterator
 
 from samerun.checkpoints import names
 from samerun.matching import orders
@@ -9,25 +11,27 @@ from samerun.matching.links import Link, Part, copy_of
 from samerun.matching.weights import Weight, Weights
 
 
-def for_sibling(link: Link, target: Weight, sources: Weights) -> Link | None:
-    """The link moved to another member of its family: the sources' indices change as the target's do."""
-    if target.shape != link.shape:
-        return None
+def for_sibling(link: Link, target: Weight, sources: Weights) -> Iterator[Link]:
+    """The link moved to another member of its family. The sources' indices change as the target's do, or else stay."""
     old, new = names.parse(link.key).indices, names.parse(target.key).indices
     changes = [after - before for before, after in zip(old, new, strict=True)]
-    parts = []
-    for part in link.parts:
-        name = names.parse(part.key)
-        indices = tuple(index + change for index, change in zip(name.indices, changes + [0] * 8, strict=False))
-        source = sources.get(name.spelled(indices)) if len(indices) == len(name.indices) else None
-        if source is None or source.shape != sources[part.key].shape:
-            return None
-        picks = orders.shifted(part.picks, _shift_in_stack(part, source, target, changes[len(indices) :]))
-        span = orders.bounds(picks)
-        if span.start < 0 or span.stop > source.size // part.cut.length:
-            return None
-        parts.append(part._replace(key=source.key, picks=picks))
-    return link._replace(key=target.key, parts=tuple(parts))
+    for follows in (True, False) if target.shape == link.shape else ():
+        parts = [_moved(part, target, sources, changes, follows=follows) for part in link.parts]
+        if all(parts):
+            yield link._replace(key=target.key, parts=tuple(filter(None, parts)))
+
+
+def _moved(part: Part, target: Weight, sources: Weights, changes: list[int], *, follows: bool) -> Part | None:
+    name = names.parse(part.key)
+    followed = changes[: len(name.indices)] if follows else []
+    indices = tuple(index + change for index, change in itertools.zip_longest(name.indices, followed, fillvalue=0))
+    source = sources.get(name.spelled(indices) if any(followed) else part.key)
+    if source is None or source.shape != sources[part.key].shape:
+        return None
+    picks = orders.shifted(part.picks, _shift_in_stack(part, source, target, changes[len(followed) :]))
+    span = orders.bounds(picks)
+    is_inside = span.start >= 0 and span.stop <= source.size // part.cut.length
+    return part._replace(key=source.key, picks=picks) if is_inside else None
 
 
 def _shift_in_stack(part: Part, source: Weight, target: Weight, changes: list[int]) -> int:

@@ -49,7 +49,7 @@ class Noise:
     worst_unclipped: Worst = field(default_factory=Worst)
 
     def add(self, wanted: Array, difference: Array, allowed: Array) -> None:
-        """Each is a matrix with one line in a row."""
+        """Each is a matrix: some rows of the tensor, or pieces of them."""
         norm = float(np.einsum("ij,ij->", wanted, wanted))
         allowed = allowed + np.float32(_FLOOR * math.sqrt(norm / wanted.size) + 1e-18)
         errors, limits = np.einsum("ij,ij->i", difference, difference), np.einsum("ij,ij->i", allowed, allowed)
@@ -103,7 +103,7 @@ class Noise:
 
     def _beyond(self, worst: Worst, limits: Worst) -> str | None:
         if worst.line > limits.line:
-            return f"one row or column is off by {worst.line:.3g} times what {self.scheme} allows"
+            return f"one row is off by {worst.line:.3g} times what {self.scheme} allows"
         if worst.element > limits.element:
             return f"one element is off by {worst.element:.3g} times what {self.scheme} allows"
         return None
@@ -112,7 +112,7 @@ class Noise:
         chance = 6 / math.sqrt(self.count)
         gain = self.drift / self.norm
         # A quantizer that minimises the error shrinks the weights by about its square.
-        most_gain = 0.01 + 2 * min(self.error, self.allowed) / self.norm + chance * relative
+        most_gain = 0.02 + 1.5 * (min(self.error - gain * self.drift, self.allowed) / self.norm) + chance * relative
         if abs(gain) > most_gain and gain > -0.75:
             return f"it is {1 + gain:.3g} times its source"
         if abs(self.bias) > (_MOST_BIAS + chance) * max(self.allowed, math.sqrt(self.allowed * self.error)):

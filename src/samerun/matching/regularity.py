@@ -63,7 +63,7 @@ def _unlike_majority(engine: Engine, links: list[Link], trusted: set[str]) -> It
     for link in (link for group in others for link in group):
         # Twins or a symmetry may let two links hold, and the search need not have found the usual one.
         moved = proposals.for_sibling(usual[0], engine.targets[link.key], engine.sources)
-        if not engine.replace(moved) and not engine.replace(_with_sources_of(usual[0], link)):
+        if not any(map(engine.replace, [*moved, _with_sources_of(usual[0], link)])):
             yield link.key, _contrast(engine, link, usual)
 
 
@@ -71,8 +71,8 @@ def _treatment(engine: Engine, link: Link, part: Part, *, is_shared: bool) -> Ha
     """Equal for parts that do the same, in different layers."""
     source, start = engine.sources[part.key], int(part.picks[0])
     if is_shared:
-        stacked_axes = len(names.parse(link.key).indices) - len(names.parse(part.key).indices)
-        is_stack = stacked_axes > 0 and len(source.shape) > max(len(link.shape), stacked_axes)
+        stacked_axes = max(len(names.parse(link.key).indices) - len(names.parse(part.key).indices), 1)
+        is_stack = len(source.shape) > max(len(link.shape), stacked_axes)
         start %= max(math.prod(source.shape[stacked_axes:]) // part.cut.length, 1) if is_stack else 1
     moves = (start, orders.pattern(part.picks), int(part.places[0]), orders.pattern(part.places))
     along = None if part.along is None else orders.as_array(part.along).tobytes()
@@ -129,7 +129,9 @@ def _stray_biases(engine: Engine, keys: list[str], trusted: set[str]) -> Iterato
 
 def _crossed(engine: Engine, keys: list[str], trusted: set[str]) -> Iterator[tuple[str, str]]:
     links = [engine.proofs[key].link for key in keys]
-    uses = [Use(part.key, link.key, int(part.picks[0]), int(part.places[0])) for link in links for part in link.parts]
+    uses = []
+    for link in links:
+        uses += [Use(p.key, link.key, p.cut.start(p.picks[0]), link.cut.start(p.places[0])) for p in link.parts]
     for use in crossings.out_of_order(uses):
         yield use.b, f"comes from A's {use.a}, which puts the layers or experts in another order"
     for key in crossings.exchanged_roles({link.key: link.sources for link in links}):

@@ -19,6 +19,7 @@ _LARGEST = 1 << 28
 _SLAB_ITEMS = 1 << 22
 _ALIKE = 0.8
 _SHORTEST = 16
+_SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("w1", "w3"))
 _FACTORS = (1e-4, 1e4)
 
 
@@ -72,11 +73,11 @@ def rescaled_sources(sources: Weights, missed: list[Weight]) -> Weights:
     with np.errstate(all="ignore"):
         for pairs in layers.values():
             if any(pair.b.scheme for pair in pairs):
-                found |= _rescaled_layer(pairs)
+                found |= _rescaled_layer(pairs, sources)
     return found
 
 
-def _rescaled_layer(pairs: list[_Pair]) -> Weights:
+def _rescaled_layer(pairs: list[_Pair], sources: Weights) -> Weights:
     vectors = {pair.a.key: pair for pair in pairs if len(pair.a.shape) == 1}
     matrices = [pair for pair in pairs if len(pair.a.shape) == 2]
     found: Weights = {}
@@ -93,6 +94,8 @@ def _rescaled_layer(pairs: list[_Pair]) -> Weights:
             ratio = np.where(np.isfinite(ratio), ratio, 1 / inputs)
             columns[pair] = 1 / ratio
             found |= _with_bias(norm.a, (ratio,), vectors, shift)
+            for other in _same_input(pair.a, sources):
+                found |= _with_bias(other, (None, 1 / ratio), vectors)
     outputs = {pair: _fit(pair, 0, columns[pair]) for pair in columns}
     rows: dict[_Pair, Array] = {}
     for pair in (pair for pair in matrices if pair not in outputs):
@@ -104,6 +107,13 @@ def _rescaled_layer(pairs: list[_Pair]) -> Weights:
     for pair, factors in columns.items():
         found |= _with_bias(pair.a, (rows.get(pair), factors), vectors)
     return {key: weight for key, weight in found.items() if isinstance(weight, Rescaled) and _is_sound(weight)}
+
+
+def _same_input(weight: Weight, sources: Weights) -> list[Weight]:
+    """The matrices that read the same input as this one, by their usual names. They need the same factors."""
+    groups = [(word, group) for group in _SAME_INPUT for word in group if f".{word}." in weight.key]
+    keys = [weight.key.replace(f".{word}.", f".{other}.") for word, group in groups for other in group]
+    return [sources[key] for key in keys if key in sources and sources[key].shape[1:] == weight.shape[1:]]
 
 
 def _with_bias(base: Weight, factors: tuple[Array | None, ...], vectors: dict[str, _Pair], shift: float = 0) -> Weights:

@@ -66,6 +66,8 @@ class Search:
         return cut.length
 
     def cuts(self, weight: Weight, *, indexed: bool = False) -> list[Cut]:
+        if weight.scheme:  # other cuts would each give a fault another chance to pass for noise
+            return natural_cuts(weight.shape)[: len(weight.shape)]
         return natural_cuts(weight.shape) if indexed and len(weight.shape) > 1 else cuts(weight.shape)
 
     def links(self, target: Weight, hints: Hints) -> Iterator[Link]:

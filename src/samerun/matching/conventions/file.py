@@ -10,6 +10,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from samerun.core.errors import UnsupportedError
+from samerun.matching import orders
+from samerun.storage.text import decode
 
 VERSION = 1
 LARGEST_FILE_BYTES = 16 << 20
@@ -97,17 +99,21 @@ def parse(data: bytes, file: str) -> Convention:
     if len(data) > LARGEST_FILE_BYTES:
         raise UnsupportedError(f"a map file may have {LARGEST_FILE_BYTES >> 20} MiB at most", file=file)
     try:
-        table = tomllib.loads(data.decode("utf-8-sig"))
+        table = tomllib.loads(decode(data).text)
         if table.get("version") != VERSION:
             raise ValueError(f"its version is {str(table.get('version'))[:20]}, and this samerun reads {VERSION}")
-        convention = msgspec.convert(table, Convention)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        convention = _with_included(msgspec.convert(table, Convention))
+        _require_known_names(convention)
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError) as error:
         raise UnsupportedError(f"is no map file that we can read: {error}", file=file) from None
+    return convention
+
+
+def _with_included(convention: Convention) -> Convention:
     if convention.include is None:
         return convention
     if convention.include not in _packaged_names():
-        known = ", ".join(_packaged_names())
-        raise UnsupportedError(f"includes {convention.include[:40]!r}, which is none of {known}", file=file)
+        raise ValueError(f"it includes {convention.include[:40]!r}, which is none of {', '.join(_packaged_names())}")
     shared = _packaged(convention.include)
     return msgspec.structs.replace(
         convention,
@@ -115,6 +121,14 @@ def parse(data: bytes, file: str) -> Convention:
         settings=shared.settings | convention.settings,
         computed=convention.computed + shared.computed,
     )
+
+
+def _require_known_names(convention: Convention) -> None:
+    for rule in convention.rules:
+        texts = [text for source in rule.each_source() for text in (source.take, source.at, source.along) if text]
+        for name in [str(rule.groups), *(name for text in texts for name in orders.arguments(text))]:
+            if not re.fullmatch("[0-9]{1,9}", name) and name not in convention.settings:
+                raise ValueError(f"a rule needs {name[:40]!r}, which is no number and no setting")
 
 
 def packaged() -> list[Convention]:

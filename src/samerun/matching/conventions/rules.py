@@ -61,11 +61,12 @@ def link_for(
     """`number` gives the value of a setting, or raises KeyError. Raises Misfit."""
     source, weight = entries[0][0]
     is_of_vectors = len(_squeezed(weight.shape)) == 1 and source.read == rule.write == "rows"
-    cut = Cut(1) if is_of_vectors else _cut(rule.write, target)
-    count, parts, start = target.size // cut.length, [], 0
+    parts, start = [], 0
     try:
+        cut = Cut(1) if is_of_vectors else _cut(rule.write, target)
+        count = target.size // cut.length
         for entry in entries:
-            unplaced = [_part(source, weight, cut, number) for source, weight in entry]
+            unplaced = [_part(source, weight, cut, number, target.size) for source, weight in entry]
             if rule.vocabulary and len(entries) == len(entry) == 1:
                 unplaced = [part._replace(picks=part.picks[:count]) for part in unplaced]
             counts = [len(part.picks) for part in unplaced]
@@ -73,8 +74,12 @@ def link_for(
             if groups < 1 or any(each % groups for each in counts):
                 raise Misfit(f"{counts} lines do not make {groups} groups")
             for (source, _), part, places in zip(entry, unplaced, orders.grouped(counts, groups, start), strict=True):
-                parts.append(part._replace(places=orders.parse(source.at, count, number) if source.at else places))
+                parts.append(
+                    part._replace(places=orders.parse(source.at, count, number, count) if source.at else places)
+                )
             start += sum(counts)
+            if start > count:
+                break
         _require_fit(parts, count, may_pad=rule.vocabulary or any(source.at for source, _ in entries[0]))
     except ValueError as error:
         total = sum(weight.size for entry in entries for _, weight in entry)
@@ -93,11 +98,11 @@ def inverted(link: Link, part: Part, target: Weight) -> Link:
     return Link(target.key, target.shape, part.cut, (reverse,), link.any_padding)
 
 
-def _part(source: Source, weight: Weight, target_cut: Cut, number: Callable[[str], int]) -> Part:
+def _part(source: Source, weight: Weight, target_cut: Cut, number: Callable[[str], int], most: int) -> Part:
     cut = _cut(source.read, weight)
     count = weight.size // cut.length
-    picks = orders.parse(source.take, count, number) if source.take else range(count)
-    along = orders.parse(source.along, cut.length, number) if source.along else None
+    picks = orders.parse(source.take, count, number, most) if source.take else range(count)
+    along = orders.parse(source.along, cut.length, number, most) if source.along else None
     if (cut.length if along is None else len(along)) != target_cut.length:
         raise Misfit(f"lines of {cut.length} elements cannot become lines of {target_cut.length}")
     _require_within(picks, range(count))
