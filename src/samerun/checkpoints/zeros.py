@@ -33,8 +33,13 @@ def zeroed(pair: Pair, evidence: Evidence) -> Explanation | None:
     for side, data in ((1, first.b), (0, first.a)):
         if data.strip(b"\0\x80"):  # A zero of any type has no bits set but for signs.
             continue
-        dtype = pair.tensors[side].dtype
-        if not _nonzero(dtype, np.frombuffer(data, dtype.bits))[0] and (extent := _extent(pair, side)):
+        tensor = pair.tensors[side]
+        if _nonzero(tensor.dtype, np.frombuffer(data, tensor.dtype.bits))[0]:
+            continue
+        squares = evidence.differences.bb if side else evidence.differences.aa
+        if not squares and _is_zero(pair, side, [Box.whole(tensor.grid)]):
+            return Explanation("zeroed", f"{pair.options.names[side]} is all zero")
+        if extent := _extent(pair, side):
             return _describe(pair, side, evidence, extent)
     return None
 
@@ -59,8 +64,6 @@ def _extent(pair: Pair, side: int) -> _Extent | None:
 def _describe(pair: Pair, side: int, evidence: Evidence, extent: _Extent) -> Explanation:
     name, other = pair.options.names[side], pair.options.names[1 - side]
     grid, mismatched = pair.tensors[side].grid, evidence.differences.mismatched
-    if _is_zero(pair, side, [Box.whole(grid)]):
-        return Explanation("zeroed", f"{name} is all zero")
     if mismatched == 1:
         place = [int(index) for index in np.unravel_index(extent.last, grid)]
         return Explanation("zeroed", f"{name}'s element {place} is zero")
