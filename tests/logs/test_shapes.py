@@ -184,3 +184,23 @@ def test_a_field_that_names_a_shape_does_not_make_a_loss(tmp_path):
     lines = "{'loss': 2.5, 'epoch': 0.1}\n" * 4 + "{'eval_loss': 3.5, 'epoch': 0.1}\n"
     (tmp_path / "a.log").write_text(lines * 3)
     assert list(samerun.baseline(tmp_path / "a.log").baseline["series"]) == ["loss", "eval_loss"]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [("a.csv", "step,set,loss\n", "{},{},{}\n"), ("a.jsonl", "", '{{"step": {}, "type": "{}", "loss": {}}}\n')],
+)
+def test_a_phase_is_known_by_its_values(tmp_path, name, header, row):
+    rows = [row.format(*cells) for cells in [(1, "train", 3), (2, "train", 2), (2, "val", 99)]]
+    series = series_of(read(tmp_path, name, header + "".join(rows)))
+    assert series == {"train/loss": [[1, 3], [2, 2]], "val/loss": [[2, 99]]}
+
+
+def test_a_letter_in_brackets_is_a_heading(tmp_path):
+    text = "".join(f"[G] step {step} loss 1\n[D] step {step} loss 9\n" for step in (1, 2))
+    assert series_of(read(tmp_path, "a.log", text)) == {"loss": [[1, 1], [2, 1]], "d loss": [[1, 9], [2, 9]]}
+
+
+def test_nan_is_not_taken_for_a_name(tmp_path):
+    report = read(tmp_path, "a.log", "step 1 loss 2.5 | 0.5 12\nstep 2 loss 2.5 | nan 12\n")
+    assert list(report.series) == ["loss"] and "NaN or infinity is among" in str(report)

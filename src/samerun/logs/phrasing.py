@@ -52,7 +52,7 @@ _BRACKETED = rf"(?:%?\s{{0,2}}\(\s{{0,16}}(?P<bracketed>{_NUMBER})(?P<its_unit>[
 _NAMED = rf"(?<![\w./@-])(?P<name>(?:{_QUALIFIER} ){{0,2}}{_NAME})"
 _MARK = r"""["']?\s{0,16}[:=]\s{0,16}"""
 _SPACE = r"(?P<is> is)?[ \t]{1,16}(?!\d+:)"
-_PROSE = r"(?:a|an|and|as|at|by|epoch|for|from|in|of|on|or|the|to|with)\s"
+_PROSE = r"(?:a|an|and|as|at|by|epoch|for|from|in|inf|nan|of|on|or|the|to|with)\s"
 _MARKED_PAIR = re.compile(rf"{_NAMED}{_MARK}{_VALUE}{_BRACKETED}", re.IGNORECASE)
 _ANY_PAIR = re.compile(rf"(?!{_PROSE}){_NAMED}(?:{_MARK}|{_SPACE}){_VALUE}{_BRACKETED}", re.IGNORECASE)
 # Between bars, as Megatron-LM prints them, a name runs from the bar to the colon; so it does from a comma to "is".
@@ -67,7 +67,7 @@ _UNIT_AFTER = re.compile(
 )
 _LOOSE_NUMBER = re.compile(rf"(?<![\w./@:-])(?!(?:nan|inf) [a-z])(?:{_NUMBER})", re.IGNORECASE)
 _CALENDAR = "mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|am|pm"
-_WORD = re.compile(rf"\b(?!(?:{_CALENDAR})\b)[^\W\d_]{{2,}}\b")
+_WORD = re.compile(rf"\b(?!(?:{_CALENDAR})\b)[^\W\d_]{{2,}}\b|(?<=\[)[^\W\d_](?=\])")
 
 
 class Field(NamedTuple):

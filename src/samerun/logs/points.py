@@ -1,7 +1,7 @@
 """From points in the order they were logged to series: restarts, repeats and disorder are settled here alone."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from samerun.core.series import (
     require_name,
 )
 from samerun.logs import numbers
+from samerun.logs.shapes import HELD_OUT
 
 _STEP_NAMES = (
     *("trainer/global_step", "train/global_step", "global_step", "step", "steps", "train/step", "train_step"),
@@ -30,9 +31,10 @@ _STEP_NAMES = (
 )
 _UNIT_IN_NAME = re.compile(r"[(\[](ns|us|ms|s|sec|min|h)[)\]]$|(?<!per)[_ ](ms)$")
 
-# In a log with a row a value, the series' name is under the first of these; and the phase, if any, under the second.
+# In a log with a row a value, the series' name is under the first of these; and the phase is often under the second.
 NAME_KEYS = ("tag", "metric", "metric_name", "name", "key", "variable")
 PHASE_KEYS = ("split", "phase", "mode", "stage")
+_MOST_PHASES = 8
 
 Logged = Mapping[str, tuple[ArrayLike, ArrayLike]]
 """Each name's steps and values, as logged."""
@@ -51,6 +53,20 @@ def step_among(counts: Mapping[str, int], rows: int, wanted: str | None, file: s
     """As `step_name`, given how many rows have each name. A rare counter gives way to one that most rows have."""
     common = [name for name, count in counts.items() if 2 * count > rows and not plain_name(name).startswith("epoch")]
     return (wanted is None and step_name(common, None, file)) or step_name(counts, wanted, file)
+
+
+def phase_key(columns: Mapping[str, Sequence[Any]]) -> str | None:
+    """The column that tells phases apart: by its name, or by a value such as `val` among a few others."""
+    for name in sorted(columns, key=lambda name: plain_name(name) not in PHASE_KEYS):
+        is_named = plain_name(name) in PHASE_KEYS
+        head = columns[name][0] if columns[name] else None
+        if not (is_named or (isinstance(head, str) and head.isalpha() and plain_name(name) not in NAME_KEYS)):
+            continue
+        values = set(map(str, columns[name]))
+        has_held_out = len(values) <= _MOST_PHASES and any(re.fullmatch(HELD_OUT, value.lower()) for value in values)
+        if len(values) > 1 and (is_named or has_held_out):
+            return name
+    return None
 
 
 def whole_steps(numbers: ArrayLike, name: str, file: str) -> Steps:

@@ -14,7 +14,7 @@ from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.series import MOST_SECONDS, Dropped, Floats, Run, Series, Steps, plain_name
 from samerun.logs import limits, numbers
 from samerun.logs.arrange import by_step, counted
-from samerun.logs.points import NAME_KEYS, PHASE_KEYS, build_run, dropped_texts, step_among, whole_steps
+from samerun.logs.points import NAME_KEYS, build_run, dropped_texts, phase_key, step_among, whole_steps
 from samerun.logs.reading import Reading
 from samerun.logs.shapes import Column
 from samerun.logs.text import lines_of
@@ -210,7 +210,7 @@ def _from_first_step(
 
 
 def _by_phase(found: dict[str, _Column], step: str | None, file: str) -> dict[str, _Column]:
-    key = next((key for key in PHASE_KEYS if key in found and len(set(map(str, found[key].values))) > 1), None)
+    key = phase_key({name: column.values for name, column in found.items()})
     if key is None:
         return found
     prefixes = {row: f"{phase[:_LONGEST_NAME]}/" for row, phase in zip(*found[key], strict=True) if type(phase) is str}

@@ -16,9 +16,9 @@ from samerun.logs import exports, limits, numbers
 from samerun.logs.arrange import by_step
 from samerun.logs.points import (
     NAME_KEYS,
-    PHASE_KEYS,
     build_run,
     dropped_texts,
+    phase_key,
     step_among,
     step_name,
     timing_from,
@@ -255,14 +255,9 @@ def _labels(table: _Table, file: str) -> dict[str, list[str]]:
             raise UnsupportedError(
                 f"the table holds {len(runs)} runs, told apart by {name!r}", file=file, fix="Give each run a file."
             )
-    wanted = {"name": NAME_KEYS if "value" in cells else (), "phase": PHASE_KEYS}
-    labels = {}
-    for label, options in wanted.items():
-        if name_column := next((name for name in options if name in cells), None):
-            labels[label] = cells[name_column]
-    if len(set(labels.get("phase", ()))) < 2:
-        labels.pop("phase", None)
-    return labels
+    name_key = next((name for name in NAME_KEYS if name in cells and "value" in cells), None)
+    keys = {"name": name_key, "phase": phase_key(cells)}
+    return {label: cells[key] for label, key in keys.items() if key}
 
 
 def _is_numeric(
