@@ -52,10 +52,10 @@ def agreement(
 
 
 def _sampled(*traces: Trace) -> list[str]:
-    """Early releases kept no digest of the weights after an update, so only the next update shows them whole."""
+    """Early releases kept no digest of the weights after an update, and later ones keep only that."""
     last = [summary for trace in traces for summary in trace.updates[-1].after.values()]
     whole = all(summaries.parse(summary).digest for summary in last)
-    return [] if whole else ["the weights after the last update, but for a few samples"]
+    return [] if whole else ["the weights after the last update, but for a few samples: a trace has no digest of them"]
 
 
 def _lengths(a: Trace, b: Trace, names: tuple[str, str]) -> list[Finding]:

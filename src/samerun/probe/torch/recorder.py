@@ -169,9 +169,14 @@ class Recorder:
         now.held = held = optimizers.held_weights(optimizer, models)
         buffers = dict(entry for root in models.roots for entry in buffers_of(root))
         self.half |= any(weight.element_size() < 4 for weight in held.values())
+        weights = models.weights | held
+        # The update before has digested those that it left, so a few samples do to show a change since.
+        sampled = {} if self._updates.closely or now.by_hand or not self.updates else held
+        found = summaries_of({name: weight for name, weight in weights.items() if name not in sampled})
+        found |= summaries_of(sampled, whole=False)
         now.record |= {
             "optimizer": optimizers.label(optimizer, held, models),
-            "weights": summaries_of(models.weights | held),
+            "weights": {name: found[name] for name in weights if name in found},
             "ties": models.ties,
             "replicated": _is_distributed() and replicated().issuperset(map(id, held.values())),
             "buffers": summaries_of(models.named_buffers(buffers)),
