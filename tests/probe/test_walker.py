@@ -77,3 +77,9 @@ def test_a_container_is_refilled_for_all_who_hold_it():
 def test_text_stays_out_of_the_trace():
     assert "secret" not in values.shown("secret") + values.shown(["secret"])
     assert values.shown("secret") != values.shown("other")
+
+
+def test_the_globals_of_a_module_that_the_job_imports_from_are_variables_too():
+    from tests.support import cli  # noqa: F401
+
+    assert "tests.support.ROOT" in {place.path for place in user_variables()}

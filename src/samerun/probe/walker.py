@@ -6,6 +6,7 @@ It reads through the built-in types' own methods, so none of the job's code runs
 import contextlib
 import ctypes
 import functools
+import heapq
 import itertools
 import sys
 import types
@@ -52,7 +53,7 @@ class Place(NamedTuple):
 def user_variables() -> list[Place]:
     """The variables of the job's own running functions. An inner one hides an outer one of the same name.
 
-    Then come the job's other modules, which may keep state in their globals.
+    Then come the numbers and containers in the job's other modules from which those have imported something.
     """
     found: dict[str, Place] = {}
     running = set()
@@ -62,39 +63,43 @@ def user_variables() -> list[Place]:
             for name, value in (frame.f_globals | dict(frame.f_locals)).items():
                 if name not in found and not name.startswith("__"):
                     found[name] = Place(name, value, frame, name)
-    others = [name for name in _users_modules(len(sys.modules)) if name not in running and name not in found]
     if not _bound_at_first:
         _bound_at_first.update((name, id(place.value)) for name, place in found.items())
-    variables = [
-        place._replace(lasting=_bound_at_first.get(name) == id(place.value)) for name, place in sorted(found.items())
+    places = [
+        found[name]._replace(lasting=_bound_at_first.get(name) == id(found[name].value)) for name in sorted(found)
     ]
-    return variables + [Place(name, sys.modules.get(name)) for name in others]
+    for home in sorted({_home(place.value) for place in places} - running):
+        module = sys.modules.get(home)
+        if is_users(getattr(module, "__file__", None) or "<frozen"):
+            kept = [(key, part) for key, part in attributes(module).items() if not _home(part)]
+            places += [Place(f"{home}.{key}", part, module, key, lasting=False) for key, part in kept]
+    return places
 
 
-@functools.lru_cache(maxsize=1)
-def _users_modules(imported: int) -> list[str]:
-    """They are searched for again only when the count of `imported` modules has changed."""
-    modules = [(name, module) for name, module in list(sys.modules.items()) if type(module) is types.ModuleType]
-    files = {name: vars(module).get("__file__") for name, module in modules if not name.startswith("__")}
-    return sorted(name for name, file in files.items() if file and is_users(file))
+def _home(thing: Any) -> str:
+    """The name of a module, or of the one that defines a function or a class. Empty for anything else."""
+    kind = type(thing)
+    if kind is types.ModuleType:
+        return str(vars(thing).get("__name__"))
+    return str(thing.__module__) if kind is types.FunctionType or kind is type else ""
 
 
 def walk(roots: Iterable[Place], parts: Callable[[Any], Members], depth: int) -> Iterator[Place]:
     """Each root, and the `parts` of each in turn, down to `depth` names.
 
-    The job's own come first, then the lasting ones, then the nearest. A thing that is kept in several places is given
-    for each, but its parts only for the first.
+    The nearest come first; a library's, and those that are not lasting, count as further off. A thing that is kept in
+    several places is given for each, but its parts only for the first.
     """
-    queues: list[deque[tuple[Place, int]]] = [deque() for _ in range(4)]
-    seen: set[int] = set()
+    queue: list[tuple[int, int, int, Place]] = []
+    order, seen = itertools.count(), set()
 
     def add(place: Place, level: int) -> None:
-        queues[2 * (not place.own) + (not place.lasting)].append((place, level))
+        heapq.heappush(queue, (level + (not place.own) + 2 * (not place.lasting), next(order), level, place))
 
     for root in roots:
         add(root, 1)
-    while queue := next(filter(None, queues), None):
-        place, level = queue.popleft()
+    while queue:
+        _, _, level, place = heapq.heappop(queue)
         yield place
         thing = place.value
         if level == depth or id(thing) in seen or len(seen) >= _MOST_VISITS or not (inside := parts(thing)):
@@ -114,6 +119,8 @@ def members(thing: Any, most: int) -> Members:
         return list(thing.gi_frame.f_locals.items()) if thing.gi_frame and is_users(thing.gi_code.co_filename) else []
     if kind is types.FunctionType:
         return _enclosed(thing) if is_users(thing.__code__.co_filename) else []
+    if kind is types.ModuleType:
+        return []
     if kind is functools.partial:
         return [*enumerate(thing.args), *thing.keywords.items()]
     if issubclass(kind, type):

@@ -33,7 +33,7 @@ class Survey:
         self.arrays: dict[str, Place] = {}
         """Tensors and NumPy's arrays."""
         known = set(map(id, random_state.global_generators().values()))
-        for place in walk(roots, _parts, _DEPTH):
+        for place in sorted(walk(roots, _parts, _DEPTH), key=lambda place: "." in place.path):  # plain variables first
             thing = place.value
             if values.is_scalar(thing) or issubclass(type(thing), values.CONTAINERS):
                 if len(self.values) < _MOST_VALUES and (place.own or _may_count(thing)):
