@@ -81,9 +81,8 @@ def _places(objects: Iterable[Any]) -> list[Place]:
     places = _records(objects, _PLACE)
     if not _all_are(str, [file for file, _, _, _ in places]):
         raise TypeError("a file's name is not text")
-    for numbers in ([place[1] for place in places], [place[2] for place in places]):
-        for number in (min(numbers), max(numbers)) if numbers and _all_are(int, numbers) else numbers:
-            natural_number(number)
+    _require_natural([place[1] for place in places])
+    _require_natural([place[2] for place in places])
     for transforms in [place[3] for place in places if place[3]]:
         if transforms != ["stream.zstd/1"]:
             raise UnsupportedError(f"its items are wrapped in the unknown DCP extension {transforms[0]:.80}")
@@ -94,13 +93,21 @@ def _all_are(kind: type, values: list[Any]) -> bool:
     return set(map(type, values)) <= {kind}
 
 
+def _require_natural(numbers: list[Any]) -> None:
+    for number in (min(numbers), max(numbers)) if numbers and _all_are(int, numbers) else numbers:
+        natural_number(number)
+
+
 def _are_shapes(values: list[Any]) -> bool:
-    """Whether all are tuples. One that holds anything but sizes raises.
+    """Whether all are tuples of a possible length. One that holds anything but sizes raises.
 
     Equal shapes are mostly one object, which is checked once. They are not hashed: that is not safe before the check.
     """
     distinct = list(dict(zip(map(id, values), values, strict=True)).values())
-    return _all_are(tuple, distinct) and all(shape_of(shape) == shape for shape in distinct)
+    if not _all_are(tuple, distinct) or max(map(len, distinct), default=0) > limits.DIMENSIONS:
+        return False
+    _require_natural([size for shape in distinct for size in shape])
+    return True
 
 
 def _path(path: Any) -> KeyPath:
