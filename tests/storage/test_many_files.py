@@ -1,13 +1,12 @@
-import os
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 
 import samerun
 from benchmarks.scale import write_dcp, write_safetensors
 from samerun.core.reader import units
+from tests.faults import failing_io
 
 
 def test_more_files_than_may_be_open_at_once(tmp_path):
@@ -25,9 +24,9 @@ def test_tiny_pieces_take_one_read_for_each_file_and_a_flip_in_one_is_found(tmp_
     sharded = write_dcp(tmp_path / "sharded", ranks, keys)
     rows = np.tile(np.arange(ranks, dtype="f4").repeat(16), len(keys))
     whole = write_safetensors(tmp_path / "whole.safetensors", {key: [ranks, 16] for key in keys}, rows)
-    with mock.patch("os.preadv", wraps=os.preadv) as preadv:
+    with failing_io(tmp_path, nth=0) as calls:  # only counts them
         assert samerun.diff(sharded, whole).verdict == "pass"
-    assert preadv.call_count < 2 * ranks
+    assert ranks <= calls.names.count("preadv") < 2 * ranks
     rows.view("u4")[(150 * ranks + 33) * 16 + 5] ^= 1 << 22
     write_safetensors(whole, {key: [ranks, 16] for key in keys}, rows)
     [finding] = samerun.diff(sharded, whole).findings
