@@ -102,4 +102,5 @@ def test_no_framework_is_imported(samples):
 def test_a_safetensors_file_imports_no_other_format(samples):
     script = "import samerun, sys; samerun.open_checkpoint(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, samples["one.safetensors"]], text=True)
-    assert not [name for name in modules.split() if name.endswith(("pickles", "layouts", "orbax", "text", "tarfile"))]
+    others = ("pickles", "layouts", "orbax", "formats.text", "tarfile")
+    assert not [name for name in modules.split() if name.endswith(others)]
