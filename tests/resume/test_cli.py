@@ -91,7 +91,7 @@ def test_wrong_usage_is_inconclusive(command, options, words):
 
 @pytest.mark.parametrize(
     ("switches", "verdict"),
-    [("", "pass"), ("lose-momentum", "fail"), ("ignore-checkpoint", "fail"), ("one-file", "inconclusive")],
+    [("keep-one", "pass"), ("lose-momentum", "fail"), ("ignore-checkpoint", "fail"), ("one-file", "inconclusive")],
 )
 def test_a_job_that_shuts_the_probe_out_is_killed_by_its_folder(switches, verdict):
     report = samerun.resume([PYTHON, "-I", JOBS / "by_hand.py", "{out}", "slow", *switches.split()])

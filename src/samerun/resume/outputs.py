@@ -148,7 +148,7 @@ def _differences(a: str, name: str, b: str, other: str) -> list[Difference]:
 
 
 def _tensor_differences(a: Checkpoint, b: Checkpoint) -> dict[str, tuple[How, str]]:
-    comparison = compare(a, b, Options(tensors_only=True))
+    comparison = compare(a, b, Options(tensors_only=True, names=("the first run", "the other")))
     for finding in comparison.findings:
         if finding.cause == "unreadable":
             raise DamageError(finding.message)

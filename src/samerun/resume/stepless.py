@@ -73,7 +73,7 @@ class Stepless:
             share = writes.main_writes(_busiest(restart), layout) / writes.main_writes(self.writes, layout)
             saved, from_scratch, countable = round(self.total * share), share >= 1, True
         else:
-            saved, countable = 0, len(mains) > 1 and mains[0] in before
+            saved, countable = 0, len(mains) > 1 and any(name in before for name in mains)
             from_scratch = len(mains) > 1 and mains[0] in dict(versions)
         read = [name for name in restart.reads if name in before and layout.is_main(name)]
         if from_scratch:

@@ -28,5 +28,7 @@ while step < 24:
             idle = {"np.1": np.random.get_state()[1]} if "idle-generator" in switches else {}
             np.savez(file, step=step, weights=weights, velocity=velocity, saved_at=time.time(), **idle)
         os.replace(written, path)
+        if "keep-one" in switches:
+            (out / f"state-{step - 4:03}.npz").unlink(missing_ok=True)
         if "slow" in switches:
             time.sleep(0.3)
