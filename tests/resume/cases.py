@@ -120,6 +120,7 @@ FAULTS = [
     Case("loader", "global-shuffle no-dropout lose-torch-rng", "rng", options={"after": 12}),
     # Persistent workers also keep their copy of the dataset at epoch 0, which the restart's do not.
     Case("loader", "global-shuffle persistent workers", "rng data", "persistent_workers", options={"after": 12}),
+    Case("loader", "global-shuffle lose-position lose-torch-rng", "rng data", "began again"),
     Case("loader", "lose-epoch", "data", "epoch 0"),
     Case("loader", "lose-position", "data", "epoch began again"),
     Case("loader", "lose-position workers", "data", "epoch began again"),

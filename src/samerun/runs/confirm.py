@@ -73,6 +73,9 @@ class Lab:
         runs = self._runs
         opening = runs.first[runs.offset]
         orders = []
+        if any(remedy.part == "batch" and remedy.every_step for remedy in remedies):
+            # The job's own loader still runs, and draws at its own epochs' ends, which a replay does not move.
+            remedies = [Remedy("draws", r.names, every_step=True) if r.part == "streams" else r for r in remedies]
         for part, names, every_step in remedies:
             if part == "schedule":
                 source = self._schedule(updates)

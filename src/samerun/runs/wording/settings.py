@@ -14,10 +14,6 @@ _SCHEDULER_FIX = (
     "Save scheduler.state_dict() after scheduler.step(). To restore, build the scheduler first, then load the "
     "optimizer's state and the scheduler's."
 )
-_FATES = {
-    NEVER_SAVED: " The checkpoint holds no scheduler's state.",
-    NOT_LOADED: " The checkpoint holds the scheduler's state, but that is not loaded.",
-}
 
 
 def hyperparameters(found: Difference) -> Finding:
@@ -32,18 +28,20 @@ def hyperparameters(found: Difference) -> Finding:
     message = f"At step {pair.step}, {label} is {pair.versus(pair.a.settings[name], pair.b.settings[name])}{clue}."
     if setting != "lr" and owner != "plateau":
         return pair.finding("hyperparameters", message, keys=found.names, fix="Save what sets this value, and load it.")
-    fate = _fate(pair) if pair.runs.restart else None
+    sentence, fate = _fate(pair) if pair.runs.restart else ("", None)
     fix = _SCHEDULER_FIX + " A rate set by hand must follow the restored step." * (fate == NEVER_SAVED)
-    return pair.finding("hyperparameters", message + _FATES.get(fate or "", ""), keys=found.names, fix=fix, fate=fate)
+    return pair.finding("hyperparameters", message + sentence, keys=found.names, fix=fix, fate=fate)
 
 
-def _fate(pair: Pair) -> str | None:
+def _fate(pair: Pair) -> tuple[str, str | None]:
+    """A sentence to append, and the fate of the schedule's state."""
     for variable in variables.differing(pair.runs):
         begins_again = not variables.gap(variable.pair.timeline[0], variable.pair.b, variable.name)
-        if begins_again and variable.is_saved and not variable.is_own:
-            return NOT_LOADED
-    absent = all(pair.runs.inventory.fate_of_key(word) == NEVER_SAVED for word in ("last_epoch", "sched"))
-    return NEVER_SAVED if absent else None
+        if begins_again and variable.is_saved:
+            return f" The checkpoint holds `{variable.name}`, but that is not loaded.", NOT_LOADED
+    if all(pair.runs.inventory.fate_of_key(word) == NEVER_SAVED for word in ("last_epoch", "sched")):
+        return " The checkpoint holds no scheduler's state.", NEVER_SAVED
+    return "", None
 
 
 def mode(found: Difference) -> Finding:
