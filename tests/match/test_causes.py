@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import samerun
-from tests.match.models import HIDDEN, as_unknown, errors, llama, randn, rotary
+from tests.match.models import HIDDEN, as_megatron, as_unknown, configured, errors, llama, randn, rotary
 
 A = llama()
 QKV, BIAS, FC1, FC2 = (
@@ -126,6 +126,36 @@ def test_a_fault_within_a_stack(name):
     b = as_unknown(A)
     PLANTED[name][0](b)
     assert set(errors(samerun.match(A, stacked(b)))) == set(errors(samerun.match(stacked(b), A))) == {"irregular"}
+
+
+def tensor_parallel(state):
+    ranks = {}
+    for rank in range(2):
+        for key, array in state.items():
+            blocks = np.split(array, 2 if "fc1.weight" in key else 1)
+            axis = int(key.endswith(("proj.weight", "fc2.weight")))
+            own = np.concatenate([np.split(block, 2, axis)[rank] for block in blocks])
+            ranks[f"mp_rank_0{rank}.{key}"] = array if "norm" in key else own
+    return ranks
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_tensor_parallel_shards_are_joined(fresh):
+    a = llama(fresh=fresh)
+    ranks = tensor_parallel(as_megatron(a))
+    assert samerun.match(a, ranks)
+    ranks["mp_rank_01.output_layer.weight"][-14:] = randn(14, HIDDEN, seed=5000)
+    assert samerun.match(ranks, configured(a))
+    exchange(*(f"mp_rank_0{rank}.decoder.layers.1.mlp.linear_fc2.weight" for rank in range(2)))(ranks)
+    assert errors(samerun.match(ranks, configured(a))) == {"irregular": {"model.layers.1.mlp.down_proj.weight"}}
+
+
+def test_a_flat_buffer_of_all_tensors():
+    flat = {"flat": np.concatenate([array.reshape(-1) for array in A.values()])}
+    assert samerun.match(A, flat)
+    assert samerun.match(flat, A)
+    flat["flat"][20_000] += 1
+    assert errors(samerun.match(A, flat)) == {"changed": {"flat"}}
 
 
 def test_keys_that_change_places_in_every_layer():

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![^./])")
+_RANK = re.compile(r"(?:rank|shard|consolidated)[._]?(?:[0-9]+_)*$")
 _COUNTED_WORD = re.compile(r"(layer|block|expert)s?_?$", re.IGNORECASE)
 _WORD = re.compile(r"[a-z]+|[0-9]+", re.IGNORECASE)
 _WEIGHT = re.compile(r"(?:weight|kernel|scale|gamma)$")
@@ -23,18 +24,27 @@ class Name(NamedTuple):
 
 @functools.lru_cache(1 << 18)
 def parse(key: str) -> Name:
-    """An index is a part that is all digits, a number after `layer` or the like, or a first number after `_`."""
+    """An index is a part that is all digits, a number after `layer` or the like, or a first number after `_`.
+
+    A rank's number is none: each rank has families of its own.
+    """
     texts: list[str] = []
     indices: list[int] = []
     end = 0
     for number in _NUMBER.finditer(key):
         before = key[: number.start()]
         is_whole_part = before[-1:] in ("", ".", "/")
+        if _RANK.search(before):
+            continue
         if is_whole_part or _COUNTED_WORD.search(before) or (before.endswith("_") and not indices):
             texts.append(key[end : number.start()])
             indices.append(int(number[0]))
             end = number.end()
     return Name((*texts, key[end:]), tuple(indices))
+
+
+def has_rank(key: str) -> bool:
+    return any(_RANK.search(key[: number.start()]) for number in _NUMBER.finditer(key))
 
 
 def affinity(a: str, b: str) -> tuple[bool, bool, float]:
@@ -56,4 +66,4 @@ def weight_of(key: str) -> list[str]:
 
 @functools.lru_cache(1 << 12)
 def _words(key: str) -> frozenset[str]:
-    return frozenset(word.lower() for word in _WORD.findall(key))
+    return frozenset(word.lower() for word in _WORD.findall(" ".join(parse(key).family)))

@@ -11,7 +11,7 @@ from samerun.core.numbers import Array
 from samerun.matching import describe, orders, roles
 from samerun.matching.conventions import Expectation
 from samerun.matching.leftovers import Leftovers, constant_value
-from samerun.matching.lines import Cut
+from samerun.matching.lines import Cut, read_lines
 from samerun.matching.links import Link, Part, copy_of
 from samerun.matching.problems import Problem
 from samerun.matching.proof import count_nonzero_lines, prove
@@ -27,7 +27,7 @@ class Accounts:
     """`links` are all that were found, whether they hold or not."""
 
     def __init__(self, a: Side, b: Side, links: Iterable[Link], expected: Expectation) -> None:
-        self._a, self._expected = a, expected
+        self._a, self._b, self._expected = a, b, expected
         # A graph's exporter folds constants, stores equal tensors once, and adds constants of its own.
         self._is_graph = "onnx" in b.checkpoint.format.lower()
         self._uses: dict[str, list[tuple[Link, Part]]] = defaultdict(list)
@@ -77,10 +77,11 @@ class Accounts:
         value = constant_value(source) if source.size > 1 else None
         if value == 0 and names.weight_of(source.key):
             return "is a bias of zeros"
-        if (value is not None or source.size == 1) and not self._is_graph:
-            return None  # equal constants are no relations
         for twin in twins.lookalikes(source):
-            if prove(copy_of(twin, source), self._a.weights, source).holds:
+            # Equal constants are no relations, unless they are two ranks' copies.
+            is_replica = names.affinity(twin.key, source.key)[1] and names.has_rank(source.key)
+            is_related = (value is None and source.size > 1) or is_replica or self._is_graph
+            if is_related and prove(copy_of(twin, source), self._a.weights, source).holds:
                 return f"equals {twin.key}, which is"
         return None
 
@@ -100,7 +101,7 @@ class Accounts:
         links = [link for link, _ in uses]
         if not count_nonzero_lines(source, cut, unused):
             yield Problem("only_a", source.key, f"{text}, but they are all zero", "warning")
-        elif is_tail and any(link.any_padding for link in links) and self._is_past_vocabulary(int(unused[0]), count):
+        elif is_tail and self._is_padding(source, cut, int(unused[0]), links):
             yield Problem("only_a", source.key, f"{text}: they pad the vocabulary", "warning")
         elif is_tail and self._is_graph and all(len(link.shape) > len(source.shape) for link in links):
             yield Problem(
@@ -109,9 +110,19 @@ class Accounts:
         else:
             yield Problem("only_a", source.key, text, fix=_fix(source))
 
-    def _is_past_vocabulary(self, kept: int, count: int) -> bool:
-        vocabulary = self._expected.vocabulary
-        return kept >= (count * (1 - _MOST_PADDING) if vocabulary is None else vocabulary)
+    def _is_padding(self, source: Weight, cut: Cut, kept: int, links: list[Link]) -> bool:
+        """True if the lines after the first `kept` lie past the vocabulary, or only repeat the last of those."""
+        count, vocabulary = source.size // cut.length, self._expected.vocabulary
+        if any(link.any_padding for link in links):
+            return kept >= (count * (1 - _MOST_PADDING) if vocabulary is None else vocabulary)
+        # B's config and B's table agree on a size, and no config of A has more tokens.
+        own, other = (side.settings.get("vocab_size") for side in (self._b, self._a))
+        if all(link.lines == own for link in links) and other in (None, own) and cut.length > 1:
+            return True
+        if not kept or (count - kept) * cut.length > _LARGEST_TABLE:
+            return False
+        tail = read_lines(source, cut, range(kept - 1, count))
+        return cut.length > 1 and bool((tail == tail[0]).all())
 
 
 def _is_whole(part: Part, source: Weight) -> bool:

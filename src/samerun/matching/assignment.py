@@ -13,6 +13,7 @@ from samerun.matching.similarity import LineIndex, similarities, threshold
 from samerun.matching.weights import Weight
 
 _MOST_PRODUCTS = 1 << 30
+_FEW_LOST = 1 / 10
 _MOST_SHIFTS = 8
 _MOST_REPAIRS = 1 << 17
 
@@ -108,7 +109,10 @@ class Assignment:
         """
         choices = self._choices
         claims = np.bincount(choices[choices >= 0], minlength=len(self._pool))
-        doubtful = np.flatnonzero((choices < 0) | (claims[choices] > 1))[:_MOST_REPAIRS].tolist()
+        is_lost = choices < 0
+        if np.count_nonzero(is_lost & ~self._is_constant) > _FEW_LOST * len(choices):
+            is_lost &= self._is_constant  # the others have a source that is not among these
+        doubtful = np.flatnonzero(is_lost | ((choices >= 0) & (claims[choices] > 1)))[:_MOST_REPAIRS].tolist()
         lag, step = self._pattern()
         for direction in (1, -1):
             for line in doubtful[::direction]:

@@ -62,7 +62,7 @@ def _steps(link: Link, sources: Weights) -> list[str]:
             steps += _moves(link, part, sources[part.key])
     for part in link.parts:
         steps += _arithmetic(part.arithmetic)
-    if padding := link.lines - sum(len(part.places) for part in link.parts):
+    if padding := link.lines - link.filled:
         steps.append(f"padded by {padding:,} {line_noun(first.cut, sources[first.key])}")
     if not steps and link.shape != sources[first.key].shape:
         steps.append("reshaped")

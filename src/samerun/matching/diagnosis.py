@@ -26,7 +26,7 @@ _RANK_GAP = 3.0
 def nearest_miss(failures: list[Link], sources: Weights, target: Weight) -> Proof | None:
     """Of the links that do not hold, that which explains the most, measured in full. None if all are unrelated."""
     # A few short lines are alike by chance.
-    likely = [link for link in failures if link.cut.length >= _TELLING_LENGTH or 2 * len(link.padding()) < link.lines]
+    likely = [link for link in failures if not 1 < link.cut.length < _TELLING_LENGTH or link.filled == link.lines]
     likeness = [_likeness(link, sources, target) for link in likely]
     best = [link for link, own in zip(likely, likeness, strict=True) if own >= _ABOUT_AS_GOOD * max(likeness)]
     proofs = [prove(link, sources, target, thorough=True) for link in best[:_MOST_MEASURED]]
@@ -34,6 +34,11 @@ def nearest_miss(failures: list[Link], sources: Weights, target: Weight) -> Proo
     least = min((_shortfall(proof, target) for proof in related), default=0)
     # The simpler links were tried first.
     return next((proof for proof in related if _ABOUT_AS_GOOD * _shortfall(proof, target) <= least), None)
+
+
+def is_near(link: Link, sources: Weights, target: Weight) -> bool:
+    """True if a sample shows the target to be a changed copy of what the link gives."""
+    return _likeness(link, sources, target) > _RELATED
 
 
 def problem_of(proof: Proof, sources: Weights, target: Weight) -> Problem:
@@ -87,7 +92,7 @@ def _likeness(link: Link, sources: Weights, target: Weight) -> float:
     a, b = (np.nan_to_num(values.astype("f8"), posinf=0, neginf=0).reshape(-1) for values in (a, b))
     with np.errstate(all="ignore"):
         cosine = float(np.nan_to_num(abs(a @ b) / np.sqrt((a @ a) * (b @ b))))
-    return max(cosine, equal) * sum(len(part.places) for part in link.parts) / link.lines
+    return max(cosine, equal) * link.filled / link.lines
 
 
 def _shortfall(proof: Proof, target: Weight) -> float:

@@ -3,19 +3,24 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 from samerun.checkpoints import names
 from samerun.core.progress import Advance
 from samerun.matching import diagnosis, proposals, roles
+from samerun.matching.fallbacks import fallbacks
 from samerun.matching.leftovers import Leftovers, constant_value
 from samerun.matching.links import Link, copy_of
 from samerun.matching.parallel import each_result
+from samerun.matching.pieces import find_pieces
 from samerun.matching.proof import Proof, fitted, prove
-from samerun.matching.search import CrosswiseSearch, Hints, Search
+from samerun.matching.search import Hints, Search
 from samerun.matching.weights import Weight, Weights
 
-_MOST_FAILURES = 12
-_MOST_CROSSWISE_ITEMS = 1 << 28
+_MOST_FAILURES = 24
+_MOST_PASSES = 4
+_LARGE = 1 << 17
+_MOST_FALLBACK_ITEMS = 1 << 28
 
 Propose = Callable[[Weight], Iterable[Link | None]]
 
@@ -33,6 +38,7 @@ class Engine:
         """Constant tensors of B. Any equal constant would do as their source."""
         self._expected, self._advance = expected, advance
         self._taken: Counter[str] = Counter()
+        self._given_up: set[str] = set()
         self._searchable = {key: source for key, source in sources.items() if source.size}
         self._search = Search(self._searchable)
 
@@ -44,6 +50,8 @@ class Engine:
         self._find([target for target in targets if target.key not in biases])
         self._attempt([self.targets[key] for key in sorted(biases)], lambda bias: [self.bias_link(bias)])
         self._find([target for target in targets if target.key in biases])
+        followers = [key for key in biases & self.proofs.keys() if self.by_name.intersection(names.weight_of(key))]
+        self.by_name.update(key for key in followers if constant_value(self.targets[key]) is not None)
 
     def nearest_misses(self, targets: list[Weight]) -> dict[str, Proof]:
         """For those of these that have no link: the one that comes nearest, where any comes near."""
@@ -76,20 +84,22 @@ class Engine:
         """Take these in place of the tensors of A that have their keys. What was proved of those no longer counts."""
         self.sources.update(sources)
         self.failures.clear()
+        self._given_up.clear()
         for proof in [proof for proof in self.proofs.values() if sources.keys() & proof.link.sources]:
             self._count(self.proofs.pop(proof.link.key).link, -1)
 
     def _find(self, targets: list[Weight]) -> None:
         self._search_families(self._open(targets), self._search)
         self._settle_leftovers(self._open(targets))
-        matrices = [target for target in self._open(targets) if len(target.shape) > 1 and not target.scheme]
-        unused = {source.key: source for source in self._spare_sources()}
-        if matrices and unused:
-            self._search_families(matrices, CrosswiseSearch(unused), _MOST_CROSSWISE_ITEMS)
+        spare = {source.key: source for source in self._spare_sources()}
+        if spare and self._hopeful(targets):
+            sizes = [weight.size for side in (self.sources, self.targets) for weight in side.values()]
+            for search, left in fallbacks(spare, self._hopeful(targets), sizes):
+                self._search_families(left, search, _MOST_FALLBACK_ITEMS)
 
     def _search_families(self, targets: list[Weight], search: Search, budget: float = float("inf")) -> None:
         """Search for a few members of each family, and try what is found on the others. Each round takes more."""
-        waiting = _families(targets)
+        waiting = _families(self._hopeful(targets))
         missed: list[Weight] = []
         for count in (2**power for power in itertools.count()):
             batch = [target for members in waiting.values() for target in members[:count]]
@@ -97,19 +107,50 @@ class Engine:
             if not batch or budget < 0:
                 break
             found = self._attempt(batch, lambda target: search.links(target, {}))
-            missed = self._open(missed + batch)
+            missed = self._hopeful(missed + batch)
             begun = dict.fromkeys(part.key for link in found for part in link.parts)
             found += self._look_inside(missed, [self.sources[key] for key in begun], search)
             self._spread(found, targets)
-            waiting = _families(self._open(target for members in waiting.values() for target in members[count:]))
-        self._look_inside(self._open(missed), self._spare_sources(), search)
+            self._spread_misses(self._open(batch), targets)
+            waiting = _families(self._hopeful(target for members in waiting.values() for target in members[count:]))
+        self._look_inside(self._hopeful(missed), self._spare_sources(), search)
+
+    def _spread_misses(self, missed: list[Weight], targets: list[Weight]) -> None:
+        """A search that fails is slow. If it showed a large tensor to be a changed copy, its siblings may be too."""
+        examples = {}
+        for target in (target for target in missed if target.size >= _LARGE):
+            near = (link for link in self.failures.get(target.key, []) if self._is_changed_copy(link))
+            if link := next(near, None):
+                examples[names.parse(target.key).family, target.shape] = link
+        changed = {}
+        for target in self._hopeful(targets) if examples else []:
+            example = examples.get((names.parse(target.key).family, target.shape))
+            links = proposals.for_sibling(example, target, self.sources) if example else []
+            if link := next(filter(self._is_changed_copy, links), None):
+                changed[target] = link
+        self._attempt(changed, lambda target: [changed[target]])
+        self._given_up.update(target.key for target in changed)
+
+    def _is_changed_copy(self, link: Link) -> bool:
+        return link.filled == link.lines and diagnosis.is_near(link, self.sources, self.targets[link.key])
 
     def _look_inside(self, targets: list[Weight], sources: list[Weight], search: Search) -> list[Link]:
-        """For targets that are pieces of a larger tensor."""
+        """For targets that are pieces of larger tensors. Each pass may find more of a target's pieces."""
         sources = [source for source in sources if self.unused(source) > 0]
-        hints: dict[str, Hints] = search.hints(targets, sources) if targets and sources else {}
-        hinted = [target for target in targets if target.key in hints]
-        return self._attempt(hinted, lambda target: search.links(target, hints[target.key]))
+        found = []
+        for _ in range(_MOST_PASSES):
+            begun = {target.key: link for target in targets if (link := self._fullest(target, search))}
+            hints = find_pieces(search, targets, sources, begun) if targets and sources else {}
+            hinted = [target for target in targets if target.key in hints]
+            found += self._attempt(hinted, partial(_with_hints, search, hints))
+            targets = [t for t in self._open(hinted) if self._fullest(t, search) is not begun.get(t.key)]
+        return found
+
+    def _fullest(self, target: Weight, search: Search) -> Link | None:
+        """Of the links that fail and have gaps, the one that fills the most."""
+        links = [link for link in self.failures.get(target.key, []) if link.cut in search.cuts(target)]
+        usable = [link for link in links if link.filled < link.lines and search.sources.keys() >= set(link.sources)]
+        return max(usable, key=lambda link: link.filled / link.lines, default=None)
 
     def _spread(self, links: list[Link], targets: list[Weight]) -> None:
         examples = {(names.parse(link.key).family, link.shape): link for link in links}
@@ -176,9 +217,16 @@ class Engine:
     def _open(self, targets: Iterable[Weight]) -> list[Weight]:
         return [target for target in targets if target.key not in self.proofs]
 
+    def _hopeful(self, targets: Iterable[Weight]) -> list[Weight]:
+        return [target for target in self._open(targets) if target.key not in self._given_up]
+
     def _spare_sources(self) -> list[Weight]:
         spare = [source for source in self._searchable.values() if self.unused(source) > 0]
         return [source for source in spare if not roles.is_optimizer_state(source.key)]
+
+
+def _with_hints(search: Search, hints: dict[str, Hints], target: Weight) -> Iterator[Link]:
+    return search.links(target, hints[target.key])
 
 
 def _families(targets: list[Weight]) -> dict[tuple[str, ...], list[Weight]]:

@@ -54,6 +54,11 @@ class Link(NamedTuple):
         return math.prod(self.shape) // self.cut.length
 
     @property
+    def filled(self) -> int:
+        """How many of the lines are in a part."""
+        return sum(len(part.places) for part in self.parts)
+
+    @property
     def sources(self) -> list[str]:
         """The keys of A, in the order in which B holds them."""
         return list(dict.fromkeys(part.key for part in self.parts))
@@ -71,7 +76,7 @@ class Link(NamedTuple):
 
     def padding(self) -> Array:
         """The numbers of the lines that no part fills."""
-        if sum(len(part.places) for part in self.parts) == self.lines:
+        if self.filled == self.lines:
             return np.empty(0, int)
         empty = np.ones(self.lines, bool)
         for part in self.parts:

@@ -7,22 +7,22 @@ the first lines of each piece are somewhere in A. So only the first lines of eve
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from samerun.checkpoints import names
+from samerun.core import words
 from samerun.core.boxes import Shape
 from samerun.core.numbers import Array
-from samerun.matching import orders, similarity
+from samerun.matching import similarity
 from samerun.matching.assignment import Anchor, Assignment
-from samerun.matching.lines import SHORTEST, Cut, cuts, natural_cuts
+from samerun.matching.lines import Cut, cuts, natural_cuts
 from samerun.matching.links import Link, Part, copy_of
 from samerun.matching.parallel import each_result
-from samerun.matching.proof import take_lines
 from samerun.matching.similarity import LineIndex, threshold
-from samerun.matching.weights import Weight, Weights, as_numbers
+from samerun.matching.weights import Weight, Weights
 
 _FIRST_LINES = 3
 _MOST_RIVALS = 4
@@ -50,12 +50,12 @@ class Search:
     """Finds links under which lines stay whole. Safe to use from several threads."""
 
     def __init__(self, sources: Weights) -> None:
-        self._sources = sources
-        self._by_kind: dict[int, list[Cutting]] = defaultdict(list)
+        self.sources = sources
+        self._by_kind: dict[int, list[Line]] = defaultdict(list)
         self._first_lines: dict[int, FirstLines | None] = {}
-        self._families: dict[tuple[tuple[str, ...], Shape], list[Weight]] = defaultdict(list)
+        self._families: dict[tuple[str, Shape], list[Weight]] = defaultdict(list)
         for key, source in sources.items():
-            self._families[names.parse(key).family, source.shape].append(source)
+            self._families[words.masked(key), source.shape].append(source)
         self._lock = threading.Lock()
 
     def features(self, weight: Weight, cut: Cut, lines: range) -> Array:
@@ -84,10 +84,22 @@ class Search:
         for cut in itertools.islice(filter(self._known, self.cuts(target)), 2):
             yield from self._whole(target, cut)
 
-    def hints(self, targets: list[Weight], sources: list[Weight]) -> dict[str, Hints]:
-        """Where in these sources the first lines of the targets lie. Every line of the sources is looked at."""
-        hints = self._scan(targets, sources, exact=True)
-        return self._scan([target for target in targets if target.key not in hints], sources, exact=False) | hints
+    def index(self, starts: list[Line]) -> FirstLines | None:
+        """A few lines from each of these on, ready to be found. None if all are constant."""
+
+        def read(start: Line) -> Array:
+            weight, cut, number = start
+            return self.features(weight, cut, range(weight.size // cut.length)[number : number + _FIRST_LINES])
+
+        lines, features = [], []
+        for (weight, cut, number), found in each_result(read, starts, weight=lambda start: start.weight):
+            lines += [Line(weight, cut, number + later) for later in range(len(found))]
+            features.append(found)
+        if not lines:
+            return None
+        known = np.concatenate(features)
+        varied = np.flatnonzero(known.any(axis=1))
+        return FirstLines([lines[i] for i in varied], LineIndex(known[varied])) if len(varied) else None
 
     def _whole(self, target: Weight, cut: Cut) -> Iterator[Link]:
         known = self._known(cut)
@@ -113,35 +125,38 @@ class Search:
     def _assembled(self, target: Weight, cut: Cut, hinted: list[Anchor]) -> Iterator[Link]:
         sought = self.features(target, cut, range(target.size // cut.length))
         tried: list[Cutting] = []
-        last, is_complete = None, False
-        for anchors, sources in self._pools(cut, sought, hinted):
-            if len(sources) <= len(tried) or (is_complete and anchors is last):
-                continue
-            tried, last = sources, anchors
-            features = {(w, c): self.features(w, c, range(w.size // c.length)) for w, c in _within_budget(sources)}
-            assignment = Assignment(target, cut, sought, features)
-            assignment.extend([anchor for anchor in anchors if (anchor.source, anchor.cut) in features])
-            if assignment.is_complete and (link := assignment.link()):
-                yield link
-            assignment.assign_nearest()
-            if link := assignment.link():
-                yield link
-            is_complete = assignment.is_complete
-
-    def _pools(self, cut: Cut, sought: Array, hinted: list[Anchor]) -> Iterator[tuple[list[Anchor], list[Cutting]]]:
-        """Ever more tensors of A in which to look for the lines of the target, with the anchors that lead there."""
+        is_complete = False
         for anchors in self._anchors(cut, sought, hinted):
             sources = list(dict.fromkeys((anchor.source, anchor.cut) for anchor in anchors))
-            yield anchors, sources
-        # A stack of pieces has the first lines of no source but the first.
-        for shared in (-1, 0):
-            others = [(other, own) for source, own in sources[:_MOST_RIVALS] for other in self._like(source, shared)]
-            yield anchors, list(dict.fromkeys(sources + others))
+            if len(sources) > len(tried):
+                tried = sources
+                is_complete = yield from self._assigned(target, cut, sought, anchors, sources)
+        # Pieces of several ranks, layers or experts have the first lines of no source but the first.
+        for shared in (None, -1, 0) if tried else ():
+            others = [(other, own) for source, own in tried[:_MOST_RIVALS] for other in self._like(source, shared)]
+            sources = list(dict.fromkeys(tried + others))
+            if len(sources) > len(tried) and not is_complete:
+                tried = sources
+                is_complete = yield from self._assigned(target, cut, sought, anchors, sources)
 
-    def _like(self, source: Weight, shared: int) -> list[Weight]:
-        """Its family's members of its shape, whose indices up to position `shared` are its own."""
+    def _assigned(
+        self, target: Weight, cut: Cut, sought: Array, anchors: list[Anchor], sources: list[Cutting]
+    ) -> Generator[Link, None, bool]:
+        """The links that these sources give. Returns whether they have a line for each of the target's."""
+        features = {(w, c): self.features(w, c, range(w.size // c.length)) for w, c in _within_budget(sources)}
+        assignment = Assignment(target, cut, sought, features)
+        assignment.extend([anchor for anchor in anchors if (anchor.source, anchor.cut) in features])
+        if assignment.is_complete and (link := assignment.link()):
+            yield link
+        assignment.assign_nearest()
+        if link := assignment.link():
+            yield link
+        return assignment.is_complete
+
+    def _like(self, source: Weight, shared: int | None) -> list[Weight]:
+        """The tensors of its shape whose keys differ only in numbers, and not in their indices before `shared`."""
         name = names.parse(source.key)
-        members = self._families[name.family, source.shape]
+        members = self._families[words.masked(source.key), source.shape]
         return [other for other in members if names.parse(other.key).indices[:shared] == name.indices[:shared]]
 
     def _anchors(self, cut: Cut, sought: Array, hinted: list[Anchor]) -> Iterator[list[Anchor]]:
@@ -151,99 +166,27 @@ class Search:
             yield hinted
             return
         places = np.arange(len(sought))
-        equal = _best_anchors(known, places, *known.finder.equal(sought))
+        equal = best_anchors(known, places, *known.finder.equal(sought))
         yield hinted + equal
         # A source starts at a round number more often than not.
         roundest = np.argsort(-(places & -places | (places == 0) << 40), kind="stable")
         places = np.sort(roundest[: max(_MOST_PRODUCTS // len(known.lines), 1)])
-        yield hinted + _best_anchors(known, places, *known.finder.nearest(sought[places]))
-
-    def _scan(self, targets: list[Weight], sources: list[Weight], *, exact: bool) -> dict[str, Hints]:
-        wanted: dict[int, list[Cutting]] = defaultdict(list)
-        for target in targets:
-            for cut in self.cuts(target, indexed=True):
-                wanted[self.kind(cut)].append((target, cut))
-        offered = {self.kind(cut) for source in sources for cut in self.cuts(source)}
-        first_lines = {kind: self._read_first_lines(wanted[kind]) for kind in wanted.keys() & offered}
-
-        def scan(source: Weight) -> list[tuple[Line, Anchor]]:
-            found = []
-            for cut in self.cuts(source):
-                if known := first_lines.get(self.kind(cut)):
-                    lines = self.features(source, cut, range(source.size // cut.length))
-                    matches = known.finder.equal(lines) if exact else known.finder.nearest(lines)
-                    for mirrored in _best_anchors(known, np.arange(len(lines)), *matches):
-                        line = Line(mirrored.source, mirrored.cut, mirrored.pick)
-                        found.append((line, Anchor(source, cut, mirrored.place, line.number, mirrored.score)))
-            return found
-
-        hints: dict[str, Hints] = {}
-        found = [pair for _, pairs in each_result(scan, sources if first_lines else []) for pair in pairs]
-        for line, anchor in sorted(found, key=lambda pair: -round(pair[1].score, 4)):
-            anchors = hints.setdefault(line.weight.key, {}).setdefault(line.cut, [])
-            if len(anchors) < _MOST_RIVALS * _FIRST_LINES:
-                anchors.append(anchor)
-        return hints
+        yield hinted + best_anchors(known, places, *known.finder.nearest(sought[places]))
 
     def _known(self, cut: Cut) -> FirstLines | None:
         """The first lines in A that may match lines of this cut. They are read when first needed."""
         with self._lock:
             if not self._by_kind:
-                for source in self._sources.values():
+                for source in self.sources.values():
                     for own in self.cuts(source, indexed=True):
-                        self._by_kind[self.kind(own)].append((source, own))
+                        self._by_kind[self.kind(own)].append(Line(source, own, 0))
             kind = self.kind(cut)
             if kind not in self._first_lines:
-                self._first_lines[kind] = self._read_first_lines(self._by_kind[kind])
+                self._first_lines[kind] = self.index(self._by_kind[kind])
             return self._first_lines[kind]
 
-    def _read_first_lines(self, members: list[Cutting]) -> FirstLines | None:
-        def read(member: Cutting) -> Array:
-            weight, cut = member
-            return self.features(weight, cut, range(min(weight.size // cut.length, _FIRST_LINES)))
 
-        lines, features = [], []
-        for (weight, cut), found in each_result(read, members, weight=lambda member: member[0]):
-            lines += [Line(weight, cut, number) for number in range(len(found))]
-            features.append(found)
-        if not lines:
-            return None
-        known = np.concatenate(features)
-        varied = np.flatnonzero(known.any(axis=1))
-        return FirstLines([lines[i] for i in varied], LineIndex(known[varied])) if len(varied) else None
-
-
-class CrosswiseSearch(Search):
-    """Finds links under which lines are also reordered or padded within. It reads more, and sees through less."""
-
-    def features(self, weight: Weight, cut: Cut, lines: range) -> Array:
-        return similarity.extremes(weight, cut, lines)
-
-    def kind(self, cut: Cut) -> int:
-        return 0
-
-    def cuts(self, weight: Weight, *, indexed: bool = False) -> list[Cut]:
-        every = natural_cuts(weight.shape)
-        return [cut for cut in every if similarity.EXTREMES <= cut.length <= weight.size // SHORTEST]
-
-    def links(self, target: Weight, hints: Hints) -> Iterator[Link]:
-        for cut in self.cuts(target):
-            for link in self._assembled(target, cut, hints.get(cut, [])):
-                yield link._replace(parts=tuple(self._aligned(link, part, target) for part in link.parts))
-
-    def _aligned(self, link: Link, part: Part, target: Weight) -> Part:
-        """The part with the order of the elements in its lines, found as that of the lines was."""
-        source = self._sources[part.key]
-        a = take_lines(source, part.cut, part.picks[:32], range(part.cut.length))
-        b = take_lines(target, link.cut, part.places[:32], range(link.cut.length))
-        known = similarity.normalised(as_numbers(source.dtype, a).T)
-        along, scores = LineIndex(known).nearest(similarity.normalised(as_numbers(target.dtype, b).T))
-        along[scores < min(threshold(len(a)), 0.99)] = -1
-        order = orders.compact(along)
-        return part if isinstance(order, range) and order == range(part.cut.length) else part._replace(along=order)
-
-
-def _best_anchors(known: FirstLines, places: Array, found: Array, scores: Array) -> list[Anchor]:
+def best_anchors(known: FirstLines, places: Array, found: Array, scores: Array) -> list[Anchor]:
     """For each known line that was found, the place that is most like it. The best come first."""
     good = np.flatnonzero(scores >= threshold(known.finder.known.shape[1]))
     good = good[np.argsort(-scores[good].round(5), kind="stable")]

@@ -131,7 +131,7 @@ def _matches(every: list[Rule], targets: Weights) -> Iterator[tuple[Rule, rules.
 
 
 def _unprefixed(weights: Weights, templates: list[str]) -> Weights:
-    """The tensors under the prefix below which the templates name the most, by their keys from there."""
+    """The tensors under the prefix below which the templates name the most, by their keys from there. None on a tie."""
     known = set(map(_masked, templates))
     keys = [key for key in weights if not roles.is_optimizer_state(key)] or list(weights)
     votes: Counter[str] = Counter()
@@ -141,6 +141,8 @@ def _unprefixed(weights: Weights, templates: list[str]) -> Weights:
     if not votes:
         return {}
     prefix = max(votes, key=lambda prefix: (votes[prefix], -len(prefix)))
+    if sum(2 * count > votes[prefix] for count in votes.values()) > 1:
+        return {}  # each may be one rank's shards
     if not prefix:
         return weights
     return {key.removeprefix(prefix): weight for key, weight in weights.items() if key.startswith(prefix)}

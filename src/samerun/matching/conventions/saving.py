@@ -108,7 +108,7 @@ def _templates(link: Link, sources: Weights) -> tuple[list[str], int] | None:
 
 def _groups(link: Link, per_entry: int) -> int | None:
     """The number of groups in which the parts take turns, or None if they are placed in another way."""
-    if not link.any_padding and sum(len(part.places) for part in link.parts) < link.lines:
+    if not link.any_padding and link.filled < link.lines:
         return None
     groups, start = len(orders.runs(link.parts[0].places)), 0
     for first in range(0, len(link.parts), per_entry):
