@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from samerun.checks.diff import diff
     from samerun.checks.gate import gate
     from samerun.checks.latest import latest
+    from samerun.checks.locate import locate
     from samerun.checks.match import match
     from samerun.checks.metrics import metrics
     from samerun.checks.repeat import repeat
@@ -36,6 +37,7 @@ __all__ = [
     "diff",
     "gate",
     "latest",
+    "locate",
     "match",
     "metrics",
     "open_checkpoint",

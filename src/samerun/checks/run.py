@@ -9,7 +9,7 @@ from samerun.core.errors import UsageError
 from samerun.launch.job import environment
 from samerun.launch.workspace import Command, arguments, require_fresh
 from samerun.probe.determinism import conflicts
-from samerun.probe.plan import Plan
+from samerun.probe.plan import ModulePlan, Plan
 
 
 def run(
@@ -21,11 +21,20 @@ def run(
     record: str | None = None,
     warn_only: bool = False,
     fill_memory: bool = True,
+    modules: bool = False,
+    steps: int | None = None,
+    at: int | None = None,
+    disk_budget: float = 20.0,
 ) -> NoReturn:
     """This process is replaced, so signals, the terminal and the exit status are the command's own."""
     split = arguments(command)
     trace = None if record is None else require_fresh(record, "--record")
-    env = environment(Plan(trace, seed=seed if deterministic else None, warn_only=warn_only, fill_memory=fill_memory))
+    plan = Plan(trace, seed=seed if deterministic else None, warn_only=warn_only, fill_memory=fill_memory)
+    if modules:
+        plan = plan._replace(modules=_module_plan(trace, steps, at, disk_budget))
+    elif steps is not None or at is not None:
+        raise UsageError("--steps and --at say which steps --modules records, so they need it")
+    env = environment(plan)
     for conflict in conflicts(os.environ) if deterministic else ():
         warn(conflict)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -34,3 +43,13 @@ def run(
         os.execvpe(split[0], split, env)
     except OSError as error:
         raise UsageError(f"cannot be started: {error.strerror}", file=split[0]) from None
+
+
+def _module_plan(trace: str | None, steps: int | None, at: int | None, disk_budget: float) -> ModulePlan:
+    from samerun.locate.recordings import budget_in_bytes, prepare, steps_wanted
+
+    if trace is None:
+        raise UsageError("--modules needs a folder to record into", fix="Add --record DIR.")
+    wanted = steps_wanted(steps, at)
+    budget = budget_in_bytes(disk_budget)
+    return ModulePlan(prepare(trace), wanted[0], wanted[-1], budget)

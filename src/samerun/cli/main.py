@@ -27,6 +27,7 @@ COMMANDS = {
     "run": "Start a command in deterministic mode.",
     "repeat": "Do two runs of this command agree?",
     "resume": "Does this job lose anything when it is killed and restarted?",
+    "locate": "In which module, at which step, do two programs part?",
     "roundtrip": "Do save and load keep the state, across layouts?",
     "metrics": "Which series does this log hold?",
     "baseline": "Record good runs, to gate later ones against.",

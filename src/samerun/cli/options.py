@@ -43,6 +43,13 @@ _RULES = (
 reading_options = together(*_READING)
 gating_options = together(*_SERIES, *_RULES, *_READING)
 
+# For the commands that record modules.
+step_options = together(
+    click.option("--steps", type=int, metavar="N", help="How many steps to look at: 5 by default, or 1 with --at."),
+    click.option("--at", type=int, metavar="STEP", help="Begin at this step."),
+    click.option("--disk-budget", type=float, default=20.0, metavar="GB", help="The most to record; 20 by default."),
+)
+
 # For the commands that run a training job.
 job_options = together(
     click.option("--ignore", multiple=True, metavar="GLOB", help="Leave these tensors and keys out. Repeatable."),

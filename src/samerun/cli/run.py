@@ -2,10 +2,14 @@ from typing import Any
 
 import click
 
+from samerun.cli.options import step_options
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--seed", type=int, default=0, help="For Python, NumPy, torch and PYTHONHASHSEED; 0 by default.")
 @click.option("--record", metavar="DIR", help="Keep a trace of every step in this new folder, for `samerun diff`.")
+@click.option("--modules", is_flag=True, help="With --record: also keep each module's values, for `samerun locate`.")
+@step_options
 @click.option("--deterministic/--no-deterministic", default=True, help="Without it, only record.")
 @click.option("--warn-only", is_flag=True, help="Let an op that has no deterministic kernel warn instead of raising.")
 @click.option("--fill-memory/--no-fill-memory", default=True, help="Whether torch fills uninitialised memory.")

@@ -43,9 +43,10 @@ def environment(plan: Plan) -> dict[str, str]:
     env = dict(os.environ)
     if plan.seed is not None:
         try:
-            env |= determinism.environment(plan.seed, env)
+            added = determinism.environment(plan.seed, env)
         except ValueError as error:
             raise UsageError(str(error)) from None
+        env |= {name: value for name, value in added.items() if name == "PYTHONHASHSEED" or not plan.seeds_only}
     if plan.trace:
         os.makedirs(plan.trace, exist_ok=True)
         manifest = {"format": "samerun-trace", "version": TRACE_VERSION, "samerun": VERSION}

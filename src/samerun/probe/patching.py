@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -54,3 +55,9 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *args, **kwargs)
 
     setattr(owner, name, wrapped)
+
+
+def wrap_until(undo: ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`wrap`, until `undo` is closed."""
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    wrap(owner, name, wrapper)

@@ -11,6 +11,14 @@ MANIFEST = "samerun-trace.json"
 PARKED = "parked-"
 SIGNALLED = "signalled-"
 SNAPSHOT = "snapshot"
+# A recording of modules is a folder within the trace's. Its markers are followed by a pid too.
+MODULES = "modules"
+MODULES_MANIFEST = "samerun-modules.json"
+MODULES_VERSION = 1
+ENDED = "ended-"
+ENOUGH = "enough-"
+ASKING = "asking-"
+BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 _VARIABLE = "SAMERUN_PROBE"
 
 
@@ -33,6 +41,24 @@ class PutBack(NamedTuple):
     """Only these, if any are given."""
     updates: int = 1
     """In this many updates, from the first."""
+
+
+class ModulePlan(NamedTuple):
+    """For `locate`: watch the modules from step `first` to step `last`, and write to `folder`."""
+
+    folder: str
+    first: int
+    last: int
+    budget: float
+    """How many bytes all ranks together may write."""
+    reference: str | None = None
+    """A's recording, to follow. Without it, this program is A."""
+    answers: str | None = None
+    """Where the launcher says how models pair through their weights."""
+    noise: float = 0.0
+    """The relative size of the noise to add to all that is fed."""
+    is_launched: bool = False
+    """True if the launcher ends the program after the last step, and no trace is wanted."""
 
 
 class Plan(NamedTuple):
@@ -58,18 +84,21 @@ class Plan(NamedTuple):
     put_back: Sequence[PutBack] = ()
     renamed: Sequence[tuple[str, str]] = ()
     """For `put_back`: a model's name in the snapshot and in this process, where the two differ."""
+    seeds_only: bool = False
+    """With `seed`: leave the kernels and the threads as they are."""
+    modules: ModulePlan | None = None
 
     @property
     def snapshot_folder(self) -> str:
         return os.path.join(self.trace or "", SNAPSHOT)
 
     def environment(self, current: Mapping[str, str]) -> dict[str, str]:
-        boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
-        path = os.pathsep.join(filter(None, [boot, current.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [BOOT, current.get("PYTHONPATH")]))
         return {"PYTHONPATH": path, _VARIABLE: json.dumps(self)}
 
 
 def current_plan() -> Plan:
     plan = Plan(*json.loads(os.environ[_VARIABLE]))
     plan = plan._replace(put_back=[PutBack(*order) for order in plan.put_back])
+    plan = plan._replace(modules=ModulePlan(*plan.modules)) if plan.modules else plan
     return plan._replace(mid_save=MidSaveKill(*plan.mid_save)) if plan.mid_save else plan

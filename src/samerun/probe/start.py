@@ -4,12 +4,13 @@ import functools
 import importlib
 import os
 import random
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from .journal import Journal
 from .patching import after_import, wrap
-from .plan import Plan, current_plan
+from .plan import ModulePlan, Plan, current_plan
 from .sites import direct_site
 from .updates import Updates
 
@@ -21,21 +22,36 @@ def start() -> None:
     plan = current_plan()
     if plan.seed is not None:
         _be_deterministic(plan, plan.seed)
-    if plan.trace:
+    if plan.trace and not (plan.modules and plan.modules.is_launched):
         _record(plan, Journal(plan.trace))
+    if plan.modules:
+        _watch_modules(plan.modules)
 
 
 def _be_deterministic(plan: Plan, seed: int) -> None:
     from .determinism import seed_torch, switch_torch
 
     def prepare(torch: Any) -> None:
-        switch_torch(torch, warn_only=plan.warn_only, fill_memory=plan.fill_memory)
+        if not plan.seeds_only:
+            switch_torch(torch, warn_only=plan.warn_only, fill_memory=plan.fill_memory)
         seed_torch(torch, seed)
 
     random.seed(seed)
     os.register_at_fork(after_in_child=lambda: random.seed(seed))  # Python would reseed a forked rank at random
     after_import("numpy.random", lambda module: module.seed(seed))
     after_import("torch", prepare)
+
+
+def _watch_modules(plan: ModulePlan) -> None:
+    def attach(framework: str, module: Any) -> None:
+        try:
+            session = importlib.import_module(f"{__package__}.modules.session").Session(plan)
+            importlib.import_module(f"{__package__}.{framework}.modules").install(session)
+        except Exception as error:
+            print(f"samerun: cannot watch the modules: {type(error).__name__}: {error}", file=sys.stderr)
+
+    for framework in FRAMEWORKS:
+        after_import(framework, functools.partial(attach, framework))
 
 
 def _record(plan: Plan, journal: Journal) -> None:

@@ -27,6 +27,13 @@ def assert_matches(a: Any, b: Any, **options: Any) -> Report:
     return require(samerun.match(_gathered(a), _gathered(b), **options))
 
 
+def assert_modules_agree(a: Any, b: Any, /, *inputs: Any, **keywords: Any) -> Report:
+    """Two torch modules compute the same, part by part. The arguments are those of `samerun.torch.compare_modules`."""
+    from samerun.torch import compare_modules
+
+    return require(compare_modules(a, b, *inputs, **keywords))
+
+
 def assert_repeats(command: str | Sequence[str | os.PathLike[str]], **options: Any) -> Report:
     """Two runs of the command agree. The options are those of `samerun.repeat`."""
     return require(samerun.repeat(command, **options))

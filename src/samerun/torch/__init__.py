@@ -7,6 +7,7 @@ from samerun.core.errors import UsageError
 from samerun.probe.torch_version import refusal
 
 if TYPE_CHECKING:
+    from samerun.torch.comparing import compare_modules
     from samerun.torch.fingerprints import fingerprint
     from samerun.torch.loads import load, load_safetensors
     from samerun.torch.reader import VerifyingReader
@@ -18,6 +19,7 @@ __all__ = [
     "SealingWriter",
     "VerifyingReader",
     "check_replicas",
+    "compare_modules",
     "fingerprint",
     "get_rng_state",
     "load",
@@ -29,6 +31,7 @@ _HOMES = {
     "SealingWriter": "writer",
     "VerifyingReader": "reader",
     "check_replicas": "replicas",
+    "compare_modules": "comparing",
     "fingerprint": "fingerprints",
     "get_rng_state": "rng",
     "load": "loads",

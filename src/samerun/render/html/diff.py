@@ -1,22 +1,18 @@
 """Which tensors differ, and where in them."""
 
-import base64
 import math
-import struct
-import zlib
 from bisect import bisect_left
 from typing import Any
 
 from samerun.render.html import layers
 from samerun.render.html.charts import finite
+from samerun.render.html.pictures import picture
 
 _MOST_ROWS = 3000
 _HEATS = ("heat0", "heat1", "heat2", "heat3", "heat4")
 _INKS = ("same", *_HEATS, "odd")
 _ODD = len(_INKS) - 1
 _ODD_CAUSES = ("shape", "dtype", "nonfinite")
-# The colours of a tensor's picture, from the least change to the most.
-_RAMP = ((251, 224, 138), (242, 139, 50), (163, 21, 31))
 
 
 def view(report: dict[str, Any]) -> dict[str, Any]:
@@ -73,34 +69,12 @@ def _map(tensor: dict[str, Any]) -> dict[str, Any]:
     rows = tensor["shape"][0] if len(tensor["shape"]) > 1 else 1
     # Packed types have no sizes, and nor have the reports of earlier versions.
     sizes = tensor["map"].get("rms", counts)
-    largest = max((finite(size) or 0 for row in sizes for size in row), default=0)
-    pixels = []
-    for count_row, size_row in zip(counts, sizes, strict=True):
-        pixels.append([_pixel(count, finite(size), largest) for count, size in zip(count_row, size_row, strict=True)])
+    png, largest = picture([list(map(finite, row)) for row in sizes])
     return {
         "tensor": tensor,
         "rows": rows,
         "columns": tensor["elements"] // rows,
-        "png": _png(pixels),
+        "png": png,
         "largest": largest if "rms" in tensor["map"] else None,
         "all_over": all(map(all, counts)),
     }
-
-
-def _pixel(count: int, size: float | None, largest: float) -> bytes:
-    """Clear where nothing differs. A change that is not finite gets the darkest colour."""
-    if not count:
-        return bytes(4)
-    place = (len(_RAMP) - 1) * (size / largest if size is not None and largest else 1)
-    below = min(int(place), len(_RAMP) - 2)
-    channels = zip(_RAMP[below], _RAMP[below + 1], strict=True)
-    return bytes([*(round(low + (high - low) * (place - below)) for low, high in channels), 255])
-
-
-def _png(pixels: list[list[bytes]]) -> str:
-    """In base64. As SVG, 200 noisy maps would take 20 MB."""
-    lines = b"".join(b"\0" + b"".join(row) for row in pixels)
-    header = struct.pack(">2I5B", len(pixels[0]), len(pixels), 8, 6, 0, 0, 0)
-    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(lines), b"IEND")
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    return base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(framed)).decode()

@@ -1,0 +1,43 @@
+"""Settings that differ between the two programs: modules' plain attributes, and versions."""
+
+from typing import Any, NamedTuple
+
+from samerun.core import words
+from samerun.locate.sides import Sides
+from samerun.probe.modules.recording import Record
+
+
+class Difference(NamedTuple):
+    module: str
+    name: str
+    a: Any
+    b: Any
+
+    @property
+    def key(self) -> str:
+        return f"{self.module}.{self.name}".lstrip(".")
+
+    def __str__(self) -> str:
+        return f"{self.key} is {words.brief(self.b)}, not {words.brief(self.a)}"
+
+
+def differing_attributes(sides: Sides) -> list[Difference]:
+    """Of the modules that were paired, in the follower's order. Only attributes that both have count."""
+    in_a, in_b = sides.modules
+    parts = {visit["module"] for visit in sides.follower.records("visit") if visit["is_part"]}
+    found = []
+    for module, record in in_b.items():
+        if module not in sides.partners or module in parts:
+            continue
+        theirs = in_a.get(sides.partners[module], {}).get("attributes", {})
+        for name, value in record["attributes"].items():
+            if name in theirs and theirs[name] != value and repr(theirs[name]) != repr(value):
+                found.append(Difference(module, name, theirs[name], value))
+    return found
+
+
+def differing_settings(sides: Sides) -> list[Record]:
+    """Each with `key`, and the user's `a` and `b`."""
+    a, b = (side.ranks[0].process for side in (sides.reference, sides.follower))
+    a, b = ({"world size": each["world"], **each["environment"]} for each in ((b, a) if sides.is_swapped else (a, b)))
+    return [{"key": key, "a": a.get(key), "b": b.get(key)} for key in a | b if a.get(key) != b.get(key)]

@@ -1,0 +1,101 @@
+"""What `locate` saw, what it did not, and whether that is enough for a pass."""
+
+import statistics
+from collections.abc import Iterator
+
+from samerun.core import words
+from samerun.core.report import Finding, blocked
+from samerun.locate import wording
+from samerun.locate.sides import Sides
+from samerun.locate.weights import owner
+
+_NO_DROPOUT = "Switch dropout off in both programs, or give both the same micro-batches and ranks."
+
+
+def compared_modules(sides: Sides) -> set[str]:
+    """Those of the follower with a value at their own boundary that was held against the reference's."""
+    return {each["at"][0] for each in sides.measures if each["what"] == "forward"}
+
+
+def obstacles(sides: Sides) -> Iterator[Finding]:
+    """Why the lack of an error is no pass."""
+    weighted = _weighted_modules(sides)
+    compared = weighted & compared_modules(sides)
+    if not compared or 2 * len(compared) < len(weighted):
+        message = (
+            f"only {len(compared):,} of the {len(weighted):,} modules of {sides.b} that have weights could be paired"
+        )
+        yield blocked(message, fix="Give both programs the same weights and the same samples.")
+    if random := [module for module in _random_modules(sides) if module in weighted or module in sides.parents]:
+        message = f"{words.some(list(words.fold(random)))} could not be checked: random numbers are drawn there"
+        yield blocked(f"{message}, and the two programs split the batch otherwise", fix=_NO_DROPOUT)
+    for record in sides.follower.records("unsettled"):
+        if record["step"] in sides.steps and not sides.measured("gradients", record["step"]):
+            shapes = f" Its shape is {record['shape']}, not {record['shape_a']}." if "shape_a" in record else ""
+            yield blocked(f"{wording.boundary(record, sides)} differs, and nothing after it could be compared.{shapes}")
+            break
+    if sides.steps[0] > 1 and any(pairing["constant"] for pairing in sides.pairings):
+        yield blocked(f"some of {sides.b}'s weights start out constant and have no partner, so --at cannot set them")
+    has_gradients = any(each["what"] in ("backward", "gradients") for each in sides.measures)
+    if sides.reference.trains and sides.follower.trains and not has_gradients:
+        yield blocked("no gradient could be compared")
+
+
+def covered(sides: Sides) -> list[str]:
+    forward = [each for each in sides.measures if each["what"] == "forward"]
+    if not forward:
+        return []
+    kinds = {each["what"] for each in sides.measures}
+    parts = [name for name in ("forward", "backward", "gradients", "update") if name in kinds]
+    steps = sides.steps if sides.reference.trains else sorted({each["number"] for each in forward})
+    noun = "step" if sides.reference.trains else "call"
+    span = f"{noun} {steps[0]}" if len(steps) == 1 else f"{noun}s {steps[0]} to {steps[-1]}"
+    lines = [f"{words.count(len(compared_modules(sides)), 'module')} in {span}: {', '.join(parts)}"]
+    if limits := [each["limit"] for each in forward if each["limit"]]:
+        usual, loosest = wording.percent(statistics.median(limits)), wording.percent(max(limits))
+        lines.append(f"a fault shows from {usual} of a module's values" + f" ({loosest} at most)" * (loosest != usual))
+    return lines
+
+
+def not_covered(sides: Sides) -> list[str]:
+    lines = []
+    called = {visit["module"] for visit in sides.follower.records("visit")}
+    called_in_a = {key[0] for rank in sides.reference.ranks for each in rank.passes for key in each.calls}
+    partners = {sides.partners[module] for module in compared_modules(sides) & sides.partners.keys()}
+    unpaired = ((sides.b, called - compared_modules(sides)), (sides.a, called_in_a - partners))
+    for name, modules in unpaired:
+        if modules:
+            lines.append(f"modules of {name} that count only as part of their callers: {_folded(modules)}")
+    leaves = sides.modules[1].keys() - sides.parents
+    if unseen := leaves - called:
+        lines.append(f"modules that {sides.b} never called: {_folded(unseen)}")
+    if random := _random_modules(sides):
+        lines.append(f"{_folded(set(random))} (other random numbers)")
+    if constant := {key for pairing in sides.pairings for key in pairing["constant"]}:
+        lines.append(f"the gradients of weights that start out constant, and so have no partner: {_folded(constant)}")
+    if any(each.get("in_padding") for each in sides.measures):
+        lines.append("padding positions, where the values differ")
+    if any(side.records("skipped") for side in (sides.reference, sides.follower)):
+        lines.append("the gradients of a step that a loss scaler skipped, and the updates from then on")
+    for name, side in ((sides.a, sides.reference), (sides.b, sides.follower)):
+        if side.ranks[0].process["compiles"]:
+            rest = "but for its first forward pass" if side.records("compiled") else "which ran uncompiled"
+            lines.append(f"what {name} compiles, {rest}")
+    if sides.reference.trains and not sides.follower.trains:
+        lines.append(f"the backward pass and the update, which {sides.b} does not show")
+    return lines
+
+
+def _weighted_modules(sides: Sides) -> set[str]:
+    """The follower's modules that were called, and have weights of their own."""
+    owners = {owner(key) for model in sides.follower.records("model") for key in model["shapes"]}
+    return owners & {visit["module"] for visit in sides.follower.records("visit")}
+
+
+def _random_modules(sides: Sides) -> list[str]:
+    failing = (each for step in sides.steps for each in sides.failing("forward", step))
+    return list(dict.fromkeys(each["module"] for each in failing if each["random"]))
+
+
+def _folded(modules: set[str]) -> str:
+    return words.some(list(words.fold(sorted((each or "the model" for each in modules), key=words.natural))))

@@ -1,0 +1,176 @@
+"""The findings of all steps, in order of execution. A fault is told once, and what it explains is left out."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from samerun.core import words
+from samerun.core.report import Finding
+from samerun.locate import batches, boundaries, weights, wording
+from samerun.locate.attributes import Difference, differing_attributes
+from samerun.locate.sides import Sides, is_failing
+from samerun.probe.modules.recording import Record
+
+_MOST_ATTRIBUTES = 5
+
+
+def findings_of(sides: Sides, *, exact: bool) -> list[Finding]:
+    attributes = differing_attributes(sides)
+    judge = _Judge(sides, attributes)
+    for step in sides.steps:
+        judge.step(step)
+    findings = list(judge.findings.values())
+    if exact and not any(finding.severity == "error" for finding in findings):
+        findings += _first_inexact(sides)
+    blamed = {finding.details.get("module_a" if sides.is_swapped else "module") for finding in findings}
+    findings += _attribute_warnings(sides, [each for each in attributes if each.module not in blamed])
+    findings += _odd_layers(sides, blamed)
+    return sorted(findings, key=lambda finding: finding.severity != "error")
+
+
+class _Judge:
+    def __init__(self, sides: Sides, attributes: list[Difference]) -> None:
+        self.findings: dict[object, Finding] = {}
+        self._sides = sides
+        self._attributes = attributes
+        self._told: dict[str, set[str]] = defaultdict(set)
+        """For each cause, the weights that a finding has named."""
+        for position, finding in enumerate(weights.starting_findings(sides)):
+            self.findings["weights", position] = finding
+
+    def step(self, step: int) -> None:
+        sides = self._sides
+        self._keep(list(weights.drift_findings(sides, step)))
+        inputs = self._keep([*batches.data_findings(sides, step), *batches.rng_findings(sides, step)])
+        has_other_data = any(finding.cause == "data" for finding in inputs)
+        forward = list(boundaries.forward_findings(sides, step, self._attributes))
+        if has_other_data:
+            forward = [finding for finding in forward if finding.cause != "loss"]
+        self._keep(forward or list(boundaries.compiled_findings(sides, step)))
+        if not sides.follower.trains:
+            return
+        faulty = {self._module(finding) for finding in forward}
+        backward = self._backward(step, faulty)
+        loss = [finding for finding in [*forward, *backward] if finding.cause == "loss"]
+        backward = [finding for finding in backward if finding.cause != "loss"]
+        faulty |= set(map(self._module, backward))
+        gradients = [] if has_other_data or loss else self._gradients(step, faulty)
+        if not has_other_data:
+            self._keep(self._loss(step, loss, bool(gradients)))
+        self._keep([*backward, *gradients])
+        self._updates(step, faulty, has_other_data)
+
+    def _backward(self, step: int, faulty: set[str | None]) -> list[Finding]:
+        """Where a faulty module's gradient could not be replaced by the right one, its callers pass the fault on."""
+        cuts = list(boundaries.cut_gradient_findings(self._sides, step))
+        unfed = {self._module(cut) for cut in cuts} | (faulty if self._sides.pairings else set())
+        explained = {module for module in faulty if module is not None}
+        callers = {caller for module in unfed for caller in _callers(module or "")}
+        found = list(boundaries.backward_findings(self._sides, step))
+        found = [each for each in found if each.cause == "loss" or self._module(each) not in callers]
+        return [each for each in (*cuts, *found) if self._module(each) not in explained]
+
+    def _gradients(self, step: int, faulty: set[str | None]) -> list[Finding]:
+        """A weight's gradient is another if its module's code is, or if its module went unfed within faulty code."""
+        sides = self._sides
+        random = {each["module"] for each in sides.failing("forward", step) if each["random"]}
+        explained = faulty | random
+        failing = sides.failing("gradients", step)
+        failing = [each for each in failing if weights.owner(each["name"]) not in explained]
+        failing = [each for each in failing if each["is_fed"] or not explained]
+        if faulty and any(record["step"] == step for record in sides.follower.records("no_gradient")):
+            failing = [each for each in failing if each["lacking"] != "b"]
+        if faulty and weights.was_clipped(sides, step):
+            failing = [each for each in failing if not each.get("beyond_factor", math.inf) <= each["limit"]]
+        if failing:
+            return list(weights.gradient_findings(sides, step, self._new("gradients", failing)))
+        return [] if explained else list(weights.clip_findings(sides, step))
+
+    def _loss(self, step: int, found: list[Finding], gradients_differ: bool) -> list[Finding]:
+        """A loss may be scaled or offset to no effect, so its value is a fault only if the gradients show it."""
+        sentence = boundaries.loss_value(self._sides, step)
+        if found or sentence is None:
+            return found[:1]
+        if gradients_differ:
+            return [self._sides.finding("loss", sentence, step)]
+        is_split = not all(batch["is_whole"] for batch in self._sides.follower.records("batch"))
+        if is_split or any(finding.cause == "gradients" for finding in self.findings.values()):
+            return []
+        return [self._sides.finding("loss", f"{sentence} The gradients agree.", step, severity="warning")]
+
+    def _updates(self, step: int, faulty: set[str | None], has_other_data: bool) -> None:
+        settings = self._keep(list(weights.setting_findings(self._sides, step)))
+        # Other settings leave other optimizer state behind.
+        self._told["update"].update(key for finding in settings for key in finding.keys)
+        is_sound = not (faulty or has_other_data or self._sides.failing("gradients", step))
+        failing = [each for each in self._sides.failing("update", step) if each["has_equal_gradient"] or is_sound]
+        self._keep(list(weights.update_findings(self._sides, step, self._new("update", failing))))
+
+    def _new(self, cause: str, measures: list[Record]) -> list[Record]:
+        new = [each for each in measures if each["name"] not in self._told[cause]]
+        self._told[cause].update(each["name"] for each in measures)
+        return new
+
+    def _keep(self, findings: list[Finding]) -> list[Finding]:
+        """Those that are not repeats. Gives all of the errors."""
+        for finding in findings:
+            place = self._module(finding) if finding.cause != "loss" else None
+            keys = tuple(finding.keys) if finding.cause in ("gradients", "update") else ()
+            self.findings.setdefault(
+                (finding.cause, finding.severity, place, keys, finding.details.get("setting")), finding
+            )
+        return [finding for finding in findings if finding.severity == "error"]
+
+    def _module(self, finding: Finding) -> str | None:
+        """Its path in the follower."""
+        return finding.details.get("module_a" if self._sides.is_swapped else "module")
+
+
+def _callers(module: str) -> Iterator[str]:
+    while module:
+        module = weights.owner(module)
+        yield module
+
+
+def _first_inexact(sides: Sides) -> Iterator[Finding]:
+    by_step = sorted(sides.measures, key=lambda each: each["step"])
+    first = next((each for each in by_step if each["distance"] and not each.get("random")), None)
+    if first is None:
+        return
+    if "name" in first:
+        module = weights.owner(first["name"])
+        what = {"gradients": "the gradient of ", "update": "the update of "}.get(first["what"], "") + first["name"]
+    else:
+        module = first["module"]
+        what = "the gradient of " * (first["what"] == "backward") + wording.boundary(first, sides)
+    message = f"The first value that differs at all is {what}, by {wording.percent(first['distance'])}."
+    yield sides.finding("rounding", message, first["step"], module, rank=first["rank"], fix="Leave out --exact.")
+
+
+def _attribute_warnings(sides: Sides, attributes: list[Difference]) -> Iterator[Finding]:
+    groups = defaultdict(list)
+    for each in attributes:
+        groups[each.name, repr(each.a), repr(each.b)].append(each)
+    for first, *others in list(groups.values())[:_MOST_ATTRIBUTES]:
+        likewise = f", and likewise in {words.count(len(others), 'more module')}" if others else ""
+        finding = sides.finding("forward", f"In {sides.b}, {first}{likewise}.", sides.steps[0], first.module)
+        yield dataclasses.replace(finding, severity="warning", step=None, keys=[each.key for each in (first, *others)])
+
+
+def _odd_layers(sides: Sides, blamed: set[str | None]) -> Iterator[Finding]:
+    """A module that differs, however little, where its like in all other layers agree bit for bit."""
+    families: dict[str, dict[str, float]] = defaultdict(dict)
+    for each in sides.measures:
+        if each["what"] == "forward" and each["module"] and not is_failing(each):
+            family = families[words.INDEX.sub("#", each["module"], count=1)]
+            family[each["module"]] = max(family.get(each["module"], 0), each["distance"])
+    for family in families.values():
+        differing = [module for module, distance in family.items() if distance]
+        if len(differing) == 1 and len(family) > 2 and differing[0] not in blamed:
+            message = (
+                f"{differing[0]} gives values {wording.percent(family[differing[0]])} apart. Rounding allows that, but "
+                f"its like in the other {len(family) - 1} layers agree bit for bit."
+            )
+            finding = sides.finding("forward", message, sides.steps[0], differing[0], severity="warning")
+            yield dataclasses.replace(finding, step=None)

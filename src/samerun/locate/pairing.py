@@ -1,0 +1,188 @@
+"""Pairing the modules of two implementations through their weights, with `match`'s engine."""
+
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from samerun.core.checkpoint import Checkpoint, Tensor
+from samerun.core.dtypes import DTYPES
+from samerun.core.pieces import Piece
+from samerun.matching import Link, find_map
+from samerun.probe.modules.partners import COPY, GUESS, PART, SAME, Pair, answer_path
+from samerun.probe.modules.recording import Record, Recording, Writer, assembled
+from samerun.probe.modules.values import Array, Value
+from samerun.storage import open_store
+from samerun.storage.atomic import write_atomically
+
+
+def answer(a: Recording, b: Recording, index: int, folder: str, budget: float) -> None:
+    """Write how B's model of this number pairs with A's, and A's weights and gradients as B would hold them."""
+    models = [next(model for model in side.records("model") if model["index"] == index) for side in (a, b)]
+    weights = [_weights(side, model) for side, model in zip((a, b), models, strict=True)]
+    found = find_map(*weights)
+    constant = {key for key in models[1]["shapes"] if _is_constant(b, key)}
+    links = _trusted(found.links, constant)
+    copies = {key: link.sources[0] for key, link in links.items() if _is_copy(link, models[0]["shapes"])}
+    # A weight whose values differ is still the same weight, if it has the same name and shape.
+    for key, shape in models[1]["shapes"].items():
+        first_name = models[1]["tied"].get(key, key)
+        if first_name not in links and models[0]["shapes"].get(first_name) == shape:
+            copies[key] = first_name
+        elif first_name in copies:
+            copies[key] = copies[first_name]
+    sources = {key: link.sources for key, link in links.items()} | {key: [source] for key, source in copies.items()}
+    sources |= {key: sources[first] for key, first in models[1]["tied"].items() if first in sources}
+    translated = {key: link for key, link in links.items() if key not in copies}
+    rearranged = {key for key, link in translated.items() if not _keeps_order(link)}
+    used = {source for each in sources.values() for source in each}
+    result = {
+        "index": index,
+        "paired": len([key for key in _trained(models[1]) if key in sources and key not in constant]),
+        "modules": _module_pairs(models[0], models[1], sources, rearranged),
+        "copies": copies,
+        "translation": _translate(a, translated, os.path.join(folder, f"model-{index}"), budget),
+        "sources": sources,
+        "only_a": [key for key in _trained(models[0]) if key not in used and not _is_constant(a, key)],
+        "only_b": [key for key in _trained(models[1]) if key not in sources and key not in constant],
+        "constant": [key for key in _trained(models[1]) if key not in sources and key in constant],
+    }
+    write_atomically(Path(answer_path(folder, index)), json.dumps(result).encode())
+
+
+def _trained(model: Record) -> list[str]:
+    left_out = {*model["buffers"], *model["tied"]}
+    return [key for key in model["shapes"] if key not in left_out]
+
+
+def _first_step(side: Recording, key: str) -> int:
+    held = side.ranks[0].tensors.items()
+    return min(step for (what, step), tensors in held if what == "weights" and key in tensors)
+
+
+def _weights(side: Recording, model: Record) -> Checkpoint:
+    """As they were when the model was first called. A tied weight is there once."""
+    tensors = []
+    for key, shape in model["shapes"].items():
+        shards = side.shards("weights", _first_step(side, key), key)
+        if shards and key not in model["tied"]:
+            pieces = [Piece(s.start, s.shape, os.path.basename(s.file), s.offset, s.nbytes) for s in shards]
+            tensors.append(Tensor((key,), DTYPES[shards[0].dtype], tuple(shape), pieces))
+    return Checkpoint(location=side.folder, format="recording", source=open_store(side.folder), tensors=tensors)
+
+
+def _is_constant(side: Recording, key: str) -> bool:
+    shards = [shard.raw() for shard in side.shards("weights", _first_step(side, key), key)]
+    return all((shard == shards[0].flat[0]).all() for shard in shards)
+
+
+def _trusted(links: dict[str, Link], constant: set[str]) -> dict[str, Link]:
+    """A constant weight, such as a fresh norm's, matches any other. It counts if its module's other weights agree."""
+    trusted = {key: link for key, link in links.items() if key not in constant}
+    owners: dict[str, set[str]] = defaultdict(set)
+    for key, link in trusted.items():
+        owners[_owner(key)].update(map(_owner, link.sources))
+    for key in constant & links.keys():
+        if set(map(_owner, links[key].sources)) == owners.get(_owner(key)):
+            trusted[key] = links[key]
+    return trusted
+
+
+def _owner(key: str) -> str:
+    return key.rpartition(".")[0]
+
+
+def _keeps_order(link: Link) -> bool:
+    """True if it is one weight, at most transposed, so that the two modules give their outputs in one order."""
+    if len(link.parts) != 1:
+        return False
+    [part] = link.parts
+    return part.along is None and all(np.array_equal(lines, range(link.lines)) for lines in (part.picks, part.places))
+
+
+def _is_copy(link: Link, shapes: dict[str, list[int]]) -> bool:
+    part = link.parts[0]
+    is_unmoved = _keeps_order(link) and part.cut == link.cut and list(link.shape) == shapes[part.key]
+    return is_unmoved and not part.arithmetic.is_affine
+
+
+def _module_pairs(a: Record, b: Record, sources: dict[str, list[str]], rearranged: set[str]) -> dict[str, Pair]:
+    names_in_a = defaultdict(list)
+    for key in a["shapes"]:
+        names_in_a[a["tied"].get(key, key)].append(key)
+    uses = defaultdict(set)
+    for key, each in sources.items():
+        for source in each:
+            uses[source].add(b["tied"].get(key, key))
+    held_in_a = _held((key, a["tied"].get(key, key)) for key in a["shapes"] if a["tied"].get(key, key) in uses)
+    held_in_b = _held((key, source) for key, each in sources.items() for source in each)
+    by_weights = defaultdict(list)
+    for path, held in held_in_a.items():
+        by_weights[frozenset(held)].append(path)
+    root_a, root_b = next(iter(a["modules"])), next(iter(b["modules"]))
+    parents = {_owner(path) for path in b["modules"] if path != root_b}
+    pairs = {}
+    for path, held in held_in_b.items():
+        own = [key for key in b["shapes"] if key in sources and _owner(key) == path] if path not in parents else []
+        if own:
+            partners = [_owner(name) for source in sorted(held) for name in names_in_a[source]]
+            is_whole = len({*map(_owner, held)}) == 1 and all(len(uses[source]) == 1 for source in held)
+            is_copy = is_whole and rearranged.isdisjoint(own) and _size(b, own) == _size(a, held)
+            pairs[path] = Pair(list(dict.fromkeys(partners)), COPY if is_copy else PART)
+        elif partners := by_weights.get(frozenset(held), []):
+            # Where a layer of a stack begins and ends is not a matter of taste.
+            layers = [each for each in partners if each == path or (_is_numbered(each) and _is_numbered(path))]
+            pairs[path] = Pair(layers[:1], SAME) if layers else Pair(partners, GUESS)
+    return pairs | {root_b: Pair([root_a], SAME)}
+
+
+def _held(weights: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
+    """For each module, which of A's weights lie in it or below. Each item is a weight's key, and its name in A."""
+    held = defaultdict(set)
+    for key, source in weights:
+        while key:
+            key = _owner(key)
+            held[key].add(source)
+    return held
+
+
+def _size(model: Record, keys: Iterable[str]) -> int:
+    return sum(math.prod(model["shapes"][key]) for key in keys)
+
+
+def _is_numbered(path: str) -> bool:
+    return path[-1:].isdigit() and path.rstrip("0123456789")[-1:] in ("", ".", "_")
+
+
+def _translate(a: Recording, links: dict[str, Link], folder: str, budget: float) -> str | None:
+    """A recording of A's weights, gradients and optimizer state under B's names and in B's layout."""
+    if not links:
+        return None
+    writer = Writer(folder, budget)
+    try:
+        writer.write("process", rank=0, world=1)
+        for (what, step), held in list(a.ranks[0].tensors.items()):
+            suffixes = {"/" + name.rpartition("/")[2] for name in held} if what == "state" else {""}
+            tensors = {}
+            for key, link in links.items():
+                for suffix in suffixes:
+                    if value := _translated(a, what, step, link, suffix):
+                        tensors[key + suffix] = writer.store(value)
+            writer.write("tensors", what=what, step=step, tensors=tensors)
+    finally:
+        writer.close()
+    return folder
+
+
+def _translated(a: Recording, what: str, step: int, link: Link, suffix: str) -> Value | None:
+    arrays: dict[str, Array] = {}
+    for source in link.sources:
+        shards = a.shards(what, step, source + suffix)
+        if not shards or (suffix and shards[0].whole != a.shards("weights", step, source)[0].whole):
+            return None
+        arrays[source] = assembled(shards, (0,) * len(shards[0].whole), shards[0].whole)
+    return Value(link.apply(arrays, arithmetic=what == "weights"), shards[0].dtype)

@@ -1,0 +1,205 @@
+"""Findings on the weights: how they start, their gradients, the optimizer's settings, and the update."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from samerun.core import words
+from samerun.core.report import Finding, blocked
+from samerun.locate import wording
+from samerun.locate.sides import Sides
+from samerun.probe.modules.recording import Record, Recording
+
+_SETTING_TOLERANCE = 1e-6
+
+
+def owner(weight: str) -> str:
+    return weight.rpartition(".")[0]
+
+
+def starting_findings(sides: Sides) -> Iterator[Finding]:
+    failing = [each for step in range(1, sides.steps.stop) for each in sides.failing("weights", step)]
+    if failing:
+        first = failing[0]
+        if "shapes" in first:
+            how = f"has the shape {first['shapes'][1]}, not {first['shapes'][0]}"
+        elif wording.is_multiple(first):
+            how = f"is {wording.times(first['factor'], sides)}"
+        else:
+            how = f"is {wording.percent(first['distance'])} from {sides.a}'s"
+        names = _names(failing)
+        message = f"{sides.b} starts with {words.count(len(names), 'other weight')}: {first['name']} {how}."
+        fix = f"Give both the same seed or checkpoint. {sides.b} was given {sides.a}'s weights, to look further."
+        yield _about(sides, "weights", message, first["step"], failing, fix=fix)
+    for pairing in sides.pairings:
+        for side, other, keys in ((sides.b, sides.a, pairing["only_b"]), (sides.a, sides.b, pairing["only_a"])):
+            if keys:
+                message = (
+                    f"{side} has {words.count(len(keys), 'weight')} whose values {other} lacks: {words.some(keys)}."
+                )
+                module = owner(keys[0]) if side == sides.b else None
+                yield sides.finding("weights", message, 1, module, keys=keys)
+
+
+def drift_findings(sides: Sides, step: int) -> Iterator[Finding]:
+    if failing := sides.failing("drift", step):
+        worst = max(failing, key=lambda each: each["distance"])
+        message = (
+            f"Before step {step}, the weights had drifted up to {wording.percent(worst['distance'])} apart, in "
+            f"{worst['name']}. {sides.b} was given {sides.a}'s weights and optimizer state there."
+        )
+        yield sides.finding("weights", message, step, severity="warning")
+
+
+def gradient_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[Finding]:
+    """`failing` are those that no fault in a module explains."""
+    for side, other, lacking in ((sides.b, sides.a, "b"), (sides.a, sides.b, "a")):
+        if group := [each for each in failing if each["lacking"] == lacking]:
+            message = f"{side} has no gradient for {_listed(group)}, as {other} has."
+            yield _about(sides, "gradients", message, step, group)
+    group = [each for each in failing if not each["lacking"]]
+    if not group:
+        return
+    worst = max(group, key=lambda each: each["distance"])
+    subject = f"From the same values and gradients, the gradients of {_listed(group)}"
+    factor = _common_factor(group)
+    if _differ_between_ranks(sides, step, group):
+        message = f"The gradients of {_listed(group)} are not reduced across ranks: each rank has its own."
+    elif factor is not None:
+        message = f"{subject} are {wording.times(factor, sides)}."
+    else:
+        message = f"{subject} are up to {wording.apart(worst)}."
+        factors = sorted({round(each["loss_factor"], 3) for each in sides.measured("backward", step)} - {1.0})
+        if len(factors) > 1:
+            message += f" The micro-batches count from {factors[0]:g} to {factors[-1]:g} times as much as in {sides.a}."
+    clips = [bool(_clips(side, step)) for side in (sides.reference, sides.follower)]
+    if clips[0] != clips[1]:
+        message += f" Only {sides.a if clips[0] else sides.b} calls clip_grad_norm_."
+    yield _about(sides, "gradients", message, step, group)
+
+
+def clip_findings(sides: Sides, step: int) -> Iterator[Finding]:
+    """Clipping makes gradients that are a multiple of the right ones look right."""
+    limit = max((each["limit"] for each in sides.measured("gradients", step)), default=math.inf)
+    clips = _clips(sides.reference, step), _clips(sides.follower, step)
+    for a, b in zip(*clips, strict=True) if len(clips[0]) == len(clips[1]) else ():
+        if a["norm"] and math.isfinite(a["norm"]) and not math.isclose(a["norm"], b["norm"], rel_tol=limit):
+            message = f"Before clipping, the norm of the gradients is {wording.times(b['norm'] / a['norm'], sides)}."
+            yield sides.finding("gradients", message, step)
+
+
+def setting_findings(sides: Sides, step: int) -> Iterator[Finding]:
+    """A number that differs is a fault. A switch, such as `foreach`, is one only if the update shows it."""
+    a, b = _settings(sides.reference, step), _settings(sides.follower, step)
+    moved_otherwise = {each["name"] for each in sides.failing("update", step)}
+    numbers, switches = defaultdict(list), defaultdict(list)
+    for name, ours in b.items():
+        theirs = a.get(sides.source_of(name), {})
+        for setting in ours.keys() & theirs.keys() - {"initial_lr"}:
+            values = theirs[setting], ours[setting]
+            difference = setting, words.brief(values[0]), words.brief(values[1])
+            if _is_same_setting(*values):
+                continue
+            if all(map(_is_number, values)):
+                numbers[difference].append(name)
+            elif name in moved_otherwise:
+                switches[difference].append(name)
+    for (setting, in_a, in_b), names in sorted((numbers or switches).items()):
+        which = "" if len(names) == len(b) else f", for {words.count(len(names), 'weight')}"
+        message = f"{setting} is {in_b} in {sides.b} and {in_a} in {sides.a}{which}."
+        yield sides.finding("hyperparameters", message, step, keys=names, details={"setting": setting})
+    for first, second in zip(_clips(sides.reference, step), _clips(sides.follower, step), strict=False):
+        if first["max_norm"] != second["max_norm"]:
+            message = f"{sides.b} clips gradients at {second['max_norm']:g}, and {sides.a} at {first['max_norm']:g}."
+            yield sides.finding("hyperparameters", message, step, details={"setting": "max_norm"})
+
+
+def update_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[Finding]:
+    """`failing` are those that no earlier fault explains."""
+    if not failing:
+        return
+    unfed = [each for each in sides.measured("update", step) if not each["is_fed"]]
+    is_sure = any(each["is_fed"] or not each["factor"] or not each["norm"] for each in failing)
+    if not is_sure and 2 * len(failing) < len(unfed):
+        yield blocked(
+            f"At step {step}, the update of {_listed(failing)} differs. No torch optimizer holds them, so they could "
+            "not be given equal gradients, and a rule like Adam's turns rounding into such differences."
+        )
+        return
+    factor = _common_factor(failing)
+    if all(abs(each["factor"]) < 1e-3 for each in failing):
+        message = f"{sides.b} leaves {_listed(failing)} unchanged, and {sides.a} does not."
+    elif factor is not None:
+        message = f"From the same gradients, the update of {_listed(failing)} is {wording.times(factor, sides)}."
+    else:
+        worst = max(failing, key=lambda each: each["distance"])
+        message = f"From the same gradients, the updates of {_listed(failing)} are up to {wording.apart(worst)}."
+    a, b = (
+        sorted({each["optimizer"] for each in side.records("update")}) for side in (sides.reference, sides.follower)
+    )
+    if a != b and a and b:
+        message += f" {sides.b} uses {' and '.join(b)}, and {sides.a} {' and '.join(a)}."
+    yield _about(sides, "update", message, step, failing)
+
+
+def _about(sides: Sides, cause: str, message: str, step: int, measures: list[Record], **fields: Any) -> Finding:
+    """It names a module if the weights are of just one."""
+    names = _names(measures)
+    owners = set(map(owner, names))
+    return sides.finding(cause, message, step, owners.pop() if len(owners) == 1 else None, keys=names, **fields)
+
+
+def _names(measures: list[Record]) -> list[str]:
+    return list(dict.fromkeys(each["name"] for each in measures))
+
+
+def _listed(measures: list[Record]) -> str:
+    names = _names(measures)
+    return " and ".join(names) if len(names) <= 2 else words.count(len(names), "weight")
+
+
+def _common_factor(measures: list[Record]) -> float | None:
+    """Where a tensor is far smaller than its neighbours it is mostly rounding, and says nothing of the factor."""
+    telling = [each for each in measures if each.get("share", 1) == 1]
+    if not telling or not all(each["beyond_factor"] <= 4 * each["limit"] for each in telling):
+        return None
+    factor: float = statistics.median(each["factor"] for each in telling)
+    return factor if all(math.isclose(each["factor"], factor, rel_tol=4 * each["limit"]) for each in telling) else None
+
+
+def _differ_between_ranks(sides: Sides, step: int, failing: list[Record]) -> bool:
+    norms = defaultdict(list)
+    for each in sides.measured("gradients", step):
+        if each.get("own_norm") is not None:
+            norms[each["name"]].append(each["own_norm"])
+    return any(len(set(norms[name])) > 1 for name in _names(failing))
+
+
+def was_clipped(sides: Sides, step: int) -> bool:
+    return any(
+        each["norm"] > each["max_norm"] for side in (sides.reference, sides.follower) for each in _clips(side, step)
+    )
+
+
+def _clips(side: Recording, step: int) -> list[Record]:
+    return [each for each in side.ranks[0].records["clip"] if each["step"] == step]
+
+
+def _settings(side: Recording, step: int) -> dict[str, Record]:
+    """By weight."""
+    updates = [each for each in side.records("update") if each["step"] == step]
+    return {name: settings for update in reversed(updates) for name, settings in update["settings"].items()}
+
+
+def _is_number(value: Any) -> bool:
+    return all(map(_is_number, value)) if isinstance(value, list) else type(value) in (int, float)
+
+
+def _is_same_setting(a: Any, b: Any) -> bool:
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_is_same_setting, a, b))
+    if _is_number(a) and _is_number(b) and not isinstance(a, list) and not isinstance(b, list):
+        return math.isclose(a, b, rel_tol=_SETTING_TOLERANCE)
+    return bool(a == b)

@@ -1,0 +1,96 @@
+"""The backward pass in B: each gradient at a boundary against A's."""
+
+import itertools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from .feeding import Fed, disturbed
+from .recording import Record
+from .scopes import Scope
+from .values import Array, Distance, Value, distance, epsilon_of, rounding_limit
+
+_LARGEST_DENOMINATOR = 64
+
+
+class Backward:
+    """A micro-batch's loss, or one under a loss scaler, is a multiple of A's. So are all of its gradients.
+
+    The first gradient of a backward pass gives that factor. The weights' gradients show whether it is right.
+    """
+
+    def __init__(self, emit: Callable[..., None], noise: float) -> None:
+        self._emit = emit
+        self._noise = noise
+        self._seeds = itertools.count(1 << 32)
+        self._factor: float | None = None
+        self._is_first = True
+        self._is_scaled = False
+
+    def begin(self, *, is_scaled: bool) -> None:
+        self._is_scaled = is_scaled
+        self._factor = None
+        self._is_first = True
+
+    def judge(
+        self, owner: Scope, place: Record, is_sure: bool, slot: Fed, value: Value, expected: Array
+    ) -> Array | None:
+        """`owner` is the call whose code made the gradient. It returns A's, or None where B is to keep its own."""
+        lacking = np.isnan(expected)
+        own = value.array
+        if lacking.any():
+            own, expected = np.where(lacking, 0, own), np.where(lacking, 0, expected)
+        epsilon = max(owner.epsilon, epsilon_of(value.dtype))
+        limit = 2 * rounding_limit(epsilon, owner.terms)
+        factor = self._factor
+        if factor is None:
+            factor = _simplest(distance(own, expected).factor, limit / 8) or 1.0
+        if factor != 1:
+            expected = np.multiply(expected, factor, dtype=np.result_type(expected, "f4"))
+        apart = distance(own, expected)
+        if limit < apart.relative < math.inf:
+            apart = _without_flips(own, expected, apart, epsilon)
+        if self._is_scaled and not math.isfinite(apart.dd):
+            return None  # The loss scaler must see its overflow.
+        if not is_sure and apart.relative > limit + 10 * self._noise:
+            return None
+        figures = {"distance": apart.relative, "gap": apart.gap, "norm": apart.norm, "limit": limit}
+        figures |= {"factor": apart.factor, "beyond_factor": apart.beyond_factor, "loss_factor": factor}
+        self._emit(
+            "backward", **place, **figures, count=slot.gradients, is_first=self._is_first, random=owner.is_random
+        )
+        if apart.aa:
+            self._factor = factor
+            # The gradient of the loss itself is 1, whatever the loss.
+            self._is_first &= own.size == 1
+        if not apart.dd and not self._noise:
+            return None
+        return np.where(lacking, value.array, disturbed(expected, self._noise, next(self._seeds)))
+
+
+def _without_flips(own: Array, expected: Array, apart: Distance, epsilon: float) -> Distance:
+    """Rounding takes a share of about epsilon of the elements across the kink of a ReLU or a maximum.
+
+    Their gradients are then wholly different. If those few make up most of the distance, they are left out.
+    """
+    count = int(own.size * epsilon)
+    if not count:
+        return apart
+    squares = np.square(np.subtract(own, expected, dtype="f4")).reshape(-1)
+    squares.partition(own.size - count)
+    rest = float(squares[:-count].sum(dtype="f8"))
+    return apart._replace(dd=rest, da=0.0) if rest < apart.dd / 2 else apart
+
+
+def _simplest(factor: float, tolerance: float) -> float:
+    """A measured 3.9999 is 4."""
+    fraction = Fraction(factor if abs(factor) >= 1 or not factor else 1 / factor).limit_denominator(
+        _LARGEST_DENOMINATOR
+    )
+    for candidate in (Fraction(round(fraction)), fraction):
+        simple = float(candidate if abs(factor) >= 1 or not candidate else 1 / candidate)
+        if abs(simple - factor) <= tolerance * abs(factor):
+            return simple
+    return factor

@@ -1,0 +1,265 @@
+"""B's side: find each call's counterpart in A's recording, and have its values measured and replaced."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..plan import ModulePlan
+from .alignment import Frame
+from .forward import Forward
+from .partners import GUESS, PART, SAME, Pair, answer_path, calls_of, unpaired_after
+from .recorder import store_shards
+from .recording import Key, Record, RecordedPass, Recording
+from .samples import Samples, Source, padding_of
+from .scopes import Scope
+from .state import State
+from .values import Array, Value, rounding_limit
+from .watcher import Generators, Model, Shard, Slot, Update, Watcher
+
+_MOST_TRIED = 4
+
+
+class Follower(Watcher):
+    def __init__(self, plan: ModulePlan, process: Record, generators: Generators, ask: Callable[[int], None]) -> None:
+        """`ask` returns once the launcher has paired the model of that number through its weights."""
+        super().__init__(plan, process, generators)
+        assert plan.reference
+        self._ask = ask
+        self._reference = Recording(plan.reference)
+        self._has_same_ranks = len(self._reference.ranks) == self.world
+        self._batches = [each.siblings[self.rank % len(each.siblings)] for each in self._reference.batches()]
+        self._batches.sort(key=lambda each: each.rank != self.rank)
+        if not self._reference.trains:
+            self._batches = [each for each in self._batches if plan.first <= each.number <= plan.last]
+        self._samples_found = Samples(self.rank, self.world)
+        self._pairs: dict[str, Pair] = {}
+        self._forward = Forward(self._measure, self.world, plan.noise)
+        self._state = State(self._reference, self.rank if self._has_same_ranks else 0, self._measure_weight)
+        self._visits: set[object] = set()
+        self._strays = 0
+        self._in_step = _StepSoFar()
+        self._last_step = _StepSoFar()
+
+    def backward(self, loss: float | None, epsilon: float, *, is_scaled: bool = False) -> None:
+        super().backward(loss, epsilon)
+        self._forward.backward.begin(is_scaled=is_scaled)
+
+    def choose(self, indices: Value) -> Array | None:
+        scope: Any = self.stack[-1]
+        return self._forward.choice(scope, indices)
+
+    def _measure(self, what: str, **fields: Any) -> None:
+        self.writer.write("measure", what=what, **{"step": self.step, **fields})
+
+    def _measure_weight(self, what: str, name: str, **fields: Any) -> None:
+        self._measure(what, name=name, **fields)
+
+    def _meet(self, model: Model, weights: Mapping[str, Shard]) -> None:
+        index = len(self.models) - 1
+        theirs = next((each for each in self._reference.records("model") if each["index"] == index), None)
+        if theirs is None:
+            return
+        ours = {name: list(shard.whole) for name, shard in weights.items() if name not in model.buffers}
+        if ours == {name: shape for name, shape in theirs["shapes"].items() if name not in theirs["buffers"]}:
+            self._pairs |= {path: Pair([path], SAME) for path in model.modules if path in theirs["modules"]}
+            self._state.pair({name: name for name in weights}, None)
+        else:
+            self._pair_through_weights(index, weights)
+        self._state.start("weights", self.step, weights)
+
+    def _pair_through_weights(self, index: int, weights: Mapping[str, Shard]) -> None:
+        assert self.plan.answers
+        path = answer_path(self.plan.answers, index)
+        if not os.path.exists(path):
+            store_shards(self.writer, "weights", self.step, weights)
+            self._ask(index)
+        with open(path) as file:
+            answer = json.load(file)
+        self._pairs |= {module: Pair(*pair) for module, pair in answer["modules"].items()}
+        self._state.pair(answer["copies"], Recording(answer["translation"]) if answer["translation"] else None)
+
+    def _take_weights(self, model: Model) -> None:
+        if self.step == self.plan.first:
+            self._state.start("drift", self.step, model.weights())
+        else:
+            self._state.updated(self.step - 1, model.weights(), model.buffers, self._last_step.limit)
+
+    def _before_update(self, updates: Mapping[str, Update]) -> None:
+        self._state.gradients(self.step, updates, self._in_step.limit, self._in_step.fed - self._in_step.unfed)
+
+    def _follows_pass(self, *, trains: bool, is_wanted: bool) -> bool:
+        if self._reference.trains:
+            return super()._follows_pass(trains=trains, is_wanted=is_wanted or self.passes <= self.plan.last)
+        # B's batches may be of another size, so it is followed until it has had A's samples, or too many others.
+        if self._strays > self.plan.last * self.world or all(map(self._samples_found.is_spent, self._batches)):
+            self.end("done")
+        return not self.has_ended
+
+    def _begin_pass(self) -> None:
+        self._taken: dict[str, set[Key]] = {}
+        self._latest: Key | None = None
+        self._has_looked = False
+        self._in_step.passes += 1
+
+    def _close_pass(self, script: Scope) -> None:
+        self._in_step.epsilon = max(self._in_step.epsilon, script.epsilon)
+        self._in_step.terms = max(self._in_step.terms, script.terms)
+        for suspect in script.suspects[:1]:
+            self.writer.write("unsettled", step=self.step, **suspect)
+
+    def _end_step(self) -> None:
+        for slot, blame in reversed(self._forward.slots):
+            if slot.lacks_gradient:
+                self.writer.write("no_gradient", step=self.step, **blame)
+                break
+        self._forward.slots = []
+        self._last_step, self._in_step = self._in_step, _StepSoFar()
+
+    def _new_call(self, key: Key, parent: Scope | None, site: str, epsilon: float) -> Scope:
+        if parent is None:
+            return Scope(key, None, site, epsilon)
+        rows = {"frames": parent.frames, "is_by_content": parent.is_by_content, "padding": parent.padding}
+        return Scope(key, parent, site, epsilon, **rows)  # type: ignore[arg-type]
+
+    def _cross(self, scope: Scope, side: str, values: Mapping[str, Value]) -> dict[str, Slot]:
+        assert scope.parent
+        if side == "inputs":
+            self._place(scope, values)
+        self._keep_random_state(scope, side)
+        slots = {}
+        if scope.partner and (side == "inputs" or scope.trust != PART):
+            slots = self._forward.cross(scope, side, values, self.passes)
+        if side == "outputs":
+            has_sure_gradient = scope.is_fed and scope.trust == SAME and not scope.is_by_content
+            (self._in_step.fed if has_sure_gradient else self._in_step.unfed).add(scope.key[0])
+            if not scope.is_fed:
+                scope.parent.suspects += scope.suspects
+                scope.parent.draws |= scope.draws
+            self._note_visit(scope)
+        return slots
+
+    def _note_visit(self, scope: Scope) -> None:
+        visit = scope.key[0], scope.partner and scope.partner[0]
+        if visit not in self._visits:
+            self._visits.add(visit)
+            self.writer.write("visit", module=scope.key[0], partner=scope.partner, is_part=scope.trust == PART)
+
+    def _place(self, scope: Scope, inputs: Mapping[str, Value]) -> None:
+        """Give the call its partner; and the pass its frames, if this is the first call that can tell."""
+        assert scope.parent
+        main = next(iter(inputs.values()), None)
+        pair = self._pairs.get(scope.key[0])
+        if scope.parent.parent is None and not self._has_looked:
+            scope.padding = scope.parent.padding = padding_of(inputs.values())
+        if pair and main and not self._has_looked:
+            self._has_looked = scope.has_batch = True
+            frames = self._find_batch(scope, pair, main)
+            for each in scope.upwards():
+                each.frames = frames
+        if not scope.frames:
+            return
+        scope.trust = pair.trust if pair else GUESS
+        scope.partner = self._partner(scope, pair, main) if pair else self._guess(scope, main)
+        if recorded := scope.recorded:
+            scope.absorb(recorded.epsilon, 1)
+            scope.parent.absorb(recorded.epsilon, 1)
+            self._latest = recorded.key
+
+    def _find_batch(self, scope: Scope, pair: Pair, main: Value) -> list[Frame]:
+        sources: list[Source] = []
+        epsilon = scope.epsilon
+        for source in self._batches:
+            calls = [source.calls[key] for key in calls_of(pair.partners, [source])[:1]]
+            if source.step == self.step and calls and calls[0].values["inputs"]:
+                sources.append((source, next(iter(calls[0].values["inputs"].values()))))
+                epsilon = max(epsilon, calls[0].epsilon)
+        sources.sort(key=lambda each: each[0].trains != self._trains)
+        frames = self._samples_found.find(main, sources, rounding_limit(epsilon, 1))
+        rows = frames[0].rows if frames else None
+        lacking = 0 if rows is None else int((rows < 0).sum())
+        self._strays += not frames
+        record = {"step": self.step, "number": self.passes, "trains": self._trains, "module": scope.key[0]}
+        record |= {"is_found": bool(frames), "is_whole": bool(frames) and rows is None, "lacking": lacking}
+        record |= {"seen": self._samples_found.news(), "shape": main.array.shape, "site": scope.site}
+        if not frames:
+            others = [(each, each.batch) for each in self._batches if each.step != self.step and each.batch]
+            elsewhere = Samples(0, 1).find(main, others, rounding_limit(epsilon, 1))
+            record["step_a"] = elsewhere[0].first_source().step if elsewhere else None
+            frames = self._borrowed(sources, main)
+        self.writer.write("batch", **record)
+        return frames
+
+    def _borrowed(self, sources: list[Source], main: Value) -> list[Frame]:
+        """With other data, B trains on a batch of A's in its place, so that other faults can still be seen."""
+        for source, stored in sources:
+            is_free = self._samples_found.is_untouched(source) and source not in self._in_step.borrowed
+            if (
+                self._trains
+                and source.trains
+                and self._reference.trains
+                and is_free
+                and stored.shape == main.array.shape
+            ):
+                self._in_step.borrowed.add(source)
+                return [Frame([source])]
+        return []
+
+    def _partner(self, scope: Scope, pair: Pair, main: Value | None) -> Key | None:
+        taken = self._taken.setdefault(scope.key[0], set())
+        free = [key for key in calls_of(pair.partners, scope.frames[0].passes) if key not in taken]
+        if len(pair.partners) > 1 and main:
+            # Tied weights give a module several partners, and its input tells which is meant.
+            fitting = [key for key in free[:_MOST_TRIED] if self._has_input(scope, key, main, agreeing=False)]
+            free = [key for key in fitting if self._has_input(scope, key, main, agreeing=True)] or fitting
+        taken.update(free[:1])
+        return free[0] if free else None
+
+    def _guess(self, scope: Scope, main: Value | None) -> Key | None:
+        if main is None or any(path.startswith(f"{scope.key[0]}.") for path in self._pairs):
+            return None
+        paired = {partner for pair in self._pairs.values() for partner in pair.partners}
+        candidates = list(unpaired_after(self._latest, scope.frames[0].passes[0], paired))[:_MOST_TRIED]
+        return next((key for key in candidates if self._has_input(scope, key, main, agreeing=True)), None)
+
+    def _has_input(self, scope: Scope, key: Key, main: Value, *, agreeing: bool) -> bool:
+        match = self._forward.match(scope, key, "inputs", "input", main)
+        return self._forward.agrees(scope, match) if agreeing else match is not None
+
+    def _keep_random_state(self, scope: Scope, side: str) -> None:
+        """Where B has just A's batch on the same rank, it is given A's random state, and so the same dropout."""
+        assert scope.parent
+        recorded = scope.recorded
+        source = scope.frames[0].passes[0] if recorded and scope.frames[0].is_whole else None
+        is_alike = source and self._has_same_ranks and source.rank == self.rank and scope.trust == SAME
+        wanted = (
+            recorded.random[side == "outputs"].read() if recorded and source and is_alike and source.draws else None
+        )
+        if wanted is None or wanted.shape != self._random.shape:
+            scope.random.append(None)
+            return
+        scope.random.append(wanted)
+        if np.array_equal(wanted, self._random):
+            return
+        owner = scope.parent if side == "inputs" else scope
+        if owner.parent is None:
+            self.writer.write("other_random_state", step=self.step, site=scope.site)
+        owner.draws_otherwise = True
+        self.set_random(wanted)
+
+
+class _StepSoFar:
+    def __init__(self) -> None:
+        self.epsilon = 0.0
+        self.terms = 1
+        self.passes = 0
+        self.fed: set[str] = set()
+        self.unfed: set[str] = set()
+        self.borrowed: set[RecordedPass] = set()
+
+    @property
+    def limit(self) -> float:
+        """For the gradient of a weight, which sums over all of the step's passes."""
+        return 2 * rounding_limit(self.epsilon, self.terms * self.passes)

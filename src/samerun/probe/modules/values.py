@@ -1,0 +1,121 @@
+"""A tensor on the host, how far two lie apart, and how far rounding may take them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
+
+FLOAT32_EPSILON = 2.0**-23
+# Programs in float64 often take a softmax or a table in float32.
+_EPSILONS = {"float64": FLOAT32_EPSILON, "float32": FLOAT32_EPSILON, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_FEWEST_ROUNDINGS = 32
+_CHUNK = 1 << 16
+_PICTURE_CELLS = 48
+
+
+class Value(NamedTuple):
+    """NumPy has no bfloat16, so such an `array` is float32."""
+
+    array: Array
+    dtype: str
+    differentiable: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in _EPSILONS
+
+
+def epsilon_of(dtype: str) -> float:
+    """The gap between 1 and the next number, or 0 for a type that does not round."""
+    return _EPSILONS.get(dtype, 0.0)
+
+
+def terms_of(shape: Shape) -> int:
+    """About the longest sum that a tensor of this shape takes part in: along its last axis, or across the others."""
+    return max(shape[-1], math.prod(shape[:-1])) if shape else 1
+
+
+def rounding_limit(epsilon: float, terms: int) -> float:
+    """The relative L2 distance that rounding allows a well-conditioned piece of code.
+
+    Sums are taken in float32, where errors grow with the root of their length. A narrower type adds its own rounding.
+    """
+    summing = FLOAT32_EPSILON * max(_FEWEST_ROUNDINGS, math.sqrt(terms))
+    return summing + (2 * epsilon if epsilon > FLOAT32_EPSILON else 0)
+
+
+class Distance(NamedTuple):
+    """Sums over the elements, where `d` is the actual value less the expected `a`."""
+
+    dd: float
+    da: float
+    aa: float
+
+    @property
+    def gap(self) -> float:
+        return math.sqrt(self.dd)
+
+    @property
+    def norm(self) -> float:
+        return math.sqrt(self.aa)
+
+    @property
+    def relative(self) -> float:
+        """1 for anything but zeros in place of zeros, and infinite where just one side is not finite."""
+        if not math.isfinite(self.dd):
+            return math.inf
+        return self.gap / self.norm if self.aa else float(self.dd > 0)
+
+    @property
+    def factor(self) -> float:
+        """The multiple of the expected value that comes closest."""
+        return 1 + self.da / self.aa if self.aa and math.isfinite(self.dd) else 1.0
+
+    @property
+    def beyond_factor(self) -> float:
+        """The relative distance that remains from that multiple."""
+        if not self.aa or not self.factor or not math.isfinite(self.dd):
+            return self.relative
+        return math.sqrt(max(self.dd - self.da**2 / self.aa, 0) / self.aa) / abs(self.factor)
+
+
+def distance(actual: Array, expected: Array) -> Distance:
+    """Between arrays of one size. An infinity or NaN that both have in one place is no difference."""
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
+    sums = np.zeros(3)
+    with np.errstate(all="ignore"):
+        for start in range(0, actual.size, _CHUNK):
+            a = expected[start : start + _CHUNK].astype("f8")
+            b = actual[start : start + _CHUNK]
+            d = b - a
+            dd = d @ d
+            if not math.isfinite(dd):
+                shared = (a == b) | (np.isnan(a) & np.isnan(b))
+                d[shared] = 0
+                a[~np.isfinite(a)] = 0
+                dd = d @ d
+            sums += dd, d @ a, a @ a
+    return Distance(*sums.tolist())
+
+
+def whereabouts(actual: Array, expected: Array, limit: float) -> dict[str, Any]:
+    """The index of the first element that is off by more than rounding, and a coarse picture of the difference.
+
+    The picture has the last axis across and the others down. Each cell is the largest difference in it.
+    """
+    with np.errstate(all="ignore"):
+        sizes = np.abs(np.subtract(actual, expected, dtype="f4"))
+    sizes[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0
+    sizes[~np.isfinite(sizes)] = np.finfo("f4").max
+    typical = distance(expected, expected).norm / math.sqrt(expected.size)
+    wrong = sizes >= min(4 * limit * typical, sizes.max())
+    first = np.unravel_index(np.argmax(wrong & (sizes > 0)), sizes.shape)
+    cells = sizes.reshape(-1, sizes.shape[-1])
+    for axis in (0, 1):
+        step = -(-cells.shape[axis] // _PICTURE_CELLS)
+        cells = np.maximum.reduceat(cells, np.arange(0, cells.shape[axis], step), axis)
+    picture = [[float(f"{size:.3g}") for size in row] for row in cells.tolist()]
+    return {"first": [int(index) for index in first], "picture": picture}

@@ -1,0 +1,144 @@
+"""The trees of modules in a program, and the path of each module and weight."""
+
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+from ...modules.watcher import Shard
+from ...patching import wrap_until
+from .tensors import is_readable, local, shard_of
+
+# Under these names DDP, torch.compile, activation checkpointing, FSDP and Fabric hold the module that they wrap.
+_WRAPPED = frozenset(
+    ["module", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module", "_original_module"]
+)
+_PLAIN = (bool, int, float, str, type(None))
+_SAMPLED_WEIGHTS = 8
+
+
+class Tree:
+    """One model, as `Watcher` wants it."""
+
+    def __init__(self, root: torch.nn.Module, prefix: str) -> None:
+        self._root = root
+        self._prefix = prefix
+        self.paths: dict[int, str] = {}
+        """By the id of each module that is no wrapper."""
+        self.modules: dict[str, dict[str, Any]] = {}
+        self.buffers: set[str] = set()
+        self.tied: dict[str, str] = {}
+        self.tensors: dict[str, torch.Tensor] = {}
+        for path, module in _walk(root, prefix, set()):
+            self.paths.setdefault(id(module), path)
+            self.modules[path] = {
+                "class": type(module).__name__,
+                "attributes": _attributes(module),
+                "site": _site(module),
+            }
+        self.weights()
+
+    def weights(self) -> dict[str, Shard]:
+        """They are looked up anew, since a cast or an update by hand replaces the tensors."""
+        self.tensors = {}
+        first_names: dict[int, str] = {}
+        for path, module in _walk(self._root, self._prefix, set()):
+            kept = {
+                name: each for name, each in module._buffers.items() if name not in module._non_persistent_buffers_set
+            }
+            for name, tensor in (module._parameters | kept).items():
+                if tensor is None or not is_readable(tensor):
+                    continue
+                key = f"{path}.{name}".lstrip(".")
+                self.tensors[key] = tensor
+                if name in kept:
+                    self.buffers.add(key)
+                if first_names.setdefault(id(tensor), key) != key:
+                    self.tied[key] = first_names[id(tensor)]
+        return {key: shard_of(tensor) for key, tensor in self.tensors.items()}
+
+    def sample(self) -> object:
+        trained = [tensor for tensor in self.tensors.values() if tensor.requires_grad][-_SAMPLED_WEIGHTS:]
+        return [repr(local(tensor).reshape(-1)[:256].tolist()) for tensor in trained]
+
+
+class Models:
+    def __init__(self) -> None:
+        self.trees: list[Tree] = []
+        self._living: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
+        self._known: dict[int, torch.nn.Module] = {}
+
+    def track(self, undo: ExitStack) -> None:
+        """Note each module that is made from now on, so that the first one called leads to its whole model."""
+
+        def made(original: Callable[..., None], module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+            original(module, *args, **kwargs)
+            self._living[id(module)] = module
+
+        wrap_until(undo, torch.nn.Module, "__init__", made)
+        wrap_until(undo, torch.nn.Module, "__setstate__", made)
+
+    def path(self, module: torch.nn.Module) -> str | None:
+        """None for a wrapper, and for a module in no known model."""
+        return next((tree.paths[id(module)] for tree in self.trees if id(module) in tree.paths), None)
+
+    def tree_of(self, module: torch.nn.Module) -> Tree | None:
+        while _is_wrapper(module):
+            module = _children(module)[0]
+        return next((tree for tree in self.trees if id(module) in tree.paths), None)
+
+    def root_of(self, module: torch.nn.Module) -> torch.nn.Module | None:
+        """The top of its tree. None if that has no weights, as a loss or a transform of the data has not."""
+        parents = {id(child): parent for parent in list(self._living.values()) for child in _children(parent)}
+        visited = set()
+        while id(module) in parents and id(module) not in visited and id(parents[id(module)]) not in self._known:
+            visited.add(id(module))
+            module = parents[id(module)]
+        return module if next(module.parameters(), None) is not None else None
+
+    def add(self, root: torch.nn.Module) -> Tree:
+        self._known |= {id(module): module for module in root.modules()}
+        self.trees.append(Tree(root, f"model{len(self.trees) + 1}" if self.trees else ""))
+        return self.trees[-1]
+
+    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        return itertools.chain.from_iterable(tree.tensors.items() for tree in self.trees)
+
+
+def _children(module: torch.nn.Module) -> list[torch.nn.Module]:
+    return [child for child in vars(module).get("_modules", {}).values() if child is not None]
+
+
+def _is_wrapper(module: torch.nn.Module) -> bool:
+    return bool(module._modules) and _WRAPPED.issuperset(module._modules) and not module._parameters
+
+
+def _walk(module: torch.nn.Module, path: str, above: set[int]) -> Iterator[tuple[str, torch.nn.Module]]:
+    if id(module) in above:
+        return
+    above = above | {id(module)}
+    if _is_wrapper(module):
+        yield from _walk(_children(module)[0], path, above)
+        return
+    yield path, module
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _walk(child, f"{path}.{name}".lstrip("."), above)
+
+
+def _attributes(module: torch.nn.Module) -> dict[str, Any]:
+    found = {}
+    for name, value in vars(module).items():
+        items = value if type(value) is tuple else (value,)
+        if not name.startswith("_") and all(type(item) in _PLAIN for item in items):
+            found[name] = value
+    return found
+
+
+def _site(module: torch.nn.Module) -> str:
+    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else ""

@@ -1,0 +1,127 @@
+"""Tells the watcher of each backward pass, of clipping, and of each update."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ...modules.session import Session
+from ...modules.values import Value, epsilon_of
+from ...modules.watcher import Shard, Update
+from ...patching import wrap_until
+from ..optimizers import plain
+from .calls import in_backward
+from .models import Models
+from .tensors import is_dtensor, is_readable, shard_of
+
+Function = Callable[..., Any]
+
+
+class Steps:
+    def __init__(self, session: Session, models: Models, undo: contextlib.ExitStack) -> None:
+        self._session = session
+        self._models = models
+        self._loss_scale = 1.0
+        self._updates = 0
+        wrap_until(undo, torch.autograd, "backward", self._backward)
+        wrap_until(undo, torch.nn.utils, "clip_grad_norm_", self._clip)
+        wrap_until(undo, torch.amp.GradScaler, "scale", self._scale)
+        wrap_until(undo, torch.amp.GradScaler, "step", self._scaled_step)
+        undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
+
+    def gradients(self) -> dict[str, Update]:
+        """Of all weights, for a program that has no optimizer."""
+        return {name: Update({}, _gradient(weight, 1.0), {}) for name, weight in self._models.tensors()}
+
+    @property
+    def _is_watching(self) -> bool:
+        return self._session.is_on and bool(self._models.trees)
+
+    def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_watching and not in_backward():
+            with self._session.guard():
+                is_scalar = is_readable(tensors) and tensors.numel() == 1
+                loss = float(shard_of(tensors).read().array.item()) / self._loss_scale if is_scalar else None
+                epsilon = epsilon_of(str(tensors.dtype).removeprefix("torch.")) if is_scalar else 0.0
+                self._session.watcher.backward(loss, epsilon, is_scaled=self._loss_scale != 1)
+        return original(tensors, *args, **kwargs)
+
+    def _clip(self, original: Function, parameters: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
+        norm = original(parameters, max_norm, *args, **kwargs)
+        if self._is_watching:
+            whole = norm.full_tensor() if is_dtensor(norm) else norm
+            with self._session.guard():
+                self._session.watcher.clipped(float(whole), float(max_norm))
+        return norm
+
+    def _scale(self, original: Function, scaler: Any, outputs: Any) -> Any:
+        if self._is_watching:
+            self._loss_scale = float(scaler.get_scale())
+        return original(scaler, outputs)
+
+    def _scaled_step(self, original: Function, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        before = self._updates
+        result = original(scaler, optimizer, *args, **kwargs)
+        if self._is_watching and self._updates == before:
+            with self._session.guard():
+                self._session.watcher.skipped()
+        return result
+
+    def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._session.is_on:
+            return None
+        # Lightning and LBFGS run forward and backward inside the step.
+        if callable(kwargs.get("closure")):
+            return args, kwargs | {"closure": self._then_update(optimizer, kwargs["closure"])}
+        if len(args) > 1 and callable(args[1]):
+            return (args[0], self._then_update(optimizer, args[1]), *args[2:]), kwargs
+        self._update(optimizer)
+        return None
+
+    def _then_update(self, optimizer: Any, closure: Function) -> Function:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            loss = closure(*args, **kwargs)
+            self._update(optimizer)
+            return loss
+
+        return run
+
+    def _update(self, optimizer: Any) -> None:
+        self._updates += 1
+        if not self._is_watching:
+            return
+        with self._session.guard():
+            # A fused optimizer divides by the loss scale itself.
+            scale = getattr(optimizer, "grad_scale", None)
+            settings: dict[int, dict[str, Any]] = {}
+            for group in optimizer.param_groups:
+                own = {name: plain(value) for name, value in group.items() if name not in ("params", "param_names")}
+                settings |= {id(weight): own for weight in group["params"]}
+            updates = {}
+            for name, weight in self._models.tensors():
+                if id(weight) in settings:
+                    gradient = _gradient(weight, 1.0 if scale is None else float(scale))
+                    updates[name] = Update(settings[id(weight)], gradient, _state(optimizer, weight))
+            self._session.watcher.update(type(optimizer).__name__, updates)
+
+
+def _gradient(weight: torch.Tensor, scale: float) -> Shard | None:
+    if not weight.is_leaf or not is_readable(weight.grad):
+        return None
+    shard = shard_of(weight.grad)
+    if scale == 1:
+        return shard
+
+    def read() -> Value:
+        value = shard.read()
+        return value._replace(array=value.array / scale)
+
+    return shard._replace(read=read, write=lambda array: shard.write(array * scale))
+
+
+def _state(optimizer: Any, weight: torch.Tensor) -> dict[str, Shard]:
+    entry = optimizer.state.get(weight)
+    tensors = entry.items() if isinstance(entry, dict) else ()
+    return {str(key): shard_of(tensor) for key, tensor in tensors if is_readable(tensor) and tensor.dim()}

@@ -1,0 +1,91 @@
+"""`locate` for two modules in this process."""
+
+import contextlib
+import functools
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from samerun.core.errors import SamerunError
+from samerun.core.report import Report, inconclusive
+from samerun.locate.comparison import Pair, compare
+from samerun.locate.recordings import open_recording, prepare
+from samerun.probe.modules.session import Session
+from samerun.probe.plan import ModulePlan
+from samerun.probe.torch.modules import attach
+from samerun.probe.torch.modules.tensors import replaced, tensors_in
+
+
+def compare_modules(
+    a: torch.nn.Module, b: torch.nn.Module, /, *inputs: Any, exact: bool = False, **keywords: Any
+) -> Report:
+    """Call both modules with these arguments, feed each submodule of `b` what `a` had, and report where they part.
+
+    Unless gradients are switched off, the backward pass is compared too. The modules' weights, buffers and gradients
+    and the random state are as before afterwards. With `exact`, rounding fails too.
+    """
+    with tempfile.TemporaryDirectory(prefix="samerun-") as root:
+
+        def run(module: torch.nn.Module, name: str, plan: ModulePlan, pair: Pair | None = None) -> str:
+            with _restoring(module):
+                return watch(lambda: _step(module, inputs, keywords), Path(root, name), plan, pair)
+
+        try:
+            reference = open_recording(run(a, "a", ModulePlan("", 1, 1, math.inf)))
+            follow = functools.partial(run, b)
+            return compare(reference, follow, Path(root), range(1, 2), budget=math.inf, exact=exact, is_swapped=False)
+        except SamerunError as error:
+            return inconclusive("locate", error)
+
+
+def watch(program: Callable[[], object], folder: Path, plan: ModulePlan, pair: Pair | None = None) -> str:
+    """Run a function as `locate` runs a command, and give the folder of its records."""
+    records = prepare(folder)
+    session = Session(plan._replace(folder=records), pair and (lambda index: pair(index, records)))
+    with contextlib.ExitStack() as undo:
+        steps = attach(session, undo)
+        program()
+        session.finish(steps.gradients)
+    return records
+
+
+def _step(module: torch.nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """The backward pass begins with a seeded random gradient for the first output."""
+    given = tensors_in({"inputs": inputs, **keywords}, "input", containers=True).values()
+    copies = {id(tensor): _copy_for(module, tensor) for tensor in given}
+    arguments = [replaced(each, copies, containers=True) for each in inputs]
+    result = module(*arguments, **{name: replaced(each, copies, containers=True) for name, each in keywords.items()})
+    for output in tensors_in({"output": result}, "output", containers=True).values():
+        if output.requires_grad:
+            gradient = torch.randn(output.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+            output.backward(gradient.to(output))
+            break
+
+
+def _copy_for(module: torch.nn.Module, tensor: torch.Tensor) -> torch.Tensor:
+    """On the module's device and, if it has just one float type, in that."""
+    weights = [weight for weight in module.parameters() if weight.is_floating_point()]
+    copy = tensor.detach().to(weights[0].device if weights else tensor.device, copy=True)
+    if copy.is_floating_point() and len({weight.dtype for weight in weights}) == 1:
+        copy = copy.to(weights[0].dtype)
+    return copy.requires_grad_(tensor.requires_grad).clone()
+
+
+@contextlib.contextmanager
+def _restoring(module: torch.nn.Module) -> Iterator[None]:
+    tensors = [(tensor, tensor.detach().clone()) for tensor in (*module.parameters(), *module.buffers())]
+    gradients = [(weight, weight.grad) for weight in module.parameters()]
+    module.zero_grad(set_to_none=True)
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        for tensor, saved in tensors:
+            tensor.data.copy_(saved)
+        for weight, gradient in gradients:
+            weight.grad = gradient
