@@ -10,6 +10,7 @@ import samerun
 from samerun.probe.torch import tensor_summary
 from samerun.probe.torch.graphs import UNSEEN_UPDATES
 from samerun.traces import summaries
+from tests.locate.support import command, errors
 from tests.support import causes
 
 HERE = Path(__file__).parent
@@ -114,3 +115,12 @@ def test_summaries_take_few_launches_and_never_wait():
     tensor_summary.settle()
     kernels = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
     assert 0 < len(kernels) < 100
+
+
+@pytest.mark.parametrize(
+    ("change", "module"), [("sdpa accumulated autocast fused", None), ("attention_scale", "model.layers.1.self_attn")]
+)
+def test_locate(device, change, module):
+    report = samerun.locate(command(f"decoder --device={device}"), command(f"decoder {change} --device={device}"))
+    assert report.verdict == ("fail" if module else "pass"), str(report)
+    assert errors(report) == [("forward", module)] * bool(module)

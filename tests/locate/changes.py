@@ -83,7 +83,7 @@ def shuffled_within_the_batch(job):
 
 @harmless("decoder", "convnet", "experts")
 def autocast(job):
-    job.context = lambda: torch.autocast("cpu", torch.bfloat16)
+    job.context = lambda: torch.autocast(job.inputs.device.type, torch.bfloat16)
 
 
 @harmless("convnet")

@@ -86,15 +86,16 @@ MODELS = {"decoder": decoder, "convnet": ConvNet, "experts": Experts}
 class Job:
     """What a change may replace."""
 
-    def __init__(self, kind, dtype, steps):
+    def __init__(self, kind, dtype, steps, device):
         self.rank, self.world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         torch.manual_seed(0)
-        self.net = self.model = MODELS[kind]().to(dtype)
+        self.net = self.model = MODELS[kind]().to(device, dtype)
         if kind == "convnet":
             self.inputs, self.targets = torch.randn(steps, BATCH, 3, 8, 8).to(dtype), torch.randint(10, (steps, BATCH))
         else:
             tokens = torch.randint(WORDS, (steps, BATCH, LENGTH + 1))
             self.inputs, self.targets = tokens[..., :-1], tokens[..., 1:]
+        self.inputs, self.targets = self.inputs.to(device), self.targets.to(device)
         self.settings = {"lr": 0.01, "weight_decay": 0.1}
         self.micro_batches = 1
         self.context = contextlib.nullcontext
@@ -133,11 +134,12 @@ def main(*arguments):
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("changes", nargs="*")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--steps", type=int, default=6)
     options = parser.parse_args(arguments)
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
-    job = Job(options.model, getattr(torch, options.dtype), options.steps)
+    job = Job(options.model, getattr(torch, options.dtype), options.steps, options.device)
     for name in options.changes:
         getattr(changes, name)(job)
     job.train()

@@ -10,6 +10,7 @@ import samerun.torch
 SURFACE = {
     samerun.testing: {
         "assert_matches": "(a, b, **options)",
+        "assert_modules_agree": "(a, b, /, *inputs, **keywords)",
         "assert_repeats": "(command, **options)",
         "assert_resumes": "(command, **options)",
         "assert_roundtrip": "(case, **options)",
@@ -19,6 +20,7 @@ SURFACE = {
         "SealingWriter": "(path, *args, algorithm='xxh3', **kwargs)",
         "VerifyingReader": "(path, *args, seal=None, require_seal=None, validate=None, **kwargs)",
         "check_replicas": "(state, *, group=None, only=(), ignore=())",
+        "compare_modules": "(a, b, /, *inputs, exact=False, **keywords)",
         "fingerprint": "(state, *, group=None, only=(), ignore=())",
         "get_rng_state": "(**generators)",
         "load": "(path, map_location=None, *, seal=None, require_seal=None, **options)",
