@@ -91,7 +91,8 @@ def walk(roots: Iterable[Place], parts: Callable[[Any], Members], depth: int) ->
     several places is given for each, but its parts only for the first.
     """
     queue: list[tuple[int, int, int, Place]] = []
-    order, seen = itertools.count(), set()
+    seen: set[int] = set()
+    order = itertools.count()
 
     def add(place: Place, level: int) -> None:
         heapq.heappush(queue, (level + (not place.own) + 2 * (not place.lasting), next(order), level, place))
