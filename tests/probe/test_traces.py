@@ -106,7 +106,7 @@ def test_two_traces_part_where_a_setting_changes(tmp_path):
         (lambda record: record.get("number") != 2, "inconclusive"),
         (lambda record: record["kind"] != "update", "inconclusive"),
         (lambda record: record["kind"] != "process", "inconclusive"),
-        (lambda record: record.update(rank=1), "fail"),
+        (lambda record: record.update(rank=1), "inconclusive"),
     ],
 )
 def test_a_trace_with_records_missing_never_passes(edit, verdict, tmp_path):
@@ -136,3 +136,42 @@ def test_a_damaged_trace_gives_a_report(tmp_path):
         file.write_bytes(whole[:at] + bytes([chance.choice(b'09aZ"-:,{\xff')]) + whole[at + chance.choice([1, 1, 4]) :])
         verdicts |= {samerun.diff(*sides).verdict for sides in ((VERSION_1, copy), (copy, VERSION_1))}
     assert {"fail", "inconclusive"} <= verdicts
+
+
+SPLIT = """
+import sys, torch
+torch.manual_seed(0)
+model, parts, divisor = torch.nn.Linear(16, 4), int(sys.argv[1]), int(sys.argv[2])
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for batch in torch.randn(3, 12, 16):
+    for part in batch.chunk(parts):
+        (model(part).square().mean() / divisor).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_a_batch_that_is_cut_up_differently_is_judged_by_its_gradients(tmp_path):
+    whole, split, summed = (tmp_path / name for name in ("1 1", "3 3", "3 1"))
+    for trace in (whole, split, summed):
+        assert cli("run", "--record", trace, "--", sys.executable, "-c", SPLIT, *trace.name.split()).returncode == 0
+    assert [(samerun.diff(whole, split, rtol=rtol).verdict) for rtol in (0, 1e-12, 1e-4)] == ["fail", "fail", "pass"]
+    assert causes(samerun.diff(whole, split)) == ["rounding"]
+    [finding] = samerun.diff(whole, summed, rtol=1e-4).findings
+    assert (finding.cause, finding.step, "samerun locate" in finding.fix) == ("gradients", 1, True)
+
+
+def test_sharded_weights_on_another_world_size_cannot_be_compared(tmp_path):
+    def other_shard(record):
+        record["rank"] = 1
+        record["after"] = {name: "f" * 16 + summary[16:] for name, summary in record.get("weights", {}).items()}
+
+    [file] = edited(tmp_path, other_shard).glob("*.jsonl")
+    two = shutil.copytree(VERSION_1, tmp_path / "two")
+    shutil.copy(file, two / "9.jsonl")
+    report = samerun.diff(VERSION_1, two)
+    assert (report.verdict, "samerun locate" in report.findings[0].fix) == ("inconclusive", True)
+
+
+def test_an_option_that_traces_cannot_honour_is_refused():
+    assert samerun.diff(VERSION_1, VERSION_1, atol=0.1).summary == "--atol does not apply to traces"

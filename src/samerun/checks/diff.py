@@ -52,7 +52,7 @@ def diff(
         maps=maps,
     )
     if traces.is_trace(a) or traces.is_trace(b):
-        return traces.diff_traces(a, b, ignore)
+        return traces.diff_traces(a, b, options)
     sides = open_usable(a), open_usable(b)
     with executor_for(dask, executor) as pool:
         return _report(compare(*sides, options, pool, functools.partial(_lookalikes, sides)), sides, options)

@@ -19,9 +19,9 @@ _BUCKETS = (
 
 
 def compare_straight(
-    a: Trace, b: Trace, names: tuple[str, str], ignored: Callable[[str], bool]
+    a: Trace, b: Trace, names: tuple[str, str], ignored: Callable[[str], bool], rtol: float = 0.0
 ) -> tuple[Runs, Diagnosis]:
-    tolerance = 10 * noise_floor(a)
+    tolerance = max(10 * noise_floor(a), rtol)
     runs = Runs(a=a.ranks, b=b.ranks, fetches=(a.fetches, b.fetches), names=names, tolerance=tolerance, ignored=ignored)
     return runs, diagnose(runs)
 

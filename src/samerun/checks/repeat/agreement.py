@@ -1,27 +1,45 @@
 """The report on two traces that both began at the start."""
 
+from dataclasses import replace
+
 from samerun.core import words
 from samerun.core.globs import Patterns, matcher
 from samerun.core.report import Finding, Report, blocked
-from samerun.runs import replicas, straight, timeline
+from samerun.runs import replicas, splits, straight, timeline
 from samerun.traces import summaries
 from samerun.traces.reader import Trace, step_numbers
 
+_LOCATE = "`samerun locate CMD_A CMD_B` runs the two commands, and names the module in which they part."
+
 
 def agreement(
-    check: str, a: Trace, b: Trace, names: tuple[str, str], *, exact: bool = True, ignore: Patterns = ()
+    check: str,
+    a: Trace,
+    b: Trace,
+    names: tuple[str, str],
+    *,
+    exact: bool = True,
+    ignore: Patterns = (),
+    rtol: float = 0.0,
 ) -> Report:
+    """Rounding is an error under `exact`, unless outputs and gradients stay within `rtol` of their size."""
     for name, trace in zip(names, (a, b), strict=True):
         if not trace.ranks:
             message = f"no optimizer step was seen in {name}, so there is nothing to compare"
             return Report(check=check, summary=message, findings=[blocked(message), *straight.probe_failures(trace)])
-    runs, diagnosis = straight.compare_straight(a, b, names, matcher(ignore))
-    findings = diagnosis.errors or straight.rounding(diagnosis.outcome, exact=exact)
-    if a.ranks.keys() != b.ranks.keys():
-        message = f"{names[0]} has {words.count(len(a.ranks), 'rank')}, and {names[1]} has {len(b.ranks)}."
-        findings = [Finding(cause="unknown", message=message[0].upper() + message[1:]), *findings]
-    elif not diagnosis.errors:
-        findings += _lengths(a, b, names)
+    sides, unseen = (a, b), straight.unseen(a)
+    if splits.differ(a, b):
+        how = f"a step is {splits.described(a)} in {names[0]}, and {splits.described(b)} in {names[1]}"
+        if splits.is_sharded(a) or splits.is_sharded(b):
+            message = f"{how}, and no rank is seen to hold all the weights, so the traces cannot be compared"
+            return Report(check=check, summary=message, findings=[blocked(message, fix=_LOCATE)])
+        sides = splits.whole_job(a), splits.whole_job(b)
+        unseen = [f"batches, outputs, buffers and random state: {how}"]
+    runs, diagnosis = straight.compare_straight(*sides, names, matcher(ignore), rtol)
+    accepted = not exact or (rtol > 0 and diagnosis.outcome.drift <= rtol)
+    findings = diagnosis.errors or straight.rounding(diagnosis.outcome, exact=not accepted) + _lengths(*sides, names)
+    if check == "diff":
+        findings = list(map(_with_next_step, findings))
     comparison = timeline.summarise(runs, diagnosis)
     steps = words.count(comparison["last_step"] or 0, "step")
     errors = [finding for finding in findings if finding.severity == "error"]
@@ -40,7 +58,7 @@ def agreement(
         findings=findings + apart + straight.probe_failures(a, b),
         covered=[f"{steps} on {words.count(len(a.ranks), 'rank')}: {', '.join(comparison['timeline'])}"]
         * bool(runs.compared),
-        not_covered=[*straight.unseen(a), *_sampled(a, b), "evaluation, and the files that the runs write"],
+        not_covered=[*unseen, *_sampled(a, b), "evaluation, and the files that the runs write"],
         details={
             "steps": runs.steps[-1],
             "ranks": len(a.ranks),
@@ -49,6 +67,13 @@ def agreement(
     )
     report.details["comparisons"] = [{"title": summary, "verdict": report.verdict, **comparison}]
     return report
+
+
+def _with_next_step(finding: Finding) -> Finding:
+    """Traces show only whole steps, and cannot be run again."""
+    if finding.cause == "rounding" and finding.severity == "error":
+        return replace(finding, fix="To accept that, give --rtol the most that they may differ by.")
+    return replace(finding, fix=_LOCATE) if finding.cause in ("unknown", "gradients") else finding
 
 
 def _sampled(*traces: Trace) -> list[str]:

@@ -74,5 +74,5 @@ def _leap(pair: Pair, what: str, drift: float) -> Finding:
 
 
 def _unexplained(pair: Pair, what: str, detail: str) -> Finding:
-    message = f"At step {pair.step}, the weights, the batch and the random state are the same, yet {what}{detail}."
+    message = f"At step {pair.step}, the weights and all the inputs that were seen are the same, yet {what}{detail}."
     return pair.finding("unknown", message, fix=_UNSEEN)
