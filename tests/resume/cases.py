@@ -38,6 +38,7 @@ HEALTHY = [
     Case("loader", "no-dropout lose-torch-rng lose-python-rng"),
     Case("loader", "no-dropout loader-draws"),
     Case("loader", "background"),
+    Case("loader", "background same-thread", options={"after": 9}),
     Case("loader", "needs-flag", options={"restart_args": "--resume {checkpoint}"}),
     Case("loader", "", options={"kills": 3}),
     Case("loader", "", options={"steps": 3}),

@@ -133,7 +133,9 @@ def main():
             step, tokens = step + 1, tokens + len(inputs)
             with open(OUT / "metrics.jsonl", "a") as log:
                 print(json.dumps({"step": step, "loss": loss.item()}), file=log)
-            if pending:
+            if pending and on("same-thread"):
+                pending = pending.run()
+            elif pending:
                 pending.start()
                 pending = pending.join()
             if step % 3 == 0:
