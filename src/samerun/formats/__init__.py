@@ -30,7 +30,8 @@ def open_checkpoint(checkpoint: Any) -> Checkpoint:
     """Describe a checkpoint's tensors and plain values, without reading any tensor.
 
     `checkpoint` is the path or URL of a file or folder, or a state in memory: nested dicts and lists of tensors,
-    arrays, plain values and objects with a `state_dict` method. Its tensors are not copied, so later changes show.
+    arrays, plain values, objects with a `state_dict` method, and JAX's trees. Only JAX's arrays are copied, so later
+    changes to any other tensor show.
 
     Raises SamerunError for what cannot be described at all. Damage that leaves some of it readable is in `flaws`.
     """

@@ -21,6 +21,7 @@ from samerun.formats.base.nodes import Deferred, Global
 from samerun.formats.base.numpy_types import typestr_dtype
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.base.tree import describe_tree
+from samerun.formats.jax_trees import from_jax
 from samerun.formats.pickles.machine import Machine
 from samerun.formats.pytorch.tensors import BUILDERS, storage_in
 from samerun.storage import Store
@@ -58,7 +59,7 @@ def _held() -> None:
 
 
 def _replaced() -> None:
-    """Only its name is used: it marks an object that its state dict stands for."""
+    """Only its name is used: it marks an object that its state dict, or another plain value, stands for."""
 
 
 class _Pickler(pickle.Pickler):
@@ -67,6 +68,7 @@ class _Pickler(pickle.Pickler):
         self.held: list[Any] = []
         self._store = store
         self._torch = sys.modules.get("torch")
+        self._jax = sys.modules.get("jax")
         self._storages: dict[int, File] = {}
 
     def reducer_override(self, value: Any) -> Any:
@@ -79,6 +81,8 @@ class _Pickler(pickle.Pickler):
             node = self._array(value)
         elif self._torch and isinstance(value, self._torch.TypedStorage | self._torch.UntypedStorage):
             node = self._storage(value)
+        elif self._jax and (plain := from_jax(self._jax, value)) is not value:
+            return _replaced, (plain,)
         elif callable(getattr(type(value), "state_dict", None)):
             return _replaced, (value.state_dict(),)
         if node is None:

@@ -32,8 +32,8 @@ class Files:
         self._update = self._writes = 0
         self.own_writes = 0
         """How many the main thread has made in all."""
-        self.before_write: Callable[[], None] = lambda: None
-        """The main thread calls this first. A probe that notices updates only afterwards catches up in it."""
+        self.before_write: list[Callable[[], None]] = []
+        """The main thread calls these first. A probe that notices updates only afterwards catches up in one."""
         sys.addaudithook(self._audit)
         for module in _UNAUDITED:
             after_import(module, self._watch)
@@ -74,7 +74,8 @@ class Files:
             elif (shown := renamed or name) and not is_log(shown) and not (op == "write" and os.path.isdir(path)):
                 background = threading.current_thread() is not threading.main_thread()
                 if not background:
-                    self.before_write()
+                    for catch_up in self.before_write:
+                        catch_up()
                     self.own_writes += 1
                 self._writes += 1
                 fields = {"file": name, "to": renamed, "update": self._update, "background": background}

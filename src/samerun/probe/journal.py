@@ -43,11 +43,19 @@ class Journal:
 
 
 def rank() -> int:
-    return _ask("get_rank", "RANK", 0)
+    cluster = _jax_cluster()
+    return int(cluster.process_id) if cluster else _ask("get_rank", "RANK", 0)
 
 
 def world_size() -> int:
-    return _ask("get_world_size", "WORLD_SIZE", 1)
+    cluster = _jax_cluster()
+    return int(cluster.num_processes) if cluster else _ask("get_world_size", "WORLD_SIZE", 1)
+
+
+def _jax_cluster() -> Any:
+    """None unless the job has called `jax.distributed.initialize`."""
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    return state if getattr(state, "client", None) else None
 
 
 def _ask(function: str, variable: str, default: int) -> int:

@@ -14,7 +14,7 @@ from .plan import ModulePlan, Plan, current_plan
 from .sites import direct_site
 from .updates import Updates
 
-FRAMEWORKS = ("torch",)
+FRAMEWORKS = ("torch", "jax")
 """Each has a package of that name here, whose `install(module, updates)` is called once the job has imported it."""
 
 

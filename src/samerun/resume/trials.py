@@ -28,7 +28,7 @@ def judge_job(straight: Straight) -> Report:
     not_covered = []
     if any(trial.covered for trial in trials):
         rest = places.left_out(made)
-        not_covered = [*(unseen(trace) if trace.ranks else []), f"kills at other places{rest and ', as at '}{rest}"]
+        not_covered = [*unseen(trace), f"kills at other places{rest and ', as at '}{rest}"]
     if not straight.whole:
         not_covered.append("later steps and the last checkpoints, because of --steps")
     elif all(trial.verdict == "pass" and not trial.fields.get("last_checkpoint") for trial in trials):

@@ -4,19 +4,16 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from samerun.core.boxes import Box
 from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.numbers import Array
 from samerun.core.reader import Reader
-from samerun.probe.digest import BLOCK_WORDS, KEYS, ODD
+from samerun.probe.array_digest import in_numpy
 from samerun.traces import summaries
 from samerun.traces.records import Summaries
 
 NEVER_SAVED, SAVED_WRONG, NOT_LOADED = "never saved", "saved wrong", "not loaded"
 _LARGEST_BYTES = 256 << 20
-_SLICE_WORDS = 16 * BLOCK_WORDS
 
 
 @dataclass
@@ -68,17 +65,7 @@ class Inventory:
 
 
 def digest(items: Array) -> str:
-    """The probe's digest, in NumPy."""
-    raw = np.ascontiguousarray(items).reshape(-1).view(np.uint8)
-    words = (np.concatenate([raw, np.zeros(-raw.size % 8, np.uint8)]) if raw.size % 8 else raw).view("<i8")
-    keys = np.resize(np.frombuffer(KEYS, "<i8"), min(words.size, _SLICE_WORDS))
-    sums = [np.zeros(0, np.int64)]
-    for start in range(0, words.size, _SLICE_WORDS):
-        mixed = words[start : start + _SLICE_WORDS] ^ keys[: words.size - start]
-        sums.append(np.add.reduceat(mixed * (mixed >> 32), np.arange(0, mixed.size, BLOCK_WORDS)))
-    total = np.concatenate(sums)
-    total = (total + np.arange(total.size)) * ODD
-    return f"{(int(((total ^ total >> 29) * ODD).sum()) + raw.size) % 2**64:016x}"
+    return f"{in_numpy(items):016x}"
 
 
 def _boxes(tensor: Tensor) -> Iterator[Box]:

@@ -9,6 +9,7 @@ from samerun.runs.differences import Difference, Kind
 from samerun.runs.observe import Outcome
 from samerun.runs.pairs import Pair
 from samerun.runs.variables import Behaviour, Variable
+from samerun.traces import summaries
 
 ORDER = (
     "checkpoint", "replica", "weights", "buffers", "optimizer", "hyperparameters", "scaler", "mode", "rng", "data",
@@ -95,7 +96,7 @@ def _itself(found: list[Difference]) -> Suspect:
         remedies.append(Remedy("settings"))
     if kind is Kind.STREAM and not any(streams.differs_at_start(d.pair.opening, s) for d in found for s in names):
         remedies = [Remedy("draws", names, every_step=True)]
-    if kind is Kind.COPIES and pair.forward_same and not differences.optimizer(pair) and differences.update(pair):
+    if kind is Kind.COPIES and pair.forward_same and not differences.optimizer(pair) and _moves_weights(pair):
         cause = "optimizer"  # the update depends on it, as on a momentum
     untrained = kind in (Kind.WEIGHTS, Kind.COPIES) and not pair.runs.held.issuperset(_names(found))
     if untrained and not pair.forward_same:  # as a teacher, which has made the first targets by then
@@ -105,6 +106,14 @@ def _itself(found: list[Difference]) -> Suspect:
     if kind is Kind.INPUTS:
         remedies = [_BATCHES, *_streams_in_step(found, every_step=True)]
     return Suspect(cause, found, remedies, streams=names if kind is Kind.STREAM else ())
+
+
+def _moves_weights(pair: Pair) -> bool:
+    """True if the update differs. One that is made by hand shows only as the next step begins."""
+    following = pair.runs.pair(pair.rank, pair.index + 1)
+    if following and pair.a.after == summaries.only(pair.a.weights, pair.a.after):
+        return bool(summaries.differing(summaries.only(following.a.weights, pair.a.after), following.b.weights))
+    return bool(differences.update(pair))
 
 
 def _for_inputs(found: list[Difference], outcome: Outcome) -> Iterator[Theory]:

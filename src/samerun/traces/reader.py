@@ -61,6 +61,8 @@ class Trace:
     shared_ranks: set[int] = field(default_factory=set)
     """Ranks that several processes had. Their updates follow each other in order of start."""
     errors: list[str] = field(default_factory=list)
+    stood_down: list[str] = field(default_factory=list)
+    """Why the probe left a framework's steps unwatched."""
 
     @property
     def updates(self) -> Sequence[Update]:
@@ -130,6 +132,8 @@ def _add_process(trace: Trace, file: Path) -> None:
                 trace.reads.append(record.file)
             case records.Entropy() if record.text not in trace.entropy:
                 trace.entropy.append(record.text)
+            case records.Error(stood_down=True):
+                trace.stood_down = list(dict.fromkeys([*trace.stood_down, record.text]))
             case records.Error() if record.text not in trace.errors:
                 trace.errors.append(record.text)
     if numbers and (not process or numbers[-1] - numbers[0] + 1 != len(numbers)):

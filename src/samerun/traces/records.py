@@ -71,6 +71,8 @@ class Update(Record):
     replicated: bool = False
     snapshot: str | None = None
     precision: str = "full"
+    framework: str = "torch"
+    inner_steps: bool = False
 
 
 class Process(Record):
@@ -103,6 +105,7 @@ class Entropy(Record):
 
 class Error(Record):
     text: str
+    stood_down: bool = False
 
 
 class Op(Record):

@@ -15,7 +15,7 @@ from samerun.resume.outputs import beyond_clocks, compare_outputs, describe
 from samerun.resume.report import NO_STEPS, failed_job
 from samerun.resume.saves import CheckpointFiles
 from samerun.runs.op_trace import Culprit, find_culprit
-from samerun.runs.straight import probe_failures
+from samerun.runs.straight import probe_failures, unseen
 from samerun.traces.reader import Trace, read_trace, step_numbers
 
 _NAMES = ("the first run", "the second run")
@@ -52,6 +52,7 @@ def repeat(
             else:
                 report = _by_outputs(first.out, second.out, ignore)
                 report.findings += probe_failures(a, b)
+                report.not_covered += unseen(a)
         except JobError as error:
             report = failed_job("repeat", error)
         if space.kept:

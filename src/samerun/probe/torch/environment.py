@@ -1,20 +1,16 @@
 """The versions and settings in force."""
 
-import os
-import sys
 from typing import Any
 
 import torch
 
-# Only variables about arithmetic are kept: others may hold secrets.
-_SETTINGS = ("CUBLAS", "CUDA_", "CUDNN", "NCCL_", "NVTE_", "XLA_", "OMP_", "MKL_", "OPENBLAS_", "PYTHONHASHSEED")
+from ..environment import common_environment
+
 _LIBRARIES = ("torch", "numpy", "transformers", "accelerate", "lightning", "deepspeed", "triton", "torchdata")
 
 
 def environment() -> dict[str, Any]:
-    found = {name: str(getattr(sys.modules[name], "__version__", "")) for name in _LIBRARIES if name in sys.modules}
-    found |= {"python": sys.version.split()[0], "machine": os.uname().machine}
-    found |= {name: value for name, value in os.environ.items() if name.startswith(_SETTINGS)}
+    found = common_environment(_LIBRARIES)
     if torch.cuda.is_initialized():
         found |= {"cuda": str(torch.version.cuda), "gpu": torch.cuda.get_device_name()}
     return found | {

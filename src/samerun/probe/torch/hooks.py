@@ -10,8 +10,9 @@ from torch._compile import _disable_dynamo
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ..patching import wrap
+from ..patching import after_import, wrap
 from ..sites import stack
+from . import keras
 from .graphs import UNSEEN_UPDATES, is_capturing
 from .loaders import watch_loaders
 from .models import track_modules
@@ -37,6 +38,9 @@ def connect(recorder: Recorder) -> None:
     wrap(torch.autograd, "backward", forward.backward)
     wrap(torch.amp.GradScaler, "step", update.scaled)
     wrap(torch.nn.Module, "compile", forward.compile)
+    after_import(
+        "keras.src.optimizers.base_optimizer", lambda module: wrap(module.BaseOptimizer, "apply", update.keras)
+    )
 
 
 def _eager(method: Function) -> Function:
@@ -119,7 +123,7 @@ class _Update:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._stack: list[torch.optim.Optimizer] = []
-        self._observed = False
+        self._observed = self._in_keras = False
 
     def enter(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_capturing():
@@ -163,6 +167,23 @@ class _Update:
             return step(scaler, optimizer, *args, **kwargs)
         finally:
             self.leave(optimizer)
+
+    def keras(self, apply: Function, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
+        """An optimizer that is not yet built, or that another one calls, is left to the search for updates by hand."""
+        if torch.compiler.is_compiling() or self._in_keras or not optimizer.built or not keras.running_model():
+            return apply(optimizer, grads, trainable_variables)
+        stand_in = keras.Optimizer(optimizer, trainable_variables or optimizer._trainable_variables)
+        with self._recorder.looking():
+            self._recorder.before_keras_update(stand_in)
+        self._in_keras = True
+        try:
+            result = apply(optimizer, grads, trainable_variables)
+        finally:
+            self._in_keras = False
+        with self._recorder.looking():
+            self._recorder.after_update(stand_in)
+        self._recorder.move_on()
+        return result
 
     def _observe(self, optimizer: torch.optim.Optimizer) -> None:
         with self._recorder.looking():

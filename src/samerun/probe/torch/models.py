@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn.modules import module as hooks
 
 from ..patching import wrap
+from . import keras
 
 # Wrappers and compilers' graphs hold the user's modules, but a name must not depend on them.
 _MACHINERY = ("torch.nn.parallel", "torch._dynamo", "torch._functorch", "torch._inductor", "torch.fx")
@@ -38,6 +39,8 @@ def track_modules() -> None:
 
 def buffers_of(module: nn.Module) -> Iterator[tuple[tuple[int, str], torch.Tensor]]:
     """Each buffer by its owner's id and its own name."""
+    if keras.is_layer(module) and module is keras.running_model():
+        yield from (((id(module), name), buffer) for name, buffer in keras.buffers(module).items())
     for owner in module.modules():
         for name, buffer in owner._buffers.items():
             if buffer is not None:
@@ -77,6 +80,10 @@ class Models:
         self.evaluating: list[str] = []
         self._names: dict[int, str] = {}
         seen: Counter[str] = Counter()
+        if model := keras.running_model():  # each of its layers would be a root, with every weight below it
+            roots = [root for root in roots if not keras.is_layer(root)]
+            self.roots, self.weights = [model, *roots], keras.weights(model)
+            self._names = {id(model): "model"} | {id(weight): name for name, weight in self.weights.items()}
         for root in roots:
             kind = type(root).__name__
             seen[kind] += 1

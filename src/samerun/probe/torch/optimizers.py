@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..patching import wrap
+from . import keras
 from .models import Models
 from .tensor_summary import Summary, leaves, summaries_of, summarise
 
@@ -93,6 +94,8 @@ def _plateau(optimizer: Any) -> Any:
 
 
 def state(optimizer: Any, held: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    if isinstance(optimizer, keras.Optimizer):
+        return optimizer.tensors
     tensors = {}
     for name, weight in held.items():
         # `state` is a defaultdict, which indexing would change.

@@ -1,56 +1,37 @@
-"""The one reader and writer of random state: the generators of Python, NumPy, torch and each GPU.
+"""The random state of a torch job: the generators of Python, NumPy, torch and each GPU.
 
 A stream is a generator's name. The global ones are `python`, `numpy`, `torch`, `cuda` for the current GPU and `cuda:N`
 for any other. A private generator's name starts with `var `.
 """
 
 import ctypes
-import hashlib
-import random
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from .. import generators
+
 
 def is_generator(thing: object) -> bool:
     """True if it is a generator that has a state. None of the object's own code runs."""
-    kinds: tuple[type, ...] = (torch.Generator, random.Random)
-    if numpy := sys.modules.get("numpy.random"):
-        kinds += (numpy.Generator, numpy.RandomState)
-    return issubclass(type(thing), kinds) and not issubclass(type(thing), random.SystemRandom)
+    return issubclass(type(thing), torch.Generator) or generators.is_generator(thing)
 
 
 def read(generator: Any) -> Any:
     """A copy of the generator's state, in its library's own form."""
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    if isinstance(generator, torch.Generator):
-        return generator.get_state()
-    if hasattr(generator, "bit_generator"):
-        return generator.bit_generator.state
-    return generator.get_state(legacy=False)
+    return generator.get_state() if isinstance(generator, torch.Generator) else generators.read(generator)
 
 
-def write(generator: Any, state: Any) -> None:
-    """Put back a state that `read` returned."""
-    if isinstance(generator, random.Random):
-        generator.setstate(state)
-    elif hasattr(generator, "bit_generator"):
-        generator.bit_generator.state = state
-    else:
-        generator.set_state(state)
+write = generators.write
 
 
 def global_generators() -> dict[str, Any]:
     """By stream. It neither imports NumPy nor starts CUDA, and the probe does not take their use for the job's."""
-    generators = {"torch": torch.default_generator, "python": vars(random)["_inst"]}
-    if numpy := sys.modules.get("numpy.random"):
-        generators["numpy"] = numpy.mtrand._rand
+    found = {"torch": torch.default_generator, **generators.global_generators()}
     for stream, index in cuda_streams().items():
-        generators[stream] = torch.cuda.default_generators[index]
-    return generators
+        found[stream] = torch.cuda.default_generators[index]
+    return found
 
 
 def cuda_streams() -> dict[str, int]:
@@ -69,27 +50,19 @@ def cuda_stream(device: Any = "cuda") -> str:
 
 def snapshot(private: Mapping[str, Any]) -> dict[str, str]:
     """The digest of each global stream, and of each of these."""
-    generators = global_generators() | dict(private)
-    return {stream: digest(read(generator)) for stream, generator in generators.items() if _is_readable(generator)}
+    every = global_generators() | dict(private)
+    return {stream: digest(read(generator)) for stream, generator in every.items() if _is_readable(generator)}
 
 
 def digest(state: Any) -> str:
     """Of a state that `read` returned."""
-    if isinstance(state, tuple):  # Python's: a version, the words, and a spare normal value
-        return f"{hash(state[1]) % 2**64:016x}"
-    return hashlib.blake2b(_bytes(state), digest_size=8).hexdigest()
+    if isinstance(state, torch.Tensor):
+        state = state.cpu().contiguous()
+        state = ctypes.string_at(state.data_ptr(), state.nbytes)
+    return generators.digest(state)
 
 
 def _is_readable(generator: Any) -> bool:
     """A forked loader worker cannot use CUDA."""
     on_gpu = isinstance(generator, torch.Generator) and generator.device.type == "cuda"
     return not on_gpu or torch.cuda.is_initialized()
-
-
-def _bytes(state: Any) -> bytes:
-    if isinstance(state, torch.Tensor):
-        state = state.cpu().contiguous()
-        return ctypes.string_at(state.data_ptr(), state.nbytes)
-    if isinstance(state, dict):
-        return b"".join(map(_bytes, state.values()))
-    return state.tobytes() if hasattr(state, "tobytes") else repr(state).encode()

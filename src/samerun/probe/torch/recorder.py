@@ -13,7 +13,7 @@ from ..journal import rank
 from ..snapshots import Part
 from ..updates import Updates
 from ..walker import user_variables
-from . import optimizers, parts, random_state
+from . import keras, optimizers, parts, random_state
 from .environment import environment
 from .models import Models, buffers_of, minds_mode, replicated
 from .op_trace import OpTrace
@@ -60,7 +60,7 @@ class Recorder:
         self._start_op_trace_if_due()
         atexit.register(self.notice_update_by_hand)
         if updates.files:
-            updates.files.before_write = self.notice_update_by_hand
+            updates.files.before_write.append(self.notice_update_by_hand)
 
     @property
     def updates(self) -> int:
@@ -189,6 +189,14 @@ class Recorder:
             "losses": list(now.losses),
             "backwards": now.backwards,
         }
+
+    def before_keras_update(self, optimizer: keras.Optimizer) -> None:
+        self._now.by_hand = None
+        if self._updates.is_resume_point:
+            self._updates.exchange("keras", {"optimizer": Part(optimizer.take, optimizer.put)})
+        self.before_update(optimizer)
+        self._now.record["framework"] = "keras"
+        self._now.record.pop("rng", None)
 
     def inner_update(self, optimizer: torch.optim.Optimizer) -> None:
         """The optimizer inside a wrapper, such as ZeRO's or Lookahead's, has state of its own."""

@@ -1,54 +1,54 @@
 """State that only the job's variables lead to: numbers, collections, arrays, generators and copies of the weights."""
 
 import contextlib
-import re
 import sys
-from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from .. import values
 from ..sites import is_users, stack
+from ..survey import MOST_ARRAYS, MOST_ITEMS, MOST_KEYS, BaseSurvey, is_plain
 from ..walker import Members, Place, items, members, walk
-from . import random_state
+from . import keras, random_state
 
-_DEPTH = 5
-_MOST_ITEMS, _MOST_KEYS, _MOST_ARRAYS_IN_A_COLLECTION = 16, 64, 10_000
-_MOST_VALUES, _MOST_ARRAYS = 1000, 100
+_MOST_ARRAYS_IN_A_COLLECTION = 10_000
 _LARGEST_CONVERTED_BYTES = 1 << 20
 _MODULES_OWN = frozenset(vars(torch.nn.Module()))
 _OPTIMIZERS_OWN = ("state", "param_groups", "defaults")
-_EPOCH = re.compile(r"(^|\.)_?(cur_|current_)?(ep|epoch)(_?(idx|index|num|no|id))?$", re.IGNORECASE)
 
 
-class Survey:
-    """All that some variables lead to at this moment, each find under the shortest path to it."""
+class Survey(BaseSurvey):
+    """Its `arrays` are tensors and NumPy's arrays."""
 
     def __init__(self, roots: Iterable[Place]) -> None:
-        self.generators: dict[str, Any] = {}
-        self.values: dict[str, Place] = {}
-        """Scalars and containers."""
-        self.arrays: dict[str, Place] = {}
-        """Tensors and NumPy's arrays."""
-        known = set(map(id, random_state.global_generators().values()))
-        for place in sorted(walk(roots, _parts, _DEPTH), key=lambda place: "." in place.path):  # plain variables first
-            thing = place.value
-            if values.is_scalar(thing) or issubclass(type(thing), values.CONTAINERS):
-                if len(self.values) < _MOST_VALUES and (place.own or _may_count(thing)):
-                    self.values[place.path] = place
-            elif _is_array(thing):
-                self.arrays[place.path] = place
-            elif random_state.is_generator(thing) and id(thing) not in known:
-                known.add(id(thing))
-                self.generators[f"var {place.path}"] = thing
+        super().__init__(roots)
+        self.generators |= keras.seed_generators()
 
-    @property
-    def epoch(self) -> int | None:
-        """A guess by name, which only helps to choose where to kill."""
-        counts = (place for place in self.values.values() if type(place.value) is int)
-        return next((place.value for place in counts if _EPOCH.search(place.path)), None)
+    def global_generators(self) -> dict[str, Any]:
+        return random_state.global_generators()
+
+    def is_generator(self, thing: Any) -> bool:
+        return random_state.is_generator(thing)
+
+    def is_array(self, thing: Any) -> bool:
+        return _is_array(thing)
+
+    def members(self, thing: Any) -> Members:
+        kind = type(thing)
+        if keras.is_layer(thing) or kind.__module__.startswith("keras.src.optimizers"):
+            return []
+        if issubclass(kind, torch.nn.Module):
+            own = [(key, part) for key, part in members(thing, 0) if key not in _MODULES_OWN]
+            is_stock = kind.__module__.startswith("torch.nn")  # it keeps little but its sizes
+            kept = [(key, part) for key, part in own if not (is_stock and type(part) in (int, tuple, list))]
+            return [*vars(thing).get("_modules", {}).items(), *kept]
+        if issubclass(kind, torch.optim.Optimizer):
+            return [(key, part) for key, part in members(thing, 0) if key not in _OPTIMIZERS_OWN]
+        if _is_collection_of_arrays(thing):
+            entries = items(thing, _MOST_ARRAYS_IN_A_COLLECTION)
+            return [(key if type(key) in (str, int) else index, part) for index, (key, part) in enumerate(entries)]
+        return super().members(thing)
 
     def tensors(self, groups: list[list[Any]], live: Iterable[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays that mirror weights, and the first few others, as tensors. None shares memory with `live` ones.
@@ -63,7 +63,7 @@ class Survey:
                 found[place.path] = tensor
         mirrors = _mirrors(found, groups)
         others = [path for path in self.arrays if path in found and path not in mirrors]
-        return mirrors, {path: found[path] for path in others[:_MOST_ARRAYS]}
+        return mirrors, {path: found[path] for path in others[:MOST_ARRAYS]}
 
 
 def _precedence(place: Place) -> tuple[bool, bool]:
@@ -94,8 +94,8 @@ def batch_places() -> dict[str, Place]:
         if frame.f_globals.get("__name__", "").startswith(__name__.partition(".")[0]):
             continue
         roots = [Place(f"{code.co_name}.{name}", value, frame, name) for name, value in frame.f_locals.items()]
-        for place in walk(roots, lambda thing: items(thing, _MOST_KEYS), 3):
-            is_indices = is_users(code.co_filename) and type(place.value) is list and _is_plain(place.value)
+        for place in walk(roots, lambda thing: items(thing, MOST_KEYS), 3):
+            is_indices = is_users(code.co_filename) and type(place.value) is list and is_plain(place.value)
             if is_indices or (_is_array(place.value) and not getattr(place.value, "requires_grad", False)):
                 found.setdefault(place.path, place)
     return found
@@ -107,37 +107,8 @@ def size_of(thing: Any) -> int | None:
     return None if tensor is None else int(tensor.numel() * tensor.element_size())
 
 
-def _parts(thing: Any) -> Members:
-    kind = type(thing)
-    if values.is_scalar(thing) or _is_array(thing) or random_state.is_generator(thing):
-        return []
-    if issubclass(kind, torch.nn.Module):
-        own = [(key, part) for key, part in members(thing, 0) if key not in _MODULES_OWN]
-        is_stock = kind.__module__.startswith("torch.nn")  # it keeps little but its sizes
-        kept = [(key, part) for key, part in own if not (is_stock and type(part) in (int, tuple, list))]
-        return [*vars(thing).get("_modules", {}).items(), *kept]
-    if issubclass(kind, torch.optim.Optimizer):
-        return [(key, part) for key, part in members(thing, 0) if key not in _OPTIMIZERS_OWN]
-    if _is_collection_of_arrays(thing):
-        entries = items(thing, _MOST_ARRAYS_IN_A_COLLECTION)
-        return [(key if type(key) in (str, int) else index, part) for index, (key, part) in enumerate(entries)]
-    if issubclass(kind, dict):
-        return members(thing, _MOST_KEYS)
-    return [] if _is_plain(thing) else members(thing, _MOST_ITEMS)
-
-
-def _may_count(thing: Any) -> bool:
-    """True for a number, or a list or deque. Libraries keep a great many other values, which are settings."""
-    return type(thing) in (int, float, list, deque)
-
-
-def _is_plain(thing: Any) -> bool:
-    """True for a list or the like of scalars."""
-    return type(thing) in (list, tuple) and all(values.is_scalar(part) for _, part in items(thing, _MOST_ITEMS))
-
-
 def _is_collection_of_arrays(thing: Any) -> bool:
-    first = items(thing, _MOST_ITEMS) if issubclass(type(thing), dict | list | tuple) else []
+    first = items(thing, MOST_ITEMS) if issubclass(type(thing), dict | list | tuple) else []
     return bool(first) and all(_is_array(part) for _, part in first)
 
 

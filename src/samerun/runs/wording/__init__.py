@@ -5,7 +5,7 @@ from dataclasses import replace
 from samerun.core.report import Finding
 from samerun.runs.differences import Difference, Kind
 from samerun.runs.suspects import Suspect
-from samerun.runs.wording import batches, idle, results, settings, streams, tensors
+from samerun.runs.wording import advice, batches, idle, results, settings, streams, tensors
 
 _WORDS = {
     Kind.TIES: tensors.ties,
@@ -33,7 +33,8 @@ def findings(suspect: Suspect) -> list[Finding]:
         ranks = list(dict.fromkeys(finding.rank for finding in group))
         keys = list(dict.fromkeys(key for finding in group for key in finding.keys))
         details = {**group[0].details, **({"ranks": ranks} if len(ranks) > 1 else {})}
-        merged.append(replace(group[0], cause=suspect.cause, keys=keys, details=details))
+        whole = replace(group[0], cause=suspect.cause, keys=keys, details=details)
+        merged.append(whole if suspect.variables else advice.in_own_terms(whole, suspect.found[0]))
     return merged
 
 

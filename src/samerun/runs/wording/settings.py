@@ -39,7 +39,8 @@ def _fate(pair: Pair) -> tuple[str, str | None]:
         begins_again = not variables.gap(variable.pair.timeline[0], variable.pair.b, variable.name)
         if begins_again and variable.is_saved:
             return f" The checkpoint holds `{variable.name}`, but that is not loaded.", NOT_LOADED
-    if all(pair.runs.inventory.fate_of_key(word) == NEVER_SAVED for word in ("last_epoch", "sched")):
+    fates = [pair.runs.inventory.fate_of_key(word) for word in ("last_epoch", "sched")]
+    if pair.a.framework == "torch" and all(fate == NEVER_SAVED for fate in fates):
         return " The checkpoint holds no scheduler's state.", NEVER_SAVED
     return "", None
 
