@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 SOURCES := pyproject.toml setup.py $(wildcard src/samerun/kernels/*.[ch])
-BENCH ?= diff shapes match seal probe roundtrip fingerprint locate gate events remote scale
+BENCH ?= diff shapes match seal probe probe_jax roundtrip fingerprint locate gate events remote scale
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-slow test-gpu lint sanitize bench

@@ -94,7 +94,7 @@ def _common_steps(
     """Those that both programs took. If one took more, that is added to the obstacles."""
     a, b = names
     if not reference.trains:
-        if follower.trains:
+        if follower.trains and not reference.ranks[0].process.get("forward_only"):
             obstacles.append(blocked(f"only {b} trains, so just the forward pass was compared"))
         return range(1, 2)
     if not follower.trains:

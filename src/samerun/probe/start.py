@@ -43,10 +43,13 @@ def _be_deterministic(plan: Plan, seed: int) -> None:
 
 
 def _watch_modules(plan: ModulePlan) -> None:
+    @functools.cache
+    def session() -> Any:
+        return importlib.import_module(f"{__package__}.modules.session").Session(plan)
+
     def attach(framework: str, module: Any) -> None:
         try:
-            session = importlib.import_module(f"{__package__}.modules.session").Session(plan)
-            importlib.import_module(f"{__package__}.{framework}.modules").install(session)
+            importlib.import_module(f"{__package__}.{framework}.modules").install(session())
         except Exception as error:
             print(f"samerun: cannot watch the modules: {type(error).__name__}: {error}", file=sys.stderr)
 

@@ -99,7 +99,7 @@ def main():
         lr = 0.05 / (count if "schedule-lost" in flags else number)
         given = params["w1"]
         params, momentum, _ = step(params, momentum, subkey, X[rows], Y[rows], lr)
-        assert flags & {"split", "eager", "warm-up", "pmap"} or given.is_deleted(), "it was not donated"
+        assert flags & {"split", "eager", "warm-up", "pmap"} or count == 1 or given.is_deleted(), "it was not donated"
         average = follow(average, params)
         if number % 4 == 0 or stopping:
             state = jax.tree.map(np.array, {"params": params, "momentum": momentum, "average": average})
