@@ -158,6 +158,55 @@ def test_a_flat_buffer_of_all_tensors():
     assert errors(samerun.match(A, flat)) == {"changed": {"flat"}}
 
 
+def relabelled(state, pattern):
+    numbers = np.random.default_rng(0).permutation(len(state))
+    return {pattern.format(number): array for number, array in zip(numbers, state.values(), strict=True)}
+
+
+@pytest.mark.parametrize("pattern", ["t{}", "tensor_{}", "m.{}.weight", "x{}x"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_names_that_say_nothing_raise_no_alarm_and_hide_no_fault(pattern, order):
+    b = as_unknown(A)
+    assert samerun.match(*[A, relabelled(b, pattern)][::order])
+    for key in (PROJ, FC2):
+        faulty = relabelled(b | {key: b[key].T}, pattern)
+        assert set(errors(samerun.match(*[A, faulty][::order]))) == {"irregular"}
+
+
+@pytest.mark.parametrize("pattern", ["blk{}.", "layer_{}_", "h_{}/", "L{}_"])
+def test_crossed_layers_under_any_spelling(pattern):
+    def respelled(order):
+        layers = {key: array for key, array in as_unknown(A).items() if key.startswith("h.")}
+        rest = {key: array for key, array in as_unknown(A).items() if key not in layers}
+        return rest | {pattern.format(order[int(key[2])]) + key[4:]: array for key, array in layers.items()}
+
+    assert samerun.match(A, respelled([0, 1, 2]))
+    assert set(errors(samerun.match(A, respelled([0, 2, 1])))) == {"irregular"}
+
+
+@pytest.mark.parametrize("value", [0, 2, 0.5])
+def test_one_constant_norm_is_another_constant(value):
+    a = llama(fresh=True)
+    for b, key in ((as_unknown(a), NORM), (dict(a), "model.norm.weight")):
+        assert samerun.match(a, b | {key: np.full_like(b[key], value)}).verdict == "fail"
+
+
+def test_added_tables_and_odd_layers_are_only_warnings():
+    angles = np.outer(np.arange(16), 0.5 ** np.arange(8)).astype("f4")
+    b = {key: array.T if ".layers." in key and "o_proj" not in key else array for key, array in A.items()}
+    b |= {"cos": np.cos(angles), "sin": np.sin(angles), "steps": angles[1]}
+    b["model.layers.1.mlp.up_proj.weight"] = b["model.layers.1.mlp.up_proj.weight"].astype("f2")
+    report = samerun.match(A, b)
+    assert (report.verdict, [len(finding.keys) for finding in report.findings]) == ("pass", [4, 3])
+
+
+def test_a_head_that_is_dropped_must_be_tied():
+    tied = A | {"lm_head.weight": A["model.embed_tokens.weight"]}
+    b = {key: array for key, array in A.items() if key != "lm_head.weight"}
+    verdicts = [samerun.match(tied, b | {"tie_word_embeddings": is_tied}).verdict for is_tied in (True, False)]
+    assert verdicts == ["pass", "fail"]
+
+
 def test_keys_that_change_places_in_every_layer():
     b = {key.replace("gate_", "X").replace("up_", "gate_").replace("X", "up_"): array for key, array in A.items()}
     assert len(errors(samerun.match(A, b))["irregular"]) == 6

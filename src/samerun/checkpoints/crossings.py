@@ -6,13 +6,14 @@ A rename keeps the order of the layers and experts, and gives each role one new 
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from samerun.checkpoints import names
 from samerun.core.words import masked, natural
 
 _WORD = re.compile(r"[^\W\d_]+")
+_IN_GRAPH_ORDER = re.compile(r"onnx::|val_")  # the two ONNX exporters of PyTorch
 _ROLES = {"q": "q", "query": "q", "wq": "q", "k": "k", "key": "k", "wk": "k", "v": "v", "value": "v", "wv": "v"}
 _ROLES |= {word: word for word in ("gate", "up", "down")}
 # Among more words than these, some abbreviate others by chance.
@@ -28,6 +29,14 @@ class Use(NamedTuple):
     place: int = 0
 
 
+class _Displaced(NamedTuple):
+    """Of the members of a pair of families, those that are out of order, and their ranks in A."""
+
+    members: int
+    ranks: list[int]
+    uses: list[Use]
+
+
 def crossed(pairs: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
     """Those pairs of a key of A and a key of B that cross layer numbers or roles."""
     source = {b: a for a, b in pairs}
@@ -38,26 +47,43 @@ def crossed(pairs: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
 
 
 def out_of_order(uses: Iterable[Use]) -> list[Use]:
-    """Those that have another rank among their like in B than in A."""
-    families = defaultdict(list)
+    """Those that have another rank among their like in B than in A, where the numbers of both sides count layers."""
+    edges = defaultdict(list)
     for use in uses:
         a, b = names.parse(use.a), names.parse(use.b)
-        families[a.family, b.family].append(((a.indices, use.pick), (b.indices, use.place), use))
-    found = []
-    for members in families.values():
+        edges[a.family, b.family].append(((a.indices, use.pick), (b.indices, use.place), use))
+    displaced = {}
+    for edge, members in edges.items():
         by_a, by_b = sorted(members), sorted(members, key=lambda member: (member[1], member[0]))
-        found += [first[2] for first, second in zip(by_a, by_b, strict=True) if first is not second]
-    return found
+        ranks = [rank for rank, member in enumerate(by_a) if member is not by_b[rank]]
+        displaced[edge] = _Displaced(len(members), ranks, [by_a[rank][2] for rank in ranks])
+    by_family = defaultdict(list)
+    for edge, found in displaced.items():
+        for side, family in enumerate(edge):
+            by_family[side, family].append(found)
+    arbitrary = {own for own, found in by_family.items() if _has_arbitrary_numbers(own[1], found)}
+    counted = [found for edge, found in displaced.items() if arbitrary.isdisjoint(enumerate(edge))]
+    return [use for found in counted for use in found.uses]
 
 
-def exchanged_roles(sources: dict[str, Sequence[str]]) -> list[str]:
+def _has_arbitrary_numbers(family: tuple[str, ...], partners: list[_Displaced]) -> bool:
+    """True for a family such as `tensor_12`, which holds many roles in no particular order."""
+    if len(family) != 2 or len(partners) < 2 or _IN_GRAPH_ORDER.match(family[0]):
+        return False
+    is_one_exchange = all(found.ranks == partners[0].ranks for found in partners if found.members > 1)
+    is_shuffled = 4 * sum(len(found.ranks) for found in partners) > sum(found.members for found in partners)
+    return not family[-1] or (is_shuffled and not is_one_exchange)
+
+
+def exchanged_roles(sources: Mapping[str, Sequence[str]]) -> list[str]:
     """The keys of B whose sources are of a family that mostly goes elsewhere, and are in exchange for another.
 
     Layers that really differ also give a family two partners, but they close no cycle among the families.
     """
     edges = defaultdict(list)
     for key, own in sources.items():
-        edges[frozenset(names.parse(source).family for source in own), names.parse(key).family].append(key)
+        if names.parse(key).indices and names.parse(own[0]).indices:
+            edges[frozenset(names.parse(source).family for source in own), names.parse(key).family].append(key)
     parents: dict[Hashable, Hashable] = {}
 
     def root(node: Hashable) -> Hashable:

@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![^./])")
-_RANK = re.compile(r"(?:rank|shard|consolidated)[._]?(?:[0-9]+_)*$")
+_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![^./_:-])")
+_RANK = re.compile(r"(?:rank|shard|consolidated)[._]?(?:[0-9]+_)?$")
 _COUNTED_WORD = re.compile(r"(layer|block|expert)s?_?$", re.IGNORECASE)
 _WORD = re.compile(r"[a-z]+|[0-9]+", re.IGNORECASE)
 _WEIGHT = re.compile(r"(?:weight|kernel|scale|gamma)$")
@@ -18,29 +18,36 @@ class Name(NamedTuple):
     family: tuple[str, ...]
     indices: tuple[int, ...]
 
+    @property
+    def has_role(self) -> bool:
+        """True if it has a layer's number and more after it, as `tensor_12` has not."""
+        return bool(self.indices and self.family[-1])
+
     def spelled(self, indices: tuple[int | str, ...]) -> str:
         return "".join(f"{text}{index}" for text, index in zip(self.family, (*indices, ""), strict=True))
 
 
 @functools.lru_cache(1 << 18)
 def parse(key: str) -> Name:
-    """An index is a part that is all digits, a number after `layer` or the like, or a first number after `_`.
+    """An index is a part that is all digits, or a number after `layer` or the like. Of others, only the first may be.
 
     A rank's number is none: each rank has families of its own.
     """
-    texts: list[str] = []
-    indices: list[int] = []
-    end = 0
-    for number in _NUMBER.finditer(key):
-        before = key[: number.start()]
-        is_whole_part = before[-1:] in ("", ".", "/")
-        if _RANK.search(before):
-            continue
-        if is_whole_part or _COUNTED_WORD.search(before) or (before.endswith("_") and not indices):
-            texts.append(key[end : number.start()])
-            indices.append(int(number[0]))
-            end = number.end()
-    return Name((*texts, key[end:]), tuple(indices))
+    numbers = [number for number in _NUMBER.finditer(key) if not _RANK.search(key[: number.start()])]
+    chosen = [number for number in numbers if _is_index(key, number)]
+    if numbers and numbers[0] not in chosen:
+        follows_underscore = key[: numbers[0].start()].endswith("_")
+        if follows_underscore or (not chosen and numbers[0].end() < len(key)):
+            chosen.insert(0, numbers[0])
+    edges = [0, *(edge for number in chosen for edge in number.span()), len(key)]
+    texts = tuple(key[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return Name(texts, tuple(int(number[0]) for number in chosen))
+
+
+def _is_index(key: str, number: re.Match[str]) -> bool:
+    before, after = key[: number.start()], key[number.end() :]
+    is_whole_part = before[-1:] in ("", ".", "/") and after[:1] in ("", ".", "/")
+    return is_whole_part or _COUNTED_WORD.search(before) is not None
 
 
 def has_rank(key: str) -> bool:

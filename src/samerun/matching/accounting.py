@@ -18,9 +18,8 @@ from samerun.matching.proof import count_nonzero_lines, prove
 from samerun.matching.sides import Side
 from samerun.matching.weights import Weight
 
-_FEW_ELEMENTS = 8
 _MOST_PADDING = 1 / 100
-_LARGEST_TABLE = 1 << 24
+_LARGEST_TAIL = 1 << 24
 
 
 class Accounts:
@@ -43,7 +42,7 @@ class Accounts:
         left = []
         for source in (source for source in sources if source.size and source.key not in self._expected.computed):
             if source.key in self._uses:
-                yield from self._unused_lines(source)
+                yield from filter(None, [self._partly_unused(source)])
             elif roles.is_optimizer_state(source.key) and not self._keeps_optimizer:
                 self.optimizer_state.append(source.key)
             else:
@@ -61,10 +60,12 @@ class Accounts:
         """For a tensor of B that no link comes near."""
         if target.key in self._expected.computed or roles.is_derived(target.key):
             excuse = "is computed from the config"
-        elif _is_bookkeeping(target) or (self._is_graph and (target.dtype.kind == "int" or target.size == 1)):
+        elif roles.is_bookkeeping(target) or (self._is_graph and (target.dtype.kind == "int" or target.size == 1)):
             excuse = "holds a shape, indices or a constant"
-        elif target.size > 1 and constant_value(target) is not None:
+        elif target.size > 1 and (value := constant_value(target)) is not None and (value in (0, 1) or self._is_graph):
             excuse = "is constant"
+        elif roles.is_table(target):
+            excuse = "is a mask, or a table of frequencies or sines"
         elif roles.is_optimizer_state(target.key):
             excuse = "is an optimizer's state"
         else:
@@ -72,11 +73,13 @@ class Accounts:
         return Problem("only_b", target.key, f"of B has no source in A, but {excuse}", "warning", stored=target.stored)
 
     def _excuse_for_unused(self, source: Weight, twins: Leftovers) -> str | None:
-        if roles.is_derived(source.key) or _is_bookkeeping(source):
+        if roles.is_derived(source.key) or roles.is_bookkeeping(source):
             return "is no weight: a model computes it"
         value = constant_value(source) if source.size > 1 else None
         if value == 0 and names.weight_of(source.key):
             return "is a bias of zeros"
+        if source.key.endswith(("lm_head.weight", "output_layer.weight")) and self._lacks_its_head():
+            return None
         for twin in twins.lookalikes(source):
             # Equal constants are no relations, unless they are two ranks' copies.
             is_replica = names.affinity(twin.key, source.key)[1] and names.has_rank(source.key)
@@ -85,30 +88,34 @@ class Accounts:
                 return f"equals {twin.key}, which is"
         return None
 
-    def _unused_lines(self, source: Weight) -> Iterator[Problem]:
+    def _lacks_its_head(self) -> bool:
+        """Hugging Face's loader would start a head that is neither tied nor stored from random numbers."""
+        is_untied = self._b.settings.get("tie_word_embeddings") is False
+        return is_untied and not any(key.endswith("lm_head.weight") for key in self._b.weights)
+
+    def _partly_unused(self, source: Weight) -> Problem | None:
         # A whole copy must not hide that another, such as a tied head, lacks some rows.
         uses = [(link, part) for link, part in self._uses[source.key] if not _is_whole(part, source)]
         if not uses:
-            return
+            return None
         cut, unused = _unused_lines(source, [part for _, part in uses])
         if not len(unused):
-            return
+            return None
         count = source.size // cut.length
         where = "B" if len(uses) == len(self._uses[source.key]) else f"B's {uses[0][0].key}"
         lines = f"{describe.line_noun(cut, source)} {describe.spans(orders.compact(unused))}"
-        text = f"of A lacks a counterpart in {where} for its {lines}"
+        text = f"of A has {lines} left out of {where}"
         is_tail = unused[0] == count - len(unused)
         links = [link for link, _ in uses]
         if not count_nonzero_lines(source, cut, unused):
-            yield Problem("only_a", source.key, f"{text}, but they are all zero", "warning")
+            excuse = "they are all zero"
         elif is_tail and self._is_padding(source, cut, int(unused[0]), links):
-            yield Problem("only_a", source.key, f"{text}: they pad the vocabulary", "warning")
+            excuse = "they pad the vocabulary"
         elif is_tail and self._is_graph and all(len(link.shape) > len(source.shape) for link in links):
-            yield Problem(
-                "only_a", source.key, f"{text}: the export holds only what its fixed input looks up", "warning"
-            )
+            excuse = "the export holds only what its fixed input looks up"
         else:
-            yield Problem("only_a", source.key, text, fix=_fix(source))
+            return Problem("only_a", source.key, text, fix=_fix(source))
+        return Problem("only_a", source.key, f"{text}: {excuse}", "warning")
 
     def _is_padding(self, source: Weight, cut: Cut, kept: int, links: list[Link]) -> bool:
         """True if the lines after the first `kept` lie past the vocabulary, or only repeat the last of those."""
@@ -119,7 +126,7 @@ class Accounts:
         own, other = (side.settings.get("vocab_size") for side in (self._b, self._a))
         if all(link.lines == own for link in links) and other in (None, own) and cut.length > 1:
             return True
-        if not kept or (count - kept) * cut.length > _LARGEST_TABLE:
+        if not kept or (count - kept) * cut.length > _LARGEST_TAIL:
             return False
         tail = read_lines(source, cut, range(kept - 1, count))
         return cut.length > 1 and bool((tail == tail[0]).all())
@@ -144,19 +151,6 @@ def _unused_lines(source: Weight, parts: list[Part]) -> tuple[Cut, Array]:
         taken[np.ix_(orders.as_array(part.picks), along[along >= 0])] = True
         elements |= part.cut.fold(taken, source.shape)
     return cut, np.flatnonzero(~cut.unfold(elements).all(axis=1))
-
-
-def _is_bookkeeping(weight: Weight) -> bool:
-    """True for a few integers, for a count from 0, and for a causal mask."""
-    if weight.dtype.kind == "int" and weight.size <= _FEW_ELEMENTS:
-        return True
-    is_square = len(weight.shape) > 1 and weight.shape[-1] ** 2 == weight.size > 1
-    if weight.size > _LARGEST_TABLE or not (weight.dtype.kind == "int" or is_square):
-        return False
-    values = weight.numbers().reshape(-1)
-    if is_square and np.array_equal(values, np.tri(weight.shape[-1], dtype=bool).reshape(-1)):
-        return True
-    return weight.dtype.kind == "int" and np.array_equal(values, np.arange(weight.size))
 
 
 def _fix(weight: Weight) -> str:

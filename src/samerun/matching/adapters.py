@@ -1,5 +1,6 @@
 """LoRA: a weight of A with its low-rank update merged in."""
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -38,7 +39,7 @@ class Merged(Weight):
     def is_computed(self) -> bool:
         return True
 
-    @property
+    @functools.cached_property
     def slack(self) -> float:
         """The update may be rounded to the base's type before it is added, and no element of it is above this bound."""
         left, right = self._factors()

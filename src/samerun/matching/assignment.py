@@ -38,7 +38,7 @@ class Assignment:
         self._spans = {source: range(*self._starts[i : i + 2]) for i, source in enumerate(features)}
         self._pool = np.concatenate(list(features.values()))
         self._threshold = threshold(sought.shape[1])
-        self._is_constant: Array = ~sought.any(axis=1)
+        self._is_constant = np.asarray(~sought.any(axis=1))
         self._choices = np.full(len(sought), -1)
         self._scores = np.zeros(len(sought), "f4")
 

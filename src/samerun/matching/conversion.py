@@ -33,7 +33,7 @@ class Conversion:
     transforms: dict[str, str]
     """Those links in words."""
     findings: list[Finding]
-    by_name: list[str]
+    by_name: set[str]
     """Constant tensors, whose source only names could choose."""
     optimizer_state: list[str]
     left_out: int
@@ -69,7 +69,7 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
         proofs=shown,
         transforms={key: describe.transform(proof.link, a.weights, b.weights[key]) for key, proof in shown.items()},
         findings=findings_for(_excused_by_undecoded(problems, a, b)) + _config_findings(expected),
-        by_name=[key for key in held if key in engine.by_name and key not in trusted],
+        by_name=engine.by_name.intersection(held) - trusted,
         optimizer_state=accounts.optimizer_state,
         left_out=len(b.weights) - len(targets),
     )
@@ -116,9 +116,9 @@ def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> 
             text = f"is A's {words.some(link.sources)}, where {asker} expects {words.some(wanted.sources)}"
         elif wanted:
             other = describe.treatment(wanted, engine.sources)
-            text = f"is {own}, where {asker} expects: {other}" + ", with other lines" * (own == other)
+            text = f'has the transform "{own}", where {asker} expects "{other}"' + " on other rows" * (own == other)
         elif key in expected.misfits:
-            text = f"is {own}, in a shape that {asker} does not give: {expected.misfits[key]}"
+            text = f"has a shape that {asker} does not give: {expected.misfits[key]}"
         elif expected.complete:
             text = f"is A's {words.some(link.sources)}, by no rule of {asker}"
         else:

@@ -44,10 +44,13 @@ class Leftovers:
     def links(self, target: Weight, *, is_constant: bool) -> Iterator[Link]:
         first = _first_value(target)
         # Some formats store a norm's weight less 1, and a fresh one is then all zeros.
-        for offset in (0.0, 1.0, -1.0) if is_constant and target.size > 1 else (0.0,):
+        may_shift = is_constant and target.size > 1 and first in (0, 1) and not names.weight_of(target.key)
+        for offset in (0.0, 2 * first - 1) if may_shift else (0.0,):
             start, arithmetic = _coarse(first - offset), Arithmetic(offset=offset)
             for place in ((target.size, names.parse(target.key).indices), (target.size,)):
                 for source in self._likeliest(start, place, target):
+                    if offset and names.weight_of(source.key):
+                        continue
                     if source.dtype.kind == target.dtype.kind or not is_constant:
                         yield copy_of(source, target, arithmetic)
                     if len(target.shape) == 1 and not is_constant:

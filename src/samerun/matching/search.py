@@ -191,8 +191,11 @@ def best_anchors(known: FirstLines, places: Array, found: Array, scores: Array) 
     good = np.flatnonzero(scores >= threshold(known.finder.known.shape[1]))
     good = good[np.argsort(-scores[good].round(5), kind="stable")]
     best = good[np.sort(np.unique(found[good], return_index=True)[1])]
-    lines = [known.lines[line] for line in found[best].tolist()]
-    return [Anchor(*line, int(places[i]), float(scores[i])) for line, i in zip(lines, best, strict=True)]
+    anchors = []
+    for line, place, score in zip(found[best].tolist(), places[best].tolist(), scores[best].tolist(), strict=True):
+        weight, cut, number = known.lines[line]
+        anchors.append(Anchor(weight, cut, number, place, score))
+    return anchors
 
 
 def _within_budget(sources: Iterable[Cutting]) -> Iterator[Cutting]:

@@ -19,7 +19,7 @@ _LETTERS = "ijkl"
 _Table = dict[str, Any]
 
 
-def map_file(links: list[Link], sources: Weights, targets: Weights, expected: Expectation) -> bytes:
+def map_file(links: list[Link], sources: Weights, targets: Weights, expected: Expectation, *, complete: bool) -> bytes:
     """A rule for each family whose members are all treated alike, and else one for each tensor.
 
     The settings of the convention that applied are kept, so that the map holds a later conversion to them too.
@@ -34,7 +34,7 @@ def map_file(links: list[Link], sources: Weights, targets: Weights, expected: Ex
             lines += general
         else:
             lines += [_inline(_rule(link, sources, targets, general=False)) for link in members]
-    text = [HEADER, f"version = {VERSION}", "complete = true"]
+    text = [HEADER, f"version = {VERSION}", f"complete = {_inline(complete)}"]
     if computed := sorted(expected.computed):
         text.append(f"computed = {_inline(computed)}")
     text += ["rules = [", *(f"  {line}," for line in lines), "]"]
