@@ -338,7 +338,7 @@ def another_seed(job):
 
 
 def ddp(job):
-    job.net = nn.parallel.DistributedDataParallel(job.model)
+    job.net = nn.parallel.DistributedDataParallel(job.model, find_unused_parameters=True)
 
 
 def interleaved(job):

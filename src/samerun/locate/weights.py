@@ -129,7 +129,7 @@ def update_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[
         )
         return
     factor = _common_factor(failing)
-    if all(abs(each["factor"]) < 1e-3 for each in failing):
+    if all(abs(each["factor"]) < min(each["limit"], 0.1) for each in failing):
         message = f"{sides.b} leaves {_listed(failing)} unchanged, and {sides.a} does not."
     elif factor is not None:
         message = f"From the same gradients, the update of {_listed(failing)} is {wording.times(factor, sides)}."
