@@ -83,3 +83,8 @@ def test_the_globals_of_a_module_that_the_job_imports_from_are_variables_too():
     from tests.support import cli  # noqa: F401
 
     assert "tests.support.ROOT" in {place.path for place in user_variables()}
+
+
+def test_a_thing_goes_by_an_attribute_rather_than_by_a_place_in_a_list():
+    shared = Slotted()
+    assert "engine.scheduler.count" in places(_=[shared], engine=argparse.Namespace(scheduler=shared))

@@ -87,15 +87,16 @@ def _home(thing: Any) -> str:
 def walk(roots: Iterable[Place], parts: Callable[[Any], Members], depth: int) -> Iterator[Place]:
     """Each root, and the `parts` of each in turn, down to `depth` names.
 
-    The nearest come first; a library's, and those that are not lasting, count as further off. A thing that is kept in
-    several places is given for each, but its parts only for the first.
+    A thing that is kept in several places is given for each, but its parts only for the nearest. Two processes should
+    agree on that, so a place in a list, or one that is not lasting, counts as further off. So does a library's.
     """
-    queue: list[tuple[int, int, int, Place]] = []
+    queue: list[tuple[float, int, int, Place]] = []
     seen: set[int] = set()
     order = itertools.count()
 
     def add(place: Place, level: int) -> None:
-        heapq.heappush(queue, (level + (not place.own) + 2 * (not place.lasting), next(order), level, place))
+        distance = level + (not place.own) + 1.5 * (type(place.key) is int) + 3 * (not place.lasting)
+        heapq.heappush(queue, (distance, next(order), level, place))
 
     for root in roots:
         add(root, 1)
