@@ -1,5 +1,7 @@
-"""The README's commands run and print what it shows, and the manual's links lead somewhere."""
+"""The manual's commands run and print what it shows, and its links lead somewhere."""
 
+import ast
+import functools
 import os
 import re
 import subprocess
@@ -12,32 +14,65 @@ import samerun.testing
 import samerun.torch
 from tests.support import ROOT
 
-README = (ROOT / "README.md").read_text()
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+TUTORIAL = ROOT / "docs/tutorial.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 STATUS = {"PASS": 0, "FAIL": 1}
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", README, re.M | re.S)
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def console_steps(page):
+    """Each command of the page, with the output that is shown for it."""
+    for block in blocks(page, "console"):
+        for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
+            command, shown = re.split(r"(?<!\\)\n", step, maxsplit=1)
+            yield command, shown
 
 
 def loosely(text):
     """Lines are wrapped for the page, and a trained model's figures depend on the processor."""
-    return " ".join(re.sub(r"\d[\d.,]*", "#", text).split())
+    return " ".join(re.sub(r"\d[\d.,]*|[▁-█]+", "#", text).split())
 
 
-def test_the_readme_runs(tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+def run(command, folder):
     environment = {**os.environ, "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
-    steps = [step.partition("\n") for block in blocks("console") for step in re.split(r"^\$ ", block, flags=re.M)[1:]]
+    return subprocess.run(command, shell=True, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def assert_shows(done, shown):
+    assert done.returncode == STATUS.get(shown[:4], 0), done.stdout + done.stderr
+    for part in shown.split("...\n"):
+        assert loosely(part) in loosely(done.stdout), done.args
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    return tmp_path
+
+
+def test_the_examples_print_what_is_shown(folder):
+    """The pages share the README's files, and a command that two of them show is run once."""
+    steps = [step for page in PAGES if page != TUTORIAL for step in console_steps(page)]
     assert len(steps) >= 10
-    for command, _, shown in steps:
-        done = subprocess.run(command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == STATUS.get(shown[:4], 0), done.stdout + done.stderr
-        for part in shown.split("...\n"):
-            assert loosely(part) in loosely(done.stdout)
-    for code in blocks("python"):
-        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    run_once = functools.cache(run)
+    for command, shown in steps:
+        assert_shows(run_once(command, folder), shown)
+    for code in blocks(README, "python"):
+        subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    nodes = [node for file in (ROOT / "src").rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    texts = "\n".join(node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    first_cells = re.findall(r"^\|(.*?)\|", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
+    quotes = re.findall(r"`(.*?)`", "".join(first_cells))
+    parts = [part.strip() for quote in quotes for part in quote.split("…")]
+    assert parts
+    assert [part for part in parts if part not in texts] == []
 
 
 def anchors(page):
@@ -47,7 +82,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in README
+    assert page == README or f"(docs/{page.name})" in README.read_text()
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
