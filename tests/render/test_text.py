@@ -95,3 +95,17 @@ def test_names_in_a_timeline_and_a_matrix(check):
 def test_keys_are_listed_unless_the_message_names_them(message, listed):
     report = Report(check="diff", summary="s", findings=[Finding(cause="c", message=message, keys=["a.1", "bias"])])
     assert ("in: a.1, bias" in terminal.render(report)) == listed
+
+
+def test_a_fault_in_every_layer_is_told_once_and_hides_no_other():
+    modules = [f"layers.{i}.attention" for i in range(30)] + ["layers.7.norm"]
+    findings = [
+        Finding(cause="forward", message=f"{module} is {10 + i}% apart.", details={"module": module})
+        for i, module in enumerate(modules)
+    ]
+    report = Report(check="any", summary="they part", findings=findings)
+    assert click.unstyle(terminal.render(report)).splitlines()[1:] == [
+        "  forward  layers.0.attention is 10% apart. Likewise in layers.{1..29}.attention.",
+        "  forward  layers.7.norm is 40% apart.",
+    ]
+    assert terminal.render(report, verbose=True).count("apart") == len(modules)

@@ -128,11 +128,13 @@ def _write_files(report: Report, paths: dict[str, str], verbose: bool) -> Report
 
 
 def _show_progress() -> None:
-    if sys.stderr.isatty():
-        import logging
+    """Each run of a job is announced in a pipe too, since CI systems end a step that is silent for long."""
+    import logging
 
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("samerun.launch").setLevel(logging.INFO)
+    if sys.stderr.isatty():
         progress.listener.set(progress_bar)
-        logging.basicConfig(format="%(message)s")
         logging.getLogger("samerun").setLevel(logging.INFO)
 
 

@@ -29,7 +29,7 @@ def render(report: Report, *, verbose: bool = False) -> str:
     title = f"samerun {report.check}"
     heading = title if is_listing(report) else f"{_MARKS[report.verdict]} {title}: {report.verdict.upper()}"
     blocks = [f"{SIGNATURE}\n### {heading}", f"**Result:** {_text(report.summary)}"]
-    findings = listed(report)
+    findings = listed(report, verbose)
     items = [_finding(finding, verbose) for finding in (findings if verbose else findings[:_MOST_FINDINGS])]
     items = items if verbose else _first(items, _FINDINGS_ROOM)
     if len(items) < len(findings):

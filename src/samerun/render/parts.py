@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 from samerun.core import words
 from samerun.core.report import Finding, Report
@@ -20,9 +21,27 @@ def own_details(report: Report) -> bool:
     return bool(report.details.keys() - {"config"})
 
 
-def listed(report: Report) -> list[Finding]:
+def listed(report: Report, verbose: bool = False) -> list[Finding]:
     """The findings that say more than the summary does."""
-    return [f for f in report.findings if f.message != report.summary or f.fix or f.details.get("log")]
+    findings = [f for f in report.findings if f.message != report.summary or f.fix or f.details.get("log")]
+    return findings if verbose else _once_for_all_layers(findings)
+
+
+def _once_for_all_layers(findings: list[Finding]) -> list[Finding]:
+    """Findings about modules that differ only in their numbers become one, so that they crowd out no other."""
+    groups: dict[object, list[Finding]] = {}
+    for position, finding in enumerate(findings):
+        module = finding.details.get("module")
+        kind = finding.cause, finding.severity, finding.step, finding.rank
+        group = (kind, words.masked(module), words.masked(finding.message)) if module else position
+        groups.setdefault(group, []).append(finding)
+    merged = []
+    for first, *others in groups.values():
+        if others:
+            modules = words.fold(other.details["module"] for other in others)
+            first = replace(first, message=f"{first.message} Likewise in {words.some(list(modules))}.")
+        merged.append(first)
+    return merged
 
 
 def ranks_of(finding: Finding) -> str:

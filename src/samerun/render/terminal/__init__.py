@@ -18,12 +18,14 @@ _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 _MOST_FINDINGS = 8
 _MOST_KEYS = 3
 _LONGEST_KEY = 100
+_LONGEST_LIST = 160
+"""A longer list of what was covered gets a line for each item."""
 
 
 def render(report: Report, *, verbose: bool = False, width: int = 120) -> str:
     """The text carries colour codes; `click.echo` and `click.unstyle` remove them."""
     lines = [_headline(report)]
-    findings = listed(report)
+    findings = listed(report, verbose)
     is_bad_input = not report.covered and [finding.message for finding in findings] == [report.summary]
     if is_bad_input and not findings[0].details.get("log"):
         # Bad input is answered in one line.
@@ -38,7 +40,8 @@ def render(report: Report, *, verbose: bool = False, width: int = 120) -> str:
     if table := body(report, verbose):
         lines += ["", *(f"  {line}".rstrip() for line in table), ""]
     for label, items in footer.items():
-        lines += _labelled(label, None, ["; ".join(items)], column, width)
+        joined = "; ".join(items)
+        lines += _labelled(label, None, [joined] if len(joined) <= _LONGEST_LIST else items, column, width)
     return "\n".join(lines).rstrip()
 
 
