@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from samerun.core import words
 from samerun.locate.sides import Sides
-from samerun.probe.modules.recording import Record
+from samerun.probe.modules.recording import Record, Recording
 
 
 class Difference(NamedTuple):
@@ -25,15 +25,23 @@ def differing_attributes(sides: Sides) -> list[Difference]:
     """Of the modules that were paired, in the follower's order. Only attributes that both have count."""
     in_a, in_b = sides.modules
     parts = {visit["module"] for visit in sides.follower.records("visit") if visit["is_part"]}
+    # They are read at a model's first call, which may be an evaluation before the training.
+    evaluates_first = any(_evaluates_first(side) for side in (sides.reference, sides.follower))
     found = []
     for module, record in in_b.items():
         if module not in sides.partners or module in parts:
             continue
         theirs = in_a.get(sides.partners[module], {}).get("attributes", {})
         for name, value in record["attributes"].items():
+            if name == "training" and evaluates_first:
+                continue
             if name in theirs and theirs[name] != value and repr(theirs[name]) != repr(value):
                 found.append(Difference(module, name, theirs[name], value))
     return found
+
+
+def _evaluates_first(side: Recording) -> bool:
+    return side.trains and any(not each.trains for each in side.ranks[0].passes[:1])
 
 
 def differing_settings(sides: Sides) -> list[Record]:

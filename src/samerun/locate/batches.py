@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from samerun.core import words
-from samerun.core.report import Finding
+from samerun.core.report import Finding, blocked
 from samerun.locate import wording
 from samerun.locate.sides import Sides
 from samerun.probe.modules.recording import Record
@@ -29,8 +29,10 @@ def data_findings(sides: Sides, step: int) -> Iterator[Finding]:
         message = f"{sides.b} leaves out {missed:,} of {sides.a}'s {words.count(total, 'sample')}."
         if len(sides.follower.ranks) > 1 and _ranks_share_samples(batches):
             message += " Its ranks get the same samples."
-        is_fault = trains and shows
-        yield sides.finding("data", message, step, severity="error" if is_fault else "warning", fix=_DATA_FIX)
+        if trains:
+            yield sides.finding("data", message, step, severity="error" if shows else "warning", fix=_DATA_FIX)
+        else:
+            yield blocked(message, fix="Give both the same samples, or ask for fewer --steps.")
     found = {(each["rank"], each["number"]) for each in batches if each["is_found"]}
     for measure in sides.failing("forward", step):
         if is_data(measure) and (measure["rank"], measure["number"]) in found:
@@ -59,9 +61,10 @@ def rng_findings(sides: Sides, step: int) -> Iterator[Finding]:
 def _missed_samples(sides: Sides, step: int, batches: list[Record]) -> tuple[int, int]:
     """How many of the reference's samples no rank of the follower had, and how many there are."""
     seen, sizes = defaultdict(set), {}
-    for each in (each for batch in batches for each in batch["seen"]):
-        seen[each["rank"], each["number"]].update(each["rows"])
-        sizes[each["rank"], each["number"]] = each["of"]
+    for batch in batches:
+        for each in batch["seen"]:
+            seen[each["rank"], each["number"]].update(each["rows"])
+            sizes[each["rank"], each["number"]] = each["of"]
     missed = total = 0
     for source in sides.reference.batches():
         is_judged = source.step == step and source.trains if sides.reference.trains else source.number in sides.passes
@@ -69,7 +72,8 @@ def _missed_samples(sides: Sides, step: int, batches: list[Record]) -> tuple[int
             size = sizes.get((source.rank, source.number), (*source.batch.shape, 1)[0])
             missed += size - len(seen[source.rank, source.number])
             total += size
-    return missed, total
+    # One sample of the follower's cannot stand for several equal ones.
+    return max(missed, total - sum(batch["used"] for batch in batches)), total
 
 
 def _other_batch(sides: Sides, batch: Record, step: int) -> str:

@@ -141,10 +141,7 @@ def _forward_sentences(measure: Record, name: str, sides: Sides) -> list[str]:
         sentences.append(
             f"It was also given another {words.some([f'`{each}`' for each in measure['differing_inputs']])}."
         )
-    if (
-        measure["is_split"]
-        and "Norm" in sides.modules[1].get(measure["module"], {}).get("class", "").partition("Batch")[2]
-    ):
+    if measure["is_split"] and "BatchNorm" in sides.modules[1].get(measure["module"], {}).get("class", ""):
         sentences.append("Its statistics depend on how the batch is split.")
     return sentences
 

@@ -1,5 +1,6 @@
 """What `locate` saw, what it did not, and whether that is enough for a pass."""
 
+import math
 import statistics
 from collections.abc import Iterator
 
@@ -7,7 +8,8 @@ from samerun.core import words
 from samerun.core.report import Finding, blocked
 from samerun.locate import wording
 from samerun.locate.sides import Sides
-from samerun.locate.weights import owner
+from samerun.locate.weights import callers, owner
+from samerun.probe.modules.recording import Recording
 
 _NO_DROPOUT = "Switch dropout off in both programs, or give both the same micro-batches and ranks."
 
@@ -34,6 +36,10 @@ def obstacles(sides: Sides) -> Iterator[Finding]:
             shapes = f" Its shape is {record['shape']}, not {record['shape_a']}." if "shape_a" in record else ""
             yield blocked(f"{wording.boundary(record, sides)} differs, and nothing after it could be compared.{shapes}")
             break
+    if not sides.reference.trains:
+        yield from _unchecked_results(sides)
+    elif any(each["step"] == sides.steps[0] and _is_nan(each["value"]) for each in sides.reference.records("loss")):
+        yield blocked(f"the loss is NaN from step {sides.steps[0]} on in both programs, which hides any difference")
     if sides.steps[0] > 1 and any(pairing["constant"] for pairing in sides.pairings):
         yield blocked(f"some of {sides.b}'s weights start out constant and have no partner, so --at cannot set them")
     has_gradients = any(each["what"] in ("backward", "gradients") for each in sides.measures)
@@ -59,8 +65,8 @@ def covered(sides: Sides) -> list[str]:
 
 def not_covered(sides: Sides) -> list[str]:
     lines = []
-    called = {visit["module"] for visit in sides.follower.records("visit")}
-    called_in_a = {key[0] for rank in sides.reference.ranks for each in rank.passes for key in each.calls}
+    called = _called(sides)
+    called_in_a = sides.reference.called_modules()
     partners = {sides.partners[module] for module in compared_modules(sides) & sides.partners.keys()}
     unpaired = ((sides.b, called - compared_modules(sides)), (sides.a, called_in_a - partners))
     for name, modules in unpaired:
@@ -81,15 +87,48 @@ def not_covered(sides: Sides) -> list[str]:
         if side.ranks[0].process["compiles"]:
             rest = "but for its first forward pass" if side.records("compiled") else "which ran uncompiled"
             lines.append(f"what {name} compiles, {rest}")
+    if not sides.reference.trains:
+        lines.append("what the programs make of their models' last outputs")
     if sides.reference.trains and not sides.follower.trains:
         lines.append(f"the backward pass and the update, which {sides.b} does not show")
     return lines
 
 
+def _unchecked_results(sides: Sides) -> Iterator[Finding]:
+    """With no gradients to show a fault, what each outermost module gives must itself have been compared."""
+    forward = [each for each in sides.measures if each["what"] == "forward"]
+    checked = {each["at"][0] for each in forward if each["side"] == "outputs"}
+    checked_in_a = {visit["partner"][0] for visit in sides.follower.records("visit") if visit["partner"]}
+    unchecked = {
+        sides.b: _outermost(sides.follower, _called(sides)) - checked,
+        sides.a: _outermost(sides.reference, sides.reference.called_modules()) - checked_in_a,
+    }
+    for name, modules in unchecked.items():
+        if modules:
+            yield blocked(f"in {name}, the output of {_folded(modules)} could not be held against any of the other's")
+
+
+def _outermost(side: Recording, called: set[str]) -> set[str]:
+    """The called modules that lie within no other called one."""
+    found = set()
+    for model in side.records("model"):
+        own = called & model["modules"].keys()
+        found |= {module for module in own if own.isdisjoint(callers(module))}
+    return found
+
+
+def _called(sides: Sides) -> set[str]:
+    return {visit["module"] for visit in sides.follower.records("visit")}
+
+
+def _is_nan(loss: float | None) -> bool:
+    return loss is not None and math.isnan(loss)
+
+
 def _weighted_modules(sides: Sides) -> set[str]:
-    """The follower's modules that were called, and have weights of their own."""
+    """The follower's called modules that have weights of their own; or, if one kernel does all, the outermost."""
     owners = {owner(key) for model in sides.follower.records("model") for key in model["shapes"]}
-    return owners & {visit["module"] for visit in sides.follower.records("visit")}
+    return owners & _called(sides) or _outermost(sides.follower, _called(sides))
 
 
 def _random_modules(sides: Sides) -> list[str]:

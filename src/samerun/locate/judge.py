@@ -20,8 +20,11 @@ def findings_of(sides: Sides, *, exact: bool) -> list[Finding]:
     judge = _Judge(sides, attributes)
     for step in sides.steps:
         judge.step(step)
+        # Weights that have no partner cannot be set to A's, so a fault leaves them behind for every later step.
+        if judge.has_errors and any(pairing["constant"] for pairing in sides.pairings):
+            break
     findings = list(judge.findings.values())
-    if exact and not any(finding.severity == "error" for finding in findings):
+    if exact and not judge.has_errors:
         findings += _first_inexact(sides)
     blamed = {finding.details.get("module_a" if sides.is_swapped else "module") for finding in findings}
     findings += _attribute_warnings(sides, [each for each in attributes if each.module not in blamed])
@@ -38,6 +41,10 @@ class _Judge:
         """For each cause, the weights that a finding has named."""
         for position, finding in enumerate(weights.starting_findings(sides)):
             self.findings["weights", position] = finding
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings.values())
 
     def step(self, step: int) -> None:
         sides = self._sides
@@ -66,7 +73,7 @@ class _Judge:
         cuts = list(boundaries.cut_gradient_findings(self._sides, step))
         unfed = {self._module(cut) for cut in cuts} | (faulty if self._sides.pairings else set())
         explained = {module for module in faulty if module is not None}
-        callers = {caller for module in unfed for caller in _callers(module or "")}
+        callers = {caller for module in unfed for caller in weights.callers(module or "")}
         found = list(boundaries.backward_findings(self._sides, step))
         found = [each for each in found if each.cause == "loss" or self._module(each) not in callers]
         return [each for each in (*cuts, *found) if self._module(each) not in explained]
@@ -81,7 +88,7 @@ class _Judge:
         failing = [each for each in failing if each["is_fed"] or not explained]
         if faulty and any(record["step"] == step for record in sides.follower.records("no_gradient")):
             failing = [each for each in failing if each["lacking"] != "b"]
-        if faulty and weights.was_clipped(sides, step):
+        if (faulty or weights.clip_limits(sides, step)) and weights.was_clipped(sides, step):
             failing = [each for each in failing if not each.get("beyond_factor", math.inf) <= each["limit"]]
         if failing:
             return list(weights.gradient_findings(sides, step, self._new("gradients", failing)))
@@ -125,12 +132,6 @@ class _Judge:
     def _module(self, finding: Finding) -> str | None:
         """Its path in the follower."""
         return finding.details.get("module_a" if self._sides.is_swapped else "module")
-
-
-def _callers(module: str) -> Iterator[str]:
-    while module:
-        module = weights.owner(module)
-        yield module
 
 
 def _first_inexact(sides: Sides) -> Iterator[Finding]:

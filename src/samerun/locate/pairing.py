@@ -43,7 +43,7 @@ def answer(a: Recording, b: Recording, index: int, folder: str, budget: float) -
     result = {
         "index": index,
         "paired": len([key for key in _trained(models[1]) if key in sources and key not in constant]),
-        "modules": _module_pairs(models[0], models[1], sources, rearranged),
+        "modules": _module_pairs(models[0], models[1], sources, rearranged, a.called_modules()),
         "copies": copies,
         "translation": _translate(a, translated, os.path.join(folder, f"model-{index}"), budget),
         "sources": sources,
@@ -110,7 +110,9 @@ def _is_copy(link: Link, shapes: dict[str, list[int]]) -> bool:
     return is_unmoved and not part.arithmetic.is_affine
 
 
-def _module_pairs(a: Record, b: Record, sources: dict[str, list[str]], rearranged: set[str]) -> dict[str, Pair]:
+def _module_pairs(
+    a: Record, b: Record, sources: dict[str, list[str]], rearranged: set[str], called_in_a: set[str]
+) -> dict[str, Pair]:
     names_in_a = defaultdict(list)
     for key in a["shapes"]:
         names_in_a[a["tied"].get(key, key)].append(key)
@@ -137,6 +139,9 @@ def _module_pairs(a: Record, b: Record, sources: dict[str, list[str]], rearrange
             # Where a layer of a stack begins and ends is not a matter of taste.
             layers = [each for each in partners if each == path or (_is_numbered(each) and _is_numbered(path))]
             pairs[path] = Pair(layers[:1], SAME) if layers else Pair(partners, GUESS)
+    # A trainer's module may only hold the model, and never be called itself.
+    whole_in_a = [root_a, *by_weights.get(frozenset(held_in_a.get(root_a, ())), [])]
+    root_a = next((path for path in whole_in_a if path in called_in_a), root_a)
     return pairs | {root_b: Pair([root_a], SAME)}
 
 

@@ -19,6 +19,13 @@ def owner(weight: str) -> str:
     return weight.rpartition(".")[0]
 
 
+def callers(module: str) -> Iterator[str]:
+    """The modules that it lies in, from the nearest up."""
+    while module:
+        module = owner(module)
+        yield module
+
+
 def starting_findings(sides: Sides) -> Iterator[Finding]:
     failing = [each for step in range(1, sides.steps.stop) for each in sides.failing("weights", step)]
     if failing:
@@ -70,14 +77,27 @@ def gradient_findings(sides: Sides, step: int, failing: list[Record]) -> Iterato
     elif factor is not None:
         message = f"{subject} are {wording.times(factor, sides)}."
     else:
-        message = f"{subject} are up to {wording.apart(worst)}."
+        message = f"{subject} {_differ(worst)}."
         factors = sorted({round(each["loss_factor"], 3) for each in sides.measured("backward", step)} - {1.0})
         if len(factors) > 1:
             message += f" The micro-batches count from {factors[0]:g} to {factors[-1]:g} times as much as in {sides.a}."
     clips = [bool(_clips(side, step)) for side in (sides.reference, sides.follower)]
     if clips[0] != clips[1]:
         message += f" Only {sides.a if clips[0] else sides.b} calls clip_grad_norm_."
-    yield _about(sides, "gradients", message, step, group)
+    yield _about(sides, "gradients", message + _other_ties(sides), step, group)
+
+
+def _other_ties(sides: Sides) -> str:
+    """A sentence, if only one side ties weights."""
+    a, b = (_ties(side) for side in (sides.reference, sides.follower))
+    if bool(a) == bool(b):
+        return ""
+    name, first = next(iter((a or b).items()))
+    return f" Only {sides.a if a else sides.b} ties {name} to {first}."
+
+
+def _ties(side: Recording) -> dict[str, str]:
+    return {name: first for model in side.records("model") for name, first in model["tied"].items()}
 
 
 def clip_findings(sides: Sides, step: int) -> Iterator[Finding]:
@@ -110,10 +130,30 @@ def setting_findings(sides: Sides, step: int) -> Iterator[Finding]:
         which = "" if len(names) == len(b) else f", for {words.count(len(names), 'weight')}"
         message = f"{setting} is {in_b} in {sides.b} and {in_a} in {sides.a}{which}."
         yield sides.finding("hyperparameters", message, step, keys=names, details={"setting": setting})
+    yield from _clip_setting_findings(sides, step)
+
+
+def clip_limits(sides: Sides, step: int) -> tuple[float, float] | None:
+    """The norms at which A and B clip, if both do, and at different ones."""
     for first, second in zip(_clips(sides.reference, step), _clips(sides.follower, step), strict=False):
         if first["max_norm"] != second["max_norm"]:
-            message = f"{sides.b} clips gradients at {second['max_norm']:g}, and {sides.a} at {first['max_norm']:g}."
-            yield sides.finding("hyperparameters", message, step, details={"setting": "max_norm"})
+            return first["max_norm"], second["max_norm"]
+    return None
+
+
+def _clip_setting_findings(sides: Sides, step: int) -> Iterator[Finding]:
+    """If only one calls torch's function, the other may yet clip by hand."""
+    a, b = _clips(sides.reference, step), _clips(sides.follower, step)
+    details = {"setting": "max_norm"}
+    if limits := clip_limits(sides, step):
+        message = f"{sides.b} clips gradients at {limits[1]:g}, and {sides.a} at {limits[0]:g}."
+        yield sides.finding("hyperparameters", message, step, details=details)
+    elif bool(a) != bool(b) and not was_clipped(sides, step) and math.isfinite((a or b)[0]["max_norm"]):
+        message = (
+            f"Only {sides.a if a else sides.b} calls clip_grad_norm_. The gradients stayed below its norm of "
+            f"{(a or b)[0]['max_norm']:g} here, but may not later."
+        )
+        yield sides.finding("hyperparameters", message, step, severity="warning", details=details)
 
 
 def update_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[Finding]:
@@ -135,13 +175,19 @@ def update_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[
         message = f"From the same gradients, the update of {_listed(failing)} is {wording.times(factor, sides)}."
     else:
         worst = max(failing, key=lambda each: each["distance"])
-        message = f"From the same gradients, the updates of {_listed(failing)} are up to {wording.apart(worst)}."
+        message = f"From the same gradients, the updates of {_listed(failing)} {_differ(worst)}."
     a, b = (
         sorted({each["optimizer"] for each in side.records("update")}) for side in (sides.reference, sides.follower)
     )
     if a != b and a and b:
         message += f" {sides.b} uses {' and '.join(b)}, and {sides.a} {' and '.join(a)}."
     yield _about(sides, "update", message, step, failing)
+
+
+def _differ(worst: Record) -> str:
+    if not math.isfinite(worst["distance"]):
+        return "are finite on one side only"
+    return f"are up to {wording.apart(worst)}" if worst["limit"] else "differ"
 
 
 def _about(sides: Sides, cause: str, message: str, step: int, measures: list[Record], **fields: Any) -> Finding:

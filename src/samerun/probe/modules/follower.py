@@ -12,7 +12,7 @@ from .alignment import Frame
 from .forward import Forward
 from .partners import GUESS, PART, SAME, Pair, answer_path, calls_of, unpaired_after
 from .recorder import store_shards
-from .recording import Key, Record, RecordedPass, Recording
+from .recording import Key, Record, RecordedCall, RecordedPass, Recording
 from .samples import Samples, Source, padding_of
 from .scopes import Scope
 from .state import State
@@ -36,6 +36,7 @@ class Follower(Watcher):
             self._batches = [each for each in self._batches if plan.first <= each.number <= plan.last]
         self._samples_found = Samples(self.rank, self.world)
         self._pairs: dict[str, Pair] = {}
+        self._called_in_a = self._reference.called_modules()
         self._forward = Forward(self._measure, self.world, plan.noise)
         self._state = State(self._reference, self.rank if self._has_same_ranks else 0, self._measure_weight)
         self._visits: set[object] = set()
@@ -153,8 +154,8 @@ class Follower(Watcher):
         main = next(iter(inputs.values()), None)
         pair = self._pairs.get(scope.key[0])
         if scope.parent.parent is None and not self._has_looked:
-            scope.padding = scope.parent.padding = padding_of(inputs.values())
-        if pair and main and not self._has_looked:
+            scope.padding = scope.parent.padding = padding_of(list(inputs.values()))
+        if pair and main and not self._has_looked and not self._called_in_a.isdisjoint(pair.partners):
             self._has_looked = scope.has_batch = True
             frames = self._find_batch(scope, pair, main)
             for each in scope.upwards():
@@ -169,40 +170,46 @@ class Follower(Watcher):
             self._latest = recorded.key
 
     def _find_batch(self, scope: Scope, pair: Pair, main: Value) -> list[Frame]:
-        sources: list[Source] = []
-        epsilon = scope.epsilon
-        for source in self._batches:
-            calls = [source.calls[key] for key in calls_of(pair.partners, [source])[:1]]
-            if source.step == self.step and calls and calls[0].values["inputs"]:
-                sources.append((source, next(iter(calls[0].values["inputs"].values()))))
-                epsilon = max(epsilon, calls[0].epsilon)
-        sources.sort(key=lambda each: each[0].trains != self._trains)
-        frames = self._samples_found.find(main, sources, rounding_limit(epsilon, 1))
+        calls = self._first_calls(pair)
+        sources = [(source, next(iter(call.values["inputs"].values()))) for source, call in calls.items()]
+        limit = rounding_limit(max([scope.epsilon, *(call.epsilon for call in calls.values())]), 1)
+        used_before = self._samples_found.count_used()
+        frames = self._samples_found.find(main, sources, limit)
         rows = frames[0].rows if frames else None
         lacking = 0 if rows is None else int((rows < 0).sum())
         self._strays += not frames
         record = {"step": self.step, "number": self.passes, "trains": self._trains, "module": scope.key[0]}
         record |= {"is_found": bool(frames), "is_whole": bool(frames) and rows is None, "lacking": lacking}
         record |= {"seen": self._samples_found.news(), "shape": main.array.shape, "site": scope.site}
+        record["used"] = self._samples_found.count_used() - used_before
         if not frames:
             others = [(each, each.batch) for each in self._batches if each.step != self.step and each.batch]
-            elsewhere = Samples(0, 1).find(main, others, rounding_limit(epsilon, 1))
+            elsewhere = Samples(0, 1).find(main, others, limit)
             record["step_a"] = elsewhere[0].first_source().step if elsewhere else None
             frames = self._borrowed(sources, main)
         self.writer.write("batch", **record)
         return frames
 
+    def _first_calls(self, pair: Pair) -> dict[RecordedPass, RecordedCall]:
+        """The partner's first call in each pass of A that B's may stand for. An evaluation is no training pass."""
+        calls = {}
+        for source in self._batches:
+            keys = calls_of(pair.partners, [source]) if source.step == self.step else []
+            if keys and source.calls[keys[0]].values["inputs"]:
+                calls[source] = source.calls[keys[0]]
+        if alike := {source: call for source, call in calls.items() if source.trains == self._trains}:
+            return alike
+        if self.has_optimizer and not self._trains:
+            return {source: call for source, call in calls.items() if not call.gradients}
+        return calls
+
     def _borrowed(self, sources: list[Source], main: Value) -> list[Frame]:
         """With other data, B trains on a batch of A's in its place, so that other faults can still be seen."""
+        if not self._trains or not self._reference.trains:
+            return []
         for source, stored in sources:
             is_free = self._samples_found.is_untouched(source) and source not in self._in_step.borrowed
-            if (
-                self._trains
-                and source.trains
-                and self._reference.trains
-                and is_free
-                and stored.shape == main.array.shape
-            ):
+            if source.trains and is_free and stored.shape == main.array.shape:
                 self._in_step.borrowed.add(source)
                 return [Frame([source])]
         return []

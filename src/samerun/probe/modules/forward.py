@@ -81,19 +81,30 @@ class Forward:
         place = place | {"site": scope.site if side == "inputs" else "", "shape": value.array.shape}
         blame = {"module": owner.module, "partner": owner.partner, **place}
         if match is None:
-            if is_main and scope.trust == SAME and value.array.ndim:
-                shapes = [stored.shape for _, stored in self._sources(scope, side, role)]
-                owner.suspects += [blame | {"shape_a": shape} for shape in shapes[:1]]
+            self._suspect_shape(scope, owner, blame, is_main=is_main)
             return None
         is_decisive = match.is_sure and self._is_decisive(scope, match.place, value, role, is_main=is_main)
         if self.agrees(scope, match) or is_decisive:
             self._measure(scope, owner, blame, value, match)
             return self._fed(scope, place, match)
         if side == "inputs" and not is_main:
-            scope.differing_inputs += [role] * bool(match.is_sure and match.place.role == role)
+            if match.is_sure and match.place.role == role:
+                scope.differing_inputs.append(role)
         elif match.is_sure:
             owner.suspects.append(blame)
         return None
+
+    def _suspect_shape(self, scope: Scope, owner: Scope, blame: Record, *, is_main: bool) -> None:
+        """Note that A's tensor in this place has another shape, if it has one there."""
+        assert scope.parent
+        sources = self._sources(scope, blame["side"], blame["role"])
+        if scope.trust != SAME or not blame["shape"] or not sources:
+            return
+        suspect = blame | {"shape_a": sources[0][1].shape}
+        if is_main:
+            owner.suspects.append(suspect)
+        elif blame["side"] == "outputs" and scope.parent.parent is None:
+            scope.parent.suspects.append(suspect)
 
     def _is_decisive(self, scope: Scope, place: Place, value: Value, role: str, *, is_main: bool) -> bool:
         """True if a difference here is a fault, and not just another way to say the same."""
@@ -111,7 +122,9 @@ class Forward:
 
     def _is_in_another_order(self, scope: Scope, side: str, role: str, value: Value) -> bool:
         """True if each of its vectors is one of A's. For a module's first input, those are its rows from now on."""
-        if side == "outputs" and scope.frames[0].is_whole:
+        assert scope.parent
+        is_result = scope.parent.parent is None and role == "output"
+        if side == "outputs" and (scope.frames[0].is_whole or is_result):
             return False
         frame = frame_by_content(value.array, self._sources(scope, side, role), self.tolerance(scope))
         if frame and side == "inputs" and role == "input":

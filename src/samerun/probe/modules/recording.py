@@ -202,6 +202,10 @@ class Recording:
         """Of all ranks, each with its `rank`."""
         return [record | {"rank": rank.number} for rank in self.ranks for record in rank.records[kind]]
 
+    def called_modules(self) -> set[str]:
+        passes = [each for rank in self.ranks for each in rank.passes]
+        return {module for each in passes for module, _ in each.calls}
+
     def batches(self) -> list[RecordedPass]:
         """The passes, rank by rank. Of those that got one batch on several ranks, the first stands for all."""
         firsts: dict[int, list[RecordedPass]] = defaultdict(list)

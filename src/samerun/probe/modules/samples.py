@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,9 @@ class Samples:
 
     def is_spent(self, source: RecordedPass) -> bool:
         return source in self._used and len(self._used[source]) >= self._sizes[source]
+
+    def count_used(self) -> int:
+        return sum(map(len, self._used.values()))
 
     def news(self) -> list[dict[str, Any]]:
         """For each pass of A, the rows that B had, or had a copy of, since this was last asked."""
@@ -130,7 +133,7 @@ def frame_by_content(array: Array, sources: Sequence[Source], limit: float) -> F
     return Frame([source for source, _ in fitting], list(map(len, theirs)), np.array(rows))
 
 
-def padding_of(inputs: Iterable[Value]) -> Array | None:
+def padding_of(inputs: Sequence[Value]) -> Array | None:
     """Which tokens of a batch are padding, if one of the inputs is a mask with its gaps at one end of each row."""
     for value in inputs:
         mask = value.array
@@ -140,10 +143,21 @@ def padding_of(inputs: Iterable[Value]) -> Array | None:
         if not changes.any() or changes.min() < 0 < changes.max():
             continue
         if mask.any(axis=1).all():
-            return np.asarray(mask == 0)
-        if value.dtype == "bool":  # nn.Transformer marks the padding, and the longest row has none
-            return mask
+            gaps = np.asarray(mask == 0)
+        elif value.dtype == "bool":  # nn.Transformer marks the padding, and the longest row has none
+            gaps = mask
+        else:
+            continue
+        if _is_padding(gaps, inputs[0].array):
+            return gaps
     return None
+
+
+def _is_padding(gaps: Array, batch: Array) -> bool:
+    """Padding leaves the longest row whole, or is one token throughout. A prompt or a first sentence is neither."""
+    if not gaps.any(axis=1).all():
+        return True
+    return batch.shape[:2] == gaps.shape and bool((batch[gaps] == batch[gaps][0]).all())
 
 
 def _fits(stored: Stored, array: Array, axis: int) -> bool:

@@ -14,6 +14,9 @@ _EPSILONS = {"float64": FLOAT32_EPSILON, "float32": FLOAT32_EPSILON, "float16": 
 _FEWEST_ROUNDINGS = 32
 _CHUNK = 1 << 16
 _PICTURE_CELLS = 48
+_MASKED = -9000
+"""Masks put -10000 or less in place of a score, which bfloat16 rounds up a little."""
+_LARGEST_SCORE = 1000
 
 
 class Value(NamedTuple):
@@ -83,14 +86,18 @@ class Distance(NamedTuple):
 
 
 def distance(actual: Array, expected: Array) -> Distance:
-    """Between arrays of one size. An infinity or NaN that both have in one place is no difference."""
+    """Between arrays of one size. An infinity, a NaN or a masked score that both have in one place is left out."""
     actual, expected = actual.reshape(-1), expected.reshape(-1)
+    is_masked = _has_masked_scores(expected)
     sums = np.zeros(3)
     with np.errstate(all="ignore"):
         for start in range(0, actual.size, _CHUNK):
             a = expected[start : start + _CHUNK].astype("f8")
             b = actual[start : start + _CHUNK]
             d = b - a
+            if is_masked:
+                d[(a <= _MASKED) & (b <= _MASKED)] = 0
+                a[a <= _MASKED] = 0
             dd = d @ d
             if not math.isfinite(dd):
                 shared = (a == b) | (np.isnan(a) & np.isnan(b))
@@ -101,6 +108,17 @@ def distance(actual: Array, expected: Array) -> Distance:
     return Distance(*sums.tolist())
 
 
+def _has_masked_scores(array: Array) -> bool:
+    """True if many elements have about one value, far below the rest. A -1e9 would drown any difference in those."""
+    if array.dtype.kind != "f" or not array.min(initial=0) <= _MASKED:
+        return False
+    masked, scores = array[array <= _MASKED], array[array > _MASKED]
+    if not scores.size or np.abs(scores).max() > _LARGEST_SCORE:
+        return False
+    alike = np.count_nonzero(masked >= 1.05 * float(masked.max()))
+    return bool(alike > 1 + array.size // 256)
+
+
 def whereabouts(actual: Array, expected: Array, limit: float) -> dict[str, Any]:
     """The index of the first element that is off by more than rounding, and a coarse picture of the difference.
 
@@ -109,6 +127,8 @@ def whereabouts(actual: Array, expected: Array, limit: float) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         sizes = np.abs(np.subtract(actual, expected, dtype="f4"))
     sizes[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0
+    if _has_masked_scores(expected):
+        sizes[(actual <= _MASKED) & (expected <= _MASKED)] = 0
     sizes[~np.isfinite(sizes)] = np.finfo("f4").max
     typical = distance(expected, expected).norm / math.sqrt(expected.size)
     wrong = sizes >= min(4 * limit * typical, sizes.max())

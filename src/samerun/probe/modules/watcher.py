@@ -111,6 +111,8 @@ class Watcher(ABC):
         self.passes = 0
         self.stack: list[Call] = []
         self.models: list[Model] = []
+        self.has_optimizer = False
+        """True once the program has made one. It means to train then, however long it evaluates first."""
         self.ending = ""
         """Once the watch is over: `done`, `exit`, `budget` or `error`."""
         self.writer = Writer(plan.folder, plan.budget / self.world)
@@ -148,12 +150,13 @@ class Watcher(ABC):
             self._called_with_gradients.add(model)
         self._meet(model, weights)
 
-    def begin(self, module: object, model: Model | None, *, trains: bool) -> None:
+    def begin(self, module: object, model: Model | None, *, trains: bool, is_frozen: bool = False) -> None:
         """Call it before each outermost call. It may begin a step or a pass, or end the watch.
 
         `model` is None if it is new. Evaluations between steps are left alone, since only one side may have them.
+        A frozen part of a model needs no gradients to take part in a step.
         """
-        is_evaluation = not trains and model in self._learners and self._has_stepped()
+        is_evaluation = not trains and not is_frozen and model in self._learners and self._has_stepped()
         if is_evaluation:
             self._end_pass()
             return
@@ -171,7 +174,9 @@ class Watcher(ABC):
         self._first_module = module
         self._trains = trains
         is_wanted = self.plan.first <= self.passes <= self.plan.last
-        if not self._has_trained and self.passes > self.plan.last and not self.plan.reference:
+        if self.has_optimizer:
+            self._unmark(ENOUGH)
+        elif not self._has_trained and self.passes > self.plan.last and not self.plan.reference:
             self.mark(ENOUGH)
         if self._follows_pass(trains=trains, is_wanted=is_wanted):
             self._ordinals.clear()
@@ -206,9 +211,7 @@ class Watcher(ABC):
         if self.is_following:
             self.writer.write("loss", step=self.step, value=loss, epsilon=epsilon)
         self._end_pass()
-        if not self._has_trained:
-            with contextlib.suppress(FileNotFoundError):
-                os.remove(self._marker(ENOUGH))
+        self._unmark(ENOUGH)
         self._has_trained = True
         self._samples = [model.sample() for model in self.models]
         self._learners = [model for model in self._called_with_gradients if model.sample()]
@@ -271,6 +274,10 @@ class Watcher(ABC):
     def set_random(self, state: Array) -> None:
         self._generators.write(state)
         self._random = state
+
+    def _unmark(self, kind: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(self._marker(kind))
 
     def _marker(self, kind: str) -> str:
         return os.path.join(self.plan.folder, f"{kind}{os.getpid()}")

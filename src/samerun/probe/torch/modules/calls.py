@@ -103,7 +103,8 @@ class _Calls:
         self._thread = threading.get_ident()
         with self._session.guard():
             watcher = self._session.watcher
-            watcher.begin(module, tree, trains=_trains())
+            watcher.has_optimizer = self._models.has_optimizer
+            watcher.begin(module, tree, trains=_trains(), is_frozen=self._models.is_frozen(module))
             if root is not None and not watcher.has_ended:
                 watcher.add_model(self._models.add(root))
             if watcher.step != self._visits_step:

@@ -71,6 +71,9 @@ class Models:
         self.trees: list[Tree] = []
         self._living: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         self._known: dict[int, torch.nn.Module] = {}
+        self.has_optimizer = False
+        self.updated: set[str] = set()
+        """The weights for which an optimizer has had a gradient."""
 
     def track(self, undo: ExitStack) -> None:
         """Note each module that is made from now on, so that the first one called leads to its whole model."""
@@ -79,12 +82,22 @@ class Models:
             original(module, *args, **kwargs)
             self._living[id(module)] = module
 
+        def made_optimizer(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            self.has_optimizer = True
+
+        wrap_until(undo, torch.optim.Optimizer, "__init__", made_optimizer)
         wrap_until(undo, torch.nn.Module, "__init__", made)
         wrap_until(undo, torch.nn.Module, "__setstate__", made)
 
     def path(self, module: torch.nn.Module) -> str | None:
         """None for a wrapper, and for a module in no known model."""
         return next((tree.paths[id(module)] for tree in self.trees if id(module) in tree.paths), None)
+
+    def is_frozen(self, module: torch.nn.Module) -> bool:
+        """True for a part of a model if an optimizer has updated weights, and none of that part's."""
+        path = self.path(module)
+        return bool(path and self.updated) and not any(name.startswith(f"{path}.") for name in self.updated)
 
     def tree_of(self, module: torch.nn.Module) -> Tree | None:
         while _is_wrapper(module):

@@ -1,7 +1,7 @@
 """Tells the watcher of each backward pass, of clipping, and of each update."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -26,7 +26,10 @@ class Steps:
         self._loss_scale = 1.0
         self._updates = 0
         wrap_until(undo, torch.autograd, "backward", self._backward)
+        wrap_until(undo, torch.autograd, "grad", self._grad)
         wrap_until(undo, torch.nn.utils, "clip_grad_norm_", self._clip)
+        if hasattr(torch.nn.utils, "clip_grads_with_norm_"):
+            wrap_until(undo, torch.nn.utils, "clip_grads_with_norm_", self._clip_with_norm)
         wrap_until(undo, torch.amp.GradScaler, "scale", self._scale)
         wrap_until(undo, torch.amp.GradScaler, "step", self._scaled_step)
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
@@ -40,21 +43,41 @@ class Steps:
         return self._session.is_on and bool(self._models.trees)
 
     def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        self._note_backward(tensors)
+        return original(tensors, *args, **kwargs)
+
+    def _grad(self, original: Function, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """It is a backward pass if it gives weights' gradients, and those are not differentiated in turn."""
+        inputs = tuple(inputs) if isinstance(inputs, Iterator) else inputs
+        wanted = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, torch.Tensor) else [inputs]
+        if not kwargs.get("create_graph") and any(isinstance(each, torch.nn.Parameter) for each in wanted):
+            self._note_backward(outputs)
+        return original(outputs, inputs, *args, **kwargs)
+
+    def _note_backward(self, tensors: Any) -> None:
         if self._is_watching and not in_backward():
             with self._session.guard():
                 is_scalar = is_readable(tensors) and tensors.numel() == 1
                 loss = float(shard_of(tensors).read().array.item()) / self._loss_scale if is_scalar else None
                 epsilon = epsilon_of(str(tensors.dtype).removeprefix("torch.")) if is_scalar else 0.0
                 self._session.watcher.backward(loss, epsilon, is_scaled=self._loss_scale != 1)
-        return original(tensors, *args, **kwargs)
 
     def _clip(self, original: Function, parameters: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
         norm = original(parameters, max_norm, *args, **kwargs)
+        self._note_clip(norm, max_norm)
+        return norm
+
+    def _clip_with_norm(
+        self, original: Function, parameters: Any, max_norm: float, total_norm: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        original(parameters, max_norm, total_norm, *args, **kwargs)
+        self._note_clip(total_norm, max_norm)
+
+    def _note_clip(self, norm: Any, max_norm: float) -> None:
         if self._is_watching:
             whole = norm.full_tensor() if is_dtensor(norm) else norm
             with self._session.guard():
                 self._session.watcher.clipped(float(whole), float(max_norm))
-        return norm
 
     def _scale(self, original: Function, scaler: Any, outputs: Any) -> Any:
         if self._is_watching:
@@ -104,6 +127,7 @@ class Steps:
                 if id(weight) in settings:
                     gradient = _gradient(weight, 1.0 if scale is None else float(scale))
                     updates[name] = Update(settings[id(weight)], gradient, _state(optimizer, weight))
+            self._models.updated.update(name for name, update in updates.items() if update.gradient)
             self._session.watcher.update(type(optimizer).__name__, updates)
 
 

@@ -1,0 +1,170 @@
+"""Programs that only infer, and ways to train that hide a fault or look like one."""
+
+import pytest
+import torch
+from torch import nn
+
+from tests.locate.support import errors, locate_functions
+from tests.locate.test_steps import batches, mlp
+
+
+class Attention(nn.Module):
+    def __init__(self, scale=1.0, masked=-1e9, result=lambda y: y):
+        super().__init__()
+        torch.manual_seed(0)
+        self.query, self.softmax = nn.Linear(8, 8), nn.Softmax(-1)
+        self._scale, self._masked, self._result = scale, masked, result
+
+    def forward(self, x, mask=None):
+        scores = self._scale * self.query(x) @ x.mT
+        return self._result(self.softmax(scores.masked_fill(torch.ones(6, 6).triu(1).bool(), self._masked)) @ x)
+
+
+def inferring(model, *others, size=4, data=None):
+    def infer():
+        with torch.no_grad():
+            for x in (batches(8) if data is None else data).split(size):
+                model(x, *others)
+
+    return infer
+
+
+@pytest.mark.parametrize("masked", [-1e4, -1e9, torch.finfo().min])
+def test_masked_scores_do_not_drown_the_others(masked):
+    a = inferring(Attention(masked=masked))
+    assert locate_functions(a, inferring(Attention(masked=-torch.inf)))
+    assert errors(locate_functions(a, inferring(Attention(1.001, masked)))) == [("forward", "")]
+
+
+def test_results_in_another_order_are_other_results():
+    a = inferring(Attention())
+    assert locate_functions(a, inferring(Attention(), size=2))
+    assert errors(locate_functions(a, inferring(Attention(result=lambda y: y.flip(0)), size=2))) == [("forward", "")]
+
+
+def test_a_second_result_of_another_shape_is_no_pass():
+    a, b = (inferring(Attention(result=lambda y, end=end: (y, y[..., :end]))) for end in (4, 5))
+    assert locate_functions(a, a)
+    assert locate_functions(a, b).verdict == "inconclusive"
+
+
+def test_a_first_sentence_is_not_padding():
+    sentences = (torch.arange(6) > 2).long().expand(4, 6)
+    wrong = Attention(result=lambda y: torch.cat([2 * y[:, :1], y[:, 1:]], 1))
+    assert errors(locate_functions(inferring(Attention(), sentences), inferring(wrong, sentences))) == [("forward", "")]
+
+
+@pytest.mark.parametrize("data", [batches(8), batches(4).repeat(2, 1, 1)], ids=["distinct", "repeated"])
+def test_inferring_less_is_no_pass(data):
+    a = inferring(Attention(), data=data)
+    assert locate_functions(a, a)
+    assert locate_functions(a, inferring(Attention(), data=data[:4])).verdict == "inconclusive"
+
+
+def test_a_model_that_only_one_side_calls_is_no_pass():
+    first, second = Attention(), mlp()
+    one, both = inferring(first), inferring(lambda x: second(first(x)))
+    assert locate_functions(both, both)
+    for a, b in ((one, both), (both, one), (one, inferring(first.forward))):
+        assert locate_functions(a, b).verdict == "inconclusive"
+
+
+def test_one_kernel_for_a_whole_layer():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    assert locate_functions(inferring(layer), inferring(layer))
+
+
+def training(forward=lambda model, x: model(x), *, make=mlp, before=lambda model: None, backward=None):
+    def train():
+        model = make()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        before(model)
+        for x in batches():
+            loss = forward(model, x).square().mean()
+            backward(model, loss) if backward else loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return train
+
+
+def test_a_model_may_be_called_through_forward_or_a_holder():
+    direct = training(lambda model, x: model.forward(x))
+    held = training(lambda model, x: model["net"](x), make=lambda: nn.ModuleDict({"net": mlp()}))
+    for other in (direct, held):
+        assert locate_functions(other, training())
+        assert locate_functions(training(), other)
+
+
+def test_gradients_by_autograd_grad():
+    def times(factor):
+        def backward(model, loss):
+            gradients = torch.autograd.grad(factor * loss, model.parameters())
+            for weight, gradient in zip(model.parameters(), gradients, strict=True):
+                weight.grad = gradient
+
+        return training(backward=backward)
+
+    assert locate_functions(training(), times(1))
+    assert errors(locate_functions(times(1), times(2))) == [("loss", None), ("gradients", None)]
+
+
+def test_an_evaluation_on_the_training_data_is_not_the_step():
+    def evaluate(model):
+        with torch.no_grad():
+            model.eval()(batches()[0])
+        model.train()
+
+    def make():
+        return mlp().append(nn.BatchNorm1d(8))
+
+    report = locate_functions(training(make=make), training(make=make, before=evaluate))
+    assert (report.verdict, report.findings) == ("pass", [])
+
+
+def test_a_frozen_part_is_watched_in_every_step():
+    def probing(wrong_from):
+        calls = iter(range(1, 9))
+
+        def forward(model, x):
+            if next(calls) == wrong_from:
+                model[0].forward = lambda x: x.repeat(1, 2)
+            with torch.no_grad():
+                features = model[0](x)
+            return model[2](features)
+
+        return training(forward)
+
+    assert locate_functions(probing(9), probing(9))
+    assert errors(locate_functions(probing(9), probing(2))) == [("forward", "0")]
+
+
+def test_clipping_by_a_norm_taken_before():
+    def clipping(limit):
+        def backward(model, loss):
+            loss.backward()
+            norm = nn.utils.get_total_norm([weight.grad for weight in model.parameters()])
+            nn.utils.clip_grads_with_norm_(model.parameters(), limit, norm)
+
+        return training(backward=backward)
+
+    assert locate_functions(clipping(0.01), clipping(0.01))
+    assert errors(locate_functions(clipping(0.01), clipping(0.02))) == [("hyperparameters", None)]
+    report = locate_functions(training(), clipping(100))
+    assert (report.verdict, "may not later" in report.findings[0].message) == ("pass", True)
+
+
+def test_untied_weights_are_named():
+    def square():
+        model = mlp().extend([nn.Linear(8, 8), nn.Linear(8, 8)])
+        model[4].weight.data.copy_(model[3].weight)
+        return model
+
+    tied = training(make=square, before=lambda model: setattr(model[4], "weight", model[3].weight))
+    assert locate_functions(tied, tied)
+    assert "Only A ties 4.weight to 3.weight" in locate_functions(tied, training(make=square)).findings[0].message
+
+
+def test_nan_on_both_sides_is_no_pass():
+    broken = training(lambda model, x: model(x) * torch.nan)
+    assert "NaN" in locate_functions(broken, broken).summary
