@@ -65,7 +65,8 @@ def test_a_model_that_only_one_side_calls_is_no_pass():
     first, second = Attention(), mlp()
     one, both = inferring(first), inferring(lambda x: second(first(x)))
     assert locate_functions(both, both)
-    for a, b in ((one, both), (both, one), (one, inferring(first.forward))):
+    direct = inferring(lambda x: Attention().forward(x), size=8)
+    for a, b in ((one, both), (both, one), (one, direct)):
         assert locate_functions(a, b).verdict == "inconclusive"
 
 
