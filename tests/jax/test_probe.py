@@ -53,7 +53,7 @@ def test_two_recorded_runs_are_compared(cached, tmp_path):
 @pytest.mark.parametrize(("flags", "verdict"), [([], "pass"), (["momentum-lost"], "fail")])
 def test_where_the_hooks_fail_checkpoints_are_judged(warm_jax, tmp_path, flags, verdict):
     job = tmp_path / "other_jax.py"
-    unhook = "from jax._src import pjit\npjit.make_jit = pjit.make_jit.__wrapped__\n"
+    unhook = "from jax._src.source_info_util import NameStack\nNameStack.transform = NameStack.extend\n"
     job.write_text(unhook + PLAIN.read_text())
     report = warm_jax("resume", job, *flags)
     assert report["verdict"] == verdict, report["findings"]

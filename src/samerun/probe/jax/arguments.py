@@ -26,6 +26,13 @@ class Arguments:
         self.leaves, self._structure = jax.tree_util.tree_flatten(self._tree)
         self._replaced = False
 
+    def signature(self) -> Any:
+        """Calls with equal signatures run the same jaxpr."""
+        given = dict(enumerate(self._args)) | self._kwargs
+        static = tuple((key, value) for key, value in given.items() if key in self._static)
+        kinds = tuple((getattr(leaf, "shape", None), getattr(leaf, "dtype", type(leaf))) for leaf in self.leaves)
+        return self._structure, static, kinds
+
     def replace(self, place: int, leaf: Any) -> None:
         self.leaves[place], self._replaced = leaf, True
 
@@ -100,7 +107,7 @@ def _keras_paths(model: Any, paths: list[Path]) -> list[Path]:
         model.optimizer.variables,
         model.metrics_variables,
     )
-    known = {}
+    known: dict[Path, Path] = {}
     for number, group in enumerate(groups):
         for place, variable in enumerate(group):
             known["state", str(number), str(place)] = tuple(names[id(variable)].split("."))

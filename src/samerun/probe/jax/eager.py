@@ -1,6 +1,7 @@
 """Steps that are not jitted as a whole: `jax.grad` and Optax, called on real arrays."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 from jax._src import api
 
-from ..patching import after_import, wrap
+from ..patching import wrap
 from . import trees
 from .arguments import Arguments, parameters_of
 from .recorder import Recorder
@@ -17,19 +18,16 @@ from .roles import Role, Roles
 Function = Callable[..., Any]
 
 
-def connect(recorder: Recorder, is_watching: Callable[[], bool]) -> None:
-    watcher = _Watcher(recorder, is_watching)
-    for owner in (api, jax):  # `jax.grad` calls the first
-        wrap(owner, "value_and_grad", watcher.value_and_grad)
-    after_import("optax", watcher.watch_optax)
-
-
-class _Watcher:
+class Eager:
     def __init__(self, recorder: Recorder, is_watching: Callable[[], bool]) -> None:
         self._recorder, self._is_watching = recorder, is_watching
-        self._in_optax = False
+        self._in_optax = self._watches_optax = False
 
-    def value_and_grad(self, make: Function, fun: Function, argnums: Any = 0, *rest: Any, **options: Any) -> Any:
+    def connect(self) -> None:
+        for owner in (api, jax):  # `jax.grad` calls the first
+            wrap(owner, "value_and_grad", self._value_and_grad)
+
+    def _value_and_grad(self, make: Function, fun: Function, argnums: Any = 0, *rest: Any, **options: Any) -> Any:
         differentiated = make(fun, argnums, *rest, **options)
 
         @functools.wraps(differentiated)
@@ -41,12 +39,19 @@ class _Watcher:
                     roles = _gradient_roles(fun, arguments, args, argnums)
             if not roles:
                 return differentiated(*args, **kwargs)
+            self.watch_optax()
             return self._recorder.gradient_call(differentiated, getattr(fun, "__name__", "loss"), arguments, roles)
 
         return call
 
-    def watch_optax(self, optax: Any) -> None:
-        """A transformation is a named tuple, so its `update` is watched as it is taken out."""
+    def watch_optax(self) -> None:
+        """For a job whose gradients are applied outside the call that took them.
+
+        A transformation is a named tuple, so its `update` is watched as it is taken out.
+        """
+        if self._watches_optax or not (optax := sys.modules.get("optax")):
+            return
+        self._watches_optax = True
 
         @functools.lru_cache(maxsize=1024)
         def watched(update: Function) -> Function:

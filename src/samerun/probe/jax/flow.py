@@ -131,7 +131,7 @@ def _primitive(flow: Flow, equation: Any, operands: list[Value], within: _Pass) 
     merged = _merged(operands)
     results = []
     for var in equation.outvars:
-        origins = {}
+        origins: dict[int, int] = {}
         if not within.backward and name not in _MIXING:
             for source, operand in zip(equation.invars, operands, strict=True):
                 # A key changes its size as it is split.

@@ -12,8 +12,9 @@ import numpy as np
 from jax._src import core, pjit
 
 from ..patching import wrap
-from . import eager, flow, roles, trees
+from . import flow, roles, trees
 from .arguments import Arguments, parameters_of
+from .eager import Eager
 from .recorder import Recorder
 from .roles import Role, Roles
 
@@ -54,11 +55,11 @@ class Jitted:
 
     def __init__(self, hooks: "Hooks", jitted: Any) -> None:
         functools.update_wrapper(self, jitted._fun)
-        self._samerun = hooks, jitted
+        self._samerun: tuple[Hooks, Any, dict[Any, Program]] = hooks, jitted, {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        hooks, jitted = self._samerun
-        return hooks.call_jitted(jitted, args, kwargs)
+        hooks, jitted, programs = self._samerun
+        return hooks.call_jitted(jitted, programs, args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -73,7 +74,7 @@ class Jitted:
         return repr(self._samerun[1])
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
-        hooks, jitted = self._samerun
+        hooks, jitted, _ = self._samerun
         return hooks.trace_ahead(jitted, args, kwargs)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,13 +88,19 @@ class Hooks:
         self._ahead: weakref.WeakKeyDictionary[Any, Program] = weakref.WeakKeyDictionary()
         """By each stage of compiling ahead of time."""
         self._work: bool | None = None
+        self._eager = Eager(recorder, self.is_watching)
 
     def connect(self) -> None:
+        """Raises if JAX lacks what the hooks rely on, before any of them could break the job."""
+        _static(Jitted(self, jax.jit(abs)))
+        core.trace_state_clean()
         wrap(pjit, "make_jit", lambda make, /, *args, **kwargs: Jitted(self, make(*args, **kwargs)))
         wrap(jax.stages.Traced, "lower", self._next_stage)
         wrap(jax.stages.Lowered, "compile", self._next_stage)
         wrap(jax.stages.Compiled, "__call__", self._call_compiled)
-        eager.connect(self._recorder, self.is_watching)
+        self._eager.connect()
+        if not isinstance(jax.jit(abs), Jitted):
+            raise TypeError("jax.jit does not go through make_jit")
 
     def is_watching(self) -> bool:
         """False inside a transformation, where values are tracers."""
@@ -103,12 +110,19 @@ class Hooks:
             self._test()
         return bool(self._work)
 
-    def call_jitted(self, jitted: Any, args: Any, kwargs: Any) -> Any:
+    def call_jitted(self, jitted: Any, programs: dict[Any, Program], args: Any, kwargs: Any) -> Any:
+        """`programs` are those that this function has run, by signature."""
         if not self.is_watching() or jax.config.jax_disable_jit:
             return jitted(*args, **kwargs)
-        # The call finds this trace in JAX's cache. If it raises, the call would have raised the same.
-        program = self._program(jitted, jitted.trace(*args, **kwargs))
-        return self._call(jitted, program, Arguments(args, kwargs, _static(jitted)))
+        try:
+            arguments = Arguments(args, kwargs, _static(jitted))
+            program = programs.get(signature := arguments.signature())
+        except (TypeError, ValueError):  # JAX refuses such arguments too, in better words
+            return jitted(*args, **kwargs)
+        if program is None:
+            # The call finds this trace in JAX's cache. If it raises, the call would have raised the same.
+            program = programs[signature] = self._program(jitted, jitted.trace(*args, **kwargs))
+        return self._call(jitted, program, arguments)
 
     def trace_ahead(self, jitted: Any, args: Any, kwargs: Any) -> Any:
         traced = jitted.trace(*args, **kwargs)
@@ -140,6 +154,8 @@ class Hooks:
                 applying = program.as_applying_call(
                     arguments, tuple(weights), recorder.gradients_among(arguments.leaves)
                 )
+        if gradient and not gradient.updates:
+            self._eager.watch_optax()
         if gradient:
             return recorder.gradient_call(function, program.label, arguments, gradient)
         if applying:
@@ -166,10 +182,7 @@ def _check_roles() -> None:
         gradient = jax.grad(lambda w: (batch @ w * jax.random.normal(key)).sum())(weight)
         return weight - (momentum + gradient), momentum + gradient
 
-    jitted = jax.jit(step)
-    if not isinstance(jitted, Jitted):
-        raise TypeError("jax.jit does not go through make_jit")
-    inner = jitted._samerun[1]
+    inner = jax.jit(step)._samerun[1]
     args = np.zeros(3, "f4"), np.zeros(3, "f4"), jax.eval_shape(jax.random.key, 0), np.zeros((2, 3), "f4")
     traced = inner.trace(*args)
     weakref.ref(traced), weakref.ref(traced.jaxpr)

@@ -128,7 +128,7 @@ class Recorder:
         updates, survey = self._updates, Survey()
         parts = Parts(arguments, roles, survey)
         if self._step is None:
-            if self._is_straight_run():
+            if self._waits_for_saves():
                 _wait_for_saves()
             updates.list_files()
             updates.about_to_update()
@@ -163,7 +163,7 @@ class Recorder:
         closely, summaries = self._updates.closely, self._summaries
         held = {roles.names[place]: arguments.leaves[place] for place in roles.trained}
         on_cpu = jax.default_backend() == "cpu"
-        record = {
+        record: dict[str, Any] = {
             "optimizer": f"{label}({next(iter(held))})",
             "framework": "keras" if keras.running_model() else "jax",
             "inner_steps": roles.inner_steps,
@@ -216,10 +216,13 @@ class Recorder:
             state = {name: outputs[roles.carried[place]] for name, place in roles.places(Role.STATE).items()}
             step.record["state_after"] = self._summaries.of(state, whole=True)
 
-    def _is_straight_run(self) -> bool:
-        """That run shows which step each save belongs to. The others are left to race with their saves."""
+    def _waits_for_saves(self) -> bool:
+        """The straight run shows which step each save belongs to, and a kill inside one has to meet that very save.
+
+        The other runs are left to race with their saves.
+        """
         plan = self._plan
-        return bool(plan.out) and not (plan.restart or plan.park or plan.terminate or plan.mid_save)
+        return bool(plan.mid_save) or (bool(plan.out) and not (plan.restart or plan.park or plan.terminate))
 
 
 def _given(arguments: Arguments, roles: Roles, role: Role) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """The leaves of JAX's trees: their paths, and their contents on the host."""
 
+import array as c_array
 import base64
 import ctypes
+import functools
+import math
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +15,7 @@ import numpy as np
 from .. import array_digest, generators
 
 Path = tuple[str, ...]
+_PACKED = ("int1", "int2", "int4", "float4", "float6")
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Path], list[Any]]:
@@ -21,9 +25,14 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
 
 def _path(keys: Any) -> Path:
     """Flax keeps each array in a box, as its `value`, and that is left out."""
-    parts = [jax.tree_util.keystr((key,), simple=True) for key in keys]
-    is_boxed = len(keys) > 1 and keys[-1] == jax.tree_util.GetAttrKey("value")
-    return tuple(parts[:-1] if is_boxed else parts)
+    parts = tuple(map(_part, keys))
+    is_boxed = len(keys) > 1 and parts[-1] == "value" and isinstance(keys[-1], jax.tree_util.GetAttrKey)
+    return parts[:-1] if is_boxed else parts
+
+
+@functools.lru_cache(maxsize=4096)
+def _part(key: Any) -> str:
+    return str(jax.tree_util.keystr((key,), simple=True))
 
 
 def is_jax_array(thing: Any) -> bool:
@@ -37,7 +46,27 @@ def is_key(array: Any) -> bool:
 
 
 def _is_typed_key(array: Any) -> bool:
-    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return _kind(getattr(array, "dtype", None)).is_key
+
+
+class _Kind(NamedTuple):
+    name: str
+    is_key: bool
+    is_packed: bool
+    """True if several elements share a byte."""
+
+
+@functools.cache
+def _kind(dtype: Any) -> _Kind:
+    """Asking a dtype costs more than summarising a small array."""
+    is_key = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return _Kind(str(dtype), is_key, str(dtype).lstrip("u").partition("_")[0] in _PACKED)
+
+
+@functools.lru_cache(maxsize=1024)
+def _platforms(sharding: Any) -> list[str]:
+    """One for each device."""
+    return [device.platform for device in sharding.device_set]
 
 
 def on_host(leaf: Any) -> Any:
@@ -50,7 +79,7 @@ def on_host(leaf: Any) -> Any:
     if not isinstance(leaf, jax.Array):
         array = np.asarray(leaf)
         return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-    if len(leaf.sharding.device_set) == 1:
+    if len(_platforms(leaf.sharding)) == 1:
         return _view(leaf)
     shards = leaf.addressable_shards
     if leaf.is_fully_replicated:
@@ -65,12 +94,12 @@ def on_host(leaf: Any) -> Any:
 
 def _view(array: Any) -> Any:
     """`np.asarray` may leave a view with the array, which on a CPU silently stops its donation."""
-    is_plain = array.size and array.on_device_size_in_bytes() == array.nbytes
-    if not is_plain or next(iter(array.devices())).platform != "cpu":
+    dtype, shape = array.dtype, array.shape
+    if 0 in shape or _kind(dtype).is_packed or _platforms(array.sharding) != ["cpu"]:
         return np.array(array)
     array.block_until_ready()
-    memory = (ctypes.c_char * array.nbytes).from_address(array.unsafe_buffer_pointer())
-    return np.frombuffer(memory, array.dtype).reshape(array.shape)
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(array.unsafe_buffer_pointer())
+    return np.ndarray(shape, dtype, memory)
 
 
 def portable(leaf: Any) -> Any:
@@ -104,10 +133,12 @@ def summary(leaf: Any, *, whole: bool = True, norm: bool = False, samples: int =
         flat = np.ascontiguousarray(flat).view(flat.real.dtype)
     value = array_digest.of_array(flat) if whole and flat.size else 0
     stride = flat.size // samples | 1  # an odd one does not stay in one column
-    with np.errstate(all="ignore"):
-        size = np.linalg.norm(flat.astype(np.float32, copy=False)) if norm and "float" in flat.dtype.name else 0
-        sketch = np.array([size, *flat[: stride * samples : stride].astype(np.float32)], "<f4")
-    return f"{value:016x}:{flat.dtype.name}:{base64.b64encode(sketch.tobytes()).decode()}"
+    name, size = _kind(flat.dtype).name, 0.0
+    if norm and "float" in name:
+        with np.errstate(all="ignore"):
+            size = float(np.linalg.norm(flat.astype(np.float32, copy=False)))
+    sketch = c_array.array("f", [size, *flat[: stride * samples : stride].astype(float).tolist()])
+    return f"{value:016x}:{name}:{base64.b64encode(sketch).decode()}"
 
 
 class Summaries:

@@ -52,7 +52,7 @@ class Survey(BaseSurvey):
         return super().is_array(thing) or _is_tree(thing, _MOST_DEPTH)
 
     def members(self, thing: Any) -> Members:
-        is_machinery = type(thing).__module__.startswith(("jax.", *_KERAS_STATE, __name__.partition(".")[0]))
+        is_machinery = type(thing).__module__.startswith(("jax.", "orbax.", *_KERAS_STATE, __name__.partition(".")[0]))
         return [] if is_machinery else super().members(thing)
 
     def sorted_leaves(self, shapes: Collection[Any], known: Collection[int]) -> tuple[dict[str, Any], ...]:
@@ -60,7 +60,8 @@ class Survey(BaseSurvey):
         leaves = {path: leaf for path, leaf in self.leaves.items() if id(leaf.value) not in known}
         mirrors = {path: leaf for path, leaf in leaves.items() if np.shape(leaf.value) in shapes and _is_float(leaf)}
         models = {leaf.root for path, leaf in mirrors.items() if leaf.value.ndim > 1 and path != leaf.root}
-        keys, copies, others = {}, {}, {}
+        keys, copies = {}, {}
+        others: dict[str, Any] = {}
         for path, leaf in leaves.items():
             if leaf.is_key:
                 keys[path] = leaf.value
@@ -86,7 +87,8 @@ class Survey(BaseSurvey):
 
 def _hidden_keys() -> list[Place]:
     """Those of outer functions that an inner variable hides. Each level of a loop tends to have its own `key`."""
-    found, inner = [], set()
+    found = []
+    inner: set[str] = set()
     for frame in stack():
         if is_users(frame.f_code.co_filename):
             own = frame.f_locals
@@ -99,7 +101,7 @@ def _hidden_keys() -> list[Place]:
 
 def _is_tree(thing: Any, depth: int) -> bool:
     """True for an array of JAX's, and for a tree that holds nothing else. A list of losses is just a collection."""
-    kind = type(thing)
+    kind: type = type(thing)
     if issubclass(kind, jax.Array):
         return True
     if kind not in _CONTAINERS:

@@ -89,7 +89,8 @@ class Follower(Watcher):
             self._state.updated(self.step - 1, model.weights(), model.buffers, self._last_step.limit)
 
     def _before_update(self, updates: Mapping[str, Update]) -> None:
-        self._state.gradients(self.step, updates, self._in_step.limit, self._in_step.fed - self._in_step.unfed)
+        if self._reference.trains:
+            self._state.gradients(self.step, updates, self._in_step.limit, self._in_step.fed - self._in_step.unfed)
 
     def _follows_pass(self, *, trains: bool, is_wanted: bool) -> bool:
         if self._reference.trains:

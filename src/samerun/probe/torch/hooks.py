@@ -67,7 +67,9 @@ class _Forward:
         self._before_backward, self._after_backward = _eager(self._record_backward), _eager(self._record_gradients)
 
     def enter(self, module: torch.nn.Module, args: Any) -> None:
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_capturing():
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_capturing() or keras.is_building():
+            return
+        if keras.is_symbolic(args):
             return
         self._recorder.half |= torch._C._is_any_autocast_enabled()
         if self._outermost is None and not _in_backward() and not torch._C._are_functorch_transforms_active():

@@ -68,11 +68,12 @@ class Models:
     """A view of this moment. A name is `Class.path`, with `Class#2` for the second model of a class."""
 
     def __init__(self, rank: int, previous: "list[int]") -> None:
-        roots = _roots()
+        model = keras.running_model()
+        roots = _roots(model)
         if [id(root) for root in roots] != previous and len({type(root) for root in roots}) < len(roots):
             del roots
             gc.collect()  # a dead model that waits for the collector would take a live one's number
-            roots = _roots()
+            roots = _roots(model)
         self.roots = roots
         self.weights: dict[str, torch.Tensor] = {}
         self.modules: dict[str, nn.Module] = {}
@@ -80,11 +81,11 @@ class Models:
         self.evaluating: list[str] = []
         self._names: dict[int, str] = {}
         seen: Counter[str] = Counter()
-        if model := keras.running_model():  # each of its layers would be a root, with every weight below it
-            roots = [root for root in roots if not keras.is_layer(root)]
-            self.roots, self.weights = [model, *roots], keras.weights(model)
-            self._names = {id(model): "model"} | {id(weight): name for name, weight in self.weights.items()}
         for root in roots:
+            if root is model:
+                self.weights |= keras.weights(model)
+                self._names |= {id(model): "model"} | {id(weight): name for name, weight in self.weights.items()}
+                continue
             kind = type(root).__name__
             seen[kind] += 1
             self._add(root, kind if seen[kind] == 1 else f"{kind}#{seen[kind]}")
@@ -125,7 +126,8 @@ def _is_machinery(module: nn.Module) -> bool:
     return type(module).__module__.startswith(_MACHINERY)
 
 
-def _roots() -> list[nn.Module]:
+def _roots(keras_model: Any) -> list[nn.Module]:
+    """Each layer of a Keras model would be a root, so the model that is being fitted stands for all."""
     modules = [module for module in _modules.values() if not _is_machinery(module)]
     children = set()
     for module in modules:
@@ -134,7 +136,8 @@ def _roots() -> list[nn.Module]:
             if child is not None and _is_machinery(child):
                 children.update(map(id, child.modules()))
     roots = [module for module in modules if id(module) not in children]
-    return [root for root in roots if any(part._parameters or part._buffers for part in root.modules())]
+    roots = [root for root in roots if any(part._parameters or part._buffers for part in root.modules())]
+    return roots if keras_model is None else [keras_model, *(root for root in roots if not keras.is_layer(root))]
 
 
 def replicated() -> set[int]:
