@@ -67,7 +67,7 @@ class _Forward:
         self._before_backward, self._after_backward = _eager(self._record_backward), _eager(self._record_gradients)
 
     def enter(self, module: torch.nn.Module, args: Any) -> None:
-        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_capturing() or keras.is_building():
+        if torch.compiler.is_compiling() or not torch.is_grad_enabled() or is_capturing():
             return
         if keras.is_symbolic(args):
             return

@@ -42,12 +42,6 @@ def is_layer(thing: Any) -> bool:
     return issubclass(type(thing), getattr(layers, "Layer", ()))
 
 
-def is_building() -> bool:
-    """True while Keras calls a model only to learn its shapes, which `fit` does before it restores anything."""
-    scopes = sys.modules.get("keras.src.backend.common.symbolic_scope")
-    return scopes is not None and bool(scopes.in_symbolic_scope())
-
-
 def is_symbolic(args: Any) -> bool:
     """True for the placeholders on which layers are called as a model is put together."""
     if "keras" not in sys.modules or not args:
