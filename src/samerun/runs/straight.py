@@ -64,8 +64,8 @@ def probe_failures(*traces: Trace) -> list[Finding]:
 
 def unseen(trace: Trace) -> list[str]:
     """For a report's `not_covered`."""
-    if not trace.ranks:
-        return [f"the steps, because {reason}" for reason in trace.stood_down]
+    if trace.stood_down or not trace.ranks:
+        return [f"{'some' if trace.ranks else 'the'} steps, because {reason}" for reason in trace.stood_down]
     if any(update.inner_steps for update in trace.updates):
         return ["the single steps inside a compiled loop (lax.scan, steps_per_execution): each call counts as one step"]
     if any(update.calls for update in trace.updates):

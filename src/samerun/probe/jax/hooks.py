@@ -34,9 +34,9 @@ class Program:
         self._applying: dict[tuple[int, ...], Roles | None] = {}
 
     def as_gradient_call(self, arguments: Arguments) -> Roles | None:
-        if self._flow is None:
-            self._flow = flow.analyse(self._jaxpr, len(arguments.leaves))
-            self._jaxpr = None
+        jaxpr, self._jaxpr = self._jaxpr, None
+        if jaxpr is not None:
+            self._flow = flow.analyse(jaxpr, len(arguments.leaves))
             if self._flow.differentiates:
                 outputs = jax.tree_util.tree_unflatten(self._out_tree, range(self._out_tree.num_leaves))
                 paths = arguments.paths(self._parameters)
@@ -148,8 +148,11 @@ class Hooks:
 
     def _call(self, function: Function, program: Program, arguments: Arguments) -> Any:
         recorder, gradient, applying = self._recorder, None, None
-        with recorder.journal.guard():
+        try:
             gradient = program.as_gradient_call(arguments)
+        except Exception as error:  # a kind of jaxpr that we cannot read
+            self._stand_down(error)
+        with recorder.journal.guard():
             if not gradient and (weights := recorder.weights_among(arguments.leaves)):
                 applying = program.as_applying_call(
                     arguments, tuple(weights), recorder.gradients_among(arguments.leaves)

@@ -128,17 +128,23 @@ def key_digest(leaf: Any) -> str:
 
 def summary(leaf: Any, *, whole: bool = True, norm: bool = False, samples: int = 8) -> str:
     """`digest:dtype:sketch`, as docs/traces.md describes it. Without `whole`, no digest is taken."""
+    if type(leaf) is np.ndarray and leaf.dtype.kind != "c" and not (whole or norm):
+        leaf = leaf.flat[_spread(leaf.size, samples)]  # a large one is not converted for a few samples
     flat = on_host(leaf).reshape(-1)
     if flat.dtype.kind == "c":
         flat = np.ascontiguousarray(flat).view(flat.real.dtype)
     value = array_digest.of_array(flat) if whole and flat.size else 0
-    stride = flat.size // samples | 1  # an odd one does not stay in one column
     name, size = _kind(flat.dtype).name, 0.0
     if norm and "float" in name:
         with np.errstate(all="ignore"):
             size = float(np.linalg.norm(flat.astype(np.float32, copy=False)))
-    sketch = c_array.array("f", [size, *flat[: stride * samples : stride].astype(float).tolist()])
+    sketch = c_array.array("f", [size, *flat[_spread(flat.size, samples)].astype(float).tolist()])
     return f"{value:016x}:{name}:{base64.b64encode(sketch).decode()}"
+
+
+def _spread(count: int, samples: int) -> slice:
+    stride = count // samples | 1  # an odd one does not stay in one column
+    return slice(0, stride * samples, stride)
 
 
 class Summaries:

@@ -1,5 +1,6 @@
 """The state that a JAX job keeps outside its step's arguments: keys, averages, counters and other trees."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Collection
@@ -16,6 +17,8 @@ from . import trees
 _CONTAINERS = (dict, list, tuple)
 _KERAS_STATE = ("keras.src.models", "keras.src.layers", "keras.src.optimizers")
 """What these hold is among the step's arguments."""
+_UNFLATTENABLE = (TypeError, ValueError, AttributeError, RecursionError)
+"""As for keys that cannot be sorted, or a node that is half made."""
 _MOST_DEPTH = 16
 _LARGEST_BYTES = 64 << 20
 
@@ -41,15 +44,20 @@ class Survey(BaseSurvey):
         super().__init__([*user_variables(), *_hidden_keys()])
         self.leaves: dict[str, Leaf] = {}
         for root, place in self.arrays.items():
-            paths, leaves = trees.flatten(place.value, _is_closed)
-            for number, (path, leaf) in enumerate(zip(paths, leaves, strict=True)):
-                box = leaf if _is_box(leaf) else None
-                value = leaf if box is None else box._raw_value
-                if trees.is_jax_array(value) or _is_small(value) or type(value) in (int, float):
-                    self.leaves[".".join((root, *path))] = Leaf(value, root, number, box)
+            with contextlib.suppress(*_UNFLATTENABLE):
+                self._add_leaves(root, place.value)
+
+    def _add_leaves(self, root: str, tree: Any) -> None:
+        for number, (path, leaf) in enumerate(zip(*trees.flatten(tree, _is_closed), strict=True)):
+            box = leaf if _is_box(leaf) else None
+            value = leaf if box is None else box._raw_value
+            if trees.is_jax_array(value) or _is_small(value):
+                self.leaves[".".join((root, *path))] = Leaf(value, root, number, box)
 
     def is_array(self, thing: Any) -> bool:
-        return super().is_array(thing) or _is_tree(thing, _MOST_DEPTH)
+        with contextlib.suppress(*_UNFLATTENABLE):
+            return super().is_array(thing) or _is_tree(thing, _MOST_DEPTH)
+        return False
 
     def members(self, thing: Any) -> Members:
         is_machinery = type(thing).__module__.startswith(("jax.", "orbax.", *_KERAS_STATE, __name__.partition(".")[0]))
@@ -133,7 +141,9 @@ def _is_array(thing: Any) -> bool:
 
 
 def _is_small(thing: Any) -> bool:
-    """True for an array of NumPy's that holds numbers, and is no whole dataset."""
+    """True for a number that fits a word, and for an array of NumPy's that holds such and is no whole dataset."""
+    if type(thing) in (int, float):
+        return type(thing) is float or bool(thing.bit_length() < 64)
     return type(thing) is np.ndarray and thing.dtype.kind in "biuf" and thing.nbytes < _LARGEST_BYTES
 
 
