@@ -108,7 +108,12 @@ def test_repeat(warm_jax, flags, causes):
 
 @pytest.mark.parametrize(
     ("flags", "options"),
-    [(["eager-optax"], {"after": [6]}), ([], {"kills": 2, "after": [3]}), ([], {"kill": "during-save"})],
+    [
+        (["eager-optax"], {"after": [6]}),
+        ([], {"kills": 2, "after": [3]}),
+        ([], {"kill": "during-save"}),
+        ([], {"kill": "sigterm", "after": [4]}),
+    ],
 )
 def test_linen_with_asynchronous_saves_passes(cached, flags, options):
     report = with_orbax(*flags, **options)

@@ -25,10 +25,10 @@ def judge_job(straight: Straight) -> Report:
     trials, made = _run_all(straight, places.series())
     trials = trials or [_nothing_to_kill_after(straight)]
     trials[0].findings += probe_failures(trace)
-    not_covered = []
+    not_covered = unseen(trace) if trace.stood_down or any(trial.covered for trial in trials) else []
     if any(trial.covered for trial in trials):
         rest = places.left_out(made)
-        not_covered = [*unseen(trace), f"kills at other places{rest and ', as at '}{rest}"]
+        not_covered.append(f"kills at other places{rest and ', as at '}{rest}")
     if not straight.whole:
         not_covered.append("later steps and the last checkpoints, because of --steps")
     elif all(trial.verdict == "pass" and not trial.fields.get("last_checkpoint") for trial in trials):

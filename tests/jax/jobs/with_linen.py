@@ -1,6 +1,7 @@
 """Flax Linen with Optax, and Orbax's asynchronous saves. usage: with_linen.py OUT [FAULT or STYLE]..."""
 
 import functools
+import signal
 import sys
 from typing import Any
 
@@ -77,9 +78,13 @@ def main():
                 state = apply(state, grads, changed)
             else:
                 state, _ = train_step(state, X[rows], Y[rows], verbose=False)
-            if (step + 1) % 3 == 0:
+            if (step + 1) % 3 == 0 or stopping:
                 evaluate(state)
                 manager.save(step + 1, args=ocp.args.StandardSave(state))
+            if stopping:
+                return
 
 
+stopping = []
+signal.signal(signal.SIGTERM, lambda *_: stopping.append(True))
 main()

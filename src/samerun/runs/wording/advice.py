@@ -16,6 +16,7 @@ _FIXES = {
         "rng": "Save the key or the generator's state, and restore it. Or fold the step into a fixed key.",
     },
     "keras": {
+        "data": "Each fit() shuffles as if at epoch 0. Let the order follow from the epoch: see docs/trainers.md.",
         "optimizer": "Save the whole model, or build the optimizer before load_weights(), which otherwise skips it.",
         "rng": "Keras saves no random state. Seed it all anew from the epoch, in a callback: see docs/trainers.md.",
     },
