@@ -21,7 +21,8 @@ def render(report: Report, *, name: str, verbose: bool = False) -> str:
     case = ElementTree.SubElement(suite, "testcase", classname=f"samerun.{report.check}", name=printable(name))
     if outcome:
         causes = [finding.cause for finding in report.findings if finding.severity == "error" or outcome == "error"]
-        text = ElementTree.SubElement(case, outcome, message=printable(report.summary), type=[*causes, "unchecked"][0])
+        cause = causes[0] if causes else "unchecked"
+        text = ElementTree.SubElement(case, outcome, message=printable(report.summary), type=cause)
     else:
         text = ElementTree.SubElement(case, "system-out")
     text.text = click.unstyle(terminal.render(report, verbose=verbose))

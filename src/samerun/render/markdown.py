@@ -13,7 +13,7 @@ from samerun.render import terminal
 from samerun.render.parts import SIGNATURE, coverage, is_listing, keys_of, listed, ranks_of
 from samerun.render.text import printable
 
-_MARKS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
+_ICONS = {"pass": "✅", "fail": "❌", "inconclusive": "⚠️"}
 _WORD = r"[A-Za-z][A-Za-z0-9]*(?:['-][A-Za-z]+)*"
 _NUMBER = r"[+-]?[0-9][0-9,.-]*(?:e[+-]?[0-9]+)?[%x]?"
 _PLAIN = re.compile(rf"\(?(?:{_WORD}|{_NUMBER})[).,;:?!]*")
@@ -27,16 +27,19 @@ _MOST_KEYS = 5
 
 def render(report: Report, *, verbose: bool = False) -> str:
     title = f"samerun {report.check}"
-    heading = title if is_listing(report) else f"{_MARKS[report.verdict]} {title}: {report.verdict.upper()}"
+    heading = title if is_listing(report) else f"{_ICONS[report.verdict]} {title}: {report.verdict.upper()}"
     blocks = [f"{SIGNATURE}\n### {heading}", f"**Result:** {_text(report.summary)}"]
     findings = listed(report, verbose)
-    items = [_finding(finding, verbose) for finding in (findings if verbose else findings[:_MOST_FINDINGS])]
-    items = items if verbose else _first(items, _FINDINGS_ROOM)
+    shown = findings if verbose else findings[:_MOST_FINDINGS]
+    items = [_finding(finding, verbose) for finding in shown]
+    if not verbose:
+        items = _first(items, _FINDINGS_ROOM)
     if len(items) < len(findings):
         items.append(f"- ... and {words.count(len(findings) - len(items), 'more finding')}")
     blocks.append("\n".join(items))
     blocks.append("\n".join(_fenced(terminal.body(report, verbose), verbose)))
-    blocks += [f"**{label.capitalize()}:** {_text('; '.join(items))}" for label, items in coverage(report).items()]
+    for label, parts in coverage(report).items():
+        blocks.append(f"**{label.capitalize()}:** {_text('; '.join(parts))}")
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -48,16 +51,21 @@ def _finding(finding: Finding, verbose: bool) -> str:
         lines.append("  - In: " + words.some(spans, len(spans) if verbose else _MOST_KEYS))
     if finding.fix:
         lines.append(f"  - Fix: {_text(finding.fix)}")
-    lines += [f"  {line}" for line in _fenced([printable(line) for line in finding.details.get("log", ())], verbose)]
+    log = [printable(line) for line in finding.details.get("log", ())]
+    lines += [f"  {line}" for line in _fenced(log, verbose)]
     return "\n".join(lines)
 
 
 def _text(text: str) -> str:
-    """Never the start of a line, where a plain number could begin a list."""
+    """The text with all but plain words in code spans. It must not start a line, where a number would begin a list."""
     text = printable(text)
-    text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "..."
-    runs = groupby(text.split(), lambda word: _PLAIN.fullmatch(word) is not None)
-    return " ".join(" ".join(run) if plain else _code_before_stop(" ".join(run)) for plain, run in runs)
+    if len(text) > _LONGEST_TEXT:
+        text = text[:_LONGEST_TEXT] + "..."
+    stretches = []
+    for is_plain, run in groupby(text.split(), lambda word: _PLAIN.fullmatch(word) is not None):
+        stretch = " ".join(run)
+        stretches.append(stretch if is_plain else _code_before_stop(stretch))
+    return " ".join(stretches)
 
 
 def _code_before_stop(text: str) -> str:

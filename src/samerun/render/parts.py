@@ -12,12 +12,12 @@ SIGNATURE = "<!-- samerun report -->"
 
 
 def is_listing(report: Report) -> bool:
-    """These checks only describe, so "PASS" would promise more than was checked."""
+    """True for a check that only describes, where "PASS" would promise more than was checked."""
     return report.check in ("show", "metrics") and report.verdict == "pass"
 
 
 def own_details(report: Report) -> bool:
-    """False for a check that stopped before it had anything to tabulate."""
+    """True if the report has fields of its own. A check that stopped early has none."""
     return bool(report.details.keys() - {"config"})
 
 
@@ -50,14 +50,14 @@ def ranks_of(finding: Finding) -> str:
 
 
 def keys_of(finding: Finding) -> list[str]:
-    """Its keys as patterns, unless the message names them all."""
+    """The finding's keys, folded into patterns. Empty if its message names them all."""
     if len(finding.keys) <= 3 and all(_names(finding.message, key) for key in finding.keys):
         return []
     return list(words.fold(finding.keys))
 
 
 def coverage(report: Report) -> dict[str, list[str]]:
-    """The closing lines, by label. Settings are among them: a tolerance that nobody sees would make a false pass."""
+    """The closing lines, by label. They show the settings, since a tolerance that nobody sees makes a false pass."""
     lines = {"confirmed": _causes(report, confirmed=True), "unconfirmed": _causes(report, confirmed=False)}
     lines |= {"covered": report.covered, "not covered": report.not_covered}
     if config := report.details.get("config"):
@@ -71,5 +71,5 @@ def _causes(report: Report, *, confirmed: bool) -> list[str]:
 
 
 def _names(message: str, key: str) -> bool:
-    """`bias` is not named by `head.bias`, nor `layers.1` by `layers.10`."""
+    """True if the message has the whole key: `head.bias` does not name `bias`, nor `layers.10` `layers.1`."""
     return key in message and re.search(rf"(?<![\w.]){re.escape(key)}(?!\.?\w)", message) is not None

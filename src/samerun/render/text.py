@@ -1,6 +1,6 @@
 """Text from users' files stays text, and lines up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from samerun.core import words
 
@@ -13,15 +13,24 @@ def printable(text: str) -> str:
 
 
 def left_out(count: int, noun: str, plural: str | None = None) -> list[str]:
-    """The line that owns up to a cut, if there was one."""
+    """The line that says how many items were not shown, if any."""
     return [f"... and {words.count(count, noun, plural)} (--verbose shows all)"] if count > 0 else []
+
+
+def stacked(blocks: Iterable[list[str]]) -> list[str]:
+    """The blocks that are not empty, with a blank line between them."""
+    lines: list[str] = []
+    for block in filter(None, blocks):
+        lines += ["", *block]
+    return lines[1:]
 
 
 def table(rows: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> list[str]:
     """Pad cells into columns; those whose positions are in `right` align to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
+    cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(c.rjust(widths[i]) if i in right else c.ljust(widths[i]) for i, c in enumerate(row)).rstrip()
-        for row in cells
-    ]
+    lines = []
+    for row in cells:
+        padded = [cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row)]
+        lines.append("  ".join(padded).rstrip())
+    return lines

@@ -27,13 +27,20 @@ def ticks(low: float, high: float, most: int = 6, finest: float = 0) -> list[flo
     return [i * step for i in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
+def _margin(low: float, high: float) -> float:
+    """The space to leave above and below the values. It is never 0, even for a constant."""
+    if high > low:
+        return max((high - low) / 20, abs(high) * 1e-9)
+    return abs(high) / 100 or 1.0
+
+
 class Plot:
     """Values are as JSON gives them: those that are not finite are strings, and break a line."""
 
     def __init__(self, steps: Sequence[float], values: Iterable[float | str | None], unit: str = "") -> None:
         numbers = [value for value in map(finite, values) if value is not None]
         low, high = min(numbers, default=0.0), max(numbers, default=0.0)
-        margin = max((high - low) / 20, abs(high) * 1e-9) if high > low else abs(high) / 100 or 1.0
+        margin = _margin(low, high)
         self._low, self._high, self._unit = low - margin, high + margin, unit
         first, last = min(steps, default=0), max(steps, default=0)
         self._first, self._last = (first, last) if first < last else (first - 1, last + 1)

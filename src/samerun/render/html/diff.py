@@ -41,7 +41,7 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
         "layer_bars": [100 * distance / (max(distances) or 1) for distance in distances[:_MOST_ROWS]],
         "rows": tensors[:_MOST_ROWS],
         "anchors": {tensor["key"]: f"tensor-{i}" for i, tensor in enumerate(tensors[:_MOST_ROWS])},
-        # Where only a part differs, the picture tells the most.
+        # Tensors that differ only in part come first: their pictures tell the most.
         "maps": sorted(maps, key=lambda drawn: drawn["all_over"]),
     }
 

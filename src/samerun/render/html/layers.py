@@ -1,6 +1,7 @@
 """Keys laid out as layers by components: `model.layers.7.mlp.weight` is `mlp.weight` in layer 7 of `model.layers`."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ _MOST_COLUMNS = 128
 _MOST_ROWS_OF_ONE_FAMILY = 8
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     """The worst of the tensors that fall in one place."""
 
     level: int
@@ -24,7 +25,7 @@ class Cell(NamedTuple):
 class Grid(NamedTuple):
     title: str
     columns: list[str]
-    rows: dict[str, dict[int, Cell]]
+    rows: dict[str, dict[int, GridCell]]
     hidden_rows: int
 
     @property
@@ -46,24 +47,28 @@ def grids(levels: Mapping[str, int]) -> tuple[list[Grid], int]:
             groups[key[: index.start()]].append(_Member(int(index[0]), key[index.end() + 1 :], key))
         else:
             groups[None].append(_Member(0, key, key))
-    differing = {prefix: sum(levels[member.key] > 0 for member in members) for prefix, members in groups.items()}
-    ranked = sorted(groups, key=differing.__getitem__, reverse=True)
+    differing = Counter({prefix: _count_differing(members, levels) for prefix, members in groups.items()})
+    ranked = [prefix for prefix, _ in differing.most_common()]
     shown = sorted(ranked[:_MOST_GRIDS], key=lambda prefix: (prefix is None, words.natural(prefix or "")))
     return [_grid(prefix, groups[prefix], levels) for prefix in shown], len(ranked) - len(shown)
 
 
+def _count_differing(members: list[_Member], levels: Mapping[str, int]) -> int:
+    return sum(levels[member.key] > 0 for member in members)
+
+
 def _grid(prefix: str | None, members: list[_Member], levels: Mapping[str, int]) -> Grid:
     layers = sorted({member.layer for member in members})
-    step = -(-len(layers) // _MOST_COLUMNS)
+    step = math.ceil(len(layers) / _MOST_COLUMNS)
     columns = {layer: position // step for position, layer in enumerate(layers)}
     row_names = _row_names({member.component for member in members})
-    rows: dict[str, dict[int, Cell]] = defaultdict(dict)
+    rows: dict[str, dict[int, GridCell]] = defaultdict(dict)
     for layer, component, key in members:
         row = rows[row_names[component]]
         level = levels[key]
-        old = row.get(columns[layer], Cell(level, key, 0, 0))
-        worst = (level, key) if level > old.level else old[:2]
-        row[columns[layer]] = Cell(*worst, old.differing + (level > 0), old.total + 1)
+        old = row.get(columns[layer], GridCell(level, key, 0, 0))
+        worst = (level, key) if level > old.level else (old.level, old.key)
+        row[columns[layer]] = GridCell(*worst, old.differing + (level > 0), old.total + 1)
     worst_first = sorted(rows, key=lambda name: -max(cell.level for cell in rows[name].values()))
     kept = {name: rows[name] for name in sorted(worst_first[:_MOST_ROWS], key=words.natural)}
     if prefix is None:

@@ -31,5 +31,8 @@ def _bar(distance: float | str | None, limit: float | None) -> dict[str, Any] | 
 
 
 def _place(size: float) -> float:
-    """In percent of the bar."""
-    return round(100 * min(max(1 + math.log10(size) / _DECADES, 0), 1), 1) if size else 0
+    """Where a size lies on the logarithmic bar, in percent of its length."""
+    if not size:
+        return 0
+    share = 1 + math.log10(size) / _DECADES
+    return round(100 * min(max(share, 0), 1), 1)

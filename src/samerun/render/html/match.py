@@ -14,7 +14,10 @@ _ODD = len(_INKS) - 1
 
 
 def view(report: dict[str, Any]) -> dict[str, Any]:
-    faults = {key: f["cause"] for f in report["findings"] if f["severity"] == "error" for key in f["keys"]}
+    faults: dict[str, str] = {}
+    for finding in report["findings"]:
+        if finding["severity"] == "error":
+            faults.update(dict.fromkeys(finding["keys"], finding["cause"]))
     levels, notes = {}, {}
     for entry in report.get("map", ()):
         key = entry["key"]
@@ -33,5 +36,7 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
 
 
 def _level(entry: dict[str, Any]) -> int:
+    if entry["exact"]:
+        return 0
     error = finite(entry["rel_l2"])
-    return 0 if entry["exact"] else 1 + bisect_right(_ERRORS, math.inf if error is None else error)
+    return 1 + bisect_right(_ERRORS, math.inf if error is None else error)

@@ -1,5 +1,7 @@
 """Each series as a curve."""
 
+import math
+from operator import itemgetter
 from typing import Any
 
 from samerun.render.html.charts import Plot, finite
@@ -20,10 +22,12 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
 def _thinned(points: list[Any]) -> list[Any]:
     """Each stretch keeps its lowest, its highest and one that is not finite, so that no spike is lost."""
     kept: list[Any] = []
-    size = -(-len(points) // _BUCKETS)
+    size = math.ceil(len(points) / _BUCKETS)
     for start in range(0, len(points), size):
         stretch = points[start : start + size]
-        numbers = sorted((point for point in stretch if finite(point[1]) is not None), key=lambda point: point[1])
+        numbers = [point for point in stretch if finite(point[1]) is not None]
         others = [point for point in stretch if finite(point[1]) is None]
-        kept += sorted([*numbers[:1], *numbers[1:][-1:], *others[:1]], key=lambda point: point[0])
+        numbers.sort(key=itemgetter(1))
+        extremes = [numbers[0], numbers[-1]] if len(numbers) > 1 else numbers
+        kept += sorted(extremes + others[:1], key=itemgetter(0))
     return kept

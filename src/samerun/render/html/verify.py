@@ -15,20 +15,18 @@ def view(report: dict[str, Any]) -> dict[str, Any]:
         if finding["severity"] == "error" and "file" in finding:
             damage.setdefault(finding["file"], []).append(finding)
     files = sorted(report.get("files", ()), key=lambda file: _ORDER.index(file["status"]))
-    return {"rows": [(file, _marks(file, damage.get(file["name"], []))) for file in files[:_MOST_FILES]]}
+    rows = [(file, _bars(file, damage.get(file["name"], []))) for file in files[:_MOST_FILES]]
+    return {"rows": rows}
 
 
-def _marks(file: dict[str, Any], findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    size = max(file["size"] or 0, file["actual_size"] or 0, 1)
-    size = max([size, *(finding.get("offset", 0) + finding.get("length", 0) for finding in findings)])
-    marks = {}
+def _bars(file: dict[str, Any], findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A bar for each damaged range, the widest first so that the narrow ones are drawn on top."""
+    ends = [finding.get("offset", 0) + finding.get("length", 0) for finding in findings]
+    size = max(file["size"] or 0, file["actual_size"] or 0, 1, *ends)
+    bars = {}
     for finding in findings:
         width = max(round(_WIDTH * finding.get("length", size) / size), _NARROWEST)
         x = min(round(_WIDTH * finding.get("offset", 0) / size), _WIDTH - width)
-        marks[x, width] = {
-            "x": x,
-            "width": width,
-            "ink": _INKS.get(finding["cause"], "odd"),
-            "text": finding["message"],
-        }
-    return sorted(marks.values(), key=lambda mark: -mark["width"])
+        ink = _INKS.get(finding["cause"], "odd")
+        bars[x, width] = {"x": x, "width": width, "ink": ink, "text": finding["message"]}
+    return sorted(bars.values(), key=lambda bar: -bar["width"])

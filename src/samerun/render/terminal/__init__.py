@@ -65,7 +65,8 @@ def _paragraphs(finding: Finding, report: Report, verbose: bool) -> list[str]:
         label = "warning: " if finding.severity == "warning" and report else ""
         paragraphs.append(label + ranks_of(finding) + finding.message)
     if folded := keys_of(finding):
-        paragraphs.append("in: " + (", ".join(folded) if verbose else words.some([*map(_clipped, folded)], _MOST_KEYS)))
+        named = ", ".join(folded) if verbose else words.some([_clipped(key) for key in folded], _MOST_KEYS)
+        paragraphs.append(f"in: {named}")
     paragraphs += [f"| {line}" for line in finding.details.get("log", ())]
     if finding.fix:
         paragraphs.append(f"fix: {finding.fix}")
@@ -73,17 +74,15 @@ def _paragraphs(finding: Finding, report: Report, verbose: bool) -> list[str]:
 
 
 def _clipped(key: str) -> str:
-    """Every other one of a thousand layers folds into a very long key."""
+    """The key without its middle, if it is very long, as when every other one of a thousand layers is folded."""
     half = _LONGEST_KEY // 2
     return key if len(key) <= _LONGEST_KEY else f"{key[:half]} ... {key[-half:]}"
 
 
 def _labelled(label: str, colour: str | None, paragraphs: list[str], column: int, width: int) -> list[str]:
     room = max(width - column - 4, 40)
-    lines = [
-        line
-        for paragraph in paragraphs
-        for line in textwrap.wrap(printable(paragraph), room, break_long_words=False, break_on_hyphens=False)
-    ]
+    lines = []
+    for paragraph in paragraphs:
+        lines += textwrap.wrap(printable(paragraph), room, break_long_words=False, break_on_hyphens=False)
     first = click.style(label.ljust(column), fg=colour, dim=colour is None)
     return [f"  {' ' * column if i else first}  {line}" for i, line in enumerate(lines)]

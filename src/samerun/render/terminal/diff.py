@@ -6,7 +6,7 @@ from typing import Any
 
 from samerun.core import words
 from samerun.core.report import Report
-from samerun.render.text import left_out, table
+from samerun.render.text import left_out, stacked, table
 
 _MOST_ROWS = 6
 _MOST_VALUES = 4
@@ -23,19 +23,18 @@ def body(report: Report, verbose: bool) -> list[str]:
         return repeat.body(report, verbose)
     if "equal" not in report.details:
         return []
-    # Findings come first on the screen.
-    rows = None if verbose else max(_MOST_ROWS - max(len(report.findings) - 3, 0), 2)
-    tensors = _tensors(report.tensors, rows)
-    values = _values(report.values, None if verbose else _MOST_VALUES) if verbose or len(report.values) > 1 else []
-    layers = _layers(report, verbose) if verbose or len(report.tensors) > _MOST_ROWS else []
-    lines: list[str] = []
-    for part in filter(None, (tensors, layers, values)):
-        lines += ["", *part]
-    return lines[1:]
+    if verbose:
+        return stacked([_tensors(report.tensors, None), _layers(report, verbose), _values(report.values, None)])
+    # Findings come first on the screen, so each one past the third takes a row from the table.
+    crowding = max(len(report.findings) - 3, 0)
+    tensors = _tensors(report.tensors, max(_MOST_ROWS - crowding, 2))
+    layers = _layers(report, verbose) if len(report.tensors) > _MOST_ROWS else []
+    values = _values(report.values, _MOST_VALUES) if len(report.values) > 1 else []
+    return stacked([tensors, layers, values])
 
 
 def _layers(report: Report, verbose: bool) -> list[str]:
-    """In their order. Of very many, only those that moved furthest."""
+    """The totals of each layer, in order. Of very many layers, only those that moved furthest."""
     layers = [layer for layer in report.details.get("layers", ()) if layer["l2"]]
     repeats_the_tensors = len(layers) >= len(report.tensors) and len(layers) > _MOST_LAYERS
     if len(layers) < 2 or repeats_the_tensors:
@@ -74,7 +73,9 @@ def _tensors(tensors: list[dict[str, Any]], limit: int | None) -> list[str]:
 def _values(values: list[dict[str, Any]], limit: int | None) -> list[str]:
     width = 40 if limit else 1000
     rows = [[value["key"], *words.contrast(value["a"], value["b"], width)] for value in values[:limit]]
-    return table([["value", "A", "B"], *rows]) + _rest(len(values), limit) if rows else []
+    if not rows:
+        return []
+    return table([["value", "A", "B"], *rows]) + _rest(len(values), limit)
 
 
 def _severity(tensor: dict[str, Any]) -> float:

@@ -13,6 +13,8 @@ def body(report: Report, verbose: bool) -> list[str]:
             [measure["configuration"], measure["series"], measure["rule"], text["measured"], text["limit"], verdict]
         )
     if "configurations" not in report.details:
-        return table([row[1:] for row in rows], right=(2, 3)) if rows[1:] else []
-    unjudged = [entry["name"] for entry in report.configurations if entry["verdict"] == "inconclusive"]
-    return table(rows + [[name, "", "could not be judged", "", "", "INCONCLUSIVE"] for name in unjudged], right=(3, 4))
+        return table([row[1:] for row in rows], right=(2, 3)) if report.measures else []
+    for entry in report.configurations:
+        if entry["verdict"] == "inconclusive":
+            rows.append([entry["name"], "", "could not be judged", "", "", "INCONCLUSIVE"])
+    return table(rows, right=(3, 4))

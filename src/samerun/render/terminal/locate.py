@@ -17,8 +17,11 @@ def body(report: Report, verbose: bool) -> list[str]:
         lines.append(f"{other} {words.count(agreeing, 'module agrees', 'modules agree')} to rounding")
     if verbose and modules:
         fields = ("distance", "limit", "backward_distance", "backward_limit")
-        rows = [[each["module"] or "(the model)", *(_number(each[field]) for field in fields)] for each in modules]
-        lines += table([["module", "forward", "limit", "backward", "limit"], *rows], right=range(1, 5))
+        rows = [["module", "forward", "limit", "backward", "limit"]]
+        for module in modules:
+            figures = [_number(module[field]) for field in fields]
+            rows.append([module["module"] or "(the model)", *figures])
+        lines += table(rows, right=range(1, 5))
     return lines + repeat.body(report, verbose)
 
 

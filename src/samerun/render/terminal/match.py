@@ -15,9 +15,10 @@ def body(report: Report, verbose: bool) -> list[str]:
     rules = report.details.get("rules", [])
     if not verbose and not report:
         # The rules that the findings are about come first.
-        blamed = {
-            words.masked(key) for finding in report.findings if finding.severity == "error" for key in finding.keys
-        }
+        blamed: set[str] = set()
+        for finding in report.findings:
+            if finding.severity == "error":
+                blamed.update(map(words.masked, finding.keys))
         rules = sorted(rules, key=lambda rule: rule["holds"] and _unfolded(rule["keys"][0]) not in blamed)
     shown = rules if verbose else rules[: _MOST_RULES if report else _MOST_RULES_AFTER_ERRORS]
     rows = [[_keys(rule["keys"], verbose), "<-", _keys(rule["sources"], verbose), how(rule)] for rule in shown]

@@ -25,13 +25,21 @@ def body(report: Report, verbose: bool) -> list[str]:
     return table(rows, right=range(1, 7)) + left_out(len(series) - len(shown), "more series", "more series")
 
 
+def _half_mean(values: list[float]) -> float:
+    """Half the mean, so that neither the sum nor the distance between two of them overflows."""
+    return sum(value / len(values) / 2 for value in values)
+
+
 def _sparkline(values: list[float]) -> str:
     """A stretch with a value that is not finite shows as "!"."""
     bars = _BARS if "utf" in (sys.stdout.encoding or "").lower() else _PLAIN_BARS
     width = min(_WIDTH, len(values))
     stretches = [values[len(values) * i // width : len(values) * (i + 1) // width] for i in range(width)]
-    means = [sum(value / len(stretch) / 2 for value in stretch) for stretch in stretches]
+    means = list(map(_half_mean, stretches))
     finite = [mean for mean in means if math.isfinite(mean)] or [0.0]
     low, high = min(finite), max(finite)
     span = math.inf if math.isclose(low, high) else high - low  # or a constant's means would differ by rounding
-    return "".join(bars[round((mean - low) / span * (len(bars) - 1))] if math.isfinite(mean) else "!" for mean in means)
+    line = ""
+    for mean in means:
+        line += bars[round((mean - low) / span * (len(bars) - 1))] if math.isfinite(mean) else "!"
+    return line

@@ -7,25 +7,29 @@ from samerun.render.text import table
 
 
 def body(report: Report, verbose: bool) -> list[str]:
-    lines = [line for comparison in report.details.get("comparisons", ()) for line in matches(comparison, verbose)]
+    lines = []
+    for comparison in report.details.get("comparisons", ()):
+        lines += matches(comparison, verbose)
     if settings := report.details.get("environment"):
-        rows = [
-            [str(setting[side]) if setting[side] is not None else "unset" for side in ("key", "a", "b")]
-            for setting in settings
-        ]
+        rows = [[setting["key"], _setting(setting["a"]), _setting(setting["b"])] for setting in settings]
         lines += table([["setting", "A", "B"], *rows])
     return lines + kept(report)
+
+
+def _setting(value: Any) -> str:
+    return "unset" if value is None else str(value)
 
 
 def matches(comparison: dict[str, Any], verbose: bool) -> list[str]:
     lines = []
     if comparison["same"]:
         step = comparison["departure_step"]
-        lines.append(f"same      {', '.join(comparison['same'])}{f' (at step {step})' if step else ''}")
+        when = f" (at step {step})" if step else ""
+        lines.append(f"same      {', '.join(comparison['same'])}{when}")
     lines += [f"harmless  {sentence}" for sentence in comparison["harmless"]]
     if verbose:
-        spans = [[row, ", ".join(map(_span, spans))] for row, spans in comparison["timeline"].items()]
-        lines += table(spans)
+        rows = [[name, ", ".join(map(_span, spans))] for name, spans in comparison["timeline"].items()]
+        lines += table(rows)
     return lines
 
 

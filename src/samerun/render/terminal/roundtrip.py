@@ -5,7 +5,7 @@ from typing import Any
 from samerun.core.report import Report
 from samerun.render.text import table
 
-_MARKS = {"pass": "ok", "fail": "FAIL", "inconclusive": "?", "skipped": "-", "not_run": "not run"}
+_LABELS = {"pass": "ok", "fail": "FAIL", "inconclusive": "?", "skipped": "-", "not_run": "not run"}
 
 
 def body(report: Report, verbose: bool) -> list[str]:
@@ -13,10 +13,13 @@ def body(report: Report, verbose: bool) -> list[str]:
         return []
     rows = {save: [f"save {save}"] for save in report.saves}
     for cell in report.cells:
-        rows[cell["save"]].append(_mark(cell, verbose))
+        rows[cell["save"]].append(_label(cell, verbose))
     return table([["", *(f"load {load}" for load in report.loads)], *rows.values()])
 
 
-def _mark(cell: dict[str, Any], verbose: bool) -> str:
+def _label(cell: dict[str, Any], verbose: bool) -> str:
+    label = _LABELS[cell["verdict"]]
     causes = cell["causes"] if verbose else cell["causes"][:1]
-    return _MARKS[cell["verdict"]] + (f" ({', '.join(causes)})" if causes and cell["verdict"] != "skipped" else "")
+    if not causes or cell["verdict"] == "skipped":
+        return label
+    return f"{label} ({', '.join(causes)})"
