@@ -31,6 +31,8 @@ class Failure:
     reason: str
     """One line: the exception, the signal or the time waited."""
     traceback: list[str]
+    expected: bool = False
+    """True if the work itself foresaw it, as a test that calls `pytest.xfail` does."""
 
 
 @dataclass(frozen=True, kw_only=True)

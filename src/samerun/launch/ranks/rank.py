@@ -68,10 +68,15 @@ class Rank:
         while self.stages.slowest() < self.stages.count(self.number):
             time.sleep(0.005)
 
-    def fail(self, reason: str, traceback: list[str], ranks: list[int] | None = None) -> None:
+    def fail(
+        self, reason: str, traceback: list[str], ranks: list[int] | None = None, *, expected: bool = False
+    ) -> None:
         """Fail the job. The work may go on to clean up, but only has a moment for that."""
         stage = self.stages.name(self.number)
-        failure = Failure(kind="raised", ranks=ranks or [self.number], stage=stage, reason=reason, traceback=traceback)
+        ranks = ranks or [self.number]
+        failure = Failure(
+            kind="raised", ranks=ranks, stage=stage, reason=reason, traceback=traceback, expected=expected
+        )
         if not self.file("failure").exists():
             self._write("failure", (time.monotonic(), failure))
 

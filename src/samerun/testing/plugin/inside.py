@@ -15,7 +15,6 @@ from samerun.testing.plugin.names import RANK_PLUGIN, name_in_file
 if TYPE_CHECKING:
     from samerun.launch.ranks.rank import Rank
 
-XFAILED = "xfailed: "
 
 # The pytest that the user started selects, distributes, debugs and reports.
 _OVERRIDES: dict[str, object] = {
@@ -33,15 +32,15 @@ _OVERRIDES: dict[str, object] = {
 }
 
 
-class Request(NamedTuple):
+class RankedTest(NamedTuple):
     arguments: list[str]
     file: str
     name: str
     folder: str
 
 
-def run_test(rank: "Rank", request: Request) -> str | None:
-    """Returns the reason if the test skipped itself."""
+def run_test(rank: "Rank", request: RankedTest) -> str | None:
+    """Run the test in this rank. Returns the reason if it skipped itself."""
     plugin, chatter = _InRank(rank, request), io.StringIO()
     arguments = list(request.arguments)
     # Plugins were imported before the fork, which pytest would warn of. Ours must come after the user's options.
@@ -58,7 +57,7 @@ def run_test(rank: "Rank", request: Request) -> str | None:
 
 
 class _InRank:
-    def __init__(self, rank: "Rank", request: Request) -> None:
+    def __init__(self, rank: "Rank", request: RankedTest) -> None:
         self.__name__ = RANK_PLUGIN
         self.found = self.finished = False
         self.skipped: str | None = None
@@ -88,7 +87,7 @@ class _InRank:
         self.finished |= report.when == "teardown"
         # A failure is told at once: teardown may wait for ranks that wait for this one.
         if report.skipped and hasattr(report, "wasxfail"):
-            self._rank.fail(XFAILED + report.wasxfail.removeprefix("reason: "), [])
+            self._rank.fail(report.wasxfail.removeprefix("reason: "), [], expected=True)
         elif report.skipped and isinstance(report.longrepr, tuple):
             self.skipped = report.longrepr[2].removeprefix("Skipped: ")
         elif report.failed and not report.longreprtext.startswith("[XPASS(strict)]"):

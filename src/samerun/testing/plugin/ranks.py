@@ -10,7 +10,7 @@ import pytest
 
 from samerun.core.errors import SamerunError
 from samerun.launch.ranks import Failure, Launcher, Outcome, imports_of
-from samerun.testing.plugin.inside import XFAILED, Request
+from samerun.testing.plugin.inside import RankedTest
 from samerun.testing.plugin.names import in_rank, name_in_file
 
 _WORK = "samerun.testing.plugin.inside:run_test"
@@ -19,7 +19,7 @@ _FAILED = {"raised": "failed", "died": "died with", "hung": "hung:"}
 
 
 def send_to_ranks(item: Any, marker: pytest.Mark) -> None:
-    """Skip and xfail marks, reports and time-outs work on the item as on any other."""
+    """Make the item run its test in ranks. Skip and xfail marks, reports and time-outs work on it as on any other."""
     if not in_rank(item):
         item.setup = item.teardown = lambda: None
         item.runtest = functools.partial(_run, item, marker)
@@ -38,9 +38,11 @@ def _run(item: pytest.Item, marker: pytest.Mark) -> None:
         problem = str(error).removeprefix("_options() ")
         raise pytest.fail.Exception(f"Wrong use of @pytest.mark.ranks: {problem}", pytrace=False) from None
     config, invocation = item.config, item.config.invocation_params
-    arguments = ["--no-cov"] * config.pluginmanager.has_plugin("_cov") + list(map(str, invocation.args))
+    arguments = list(map(str, invocation.args))
+    if config.pluginmanager.has_plugin("_cov"):
+        arguments.insert(0, "--no-cov")
     with tempfile.TemporaryDirectory(prefix="samerun-test-", ignore_cleanup_errors=True) as folder:
-        request = Request(arguments, str(item.path), name_in_file(item), folder)
+        request = RankedTest(arguments, str(item.path), name_in_file(item), folder)
         try:
             with contextlib.chdir(invocation.dir):
                 outcome = _launcher(config).run(_WORK, request, imports=imports_of(item.path), **options)
@@ -63,19 +65,20 @@ def _conclude(item: pytest.Item, outcome: Outcome) -> None:
         else:
             item.add_report_section("call", f"output of rank {rank}", output)
     if failure := outcome.failure:
-        if failure.reason.startswith(XFAILED):
-            pytest.xfail(failure.reason.removeprefix(XFAILED))
-        pytest.fail(_told(failure), pytrace=False)
-    if skips := [reason for reason in map(pickle.loads, outcome.results) if reason is not None]:
-        raise pytest.skip.Exception(skips[0], _use_item_location=True)
+        if failure.expected:
+            pytest.xfail(failure.reason)
+        pytest.fail(_failure_text(failure), pytrace=False)
+    for reason in map(pickle.loads, outcome.results):
+        if reason is not None:
+            raise pytest.skip.Exception(reason, _use_item_location=True)
 
 
-def _told(failure: Failure) -> str:
+def _failure_text(failure: Failure) -> str:
     lines = failure.traceback
     if failure.kind != "raised":
         # A dumped stack begins with the frames of the rank's own pytest. Each is a place and a line of code.
-        ours = {i + j for i, line in enumerate(lines) for j in (0, 1) if _is_harness(line)}
-        lines = [line for i, line in enumerate(lines) if i not in ours]
+        places = {i for i, line in enumerate(lines) if _is_harness(line)}
+        lines = [line for i, line in enumerate(lines) if i not in places and i - 1 not in places]
     ranks = f"Rank {failure.ranks[0]}" if len(failure.ranks) == 1 else f"Ranks {', '.join(map(str, failure.ranks))}"
     reason = f": {failure.reason}" if failure.kind == "raised" else f" {failure.reason}"
     return "\n".join([f"{ranks} {_FAILED[failure.kind]}{reason}", "", *lines])
