@@ -9,15 +9,15 @@ from typing import Any
 from samerun.checkpoints import findings as wording
 from samerun.checkpoints.coverage import placeholder_findings, unread_findings
 from samerun.checkpoints.crossings import crossed
-from samerun.checkpoints.duplicates import find_duplicates, marked
+from samerun.checkpoints.duplicates import find_duplicates, with_heads
 from samerun.checkpoints.guessing import Lookalikes, guess
 from samerun.checkpoints.keys import Entry, entries, outside
 from samerun.checkpoints.measure import UNMEASURED
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.pair import Explanation
-from samerun.checkpoints.pairing import Pairing, filtered, pair_up, require_matches, unmatched
-from samerun.checkpoints.strays import Strays, crossed_finding, renamed_finding, stray_finding
-from samerun.checkpoints.tensors import Outcome, compare_tensors
+from samerun.checkpoints.pairing import Pairing, filtered, idle_patterns, pair_up, require_matches
+from samerun.checkpoints.tensors import TensorOutcome, compare_tensors
+from samerun.checkpoints.unmatched import Unmatched, crossed_finding, renamed_finding, unmatched_finding
 from samerun.checkpoints.values import same_value
 from samerun.core.checkpoint import Checkpoint, Tensor, Value
 from samerun.core.errors import DamageError
@@ -65,7 +65,7 @@ def compare(
     outcomes, others = [], []
     for x, y in pairing.pairs:
         if isinstance(x.item, Tensor) and isinstance(y.item, Tensor):
-            outcomes.append(Outcome(x.key, x.item, y.item))
+            outcomes.append(TensorOutcome(x.key, x.item, y.item))
         else:
             others.append((x.key, x.item, y.item))
 
@@ -74,37 +74,29 @@ def compare(
     unused_rules, left_out = plain.unused_rules, pairing.left_out
     del plain, pairing  # For 100,000 tensors they are a tenth of the memory.
 
-    told = wording.explanations(outcomes, options)
-    unlike = [(key, x, y) for key, x, y in others if not _same(x, y, _EXACTLY)]
-    values = [
-        {"key": key, "path": x.path, "a": _shown(x), "b": _shown(y)} for key, x, y in unlike if not _same(x, y, options)
-    ]
-    findings = [
-        *_damage(a, b, outcomes),
-        *key_findings,
-        *wording.tensor_findings(told, options),
-        *([wording.value_finding(values, options)] if values else []),
-    ]
+    explained = wording.explanations(outcomes, options)
+    values, values_tolerated = _compare_values(others, options)
+    findings = [*_damage(a, b, outcomes), *key_findings, *wording.tensor_findings(explained, options)]
+    if values:
+        findings.append(wording.value_finding(values, options))
     findings.sort(key=lambda finding: _ORDER.index(finding.cause))
     if not outcomes and not findings:
         findings.append(blocked("there are no tensors to compare"))
     if not any(finding.severity == "error" for finding in findings):
         findings += placeholder_findings([outcome.a for outcome in outcomes])
         findings += unread_findings(a, b, options, executor)
-    findings += [
-        Finding(cause="renamed", severity="warning", message=f"--rename {rule} matches no key.")
-        for rule in unused_rules
-    ]
+    for rule in unused_rules:
+        findings.append(Finding(cause="renamed", severity="warning", message=f"--rename {rule} matches no key."))
     for source in sources:
         source.assert_unchanged()
 
     sound = [outcome for outcome in outcomes if not outcome.measurement.damage]
-    differing = [outcome for outcome in told if not wording.is_tolerated(outcome, options)]
+    differing = [outcome for outcome in explained if not wording.is_tolerated(outcome, options)]
     equal = list(itertools.filterfalse(set(differing).__contains__, sound))
     tolerated = [outcome.measurement.figures for outcome in equal if outcome.measurement.figures]
     records = []
     for outcome in differing:
-        records.append(_record(outcome, told.pop(outcome)[0], options))
+        records.append(_record(outcome, explained.pop(outcome)[0], options))
         outcome.measurement = UNMEASURED  # Its record takes its place in memory.
     return Comparison(
         findings=findings,
@@ -113,7 +105,7 @@ def compare(
         equal=[outcome.key for outcome in equal],
         nbytes=sum([outcome.a.nbytes for outcome in sound]),
         values_compared=len(others),
-        values_tolerated=[key for key, x, y in unlike if _same(x, y, options)],
+        values_tolerated=values_tolerated,
         left_out=left_out,
         largest_tolerated=max((figures.largest_finite for figures in tolerated), default=0),
     )
@@ -126,14 +118,29 @@ def _pairings(
     sides = entries(a, tensors_only=options.tensors_only), entries(b, tensors_only=options.tensors_only)
     plain = pair_up(*sides, options)
     guessed, pairing = guess(*sides, options, plain, lookalikes)
-    if unmatched(pairing, options.only):
+    if idle_patterns(pairing, options.only):
         # A guessed subtree must not hide what was asked for.
         guessed, pairing = options, plain
     require_matches(pairing, options.only)
     return filtered(plain, options.only, keep=True), guessed, filtered(pairing, options.only, keep=True)
 
 
-def _damage(a: Checkpoint, b: Checkpoint, outcomes: list[Outcome]) -> list[Finding]:
+def _compare_values(
+    pairs: list[tuple[str, Tensor | Value, Tensor | Value]], options: Options
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """A record for each pair that differs, and the keys of those that are equal only within the tolerance."""
+    differing, tolerated = [], []
+    for key, x, y in pairs:
+        if _same(x, y, _EXACTLY):
+            continue
+        if _same(x, y, options):
+            tolerated.append(key)
+        else:
+            differing.append({"key": key, "path": x.path, "a": _shown(x), "b": _shown(y)})
+    return differing, tolerated
+
+
+def _damage(a: Checkpoint, b: Checkpoint, outcomes: list[TensorOutcome]) -> list[Finding]:
     """One finding for each damaged file."""
     errors: dict[str | None, tuple[DamageError, list[str]]] = {}
     for flaw in (*a.flaws, *b.flaws):
@@ -149,45 +156,51 @@ def _key_findings(
     plain: Pairing,
     pairing: Pairing,
     options: tuple[Options, Options],
-    outcomes: list[Outcome],
+    outcomes: list[TensorOutcome],
     executor: Executor | None,
 ) -> list[Finding]:
     """`plain` is the pairing under the options given, and `pairing` under those that we guessed."""
-    if options[0] == options[1] and not pairing.only_a and not pairing.only_b:
+    given, guessed = options
+    if given == guessed and not pairing.only_a and not pairing.only_b:
         return []
-    roots = options[1].a_root, options[1].b_root
-    every = [
-        _strays(side, checkpoints[side], outside(roots[side], _all_of(plain, side)), pairing, outcomes, executor)
-        for side in (0, 1)
-    ]
-    findings = [
-        stray_finding(side, strays, *options)
-        for side, strays in enumerate(every)
+    findings, values_alone = [], False
+    for side, root in enumerate((guessed.a_root, guessed.b_root)):
+        left_out = outside(root, _all_of(plain, side))
+        unmatched = _unmatched(side, checkpoints[side], left_out, pairing, outcomes, executor)
+        values_alone |= unmatched.values_alone
         # A damaged side may well have had these keys.
-        if (strays.entries or strays.outside) and not checkpoints[1 - side].flaws
-    ]
+        if (unmatched.entries or unmatched.outside) and not checkpoints[1 - side].flaws:
+            findings.append(unmatched_finding(side, unmatched, given, guessed))
     before = {(id(x.item), id(y.item)) for x, y in plain.pairs}
     new = [(x, y) for x, y in pairing.pairs if (id(x.item), id(y.item)) not in before]
     if not new:
         return findings
-    findings.append(renamed_finding(new, *options, any(strays.values_alone for strays in every)))
+    findings.append(renamed_finding(new, given, guessed, values_alone))
     crossings = crossed([(x.original, y.original) for x, y in pairing.pairs if isinstance(x.item, Tensor)])
     mixed_up = [(x, y) for x, y in new if (x.original, y.original) in crossings]
     if not mixed_up:
         return findings
     # The flags that we guessed would make the mix-up pass.
-    return [*(replace(finding, fix=None) for finding in findings), crossed_finding(mixed_up, options[0])]
+    return [*(replace(finding, fix=None) for finding in findings), crossed_finding(mixed_up, given)]
 
 
-def _strays(
-    side: int, own: Checkpoint, left: list[Entry], pairing: Pairing, outcomes: list[Outcome], executor: Executor | None
-) -> Strays:
+def _unmatched(
+    side: int,
+    own: Checkpoint,
+    left: list[Entry],
+    pairing: Pairing,
+    outcomes: list[TensorOutcome],
+    executor: Executor | None,
+) -> Unmatched:
     alone = (pairing.only_a, pairing.only_b)[side]
+    paired = [outcome.b if side else outcome.a for outcome in outcomes] if alone else []
+    sought = with_heads(own.source, alone, paired)
     tied = {}
-    if sought := marked(own.source, alone, ((outcome.a, outcome.b)[side] for outcome in outcomes) if alone else ()):
-        known = [outcome.marked(side) for outcome in outcomes]
+    if sought:
+        known = [outcome.candidate(side) for outcome in outcomes]
         tied = find_duplicates((own.source, own.source), known, sought, executor)
-    return Strays(alone, left, tied, any(isinstance(entry.item, Value) for entry in _all_of(pairing, 1 - side)))
+    other_has_values = any(isinstance(entry.item, Value) for entry in _all_of(pairing, 1 - side))
+    return Unmatched(alone, left, tied, other_has_values)
 
 
 def _all_of(pairing: Pairing, side: int) -> list[Entry]:
@@ -202,7 +215,7 @@ def _shown(item: Tensor | Value) -> Any:
     return item.value if isinstance(item, Value) else f"<{item.dtype.name} tensor of shape {list(item.shape)}>"
 
 
-def _record(outcome: Outcome, explanation: Explanation, options: Options) -> dict[str, Any]:
+def _record(outcome: TensorOutcome, explanation: Explanation, options: Options) -> dict[str, Any]:
     """The figures are None where elements cannot be set side by side."""
     tensor, figures = outcome.a, outcome.measurement.figures
     distances = figures if tensor.dtype.kind != "opaque" else None

@@ -20,7 +20,9 @@ from samerun.core.work import run_units
 _MOST_CANDIDATES = 3
 
 
-class Marked(NamedTuple):
+class Candidate(NamedTuple):
+    """A tensor that may be a duplicate of another."""
+
     key: str
     tensor: Tensor
     head: Head
@@ -30,37 +32,42 @@ class Marked(NamedTuple):
         return self.tensor.dtype, self.tensor.shape, self.head
 
 
-def marked(source: Source, entries: Iterable[Entry], like: Iterable[Tensor]) -> list[Marked]:
+def with_heads(source: Source, entries: Iterable[Entry], like: Iterable[Tensor]) -> list[Candidate]:
     """Those of the entries that have the type and shape of one in `like`, each with its head."""
     kinds = {(tensor.dtype, tensor.shape) for tensor in like}
-    tensors = [(entry.key, entry.item) for entry in entries if isinstance(entry.item, Tensor) and entry.item.nbytes]
-    wanted = [Marked(key, tensor, None) for key, tensor in tensors if (tensor.dtype, tensor.shape) in kinds]
+    wanted = []
+    for entry in entries:
+        item = entry.item
+        if isinstance(item, Tensor) and item.nbytes and (item.dtype, item.shape) in kinds:
+            wanted.append(Candidate(entry.key, item, None))
     heads = run_units(functools.partial(_read_head, source), wanted, threads=source.readers)
     return [each._replace(head=found) for each, found in heads]
 
 
 def find_duplicates(
-    sources: Sources, known: Sequence[Marked], sought: Sequence[Marked], executor: Executor | None
+    sources: Sources, known: Sequence[Candidate], sought: Sequence[Candidate], executor: Executor | None
 ) -> dict[str, str]:
     """For each sought key, another key among the known whose tensor is the same, bit for bit."""
-    groups, originals, trials = _by_likeness(known), {}, []
+    groups = _by_likeness(known)
     stored = {_place(each.tensor): each for each in known} if sources[0] is sources[1] else {}
+    originals, trials = {}, []
     for each in sought:
-        if stored and (same := stored.get(_place(each.tensor))) and same.tensor.pieces == each.tensor.pieces:
+        same = stored.get(_place(each.tensor)) if stored else None
+        if same and same.tensor.pieces == each.tensor.pieces:
             originals[each.key] = same.key
             continue
-        others = [other for other in groups.get(each.likeness, [])[: _MOST_CANDIDATES + 1] if other.key != each.key]
-        trials += [(other, each) for other in others]
+        alike = groups.get(each.likeness, [])[: _MOST_CANDIDATES + 1]
+        trials += [(other, each) for other in alike if other.key != each.key]
     confirmed = identical(sources, [(other.tensor, each.tensor) for other, each in trials], executor)
     for other, each in itertools.compress(trials, confirmed):
         originals.setdefault(each.key, other.key)
     return originals
 
 
-def _by_likeness(tensors: Iterable[Marked]) -> dict[Hashable, list[Marked]]:
+def _by_likeness(tensors: Iterable[Candidate]) -> dict[Hashable, list[Candidate]]:
     groups = defaultdict(list)
     for each in tensors:
-        # Many tensors are all ones or all zeros, and that makes them no relations.
+        # Many unrelated tensors are all ones or all zeros.
         if each.head is not None:
             groups[each.likeness].append(each)
     return groups
@@ -70,7 +77,7 @@ def _place(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, tensor.pieces[0] if tensor.pieces else None
 
 
-def _read_head(source: Source, each: Marked) -> Head:
+def _read_head(source: Source, each: Candidate) -> Head:
     tensor = each.tensor
     try:
         items = Reader(source).read(tensor.window(head_box(tensor.grid, tensor.dtype.itemsize)))

@@ -43,7 +43,7 @@ class Evidence(msgspec.Struct, frozen=True, gc=False):
     norm: float
 
     def then(self, later: "Evidence", order: float | None) -> "Evidence":
-        """Of two parts of one tensor, whose positions count from the same place."""
+        """The evidence of two parts of one tensor together. Their positions must count from the same place."""
         samples = sorted(self.samples + later.samples, key=operator.attrgetter("position"))
         return Evidence(
             self.differences.then(later.differences, 0),
@@ -105,15 +105,14 @@ def _bytes(items: Array) -> list[bytes]:
 
 @functools.cache
 def _possible_casts(a: DType, b: DType) -> tuple[Cast, ...]:
-    """Those to a side's own type come first."""
+    """The casts that could turn one side into the other. Those to a side's own type come first."""
     if a.kind != "float" or b.kind != "float":
         return ()
-    casts = [
-        Cast(side, via)
-        for side, source, target in ((1, a, b), (0, b, a))
-        for via in dict.fromkeys([target, *(DTYPES[name] for name in _NARROW_FLOATS)])
-        if via != source and via.itemsize <= min(source.itemsize, target.itemsize)
-    ]
+    casts = []
+    for side, source, target in ((1, a, b), (0, b, a)):
+        for via in dict.fromkeys([target, *(DTYPES[name] for name in _NARROW_FLOATS)]):
+            if via != source and via.itemsize <= min(source.itemsize, target.itemsize):
+                casts.append(Cast(side, via))
     return tuple(sorted(casts, key=lambda cast: cast.via != (a, b)[cast.rounded_side]))
 
 

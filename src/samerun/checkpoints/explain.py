@@ -20,7 +20,7 @@ _TOO_MANY_FOR_CHANCE = 64  # noise does not move this many elements all the same
 
 
 def explain(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation:
-    """For tensors of one shape with at least one mismatch."""
+    """Why two tensors of one shape differ. They must have at least one mismatch."""
     return (
         _cast(pair, evidence, heads)
         or _scaled(pair, evidence)
@@ -40,12 +40,13 @@ def _cast(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation | None:
         # Fresh ones and zeros are what slightly trained weights round to, and a step of 1001 rounds to 1000.
         if via != stored and (heads[side] is None or evidence.differences.mismatched < 3):
             continue
-        text = f"{pair.options.names[side]} is {pair.options.names[1 - side]} rounded to {via.name}"
+        cast = f"{pair.options.names[side]} is {pair.options.names[1 - side]} rounded to {via.name}"
+        text = cast
         if via != stored:
             text += f", then stored as {stored.name}"
         if (evidence.differences.nonfinite_a, evidence.differences.nonfinite_b)[side]:
             text += ", and some elements overflowed"
-        return Explanation("cast", text)
+        return Explanation("cast", text, cast=cast)
     return None
 
 
@@ -59,13 +60,20 @@ def _scaled(pair: Pair, evidence: Evidence) -> Explanation | None:
     if abs(middle - 1) <= pair.comparer.noise and found.mismatched < _TOO_MANY_FOR_CHANCE:
         return None
     a, b = pair.options.names
-    candidates = [(f"{middle:.{digits}g}", float(f"{middle:.{digits}g}")) for digits in range(1, 18)]
-    if 2 <= abs(divisor := round(1 / middle, 0)) < 1e9:
+    return Explanation("scaled", f"{b} is {_simplest_between(low, high)} times {a}")
+
+
+def _simplest_between(low: float, high: float) -> str:
+    """The number in this range that is shortest to write: a whole number, a few digits, or a fraction such as 1/3."""
+    middle = (low + high) / 2
+    texts = [f"{middle:.{digits}g}" for digits in range(1, 18)]
+    candidates = [(text, float(text)) for text in texts]
+    divisor = round(1 / middle, 0)
+    if 2 <= abs(divisor) < 1e9:
         candidates.insert(2, (f"1/{divisor:.0f}", 1 / divisor))
     if low <= round(middle) <= high and abs(middle) < 1e9:
         candidates.insert(0, (str(round(middle)), round(middle)))
-    factor = next(text for text, value in candidates if low <= value <= high)
-    return Explanation("scaled", f"{b} is {factor} times {a}")
+    return next(text for text, value in candidates if low <= value <= high)
 
 
 def _reordered(pair: Pair, evidence: Evidence) -> Explanation | None:
@@ -85,7 +93,9 @@ def _nonfinite(pair: Pair, evidence: Evidence) -> Explanation | None:
     counts = (found.nonfinite_a, found.nonfinite_b)
     if not any(counts):
         return None
-    kind = "infinite" if not found.nans else "NaN" if found.nans >= sum(counts) else "NaN or infinite"
+    kind = "infinite"
+    if found.nans:
+        kind = "NaN" if found.nans >= sum(counts) else "NaN or infinite"
     parts = [
         f"{name} has {words.count(count, f'{kind} element')}"
         for name, count in zip(pair.options.names, counts, strict=True)
@@ -107,8 +117,9 @@ def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
         return None
     if math.prod(a.shape) < _ELEMENTS_PER_FLIP * len(samples) or (len(samples) > 1 and _rounding(pair, evidence)):
         return None
-    if any(_is_usual_nonfinite(a.dtype, data) for sample in samples for data in (sample.a, sample.b)):
-        return None
+    for sample in samples:
+        if _is_usual_nonfinite(a.dtype, sample.a) or _is_usual_nonfinite(a.dtype, sample.b):
+            return None
     flips = [int.from_bytes(sample.a, "little") ^ int.from_bytes(sample.b, "little") for sample in samples]
     if any(flip.bit_count() != 1 for flip in flips):
         return None
@@ -120,12 +131,15 @@ def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
 
 
 def _is_usual_nonfinite(dtype: DType, data: bytes) -> bool:
-    """An infinity, or a NaN with no payload, as arithmetic makes them. A flipped exponent keeps its mantissa."""
+    """True for an infinity or a NaN with no payload, as arithmetic makes. A flipped exponent keeps its mantissa."""
     if dtype.kind not in ("float", "complex"):
         return False
     number = numbers(dtype, np.frombuffer(data, dtype.bits))
+    if np.isfinite(number[0]):
+        return False
     with np.errstate(invalid="ignore"):
-        return not np.isfinite(number[0]) and not (dtype.kind == "float" and number.astype("f8").view("u8")[0] % 2**51)
+        has_payload = dtype.kind == "float" and number.astype("f8").view("u8")[0] % 2**51
+    return not has_payload
 
 
 def _signs_of_zeros(pair: Pair, evidence: Evidence) -> Explanation | None:
@@ -154,7 +168,7 @@ def _changed(pair: Pair, evidence: Evidence) -> Explanation:
 
 @functools.lru_cache(maxsize=1024)
 def _many_changed(mismatched: int, first: int, grid: Shape, block: int) -> Explanation:
-    """After training, most of a model's tensors share a few of these."""
+    """Cached, since after training most of a model's tensors share a few of these texts."""
     counted = f"{mismatched:,} of {math.prod(grid):,} {'elements' if block == 1 else 'blocks'}"
     return Explanation("changed", f"{counted} differ, the first at {_index(first, grid)}")
 
@@ -174,5 +188,5 @@ def _before_and_after(pair: Pair, sample: Sample) -> str:
 
 def _number(dtype: DType, data: bytes) -> str:
     if dtype.kind == "opaque":
-        return f"0x{data[:8].hex()}" + "..." * (len(data) > 8)
+        return f"0x{data[:8].hex()}" + ("..." if len(data) > 8 else "")
     return str(numbers(dtype, np.frombuffer(data, dtype.bits))[0])

@@ -22,6 +22,13 @@ class Figures(msgspec.Struct, frozen=True, gc=False):
     norm: float
 
 
+def relative_to(distance: float, size: float) -> float:
+    """`distance / size`, where any distance from a size of 0 is infinite."""
+    if size:
+        return distance / size
+    return math.inf if distance else 0.0
+
+
 def figures_of(evidence: Evidence) -> Figures:
     found = evidence.differences
     counted = found.mismatched, found.excess, found.max_abs
@@ -30,6 +37,6 @@ def figures_of(evidence: Evidence) -> Figures:
         relative = math.nan if found.nonfinite_a else distance
         return Figures(*counted, distance, distance, distance, relative, math.nan, distance)
     l2, size_a, size_b = math.sqrt(found.dd), math.sqrt(found.aa), math.sqrt(found.bb)
-    relative = l2 / size_a if size_a else math.inf if l2 else 0.0
+    relative = relative_to(l2, size_a)
     cosine = min(max(found.ab / size_a / size_b, -1.0), 1.0) if size_a and size_b else math.nan
     return Figures(*counted, found.max_abs, found.l1, l2, relative, cosine, evidence.norm)

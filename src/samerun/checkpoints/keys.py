@@ -44,7 +44,8 @@ def _parents(path: KeyPath) -> list[KeyPath]:
 
 def under(root: str | None, side: list[Entry], name: str) -> list[Entry]:
     """The entries in a subtree, named from there."""
-    if not root or not (root := root.strip(".")):
+    root = (root or "").strip(".")
+    if not root:
         return side
     inside = [Entry(e.key[len(root) + 1 :], e.item, e.original) for e in side if _is_under(root, e)]
     if not inside:
@@ -53,7 +54,10 @@ def under(root: str | None, side: list[Entry], name: str) -> list[Entry]:
 
 
 def outside(root: str | None, side: list[Entry]) -> list[Entry]:
-    return [entry for entry in side if not _is_under(root, entry)] if root and (root := root.strip(".")) else []
+    root = (root or "").strip(".")
+    if not root:
+        return []
+    return [entry for entry in side if not _is_under(root, entry)]
 
 
 def _is_under(root: str, entry: Entry) -> bool:
@@ -71,7 +75,7 @@ def renamed(a: list[Entry], b: list[Entry], rules: Sequence[str]) -> tuple[list[
     """
     if not rules:
         return a, b, []
-    sides = [[f".{entry.key}." for entry in side] for side in (a, b)]
+    sides = [_dotted(a), _dotted(b)]
     unused = []
     for rule in rules:
         pattern, new = _parse(rule)
@@ -80,11 +84,16 @@ def renamed(a: list[Entry], b: list[Entry], rules: Sequence[str]) -> tuple[list[
             keys[:] = [pattern.sub(new, key) for key in keys]
         if not matching:
             unused.append(rule)
-    a, b = (
-        [Entry(key.replace(f".{_FRESH}", ".")[1:-1], e.item, e.original) for e, key in zip(side, keys, strict=True)]
-        for side, keys in zip((a, b), sides, strict=True)
-    )
-    return a, b, unused
+    return _with_keys(a, sides[0]), _with_keys(b, sides[1]), unused
+
+
+def _dotted(side: list[Entry]) -> list[str]:
+    return [f".{entry.key}." for entry in side]
+
+
+def _with_keys(side: list[Entry], dotted: list[str]) -> list[Entry]:
+    keys = [key.replace(f".{_FRESH}", ".")[1:-1] for key in dotted]
+    return [Entry(key, entry.item, entry.original) for entry, key in zip(side, keys, strict=True)]
 
 
 def _parse(rule: str) -> tuple[re.Pattern[str], str]:
@@ -94,6 +103,7 @@ def _parse(rule: str) -> tuple[re.Pattern[str], str]:
     old, new = old.removeprefix("^").strip("."), new.strip(".")
     if not equals or not (old or new):
         raise UsageError(f"--rename takes OLD=NEW, such as gamma=weight or module.= and not {rule!r}")
-    pattern = ("^" if anchored or not old else "") + re.escape(f".{old}" if old else "") + r"(?=\.)"
+    start = "^" if anchored or not old else ""
+    pattern = start + re.escape(f".{old}" if old else "") + r"(?=\.)"
     parts = new.replace("\\", r"\\").split(".") if new else []
     return re.compile(pattern), "".join(f".{_FRESH}{part}" for part in parts)

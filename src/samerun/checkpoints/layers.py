@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from samerun.checkpoints.figures import relative_to
 from samerun.core import words
 
 Record = dict[str, Any]
@@ -36,7 +37,7 @@ def total(differing: Sequence[Record], equal: int) -> Record:
     if not math.isfinite(l2):
         return record | {"max_abs": l2, "l2": l2, "rel_l2": l2}
     norm = math.hypot(*(tensor["l2"] / tensor["rel_l2"] for tensor in measured if tensor["rel_l2"]))
-    relative = l2 / norm if norm else math.inf if l2 else 0.0
+    relative = relative_to(l2, norm)
     return record | {"max_abs": max(tensor["max_abs"] for tensor in measured), "l2": l2, "rel_l2": relative}
 
 

@@ -46,4 +46,7 @@ def _add_to_cells(cells: Array, values: Array, corner: tuple[int, int], steps: t
 
 
 def _rounded(sizes: Array) -> list[list[float]]:
-    return [[float(f"{size:.3g}") for size in row] for row in sizes.tolist()]
+    rounded = []
+    for row in sizes.tolist():
+        rounded.append([float(f"{size:.3g}") for size in row])
+    return rounded

@@ -58,9 +58,9 @@ def measure(sources: Sources, pairs: Pairs, options: Options, executor: Executor
 
     run("comparing", _nbytes(pairs), cut(enumerate(pairs), damage, tiled=True), skip_equal=True)
     partial = [(i, pairs[i]) for i, each in slabs.items() if None in each.values() and _differs(each.values())]
-    if rest := list(_without_evidence(cut(partial, damage, tiled=True), slabs)):
-        nbytes = sum(max(window.nbytes for window in slab.windows) for unit in rest for slab in unit)
-        run("measuring", nbytes, map(list, rest), skip_equal=False)
+    rest = list(_without_evidence(cut(partial, damage, tiled=True), slabs))
+    if rest:
+        run("measuring", sum(map(_slab_bytes, rest)), map(list, rest), skip_equal=False)
 
     for index, each in slabs.items():
         if known := [evidence for evidence in each.values() if evidence]:
@@ -87,6 +87,13 @@ def _nbytes(pairs: Pairs) -> int:
     return sum([(a if a.dtype.itemsize >= b.dtype.itemsize else b).nbytes for a, b in pairs])
 
 
+def _slab_bytes(slabs: list[Slab]) -> int:
+    total = 0
+    for slab in slabs:
+        total += max(window.nbytes for window in slab.windows)
+    return total
+
+
 def _differs(slabs: Iterable[Evidence | None]) -> bool:
     return any(evidence and evidence.differences.mismatched for evidence in slabs)
 
@@ -95,7 +102,9 @@ def _without_evidence(
     units: Iterable[list[Part]], known: dict[int, dict[Shape, Evidence | None]]
 ) -> Iterator[list[Slab]]:
     for unit in units:
-        if left := [s for s in unit if isinstance(s, Slab) and known[s.tensor].get(s.box.start) is None]:
+        slabs = [part for part in unit if isinstance(part, Slab)]
+        left = [slab for slab in slabs if known[slab.tensor].get(slab.box.start) is None]
+        if left:
             yield left
 
 

@@ -39,7 +39,7 @@ def transposed(pair: Pair) -> Explanation | None:
 
 
 def reshaped(pair: Pair) -> Explanation:
-    """For tensors of two shapes."""
+    """How two tensors of different shapes relate."""
     (a, b), names = pair.tensors, pair.options.names
     text = f"the shape is {list(a.shape)} in {names[0]} and {list(b.shape)} in {names[1]}"
     if not _comparable(pair):
@@ -57,7 +57,7 @@ def reshaped(pair: Pair) -> Explanation:
 
 
 def permuted(pair: Pair) -> Explanation | None:
-    """For tensors of one shape. It rests on 64-bit hashes of every element."""
+    """The reordering that turns A into B, of the same shape, if there is one. It rests on 64-bit hashes."""
     (a, b), names = pair.tensors, pair.options.names
     for via in casts(pair):
         if (via is None and a.dtype != b.dtype) or a.dtype.bits.startswith("V"):
@@ -99,18 +99,26 @@ def _rounded_bits(pair: Pair, side: int, items: Array, via: DType) -> Array:
 def _describe(a: Array, b: Array, axis: int, dimensions: int) -> str:
     noun, nouns = axis_noun(axis, dimensions), axis_noun(axis, dimensions, plural=True)
     count, order = len(a), _order(a, b)
-    for blocks in (n for n in range(2, min(len(a), _MOST_BLOCKS + 1)) if len(a) % n == 0):
+    for blocks in range(2, min(len(a), _MOST_BLOCKS + 1)):
+        if len(a) % blocks:
+            continue
         weights = _weights(0, len(a) // blocks, 0)
         blocks_a, blocks_b = a.reshape(blocks, -1) @ weights, b.reshape(blocks, -1) @ weights
         if np.array_equal(np.sort(blocks_a), np.sort(blocks_b)):
             count, order = blocks, _order(blocks_a, blocks_b)
             break
-    listed = " ".join(map(str, order[:_MOST_LISTED])) + " ..." * (count > _MOST_LISTED)
+    listed = " ".join(map(str, order[:_MOST_LISTED]))
+    if count > _MOST_LISTED:
+        listed += " ..."
     if count < len(a) and count <= _MOST_LISTED:
-        return f"its {count} {noun if dimensions > 1 else ''} blocks in the order {listed}".replace("  ", " ")
-    if len(a) > _MOST_LISTED and len(stretches := runs(_order(a, b))) <= 8:
-        return f"its {nouns} in the order {spans(stretches, 8)}"
-    return f"its {count:,} {nouns if count == len(a) else f'{noun} blocks'} in the order {listed}"
+        kind = f"{noun} blocks" if dimensions > 1 else "blocks"
+        return f"its {count} {kind} in the order {listed}"
+    if len(a) > _MOST_LISTED:
+        stretches = runs(_order(a, b))
+        if len(stretches) <= 8:
+            return f"its {nouns} in the order {spans(stretches, 8)}"
+    kind = nouns if count == len(a) else f"{noun} blocks"
+    return f"its {count:,} {kind} in the order {listed}"
 
 
 def _order(a: Array, b: Array) -> Array:
@@ -121,9 +129,10 @@ def _order(a: Array, b: Array) -> Array:
 
 
 def _hashes(pair: Pair, side: int, via: DType | None) -> tuple[int, dict[int, Array]]:
-    """A hash that is blind to order, and for each axis a hash of each slice that is blind only to the slice's index."""
+    """A hash of the elements that ignores their order, and for each axis a hash of each slice along it."""
     grid = pair.tensors[side].grid
-    whole, slices = 0, {axis: np.zeros(size, "u8") for axis, size in enumerate(grid) if 1 < size <= _LONGEST_AXIS}
+    whole = 0
+    slices = {axis: np.zeros(size, "u8") for axis, size in enumerate(grid) if 1 < size <= _LONGEST_AXIS}
     for box, items in pair.side_chunks(side):
         mixed = _mixed((_rounded_bits(pair, side, items, via) if via else items).astype("u8"))
         whole += int(mixed.sum())

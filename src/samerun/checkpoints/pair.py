@@ -27,7 +27,7 @@ class Explanation(NamedTuple):
     text: str
     file: str | None = None
     cast: str | None = None
-    """If the text also names a cast: the words for that alone."""
+    """If the text names a cast: the words for that alone."""
 
 
 class Pair(msgspec.Struct, frozen=True, gc=False):

@@ -80,7 +80,8 @@ def filtered(pairing: Pairing, patterns: tuple[str, ...], *, keep: bool) -> Pair
     matches = matcher(patterns)
 
     def stays(*entries: Entry) -> bool:
-        return any(map(matches, {name for entry in entries for name in (entry.key, entry.original)})) == keep
+        names = {entry.key for entry in entries} | {entry.original for entry in entries}
+        return any(map(matches, names)) == keep
 
     result = pairing._replace(
         pairs=[pair for pair in pairing.pairs if stays(*pair)],
@@ -90,19 +91,22 @@ def filtered(pairing: Pairing, patterns: tuple[str, ...], *, keep: bool) -> Pair
     return result._replace(left_out=pairing.left_out + pairing.size - result.size)
 
 
-def unmatched(pairing: Pairing, patterns: tuple[str, ...]) -> list[str]:
+def idle_patterns(pairing: Pairing, patterns: tuple[str, ...]) -> list[str]:
+    """The patterns that match no key."""
     return [pattern for pattern in patterns if not filtered(pairing, (pattern,), keep=True).size]
 
 
 def require_matches(pairing: Pairing, patterns: tuple[str, ...]) -> None:
-    """A misspelt pattern would pass whatever it was meant to cover."""
-    if lost := unmatched(pairing, patterns):
-        keys = [entry.key for entry in (*(pair[0] for pair in pairing.pairs), *pairing.only_a, *pairing.only_b)]
-        raise UsageError(f"--only {lost[0]} matches no key. Keys start with: {top_level(keys)}")
+    """Raise if a pattern matches no key: a misspelt one would pass whatever it was meant to cover."""
+    idle = idle_patterns(pairing, patterns)
+    if idle:
+        entries = [a for a, _ in pairing.pairs] + pairing.only_a + pairing.only_b
+        starts = top_level(entry.key for entry in entries)
+        raise UsageError(f"--only {idle[0]} matches no key. Keys start with: {starts}")
 
 
 def _is_missed(entry: Entry, options: Options) -> bool:
-    """Whether it counts that the other side lacks this entry."""
+    """True if the other side's lack of this entry is a difference."""
     if not isinstance(entry.item, Value):
         return True
     # DCP and safetensors cannot keep an empty dict or list, a tensor's attributes or a graph.

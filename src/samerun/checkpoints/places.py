@@ -10,9 +10,15 @@ Span = tuple[int, int]
 
 
 def axis_noun(axis: int, dimensions: int, *, plural: bool = False) -> str:
-    if dimensions == 1 or axis == 0 or dimensions == 2:
-        return ("element" if dimensions == 1 else "column" if axis else "row") + "s" * plural
-    return f"axis-{axis} slice{'s' * plural}"
+    if dimensions == 1:
+        noun = "element"
+    elif axis == 0:
+        noun = "row"
+    elif dimensions == 2:
+        noun = "column"
+    else:
+        noun = f"axis-{axis} slice"
+    return f"{noun}s" if plural else noun
 
 
 def runs(indices: Array) -> list[Span]:

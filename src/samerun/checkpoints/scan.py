@@ -22,12 +22,14 @@ def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
 
 
 def _survey_part(part: Part, readers: Sequence[Reader]) -> list[Survey]:
-    chunks = [[survey(part.dtypes[0], row) for row in rows] for [rows] in part.chunks(readers)]
+    chunks = []
+    for [rows] in part.chunks(readers):
+        chunks.append([survey(part.dtypes[0], row) for row in rows])
     return [functools.reduce(Survey.merged, surveys) for surveys in zip(*chunks, strict=True)]
 
 
 def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:
-    """A hash cannot be split, so each tensor is read by one thread."""
+    """The SHA-256 of each tensor. A hash cannot be split, so each tensor is read by one thread."""
 
     def work(unit: list[Tensor]) -> list[str]:
         small = Reader(source, (tensor.window() for tensor in unit if tensor.nbytes <= UNIT_BYTES))

@@ -35,7 +35,7 @@ _MOST_STACKED = 4096
 _FEWEST_STACKED = 4
 
 
-class _Kept(threading.local):
+class _Buffers(threading.local):
     """One buffer for each side. The page faults of new ones for each slab would take a tenth of the time."""
 
     buffers: Array = np.empty((2, 0), "u1")
@@ -46,7 +46,7 @@ class _Kept(threading.local):
         return self.buffers
 
 
-_kept = _Kept()
+_buffers = _Buffers()
 
 
 class Slab(NamedTuple):
@@ -78,8 +78,9 @@ class Slab(NamedTuple):
         sides = list(zip(readers, self.windows, strict=True))
         itemsize = max(dtype.itemsize for dtype in self.dtypes)
         size = max(itemsize, *(side.chunk_bytes(window) for side, window in sides))
-        rooms = iter(_kept.of(size))
-        for chunk in zip(*[side.chunks(window, size // itemsize, next(rooms)) for side, window in sides], strict=True):
+        buffers = iter(_buffers.of(size))
+        streams = [side.chunks(window, size // itemsize, next(buffers)) for side, window in sides]
+        for chunk in zip(*streams, strict=True):
             yield [items[None] for items in chunk]
 
 
@@ -106,10 +107,10 @@ class Stack(NamedTuple):
 
     def chunks(self, readers: Sequence[Reader]) -> Iterator[Chunk]:
         """All of them, as one chunk."""
-        rooms, chunk = _kept.of(_nbytes(self)), []
+        buffers, chunk = _buffers.of(_nbytes(self)), []
         for side, dtype in enumerate(self.dtypes):
             pieces = [sides[side].pieces for sides in self.tensors]
-            chunk.append(readers[side].read_stack(dtype, self.grid, pieces, rooms[side]))
+            chunk.append(readers[side].read_stack(dtype, self.grid, pieces, buffers[side]))
         yield chunk
 
 
@@ -141,7 +142,8 @@ def run_parts(
     threads = max(source.readers for source in sources)
     with progress(label, nbytes) as advance:
         for unit, answers in run_units(run_unit, units, threads=threads, executor=executor):
-            for part, answer in zip(unit if len(answers) == len(unit) else _singles(unit), answers, strict=True):
+            parts = unit if len(answers) == len(unit) else _singles(unit)
+            for part, answer in zip(parts, answers, strict=True):
                 if isinstance(answer, DamageError):
                     damage.setdefault(part.indices[0], answer)
                 else:
@@ -154,7 +156,8 @@ def each_part(
 ) -> Iterator[tuple[int, Result]]:
     """Each result for the tensors of one checkpoint, with its tensor's position. Raises DamageError."""
     damage: dict[int, DamageError] = {}
-    nbytes, units = sum(tensor.nbytes for tensor in tensors), cut(enumerate(zip(tensors)), damage)
+    nbytes = sum(tensor.nbytes for tensor in tensors)
+    units = cut(enumerate(zip(tensors)), damage)
     for part, results in run_parts(label, nbytes, [source], units, work, damage):
         if damage:
             break

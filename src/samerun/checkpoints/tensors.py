@@ -1,4 +1,4 @@
-"""From pairs of tensors to the story of each one that differs."""
+"""Comparing pairs of tensors, and explaining each one that differs."""
 
 import functools
 import heapq
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from samerun.checkpoints.duplicates import Marked, find_duplicates
+from samerun.checkpoints.duplicates import Candidate, find_duplicates
 from samerun.checkpoints.explain import explain
 from samerun.checkpoints.maps import mismatch_map
 from samerun.checkpoints.measure import UNMEASURED, Measurement, identical, measure
@@ -28,7 +28,7 @@ _VAGUE = ("changed", "rounding", "zeroed")
 """Causes that give way to `swapped`."""
 
 
-class Outcome(msgspec.Struct, eq=False, gc=False):
+class TensorOutcome(msgspec.Struct, eq=False, gc=False):
     key: str
     a: Tensor
     b: Tensor
@@ -44,8 +44,8 @@ class Outcome(msgspec.Struct, eq=False, gc=False):
         a, b = self.a, self.b
         return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
 
-    def marked(self, side: int) -> Marked:
-        return Marked(self.key, (self.a, self.b)[side], self.measurement.heads[side])
+    def candidate(self, side: int) -> Candidate:
+        return Candidate(self.key, (self.a, self.b)[side], self.measurement.heads[side])
 
 
 class _Question(NamedTuple):
@@ -54,7 +54,9 @@ class _Question(NamedTuple):
     wants_map: bool
 
 
-def compare_tensors(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+def compare_tensors(
+    sources: Sources, outcomes: list[TensorOutcome], options: Options, executor: Executor | None
+) -> None:
     """Fill in each outcome, of which only the key and the two tensors are known so far."""
     measurable = [outcome for outcome in outcomes if outcome.measurable]
     measured = measure(sources, [(outcome.a, outcome.b) for outcome in measurable], options, executor)
@@ -64,23 +66,24 @@ def compare_tensors(sources: Sources, outcomes: list[Outcome], options: Options,
     _find_swaps(sources, outcomes, options, executor)
 
 
-def relative_distance(outcome: Outcome) -> float | None:
+def relative_distance(outcome: TensorOutcome) -> float | None:
     figures = outcome.measurement.figures
     return figures.rel_l2 if figures and outcome.a.dtype.kind != "opaque" else None
 
 
-def _severity(outcome: Outcome) -> float:
+def _severity(outcome: TensorOutcome) -> float:
     distance = relative_distance(outcome) or 0.0
     return math.inf if math.isnan(distance) else distance
 
 
-def _explain_rest(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+def _explain_rest(sources: Sources, outcomes: list[TensorOutcome], options: Options, executor: Executor | None) -> None:
     """Explain the tensors that `measure` did not, and map those that differ most."""
     differing = [o for o in outcomes if o.explanation or o.measurement.evidence or o.a.shape != o.b.shape]
     mapped = set(heapq.nlargest(_MOST_MAPS, differing, _severity) if options.maps else ())
-    open_ones = [outcome for outcome in differing if not outcome.explanation or outcome in mapped]
-    questions = [_Question((o.a, o.b), o.measurement, o in mapped) for o in open_ones]
-    work, waiting = functools.partial(_answer_unit, sources, options), iter(open_ones)
+    pending = [outcome for outcome in differing if not outcome.explanation or outcome in mapped]
+    questions = [_Question((o.a, o.b), o.measurement, o in mapped) for o in pending]
+    work = functools.partial(_answer_unit, sources, options)
+    waiting = iter(pending)
     threads = max(source.readers for source in sources)
     with progress("explaining", sum(question.tensors[0].nbytes for question in questions)) as advance:
         batches = units(questions, lambda question: question.tensors)
@@ -112,7 +115,7 @@ def _answer(pair: Pair, question: _Question) -> _Answer:
         return error
 
 
-def _find_swaps(sources: Sources, outcomes: list[Outcome], options: Options, executor: Executor | None) -> None:
+def _find_swaps(sources: Sources, outcomes: list[TensorOutcome], options: Options, executor: Executor | None) -> None:
     vague = [outcome for outcome in outcomes if outcome.explanation and outcome.explanation.cause in _VAGUE]
     heads_in_a = {outcome.measurement.heads[0] for outcome in outcomes} if vague else set()
     moved = [o for o in vague if o.measurement.heads[1] in heads_in_a and len(set(o.measurement.heads)) > 1]
@@ -121,8 +124,8 @@ def _find_swaps(sources: Sources, outcomes: list[Outcome], options: Options, exe
     # Keys that collide when joined could not be told apart here.
     counts = Counter(outcome.key for outcome in outcomes)
     suspects = {outcome.key: outcome for outcome in vague if counts[outcome.key] == 1}
-    sought = [outcome.marked(1) for outcome in moved if outcome.key in suspects]
-    originals = find_duplicates(sources, [outcome.marked(0) for outcome in outcomes], sought, executor)
+    sought = [outcome.candidate(1) for outcome in moved if outcome.key in suspects]
+    originals = find_duplicates(sources, [outcome.candidate(0) for outcome in outcomes], sought, executor)
     # A tensor of one value is no duplicate by itself, but it is if it took the place of one that took its own.
     displaced = suspects.keys() - originals.keys()
     back = [(suspects[key], suspects[old]) for key, old in originals.items() if old in displaced]

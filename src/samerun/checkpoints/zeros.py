@@ -1,6 +1,5 @@
 """One side is zero wherever the two differ: finding which part of it."""
 
-import itertools
 import operator
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -39,13 +38,14 @@ def zeroed(pair: Pair, evidence: Evidence) -> Explanation | None:
         squares = evidence.differences.bb if side else evidence.differences.aa
         if not squares and _is_zero(pair, side, [Box.whole(tensor.grid)]):
             return Explanation("zeroed", f"{pair.options.names[side]} is all zero")
-        if extent := _extent(pair, side):
+        extent = _extent(pair, side)
+        if extent:
             return _describe(pair, side, evidence, extent)
     return None
 
 
 def _extent(pair: Pair, side: int) -> _Extent | None:
-    """None unless this side is zero at every mismatch."""
+    """Where the mismatches lie. None unless this side is zero at every one."""
     grid, last = pair.tensors[side].grid, 0
     touched = {axis: np.zeros(size, bool) for axis, size in enumerate(grid) if size <= _LONGEST_AXIS}
     for box, *items in pair.chunks():
@@ -68,12 +68,17 @@ def _describe(pair: Pair, side: int, evidence: Evidence, extent: _Extent) -> Exp
         place = [int(index) for index in np.unravel_index(extent.last, grid)]
         return Explanation("zeroed", f"{name}'s element {place} is zero")
     for owner in (side, 1 - side):
-        if shards := _zero_shards(pair, side, owner, mismatched):
-            files = sorted(set(shards.values()))
-            where = f"the shard{'s' * (len(shards) > 1)} in {words.some(files)}"
-            where = where if owner == side else f"where {other} has {where}"
-            file = pair.sources[side].describe(files[0]) if owner == side and len(files) == 1 else None
-            return Explanation("zeroed", f"{name}'s {_are(list(shards), grid)} zero: {where}", file)
+        shards = _zero_shards(pair, side, owner, mismatched)
+        if not shards:
+            continue
+        files = sorted(set(shards.values()))
+        where = f"the {'shards' if len(shards) > 1 else 'shard'} in {words.some(files)}"
+        file = None
+        if owner != side:
+            where = f"where {other} has {where}"
+        elif len(files) == 1:
+            file = pair.sources[side].describe(files[0])
+        return Explanation("zeroed", f"{name}'s {_are(list(shards), grid)} zero: {where}", file)
     for boxes in _regions(extent, grid):
         if _is_zero(pair, side, boxes):
             return Explanation("zeroed", f"{name}'s {_are(boxes, grid)} zero")
@@ -89,9 +94,15 @@ def _zero_shards(pair: Pair, side: int, owner: int, mismatched: int) -> dict[Box
     if not 1 < len(pieces) <= _MOST_SHARDS or len({piece.file for piece in pieces}) == 1:
         return {}
     boxes = {Box(piece.start, piece.shape): piece.file for piece in pieces if all(piece.shape)}
-    zero = [box for box in sorted(boxes) if _is_zero(pair, side, [box])]
-    counts = {box: sum(np.count_nonzero(pair.mismatches(a, b)) for _, a, b in pair.chunks(box)) for box in zero}
-    return {box: boxes[box] for box in zero if counts[box]} if sum(counts.values()) == mismatched else {}
+    shards, found = {}, 0
+    for box in sorted(boxes):
+        if not _is_zero(pair, side, [box]):
+            continue
+        count = sum(np.count_nonzero(pair.mismatches(a, b)) for _, a, b in pair.chunks(box))
+        if count:
+            shards[box] = boxes[box]
+            found += count
+    return shards if found == mismatched else {}
 
 
 def _regions(extent: _Extent, grid: Shape) -> Iterator[list[Box]]:
@@ -99,8 +110,9 @@ def _regions(extent: _Extent, grid: Shape) -> Iterator[list[Box]]:
     found = {axis: runs(np.flatnonzero(flags)) for axis, flags in extent.touched.items()}
     bounds = {axis: (each[0][0], each[-1][1]) for axis, each in found.items()}
     for axis, each in found.items():
-        for choice in ([bounds[axis]], each) if 1 < len(each) <= _MOST_RUNS else ([bounds[axis]],):
-            yield [_box(grid, {axis: run}) for run in choice]
+        yield [_box(grid, {axis: bounds[axis]})]
+        if 1 < len(each) <= _MOST_RUNS:
+            yield [_box(grid, {axis: run}) for run in each]
     yield [_box(grid, bounds)]
 
 
@@ -111,21 +123,31 @@ def _box(grid: Shape, limits: dict[int, tuple[int, int]]) -> Box:
 
 def _are(boxes: list[Box], grid: Shape) -> str:
     """The boxes as the subject of a sentence: "rows 512-1023 are"."""
-    axes = {axis for box in boxes for axis, size in enumerate(grid) if box.shape[axis] < size}
+    axes = set()
+    for axis, size in enumerate(grid):
+        if any(box.shape[axis] < size for box in boxes):
+            axes.add(axis)
     if len(axes) != 1:
         return f"{words.some(list(map(str, boxes)))} {'is' if len(boxes) == 1 else 'are'}"
     (axis,) = axes
     ends = sorted((box.start[axis], box.start[axis] + box.shape[axis]) for box in boxes)
     merged = ends[:1]
-    for (_, previous), (low, high) in itertools.pairwise(ends):
-        merged[-1:] = [(merged[-1][0], high)] if low == previous else [merged[-1], (low, high)]
+    for low, high in ends[1:]:
+        if low == merged[-1][1]:
+            merged[-1] = (merged[-1][0], high)
+        else:
+            merged.append((low, high))
     one = sum(high - low for low, high in merged) == 1
     return f"{axis_noun(axis, len(grid), plural=not one)} {spans(merged)} {'is' if one else 'are'}"
 
 
 def _is_zero(pair: Pair, side: int, boxes: list[Box]) -> bool:
     dtype = pair.tensors[side].dtype
-    return not any(_nonzero(dtype, items).any() for box in boxes for _, items in pair.side_chunks(side, box))
+    for box in boxes:
+        for _, items in pair.side_chunks(side, box):
+            if _nonzero(dtype, items).any():
+                return False
+    return True
 
 
 def _nonzero(dtype: DType, items: Array) -> Array:

@@ -14,7 +14,7 @@ from samerun.core.report import Finding
 _MOST_IGNORES = 8
 
 
-class Strays(NamedTuple):
+class Unmatched(NamedTuple):
     """What one side has and the other lacks."""
 
     entries: list[Entry]
@@ -31,20 +31,26 @@ class Strays(NamedTuple):
 
 
 def renamed_finding(pairs: list[tuple[Entry, Entry]], given: Options, guessed: Options, tensors_only: bool) -> Finding:
-    (a, b), first = given.names, pairs[0]
-    root_a, root_b = (
-        new if new != old else None for old, new in ((given.a_root, guessed.a_root), (given.b_root, guessed.b_root))
-    )
+    a, b = given.names
+    root_a = guessed.a_root if guessed.a_root != given.a_root else None
+    root_b = guessed.b_root if guessed.b_root != given.b_root else None
     if root_a and root_b:
         message = f"{a}'s subtree {root_a} is {b}'s subtree {root_b}."
-    elif root_a or root_b:
-        message = f"{b} is the subtree {root_a} of {a}." if root_a else f"{a} is the subtree {root_b} of {b}."
+    elif root_a:
+        message = f"{b} is the subtree {root_a} of {a}."
+    elif root_b:
+        message = f"{a} is the subtree {root_b} of {b}."
     else:
-        message = f"{words.count(len(pairs), 'key')} {'is' if len(pairs) == 1 else 'are'} named otherwise."
-    message += f" We paired {a}'s {first[0].original} with {b}'s {first[1].original}"
-    message += (f", and {len(pairs) - 1:,} more likewise," if len(pairs) > 1 else "") + " and compared them."
-    fix = " ".join(flags(given, guessed) + ["--tensors-only"] * tensors_only)
-    return Finding(cause="renamed", message=message, keys=[pair[0].key for pair in pairs], fix=fix)
+        message = f"{words.count(len(pairs), 'key is', 'keys are')} named otherwise."
+    first_a, first_b = pairs[0]
+    message += f" We paired {a}'s {first_a.original} with {b}'s {first_b.original}"
+    if len(pairs) > 1:
+        message += f", and {len(pairs) - 1:,} more likewise,"
+    message += " and compared them."
+    fixes = flags(given, guessed)
+    if tensors_only:
+        fixes.append("--tensors-only")
+    return Finding(cause="renamed", message=message, keys=[pair[0].key for pair in pairs], fix=" ".join(fixes))
 
 
 def crossed_finding(pairs: list[tuple[Entry, Entry]], options: Options) -> Finding:
@@ -54,27 +60,29 @@ def crossed_finding(pairs: list[tuple[Entry, Entry]], options: Options) -> Findi
     return Finding(cause="swapped", message=message, keys=[x.original for x, _ in pairs])
 
 
-def stray_finding(side: int, strays: Strays, given: Options, guessed: Options) -> Finding:
+def unmatched_finding(side: int, unmatched: Unmatched, given: Options, guessed: Options) -> Finding:
     name, other = given.names[side], given.names[1 - side]
     sentences, fixes = [], []
-    if rest := [entry for entry in strays.entries if entry.key not in strays.tied]:
-        sentences.append(f"Only {name} has {rest[0].key if len(rest) == 1 and rest[0].key else _counted(rest)}.")
-    if strays.outside:
-        keys = top_level(entry.key for entry in strays.outside)
-        sentences.append(f"{name} has {_counted(strays.outside)} outside the subtree: {keys}.")
+    rest = [entry for entry in unmatched.entries if entry.key not in unmatched.tied]
+    if rest:
+        what = rest[0].key if len(rest) == 1 and rest[0].key else _counted(rest)
+        sentences.append(f"Only {name} has {what}.")
+    if unmatched.outside:
+        keys = top_level(entry.key for entry in unmatched.outside)
+        sentences.append(f"{name} has {_counted(unmatched.outside)} outside the subtree: {keys}.")
         fixes += flags(given, guessed)
-    if strays.tied:
-        ties = words.some([f"{key} is tied to {twin}" for key, twin in strays.tied.items()], 2)
+    if unmatched.tied:
+        ties = words.some([f"{key} is tied to {original}" for key, original in unmatched.tied.items()], 2)
         sentences.append(f"In {name}, {ties}. {other} stores a tied weight once.")
-        if len(strays.tied) <= _MOST_IGNORES:
-            fixes += [shlex.join(["--ignore", key]) for key in strays.tied]
-    if strays.values_alone:
+        if len(unmatched.tied) <= _MOST_IGNORES:
+            fixes += [shlex.join(["--ignore", key]) for key in unmatched.tied]
+    if unmatched.values_alone:
         sentences.append(f"{other} has no plain values at all.")
         fixes.append("--tensors-only")
     return Finding(
         cause=("only_a", "only_b")[side],
         message=" ".join(sentences),
-        keys=[entry.key for entry in (*strays.entries, *strays.outside)],
+        keys=[entry.key for entry in (*unmatched.entries, *unmatched.outside)],
         fix=" ".join(fixes) or None,
     )
 
