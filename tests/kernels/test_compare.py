@@ -42,6 +42,10 @@ def operands(draw):
     ]
 
 
+def is_cast(comparer, a, b, side, via):
+    return comparer.is_cast_by_row(a[None], b[None], side, via)[0]
+
+
 def both(call):
     with mock.patch.object(kernels, "native", None):
         twin = call()
@@ -68,7 +72,7 @@ def test_differences(case, tolerance):
 @given(operands(), st.sampled_from([*TYPES, "float8_e5m2"]), st.integers(0, 1))
 def test_casts(case, via, side):
     dtypes, (a, b) = case
-    compiled, twin = both(lambda: Comparer(*dtypes).is_cast(a, b, side, DTYPES[via]))
+    compiled, twin = both(lambda: is_cast(Comparer(*dtypes), a, b, side, DTYPES[via]))
     assert compiled == twin
 
 
@@ -80,7 +84,7 @@ def test_rows_get_the_answers_that_each_gets_alone(case, rows):
     comparer, cast = Comparer(*dtypes), (1, DTYPES["bfloat16"])
     assert comparer.identical_by_row(a, b) == list(map(comparer.identical, a, b))
     assert comparer.factors_by_row(a, b) == list(map(comparer.factors, a, b))
-    assert comparer.is_cast_by_row(a, b, *cast) == [comparer.is_cast(x, y, *cast) for x, y in zip(a, b, strict=True)]
+    assert comparer.is_cast_by_row(a, b, *cast) == [is_cast(comparer, x, y, *cast) for x, y in zip(a, b, strict=True)]
     for together, x, y in zip(comparer.differences_by_row(a, b), a, b, strict=True):
         assert astuple(together)[:11] == pytest.approx(astuple(comparer.differences(x, y))[:11], rel=1e-3)
 
@@ -115,7 +119,7 @@ def test_rounding_is_that_of_ml_dtypes(name):
     values = values[values <= float_limits(dtype)[1]]
     items = stored(values, name)
     np.testing.assert_array_equal(rounded(values.astype("f8"), dtype), numbers(dtype, items))
-    assert both(lambda: Comparer(DTYPES["float32"], dtype).is_cast(values.view("u4"), items, 1, dtype)) == (True, True)
+    assert both(lambda: is_cast(Comparer(DTYPES["float32"], dtype), values.view("u4"), items, 1, dtype)) == (True, True)
 
 
 def test_every_float16_widens_to_its_own_value():

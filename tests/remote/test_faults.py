@@ -193,5 +193,5 @@ def test_a_long_read_is_split(web, prefix):
 
 
 def test_the_bare_forbidden_of_gcsfs_is_not_retried():
-    assert not faults.may_pass(OSError("Forbidden: b/bucket/o/model.pt"))
-    assert faults.may_pass(OSError("Connection reset by peer"))
+    assert not faults.is_transient(OSError("Forbidden: b/bucket/o/model.pt"))
+    assert faults.is_transient(OSError("Connection reset by peer"))

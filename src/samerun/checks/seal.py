@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from samerun import storage
 from samerun.core import words
 from samerun.core.cluster import executor_for
-from samerun.core.errors import NotFoundError, ReadError, SamerunError, UsageError
+from samerun.core.errors import NotFoundError, OutsideError, ReadError, SamerunError, UsageError
 from samerun.core.report import Finding, Report, blocked_by, check
 from samerun.integrity.audit import Audit
 from samerun.integrity.damage import findings_of
@@ -41,23 +41,27 @@ def seal(
     With no `algorithm`, that of an intact earlier seal is kept, and otherwise it is xxh3.
     """
     hasher_type(algorithm or DEFAULT_ALGORITHM)
-    started, store = time.time(), storage.open_store(path)
-    if not (names := _names(store)):
+    started = time.time()
+    store = storage.open_store(path)
+    names = _names(store)
+    if not names:
         raise UsageError("there are no files to seal", file=store.location)
     target = own_seal(path, single=store.single) if output is None else output
     earlier = output if output is not None and _holds_a_seal(output, path) else None
     with executor_for(dask, executor) as workers:
         if not force:
             audit = Audit(path, seal=earlier)
-            if (refusal := _against_earlier_seals(audit, workers)) is not None:
+            refusal = _against_earlier_seals(audit, workers)
+            if refusal is not None:
                 return refusal
-            if old := audit.seals.main:
+            old = audit.seals.main
+            if old:
                 algorithm = algorithm or old.algorithm
                 if old.exhaustive and (old.location, old.algorithm) == (storage.display(target), algorithm):
                     return _sealed(audit.store, "already sealed, and intact", old.location, old.root)
         algorithm = algorithm or DEFAULT_ALGORITHM
         structure, scan_result = read_structure(path, store), ScanResult(store)
-        if structure.refusal and "outside the checkpoint" in structure.refusal.reason:
+        if isinstance(structure.refusal, OutsideError):
             raise structure.refusal
         fix = "If it is in a format of your own, use --force."
         flaws = structure.flaws + [one._replace(fix=one.fix or fix) for one in structure.misnamed if not force]
@@ -75,7 +79,7 @@ def seal(
 
 
 def _against_earlier_seals(audit: Audit, executor: Executor | None) -> Report | None:
-    """None if they all match."""
+    """The refusal to seal again, or None if the earlier seals all match."""
     audit.check_seals(executor=executor)
     audit.store.assert_unchanged()
     if audit.scan_result.damage:
@@ -90,8 +94,9 @@ def _against_earlier_seals(audit: Audit, executor: Executor | None) -> Report | 
 
 
 def _holds_a_seal(output: Location, path: Location) -> bool:
-    """Raises UsageError where writing a seal would destroy a file, or would change the checkpoint."""
-    name, own_suffix = storage.name_of(output), is_ours(storage.name_of(output))
+    """True if a seal lies at `output`. Raises UsageError if writing there would destroy a file or change `path`."""
+    name = storage.name_of(output)
+    own_suffix = is_ours(name)
     if not own_suffix and f"{_resolved(output)}/".startswith(f"{_resolved(path)}/"):
         raise UsageError(f"a seal inside the checkpoint needs a name that ends in {SEAL_SUFFIX}", file=name)
     try:
@@ -108,7 +113,8 @@ def _resolved(location: Location) -> str:
 
 
 def _assert_settled(path: Location, store: Store, started: float) -> None:
-    if (changed := store.last_change()) is not None:
+    changed = store.last_change()
+    if changed is not None:
         # A file server's clock may be ahead of ours.
         time.sleep(max(min(changed, started) + QUIET_SECONDS - time.time(), 0))
     store.assert_unchanged()
@@ -152,7 +158,8 @@ def _add_notes(report: Report, structure: Structure, store: Store, force: bool) 
         report.covered.append(f"the structure of {words.count(structure.tensors, 'tensor')} ({structure.format})")
     else:
         report.not_covered.append(f"whether the save finished ({structure.refusal.reason})")
-    if force and not store.single and (inner := list(inner_seals(store))):
+    inner = list(inner_seals(store)) if force and not store.single else []
+    if inner:
         report.not_covered.append(f"the seals of its parts, which stay as they are: {words.some(inner)}")
 
 

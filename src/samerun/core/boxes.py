@@ -49,7 +49,8 @@ def intersect(a: Region, b: Region) -> Box | None:
     for a_start, a_size, b_start, b_size in zip(a.start, a.shape, b.start, b.shape, strict=True):
         # Calls of max and min would double the time, and this runs for every piece.
         a_end, b_end = a_start + a_size, b_start + b_size
-        low, high = a_start if a_start > b_start else b_start, a_end if a_end < b_end else b_end
+        low = a_start if a_start > b_start else b_start
+        high = a_end if a_end < b_end else b_end
         if high <= low:
             return None
         start.append(low)

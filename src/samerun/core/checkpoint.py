@@ -64,7 +64,8 @@ class Tensor(msgspec.Struct, eq=False, gc=False):
     def window(self, box: Box | None = None) -> Window:
         """All of the tensor, or a box of it, ready to read. Raises DamageError if the tensor has a gap."""
         is_partitioned = self.is_partitioned()
-        if not is_partitioned and (gaps := self.gaps()):
+        gaps = () if is_partitioned else self.gaps()
+        if gaps:
             more = f" and {len(gaps) - 1:,} more parts" if len(gaps) > 1 else ""
             raise DamageError(f"no piece holds {self.key}{gaps[0]}{more}", kind="incomplete")
         pieces = self.pieces if box is None else [piece for piece in self.pieces if intersect(piece, box)]
@@ -77,7 +78,7 @@ class Tensor(msgspec.Struct, eq=False, gc=False):
 
 @functools.lru_cache(maxsize=64)
 def _miscovered(grid: Shape, starts: tuple[Shape, ...], shapes: tuple[Shape, ...]) -> list[tuple[Box, int]]:
-    """A checkpoint's tensors are sharded in few different ways, however many pieces they have."""
+    """Cached, since a checkpoint's tensors are sharded in few different ways, however many pieces they have."""
     return list(miscovered(grid, list(map(Box, starts, shapes))))
 
 

@@ -74,6 +74,7 @@ def _cluster(address: str) -> Iterator[Executor]:
             raise SamerunError(f"the cluster had no worker for {WORKERLESS_SECONDS:g} s", file=address) from None
         if isinstance(error, CancelledError) or client.status != "running":
             raise SamerunError("the connection to the scheduler was lost", file=address) from None
+        # dask raises a plain RuntimeError for a task that the scheduler cannot unpickle.
         if isinstance(error, ImportError) or "deserializ" in str(error):
             raise SamerunError(f"the cluster cannot load our work: {error}", file=address, fix=_SAME_SETUP) from None
         raise

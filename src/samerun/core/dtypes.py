@@ -34,7 +34,8 @@ FLOAT8 = {
     "float8_e5m2fnuz": (5, 2, 16),
     "float8_e8m0fnu": (8, 0, 127),
 }
-_MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7} | {n: f[1] for n, f in FLOAT8.items()}
+_MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+_MANTISSA_BITS |= {name: mantissa_bits for name, (_, mantissa_bits, _) in FLOAT8.items()}
 _COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 DTYPES = {

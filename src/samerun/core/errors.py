@@ -43,6 +43,13 @@ class UnsupportedError(SamerunError):
     """The bytes were read, but are of no format that we know, or lie past one of our limits."""
 
 
+class OutsideError(UnsupportedError):
+    """An index, an archive or a seal names a path that leads out of the checkpoint."""
+
+    def __init__(self, name: str, *, file: str | None) -> None:
+        super().__init__(f"names a path outside the checkpoint: {name}", file=file)
+
+
 class DamageError(SamerunError):
     """The bytes were read, and break their own format's rules."""
 

@@ -14,7 +14,9 @@ def as_tuple(patterns: Patterns | None) -> tuple[str, ...]:
 
 def matcher(patterns: Patterns) -> Callable[[str], bool]:
     """A pattern matches a key, or one of its parents: `optimizer` takes in `optimizer.state.0.step`."""
-    globs = [glob for pattern in as_tuple(patterns) for glob in (pattern, f"{pattern}.*")]
+    globs = []
+    for pattern in as_tuple(patterns):
+        globs += [pattern, f"{pattern}.*"]
     # Brackets are also taken literally, since keys can hold them.
     globs += [glob.replace("[", "[[]") for glob in globs if "[" in glob]
     expression = re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")

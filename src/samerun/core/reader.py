@@ -30,7 +30,6 @@ _MANY_PIECES = 8
 
 _unwrapped: dict[tuple[str, Piece], Piece] = {}
 
-
 _Part = TypeVar("_Part")
 
 
@@ -75,7 +74,8 @@ class Reader:
             left = read_pieces(self._source, window.dtype, box, pieces, np.zeros(len(pieces), "i8"), out[None])
             pieces = [pieces[position] for position in left]
         for piece in pieces:
-            if (part := intersect(piece, box)) is None:
+            part = intersect(piece, box)
+            if part is None:
                 continue
             index: tuple[Any, ...] = (*part.slices(box.start), ...)
             if filled is None:
@@ -116,7 +116,8 @@ class Reader:
         buffer = (np.empty(nbytes, "u1") if room is None else room[:nbytes]).view(dtype.bits)
         if not buffer.size:
             return
-        if (run := self._single_run(window)) is None:
+        run = self._single_run(window)
+        if run is None:
             for slab in window.slabs(items):
                 yield self.read(slab, buffer).reshape(-1)
             return
@@ -154,7 +155,8 @@ class Reader:
     def _open(self, piece: Piece, dtype: DType) -> tuple[Source, Piece]:
         if piece.encoding is None:
             return self._source, piece
-        if plain := _unwrapped.get((self._source.token, piece)):
+        plain = _unwrapped.get((self._source.token, piece))
+        if plain:
             return self._source, plain
         if piece not in self._opened:
             source, plain = piece.encoding.open(self._source, piece, dtype)
@@ -172,7 +174,8 @@ class Reader:
         cut = []
         for window in windows:
             for piece in window.pieces:
-                if (part := intersect(piece, window.box)) is None:
+                part = intersect(piece, window.box)
+                if part is None:
                     continue
                 if part.shape == piece.shape and piece.length <= 2 * UNIT_BYTES:
                     yield Range(piece.file, piece.offset, piece.length)
@@ -180,11 +183,7 @@ class Reader:
                     cut.append((piece, part, window.dtype))
         # An encoding's headers lie at a piece's ends. Fetched one by one, each would cost a round trip.
         closed = [piece for piece, _, _ in cut if piece.encoding and (self._source.token, piece) not in _unwrapped]
-        self._source = self._source.preload(
-            Range(piece.file, offset, min(piece.length, _END_BYTES))
-            for piece in closed
-            for offset in (piece.offset, piece.offset + max(piece.length - _END_BYTES, 0))
-        )
+        self._source = self._source.preload(_ends(closed))
         for piece, part, dtype in cut:
             source, plain = self._open(piece, dtype)
             span = plain.span(part, dtype.itemsize)
@@ -207,13 +206,23 @@ class Reader:
         )
 
 
+def _ends(pieces: list[Piece]) -> Iterator[Range]:
+    for piece in pieces:
+        length = min(piece.length, _END_BYTES)
+        yield Range(piece.file, piece.offset, length)
+        yield Range(piece.file, piece.offset + piece.length - length, length)
+
+
 def _slab_volumes(box: Box, items: int) -> list[int]:
     if box.volume <= items:
         return [box.volume]
     tile = slab_shape(box.shape, items)
     axis = max(i for i, size in enumerate(box.shape) if tile[i] < size)
     whole, rest = divmod(math.prod(box.shape[axis:]), math.prod(tile))
-    return ([math.prod(tile)] * whole + [rest] * bool(rest)) * math.prod(box.shape[:axis])
+    volumes = [math.prod(tile)] * whole
+    if rest:
+        volumes.append(rest)
+    return volumes * math.prod(box.shape[:axis])
 
 
 def _gather(out: Array, source: Source, piece: Piece, box: Box) -> None:

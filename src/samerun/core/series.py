@@ -95,8 +95,9 @@ class Run:
         return FieldCounts(kept, counts["superseded"], counts["not_understood"], counts["blank"])
 
     def find(self, name: str, unit: str | None = None) -> Series | None:
-        """Converted to `unit`, if the log gives its own: one run may print 900ms, and a slower one 1.2s."""
-        if (found := match_name(name, self.series)) is None:
+        """The series of this name, converted to `unit` if the log gives one: a run may print 900ms, another 1.2s."""
+        found = match_name(name, self.series)
+        if found is None:
             return None
         series, own = self.series[found], self.units.get(found)
         if unit is None or own is None:
@@ -114,7 +115,8 @@ def match_name(name: str, names: Iterable[str]) -> str | None:
 
 
 def require_name(name: str, names: Collection[str], file: str) -> str:
-    if (found := match_name(name, names)) is None:
+    found = match_name(name, names)
+    if found is None:
         raise UsageError(f"nothing is named {name!r}; it has {list_names(names)}", file=file)
     return found
 

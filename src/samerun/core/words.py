@@ -31,9 +31,13 @@ def contrast(a: object, b: object, limit: int = 40) -> tuple[str, str]:
         x, y = repr(a), repr(b)
         parting = next((i for i, (p, q) in enumerate(zip(x, y, strict=False)) if p != q), 0)
         start = max(parting - limit // 3, 0)
-        x, y = (f"...{text[start : start + limit - 6]}" + "..." * (len(text) > start + limit - 6) for text in (x, y))
-        return x, y
+        end = start + limit - 6
+        return _excerpt(x, start, end), _excerpt(y, start, end)
     return brief(a, limit), brief(b, limit)
+
+
+def _excerpt(text: str, start: int, end: int) -> str:
+    return f"...{text[start:end]}" + ("..." if len(text) > end else "")
 
 
 def some(names: Sequence[str], limit: int = 3) -> str:

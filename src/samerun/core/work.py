@@ -69,7 +69,7 @@ def _in_order(
 
 
 def _batches(units: Iterable[Unit]) -> Iterator[list[Unit]]:
-    """A scheduler hands out only some hundreds of tasks a second. They start small, so that little work spreads too."""
+    """The units in batches, since a scheduler starts few tasks a second. The first are small, to spread little work."""
     rest = iter(units)
     for count, first in enumerate(rest):
         yield [first, *islice(rest, min(count // 32, _LARGEST_BATCH - 1))]

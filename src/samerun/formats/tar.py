@@ -5,6 +5,7 @@ import posixpath
 import tarfile
 from typing import Any
 
+from samerun.core.errors import OutsideError
 from samerun.formats.base.files import File, Folder
 from samerun.formats.base.part import Part
 from samerun.formats.folders import describe_folder
@@ -43,8 +44,9 @@ def _members(file: File) -> tuple[dict[str, File], dict[str, str]]:
     """The files, and each link's target."""
     members: dict[str, File] = {}
     links: dict[str, str] = {}
+    stream = _TarStream(file)
     try:
-        with tarfile.open(fileobj=_Stream(file), mode="r:") as archive:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
             for count, member in enumerate(archive):
                 if count > _MOST_MEMBERS:
                     raise file.unsupported(f"a tar archive is past the limit of {_MOST_MEMBERS:,} members")
@@ -60,7 +62,7 @@ def _members(file: File) -> tuple[dict[str, File], dict[str, str]]:
                     raise file.unsupported(f"the tar member {name} is not an ordinary file")
             end = archive.offset
     except tarfile.TarError as error:
-        if "unexpected end" in str(error) or "truncated" in str(error):
+        if stream.ran_out:
             raise file.cut_short(file.size + 1) from None
         raise file.damaged(f"the tar archive is malformed ({error})") from None
     # tarfile takes a damaged header, or a cut between two members, for the archive's end.
@@ -79,13 +81,15 @@ def _follow(links: dict[str, str], members: dict[str, File]) -> dict[str, str]:
 def _inside(file: File, name: str) -> str:
     path = posixpath.normpath(name)
     if path.startswith("/") or ".." in path.split("/"):
-        raise file.unsupported(f"names a path outside the checkpoint: {name}")
+        raise OutsideError(name, file=file.store.describe(file.name))
     return path
 
 
-class _Stream(io.RawIOBase):
+class _TarStream(io.RawIOBase):
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0
+        self.ran_out = False
+        """True once a read has reached past the end of the file."""
 
     def tell(self) -> int:
         return self._position
@@ -95,7 +99,9 @@ class _Stream(io.RawIOBase):
         return offset
 
     def read(self, size: int | None = -1) -> bytes:
-        size = min(size or 0, self._file.size - self._position)
+        left = self._file.size - self._position
+        self.ran_out |= (size or 0) > left
+        size = min(size or 0, left)
         if size > 1 << 20:
             raise self._file.unsupported("a tar header is past the limit of 1 MiB")
         data = self._file.read(self._position, size) if size > 0 else b""

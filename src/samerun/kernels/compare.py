@@ -38,7 +38,7 @@ class Differences(msgspec.Struct, frozen=True, gc=False):
     bb: float = 0.0
     ab: float = 0.0
     bit_balance: int = 0
-    """A checksum of `a` less that of `b`, blind to order: zero if they hold the same items."""
+    """A checksum of `a` less that of `b`, whatever the order: zero if they hold the same items."""
 
     def then(self, later: "Differences", offset: int) -> "Differences":
         """These and `later`, whose positions count from `offset`."""
@@ -144,11 +144,8 @@ class Comparer:
                 high[rows] = np.fmin(high[rows], np.fmin.reduce((y + slack) / np.abs(x), axis=1))
         return list(zip(low.tolist(), high.tolist(), strict=True))
 
-    def is_cast(self, a: Array, b: Array, side: int, via: DType) -> bool:
-        """Whether one side, 0 for `a` or 1 for `b`, is the other rounded to `via`. An overflow may also saturate."""
-        return self.is_cast_by_row(a[None], b[None], side, via)[0]
-
     def is_cast_by_row(self, a: Array, b: Array, side: int, via: DType) -> list[bool]:
+        """Whether one side, 0 for `a` or 1 for `b`, is the other rounded to `via`. An overflow may also saturate."""
         source, target = ((self.a, a), (self.b, b)) if side else ((self.b, b), (self.a, a))
         if kernels.native and self._fits_c:
             operands = (*_for_c(*source), *_for_c(*target), len(a))
@@ -205,7 +202,9 @@ def _search(matrix: Array, is_open: Callable[[slice], Array]) -> Iterator[tuple[
     if matrix.shape[1] > _FIRST_ITEMS:
         cuts.insert(1, _FIRST_ITEMS)
     for start, end in itertools.pairwise(cuts):
-        yield from ((rows, slice(start, end)) for rows in _row_steps(matrix, end - start) if is_open(rows).any())
+        for rows in _row_steps(matrix, end - start):
+            if is_open(rows).any():
+                yield rows, slice(start, end)
 
 
 def _for_c(dtype: DType, items: Array) -> tuple[Array, int]:

@@ -41,7 +41,9 @@ def survey(dtype: DType, items: Array) -> Survey:
     values = numbers(part, values).reshape(len(items), -1)
     nans, finite = np.isnan(values).any(1), values[np.isfinite(values)]
     counts = int(nans.sum()), int((np.isinf(values).any(1) & ~nans).sum())
-    return Survey(*counts, False, *((finite.min().item(), finite.max().item()) if finite.size else (None, None)))
+    if not finite.size:
+        return Survey(*counts, all_zero=False)
+    return Survey(*counts, False, finite.min().item(), finite.max().item())
 
 
 def _half_ends(dtype: DType, items: Array) -> Array:

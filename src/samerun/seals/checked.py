@@ -37,7 +37,8 @@ class CheckedStore(Store):
         for index, (span, digest) in enumerate(blocks):
             start, end = span
             if index % _BLOCKS_AHEAD == 0 and len(blocks) > 2:
-                store = self._store.preload(Range(name, a, b - a) for (a, b), _ in blocks[index:][:_BLOCKS_AHEAD])
+                ahead = blocks[index : index + _BLOCKS_AHEAD]
+                store = self._store.preload(Range(name, a, b - a) for (a, b), _ in ahead)
             low, high = max(start, offset), min(end, stop)
             if (low, high) == span and span not in self._kept:
                 self._fill(store, name, span, digest, buffer[low - offset : high - offset])
@@ -45,7 +46,9 @@ class CheckedStore(Store):
             if span not in self._kept:
                 block = memoryview(bytearray(end - start))
                 self._fill(store, name, span, digest, block)
-                self._kept = dict([*self._kept.items(), (span, block)][-_MOST_KEPT_BLOCKS:])
+                self._kept[span] = block
+                if len(self._kept) > _MOST_KEPT_BLOCKS:
+                    del self._kept[next(iter(self._kept))]
             buffer[low - offset : high - offset] = self._kept[span][low - start : high - start]
 
     def assert_unchanged(self) -> None:

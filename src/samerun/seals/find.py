@@ -34,8 +34,10 @@ def find_seal(location: Location, *, single: bool, given: Location | None = None
         seal = Seal(given)
         # A folder's seal does not say where the folder is: a file goes by the longest end of its path that is listed.
         parts = (display(location) if is_url(location) else os.path.abspath(location)).split("/")[:-1]
-        for inner in ["", *("/".join([*parts[i:], name]) for i in range(len(parts) + 1) if single)]:
-            if scope := _scope(seal, inner, name, single):
+        endings = ["/".join([*parts[i:], name]) for i in range(len(parts) + 1)] if single else []
+        for inner in ["", *endings]:
+            scope = _scope(seal, inner, name, single)
+            if scope:
                 return scope
         raise UsageError(f"is not a seal of {display(location)}", file=seal.location)
     for candidate, inner in _candidates(location, single):
@@ -50,7 +52,8 @@ def find_seal(location: Location, *, single: bool, given: Location | None = None
                 raise
             logging.getLogger("samerun").info("Going on without a seal. %s", error)
             continue
-        if scope := _scope(seal, inner, name, single):
+        scope = _scope(seal, inner, name, single)
+        if scope:
             return scope
         if not inner:
             raise _wrong_kind(seal, single)
@@ -60,9 +63,8 @@ def find_seal(location: Location, *, single: bool, given: Location | None = None
 def inner_seals(store: Store) -> dict[str, str]:
     """The names of the seals below a folder's own, outermost first, each with its file, or its folder and a slash."""
     found = {}
-    for path in sorted(
-        (path for path in store.files() if path.endswith(SEAL_SUFFIX)), key=lambda path: path.count("/")
-    ):
+    paths = [path for path in store.files() if path.endswith(SEAL_SUFFIX)]
+    for path in sorted(paths, key=lambda path: path.count("/")):
         folder, name = posixpath.split(path)
         if name.startswith(".") and path != SEAL_SUFFIX:
             found[path] = posixpath.join(folder, name.removesuffix(SEAL_SUFFIX)[1:])
@@ -110,5 +112,6 @@ def _candidates(location: Location, single: bool) -> Iterator[tuple[str, str]]:
 
 def _above(path: str) -> Iterator[tuple[str, str]]:
     folder = path
-    while folder != (folder := os.path.dirname(folder)):
+    while folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
         yield own_seal(folder, single=False), os.path.relpath(path, folder)

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
-from samerun.core.errors import DamageError, UnsupportedError
+from samerun.core.errors import DamageError, OutsideError, UnsupportedError
 from samerun.seals.digests import ALGORITHMS, digest_of
 from samerun.seals.labels import Label, Role, Span
 from samerun.storage import Location, open_store
@@ -37,7 +37,7 @@ T = TypeVar("T")
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
-class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+class _FileEntry(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     size: _Count
     role: Role
@@ -47,7 +47,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
 
 class _Head(msgspec.Struct, forbid_unknown_fields=True):
     exhaustive: bool
-    files: list[_Entry]
+    files: list[_FileEntry]
     pages: list[str]
 
 
@@ -67,7 +67,7 @@ def table_row(end: int, digest: bytes) -> bytes:
 
 
 def pack_labels(labels: Iterable[Label]) -> bytes:
-    """Labels only give damage a name, so more of them than a reader accepts are left out."""
+    """The labels as a seal stores them. They only give damage a name, so too many for a reader are left out."""
     ordered = sorted(labels, key=lambda label: label[:3])
     text = _to_json(ordered)
     return zlib.compress(text, 1) if ordered and _is_within_limits(text) else b""
@@ -77,8 +77,8 @@ def encode(records: Mapping[str, Record], algorithm: str, *, exhaustive: bool) -
     """The seal's bytes and its root digest. It is `exhaustive` when any file that it does not list is out of place."""
     row_bytes = len(table_row(0, digest_of(algorithm, b"")))
     ordered = sorted(records.items())
-    body = memoryview(b"".join(part for _, record in ordered for part in (record.table, record.labels)))
-    files = [_Entry(name, r.size, r.role, len(r.table) // row_bytes, len(r.labels)) for name, r in ordered]
+    body = memoryview(b"".join(record.table + record.labels for _, record in ordered))
+    files = [_FileEntry(name, r.size, r.role, len(r.table) // row_bytes, len(r.labels)) for name, r in ordered]
     pages = [digest_of(algorithm, body[at : at + _PAGE_BYTES]).hex() for at in range(0, len(body), _PAGE_BYTES)]
     head = _to_json({"exhaustive": exhaustive, "files": list(map(msgspec.structs.asdict, files)), "pages": pages})
     if not _is_within_limits(head):
@@ -134,12 +134,14 @@ class Seal:
 
     def _read_head(self, size: int) -> tuple[str, str, _Head, int]:
         opening = self._store.read(self._name, 0, min(size, 128))
-        if (version := _VERSION.match(opening)) and int(version[1]) > VERSION:
+        version = _VERSION.match(opening)
+        if version and int(version[1]) > VERSION:
             reason = f"the seal has version {int(version[1])}, and this samerun reads up to {VERSION}"
             raise UnsupportedError(reason, file=self.location, fix="Upgrade samerun.")
         line = _FIRST_LINE.match(opening)
-        if line is None or (algorithm := line[1].decode()) not in ALGORITHMS:
+        if line is None or line[1].decode() not in ALGORITHMS:
             raise self.damaged("its first line is not that of a seal")
+        algorithm = line[1].decode()
         length = int(line[3])
         if line.end() + length > size:
             raise self.damaged("it is cut short")
@@ -150,11 +152,11 @@ class Seal:
             raise self.damaged("its list of files does not match its root digest")
         return algorithm, f"{algorithm}:{line[2].decode()}", self.parse(text, _Head), line.end() + length
 
-    def _list_files(self, entries: list[_Entry]) -> dict[str, "SealedFile"]:
+    def _list_files(self, entries: list[_FileEntry]) -> dict[str, "SealedFile"]:
         files, position = {}, 0
         for entry in entries:
             if (entry.name != ONLY_FILE or len(entries) > 1) and {"", ".", ".."} & set(entry.name.split("/")):
-                raise UnsupportedError(f"names a path outside the checkpoint: {entry.name}", file=self.location)
+                raise OutsideError(entry.name, file=self.location)
             if entry.name in files or not entry.blocks <= entry.size <= entry.blocks * BLOCK_BYTES:
                 raise self.damaged(f"its entry for {entry.name} makes no sense")
             files[entry.name] = SealedFile(self, entry, position)
@@ -164,7 +166,8 @@ class Seal:
         return files
 
     def _page(self, index: int) -> bytes:
-        if (page := self._pages.get(index)) is None:
+        page = self._pages.get(index)
+        if page is None:
             start = index * _PAGE_BYTES
             page = self._store.read(self._name, self._body_offset + start, min(_PAGE_BYTES, self._body_bytes - start))
             if digest_of(self.algorithm, page).hex() != self._digests[index]:
@@ -178,7 +181,7 @@ class Seal:
 class SealedFile:
     """What a seal says of one file."""
 
-    def __init__(self, seal: Seal, entry: _Entry, position: int) -> None:
+    def __init__(self, seal: Seal, entry: _FileEntry, position: int) -> None:
         self.seal = seal
         self.size = entry.size
         self.role = entry.role

@@ -27,7 +27,8 @@ __all__ = [
 
 def open_store(location: Location) -> Store:
     """The store of a file or a folder. Raises NotFoundError if nothing is there."""
-    if backend := _backend(location):
+    backend = _backend(location)
+    if backend:
         from samerun.storage.remote import RemoteStore
 
         return RemoteStore(backend)
@@ -42,7 +43,8 @@ def subfolders_and_files(location: Location) -> tuple[list[str], list[str]]:
 
 def write(location: Location, data: bytes) -> None:
     """Write a file of our own, whole or not at all."""
-    if backend := _backend(location):
+    backend = _backend(location)
+    if backend:
         backend.write(data)
     else:
         write_atomically(_path(location), data)

@@ -36,15 +36,19 @@ def expand(source: Source, span: Range, codec: str, *, step: int = _CHUNK) -> It
     except EOFError:
         reason = f"the {codec} stream is cut short"
         raise DamageError(reason, kind="truncated", file=file, offset=span.offset, length=span.length) from None
+    except _WindowError:
+        raise UnsupportedError(f"the {codec} stream needs a window of over 256 MiB", file=file) from None
     except _MalformedError as error:
-        if "memory" in str(error).lower():
-            raise UnsupportedError(f"the {codec} stream needs a window of over 256 MiB", file=file) from None
         reason = f"the {codec} stream is damaged ({error})"
         raise DamageError(reason, file=file, offset=span.offset, length=span.length) from None
 
 
 class _MalformedError(Exception):
-    pass
+    """A decompressor refused its input."""
+
+
+class _WindowError(Exception):
+    """The stream needs more memory than we allow."""
 
 
 class _Input:
@@ -65,7 +69,7 @@ class _Input:
 
 
 def _members(stream: _Input, start: Callable[[], Any], errors: type[Exception]) -> Iterator[bytes]:
-    """Parallel compressors join several streams, and tape tools pad the last with zeros."""
+    """The bytes of one stream after another. Parallel compressors join several, and tape tools pad with zeros."""
     data = stream.read()
     while True:
         decoder = start()
@@ -76,7 +80,10 @@ def _members(stream: _Input, start: Callable[[], Any], errors: type[Exception]) 
                 raise _MalformedError(error) from None
             yield chunk
             data = getattr(decoder, "unconsumed_tail", b"")
-            if not (chunk or data or decoder.eof) and not (data := stream.read()):
+            if chunk or data or decoder.eof:
+                continue
+            data = stream.read()
+            if not data:
                 raise EOFError
         data = (decoder.unused_data or b"").lstrip(b"\0")
         while not data and stream.left:
@@ -99,7 +106,13 @@ def _bzip2(stream: _Input) -> Iterator[bytes]:
 def _lzma(stream: _Input) -> Iterator[bytes]:
     import lzma
 
-    return _members(stream, lambda: lzma.LZMADecompressor(memlimit=_LARGEST_WINDOW), lzma.LZMAError)
+    try:
+        yield from _members(stream, lambda: lzma.LZMADecompressor(memlimit=_LARGEST_WINDOW), lzma.LZMAError)
+    except _MalformedError as error:
+        # lzma has one class of error, and keeps no code.
+        if str(error).startswith("Memory usage limit"):
+            raise _WindowError from None
+        raise
 
 
 def _lz4(stream: _Input) -> Iterator[bytes]:
@@ -120,9 +133,8 @@ def _zstd(stream: _Input) -> Iterator[bytes]:
     def take(size: int) -> memoryview:
         nonlocal pending
         if len(pending) < size:
-            pending = memoryview(
-                bytes(pending) + stream.exactly(max(size - len(pending), min(stream.step, stream.left)))
-            )
+            wanted = max(size - len(pending), min(stream.step, stream.left))
+            pending = memoryview(bytes(pending) + stream.exactly(wanted))
         taken, pending = pending[:size], pending[size:]
         return taken
 
@@ -133,12 +145,15 @@ def _zstd(stream: _Input) -> Iterator[bytes]:
                 take(int.from_bytes(head[4:] + take(3), "little"))
                 continue
             head += take(zstandard.frame_header_size(head) - 5)
+            if zstandard.get_frame_parameters(head).window_size > _LARGEST_WINDOW:
+                raise _WindowError
             decoder.decompress(head)
-            last = False
-            while not last:
-                block = int.from_bytes(head := bytes(take(3)), "little")
-                last, repeated = bool(block & 1), block & 6 == 2
-                yield decoder.decompress(head + take(1 if repeated else block >> 3))
+            is_last = False
+            while not is_last:
+                head = bytes(take(3))
+                fields = int.from_bytes(head, "little")
+                is_last, is_one_byte_repeated = bool(fields & 1), fields & 6 == 2
+                yield decoder.decompress(head + take(1 if is_one_byte_repeated else fields >> 3))
             if not decoder.eof:
                 decoder.decompress(take(4))
     except zstandard.ZstdError as error:

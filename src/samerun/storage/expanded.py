@@ -55,14 +55,16 @@ class Held(Derived):
 
 
 def expanded(source: Source, span: Range, codec: str, most: int | None, *, room: int = 0) -> Store:
-    """`most` is the largest size that the format allows, or None for a whole file of unknown size.
+    """The expanded bytes of a range, as a store.
 
+    `most` is the largest size that the format allows, or None for a whole file of unknown size.
     `room` is the size of all the streams that are read side by side with this one: those of one tensor.
     """
     if most is not None and span.length <= _KEPT_IN_MEMORY:
         data = b""
         for chunk in bounded(source, span, codec, most):
-            if len(data := data + chunk) > _KEPT_IN_MEMORY:
+            data += chunk
+            if len(data) > _KEPT_IN_MEMORY:
                 break
         else:
             return Held(source, span, data)
@@ -154,8 +156,8 @@ class _Slots:
         key = (source.token, stream)
         with self._lock:
             for slots in (self.whole, self._newer, self._older):
-                if slot := slots.get(key):
-                    return slot
+                if key in slots:
+                    return slots[key]
             if most is None:
                 if len(self.whole) >= 32:
                     self.whole.pop(next(iter(self.whole)), None)

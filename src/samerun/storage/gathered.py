@@ -12,7 +12,7 @@ class Gathered(Store):
     def __init__(self, location: str, stores: Mapping[str, Store]) -> None:
         """`stores` has the store of each single file, under its name here."""
         super().__init__(location)
-        self._stores = stores
+        self._stores = dict(stores)
         self._inner_names = {name: next(iter(store.files())) for name, store in stores.items()}
         self._sizes = {name: store.size(self._inner_names[name]) for name, store in stores.items()}
         self.readers = max(store.readers for store in stores.values())
@@ -32,7 +32,9 @@ class Gathered(Store):
         for name, offset, length in ranges:
             by_file[name].append(Range(self._inner_names[name], offset, length))
         preloaded = copy.copy(self)
-        preloaded._stores = {**self._stores, **{name: self._stores[name].preload(by_file[name]) for name in by_file}}
+        preloaded._stores = dict(self._stores)
+        for name, spans in by_file.items():
+            preloaded._stores[name] = self._stores[name].preload(spans)
         return preloaded
 
     def assert_unchanged(self) -> None:

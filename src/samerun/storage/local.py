@@ -175,7 +175,8 @@ def _walk(root: str) -> dict[str, Stamp]:
         with os.scandir(os.path.join(root, prefix)) as entries:
             for entry in entries:
                 if entry.is_dir():
-                    if (real := os.path.realpath(entry.path)) not in ancestors:
+                    real = os.path.realpath(entry.path)
+                    if real not in ancestors:
                         pending.append((f"{prefix}{entry.name}/", ancestors | {real}))
                 elif entry.is_file():
                     stamps[prefix + entry.name] = _stamp(entry.stat())
@@ -186,7 +187,7 @@ def _walk(root: str) -> dict[str, Stamp]:
 
 
 def _stamp(status: os.stat_result) -> Stamp:
-    """`rsync -t` and `cp -p` keep a file's modification time, but nothing can keep its change time."""
+    """The size and both times. `rsync -t` and `cp -p` keep the modification time, but nothing keeps the change time."""
     return status.st_size, (status.st_mtime_ns, status.st_ctime_ns)
 
 

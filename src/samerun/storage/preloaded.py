@@ -34,8 +34,10 @@ class Preloaded(Store):
         return self._sizes
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
-        if length and 0 < length <= len(data := self._held_from(name, offset)):
-            return bytes(data[:length])
+        if length and length > 0:
+            data = self._held_from(name, offset)
+            if length <= len(data):
+                return bytes(data[:length])
         return super().read(name, offset, length)
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
@@ -48,7 +50,8 @@ class Preloaded(Store):
     def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
         absent = []
         for row, (offset, length, place) in enumerate(table.tolist()):
-            if len(data := self._held_from(name, offset)) >= length:
+            data = self._held_from(name, offset)
+            if len(data) >= length:
                 buffer[place : place + length] = data[:length]
             elif data:
                 self.read_into(name, offset, buffer[place : place + length])
@@ -73,7 +76,9 @@ class Preloaded(Store):
         self._store.write(name, data)
 
     def _held_from(self, name: str, offset: int) -> memoryview:
-        if position := bisect_right(self._spans, (name, offset + 1)):
+        """The bytes held from `offset` on; empty if there are none."""
+        position = bisect_right(self._spans, (name, offset + 1))
+        if position:
             file, start, length = self._spans[position - 1]
             if file == name and offset < start + length:
                 data = self._held[position - 1]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from samerun.core.source import Range
 
@@ -34,12 +34,13 @@ def plan(ranges: Iterable[Range]) -> list[Range]:
     merged: list[Range] = []
     for i, run in enumerate(runs):
         merged.append(_joined(merged.pop(), run) if i in bridged else run)
-    return [request for run in merged for request in split(run)]
+    return list(chain.from_iterable(map(split, merged)))
 
 
 def split(span: Range) -> list[Range]:
     """Equal parts of about REQUEST_BYTES at most."""
-    step = -(-span.length // max(1, -(-span.length // (REQUEST_BYTES + REQUEST_BYTES // 8))))
+    parts = max(1, -(-span.length // (REQUEST_BYTES + REQUEST_BYTES // 8)))
+    step = -(-span.length // parts)
     return [Range(span.file, start, min(step, _end(span) - start)) for start in range(span.offset, _end(span), step)]
 
 

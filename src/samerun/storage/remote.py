@@ -65,7 +65,8 @@ class RemoteStore(Store):
                 return
             if not data:
                 span = self._recent.widen(self._whole_if_small(Range(name, offset, len(buffer))), self.size(name))
-                self._recent.keep(span, fetched := self._fetch(span))
+                fetched = self._fetch(span)
+                self._recent.keep(span, fetched)
                 data = memoryview(fetched)[offset - span.offset :]
             offset, buffer = copy_into(data, offset, buffer)
 
@@ -74,7 +75,7 @@ class RemoteStore(Store):
         Store.read_ranges(store, name, table, buffer)
 
     def for_scattered_reads(self, needed: Range, whole: Range) -> Store:
-        """A request for each run would take too long, and one for all of `needed` would fetch `whole` many times."""
+        """Fetches a small `needed` in one request. For a large one, `whole` is fetched once, to a temporary file."""
         from samerun.storage.expanded import spooled
 
         if needed.length <= _CHEAP_REQUEST_BYTES:
@@ -95,11 +96,11 @@ class RemoteStore(Store):
 
     def assert_unchanged(self) -> None:
         # What copies in other processes have read is not known here.
-        if names := sorted(self.files() if self._copied else self._touched):
-            now = self._backend.contents().stamps
-            for name in names:
-                if now.get(name) != self._listing.stamps[name]:
-                    raise changed(self.describe(name))
+        names = sorted(self.files() if self._copied else self._touched)
+        now = self._backend.contents().stamps if names else {}
+        for name in names:
+            if now.get(name) != self._listing.stamps[name]:
+                raise changed(self.describe(name))
 
     def write(self, name: str, data: bytes) -> None:
         url = self._backend.url
@@ -114,7 +115,7 @@ class RemoteStore(Store):
         return data
 
     def _whole_if_small(self, span: Range) -> Range:
-        """Or its start, its end and its middle would each cost a request."""
+        """All of a small file, whose start, end and middle would otherwise each cost a request."""
         size = self.size(span.file)
         return Range(span.file, 0, size) if size <= _SMALL_FILE_BYTES else span
 

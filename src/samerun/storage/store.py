@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from samerun.core.errors import DamageError, UnsupportedError, UsageError
+from samerun.core.errors import DamageError, OutsideError, UsageError
 from samerun.core.source import Range
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Store(ABC):
         size = self.files().get(name)
         if size is None:
             if name.startswith("/") or ".." in name.split("/"):
-                raise UnsupportedError(f"names a path outside the checkpoint: {name}", file=self.location)
+                raise OutsideError(name, file=self.location)
             raise DamageError("the file is missing", kind="missing", file=self.describe(name))
         return size
 

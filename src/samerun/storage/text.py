@@ -13,13 +13,13 @@ _BYTES_BEFORE, _BYTES_AFTER = 12, 4
 _SAMPLE_BYTES = 256
 
 
-class Decoded(NamedTuple):
+class DecodedText(NamedTuple):
     text: str
     code_page: str | None
     """The library's guess, unless that is a form of Unicode."""
 
 
-def decode(data: bytes, errors: str = "surrogateescape") -> Decoded:
+def decode(data: bytes, errors: str = "surrogateescape") -> DecodedText:
     """The text, less any byte order mark. By default no byte is lost: one that fits no character is a surrogate."""
     import chardet
 
@@ -33,7 +33,7 @@ def decode(data: bytes, errors: str = "surrogateescape") -> Decoded:
     # A short word such as `año` scores the same in both code pages, and cp1252 is the commoner.
     best = max(guesses, key=lambda guess: (guess["confidence"], guess["encoding"] == "cp1252"))
     encoding = best["encoding"] or "utf-8"
-    return Decoded(data.decode(encoding, errors), encoding if encoding in _CODE_PAGES else None)
+    return DecodedText(data.decode(encoding, errors), encoding if encoding in _CODE_PAGES else None)
 
 
 def _sample(data: bytes) -> bytes:

@@ -16,7 +16,7 @@ from torch.futures import Future
 
 from samerun.core import words
 from samerun.core.boxes import Box, miscovered
-from samerun.core.errors import DamageError, NotFoundError, UnsupportedError
+from samerun.core.errors import DamageError, NotFoundError, OutsideError, UnsupportedError
 from samerun.formats.base.files import MALFORMED
 from samerun.seals.find import Scope, find_seal
 from samerun.storage import Location, display, is_url, join
@@ -194,7 +194,7 @@ class VerifyingReader(FileSystemReader):
 
     def _location_of(self, name: str) -> str:
         if os.path.isabs(name) or ".." in name.split("/"):
-            raise UnsupportedError(f"names a path outside the checkpoint: {name}", file=self.checkpoint_id)
+            raise OutsideError(name, file=self.checkpoint_id)
         return join(self.path, name)
 
     def _ask(self, name: str, specs: list[tuple[int, int]] | None, keys: Iterable[str] = ()) -> None:

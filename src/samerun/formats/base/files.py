@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from samerun.core.errors import DamageError, DamageKind, UnsupportedError
+from samerun.core.errors import DamageError, DamageKind, OutsideError, UnsupportedError
 from samerun.core.source import Range
 from samerun.core.words import natural, some
 from samerun.formats.base import limits
@@ -181,7 +181,7 @@ class Folder:
 
     def require_inside(self, name: str) -> None:
         if name.startswith(("/", "\\")) or ".." in re.split(r"[/\\]", name) or "://" in name or "\0" in name:
-            raise self.unsupported(f"names a path outside the checkpoint: {name}")
+            raise OutsideError(name, file=self.location)
 
     def _holder(self, name: str) -> "tuple[Folder | None, str]":
         self.require_inside(name)
@@ -198,7 +198,7 @@ def parse_json(text: str, **options: Any) -> Any:
 
 
 def require_few_fields(text: str) -> None:
-    """Call this before JSON is parsed: a few bytes make an object."""
+    """Refuse JSON with too many fields. Call it before parsing: a few bytes make an object."""
     if len(text) > 2 * limits.HEADER_FIELDS and sum(map(text.count, "[{,")) > 2 * limits.HEADER_FIELDS:
         raise UnsupportedError("its JSON is past the limit of 8 million fields")
 

@@ -1,4 +1,4 @@
-"""What every backend does: list, fetch a range, write, and try again after a passing fault."""
+"""What every backend does: list, fetch a range, write, and try again after a transient fault."""
 
 import functools
 import random
@@ -33,7 +33,9 @@ _EXTRAS = {
 _jitter = random.SystemRandom()
 
 
-class Contents(NamedTuple):
+class UrlContents(NamedTuple):
+    """What lies at a URL: a single file, or the files of a folder."""
+
     single: bool
     stamps: dict[str, Stamp]
 
@@ -52,12 +54,12 @@ class Backend(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.url,)
 
-    def contents(self) -> Contents:
+    def contents(self) -> UrlContents:
         """Every file at or below the URL, as it is now."""
-        return self._patiently(self._contents)
+        return self._with_retries(self._contents)
 
     def subfolders_and_files(self) -> tuple[list[str], list[str]]:
-        folders, files = self._patiently(self._one_level)
+        folders, files = self._with_retries(self._one_level)
         return sorted(folders), sorted(files)
 
     def fetch(self, name: str, offset: int, length: int, stamp: Stamp) -> bytes:
@@ -74,11 +76,11 @@ class Backend(ABC):
                 raise self._ignores_range(name)
             return data
 
-        return self._patiently(exactly, name)
+        return self._with_retries(exactly, name)
 
     def write(self, data: bytes) -> None:
         try:
-            self._patiently(lambda: self._write(data))
+            self._with_retries(lambda: self._write(data))
         except ReadError as error:
             raise SamerunError(f"cannot be written: {error.reason}", file=error.file, fix=error.fix) from None
 
@@ -86,7 +88,7 @@ class Backend(ABC):
         return display(self._url_of(name))
 
     @abstractmethod
-    def _contents(self) -> Contents: ...
+    def _contents(self) -> UrlContents: ...
 
     @abstractmethod
     def _one_level(self) -> tuple[list[str], list[str]]: ...
@@ -137,7 +139,7 @@ class Backend(ABC):
             fix="Download the file, or serve it from a server that answers them.",
         )
 
-    def _patiently(self, request: Callable[[], T], name: str = "") -> T:
+    def _with_retries(self, request: Callable[[], T], name: str = "") -> T:
         # Once a request has used up its attempts, others get one each until any succeeds: an outage ends a check soon.
         pauses = iter(PAUSES)
         while True:
@@ -148,9 +150,10 @@ class Backend(ABC):
             except FileNotFoundError:
                 raise NotFoundError("no such file or folder", file=self.describe(name)) from None
             except Exception as error:
-                if not faults.may_pass(error):
+                if not faults.is_transient(error):
                     raise faults.explain(error, self._url_of(name)) from None
-                if self._failing or (pause := next(pauses, None)) is None:
+                pause = None if self._failing else next(pauses, None)
+                if pause is None:
                     self._failing = True
                     raise faults.explain(error, self._url_of(name)) from None
                 time.sleep(pause * _jitter.uniform(0.5, 1))

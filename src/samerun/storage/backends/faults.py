@@ -1,4 +1,4 @@
-"""Telling passing faults from lasting ones, and wording both without credentials."""
+"""Telling transient faults from lasting ones, and wording both without credentials."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from samerun.storage.locations import display, split_query
 _LASTING = (PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError, ValueError, TypeError)
 # The cloud libraries are optional, so their classes are known by name.
 _LASTING_NAMES = re.compile("Credential|Authentication|Certificate|Profile|Validation|Offline|Redirects")
-_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _REFUSING_STATUSES = {400, 401, 403}
 _SECRET_VARIABLE = re.compile("KEY|SECRET|TOKEN|PASSWORD|CONNECTION_STRING", re.IGNORECASE)
 _CREDENTIALS_FIX = "Check the URL, and that the storage's own tools can read it with the credentials of this shell."
@@ -22,10 +22,10 @@ class ShortRead(Exception):
     pass
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     status, code = _answer(error)
     if status is not None:
-        return status in _PASSING_STATUSES or code == "RequestTimeout"
+        return status in _TRANSIENT_STATUSES or code == "RequestTimeout"
     return not isinstance(error, _LASTING) and not _LASTING_NAMES.search(type(error).__name__)
 
 
@@ -51,7 +51,7 @@ def explain(error: BaseException, url: str) -> ReadError:
     else:
         reason = f"{type(error).__name__}: {_scrubbed(str(error), url)}".removesuffix(": ")
     kind = RefusedError if is_refusal(error) else ReadError
-    return kind(reason + ("; trying again did not help" if may_pass(error) else ""), file=display(url), fix=fix)
+    return kind(reason + ("; trying again did not help" if is_transient(error) else ""), file=display(url), fix=fix)
 
 
 def _answer(error: BaseException) -> tuple[int | None, str]:

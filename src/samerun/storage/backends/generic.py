@@ -6,7 +6,7 @@ from typing import Any
 
 from samerun.core.errors import ReadError
 from samerun.storage.atomic import TEMPORARY_SUFFIX
-from samerun.storage.backends.base import Backend, Contents
+from samerun.storage.backends.base import Backend, UrlContents
 from samerun.storage.backends.faults import is_refusal
 from samerun.storage.listing import Stamp
 
@@ -15,39 +15,45 @@ _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss"}
 
 
 class FsspecBackend(Backend):
-    def _contents(self) -> Contents:
+    def _contents(self) -> UrlContents:
         system, path = self._opened
         system.invalidate_cache()
         # Each wrong guess between file and folder costs round trips, so the name decides which is tried first.
         if "." not in posixpath.basename(path):
             # One may have the right to read an object, and none to list.
             try:
-                if stamps := self._below():
-                    return Contents(False, stamps)
+                stamps = self._below()
+                if stamps:
+                    return UrlContents(False, stamps)
             except OSError as error:
                 if not is_refusal(error):
                     raise
         entry = system.info(path)
         # Some tools mark a folder with an empty object of its name.
-        if (entry["type"] == "directory" or not entry["size"]) and (stamps := self._below()):
-            return Contents(False, stamps)
-        if entry["type"] == "directory":
-            return Contents(False, {})
-        return Contents(True, {posixpath.basename(entry["name"]): _stamp(entry)})
+        is_folder = entry["type"] == "directory"
+        stamps = self._below() if is_folder or not entry["size"] else {}
+        if is_folder or stamps:
+            return UrlContents(False, stamps)
+        return UrlContents(True, {posixpath.basename(entry["name"]): _stamp(entry)})
 
     def _below(self) -> dict[str, Stamp]:
         system, path = self._opened
         found = system.find(path, detail=True)
         # Given a file, adlfs returns a list.
         entries = found.values() if isinstance(found, dict) else ()
-        named = ((self._relative(entry), entry) for entry in entries if entry["type"] != "directory")
-        return {name: _stamp(entry) for name, entry in named if name and not name.endswith("/")}
+        stamps = {}
+        for entry in entries:
+            name = self._relative(entry)
+            if entry["type"] != "directory" and name and not name.endswith("/"):
+                stamps[name] = _stamp(entry)
+        return stamps
 
     def _one_level(self) -> tuple[list[str], list[str]]:
         system, path = self._opened
         system.invalidate_cache()
         entries = system.ls(path, detail=True)
-        kinds = {name: entry["type"] for entry in entries if (name := self._relative(entry).rstrip("/"))}
+        kinds = {self._relative(entry).rstrip("/"): entry["type"] for entry in entries}
+        kinds.pop("", None)
         if not kinds and system.info(path)["type"] != "directory":
             raise ReadError("not a folder", file=self.describe())
         folders = {name for name, kind in kinds.items() if kind == "directory"}
@@ -90,5 +96,5 @@ def _stamp(entry: dict[str, Any]) -> Stamp:
 
 
 def etag(value: object) -> str | None:
-    """Servers quote a tag in one kind of answer and not in another."""
+    """The tag without its quotes, which servers send in one kind of answer and not in another."""
     return str(value).removeprefix("W/").strip('"') if value else None

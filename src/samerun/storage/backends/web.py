@@ -17,7 +17,7 @@ from fsspec.asyn import sync
 
 from samerun.core.errors import ReadError
 from samerun.storage.backends import faults
-from samerun.storage.backends.base import SILENCE_SECONDS, Backend, Contents
+from samerun.storage.backends.base import SILENCE_SECONDS, Backend, UrlContents
 from samerun.storage.backends.generic import etag
 from samerun.storage.listing import Stamp, changed
 from samerun.storage.locations import name_of
@@ -44,10 +44,10 @@ class WebBackend(Backend):
         ours = {"trust_env": True, "auto_decompress": False, "requote_redirect_url": False}
         return fsspec.filesystem(self.scheme, client_kwargs=ours | users.get("client_kwargs", {})), self.url
 
-    def _contents(self) -> Contents:
+    def _contents(self) -> UrlContents:
         if stamp := self._run(self._stamp, ""):
-            return Contents(True, {name_of(self.url): stamp})
-        return Contents(False, self._run(self._walk, ""))
+            return UrlContents(True, {name_of(self.url): stamp})
+        return UrlContents(False, self._run(self._walk, ""))
 
     def _one_level(self) -> tuple[list[str], list[str]]:
         if self._run(self._stamp, ""):
