@@ -82,7 +82,8 @@ def _describe_file(store: Store) -> Part:
         raise ForeignError(reason, file=store.location, fix="Give the folder that holds it.")
     part = describe_named(File.whole(store, name), name)
     # llama.cpp takes the first split's path for the whole model.
-    if (split := re.fullmatch(r"(.+)-\d{5}(-of-(?!00001)\d{5}\.gguf)", name)) is not None:
+    split = re.fullmatch(r"(.+)-\d{5}(-of-(?!00001)\d{5}\.gguf)", name)
+    if split:
         part.unread[f"{split[1]}-*{split[2]}"] = "the model's other splits, which are read if the folder is given"
     return part
 
@@ -112,7 +113,7 @@ def _forget(token: str) -> None:
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """The collector would visit a million new objects again and again, and take half of the time."""
+    """Pause the garbage collector, which would visit a million new objects again and again."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -20,7 +20,8 @@ def describe(file: File) -> Part:
         raise file.foreign("compressed data inside compressed data")
     try:
         for chunk in expand(file.store, file.span, codec, step=_FIRST_READ):
-            if len(head := head + chunk) >= HEAD_BYTES:
+            head += chunk
+            if len(head) >= HEAD_BYTES:
                 break
     except DamageError:
         if is_part_name(file.name):
@@ -39,7 +40,7 @@ def describe(file: File) -> Part:
 
 
 def contents(file: File, codec: str) -> tuple[File, Part]:
-    """Expanding the file checks the codec's checksum, if it has one."""
+    """The expanded file and its description. Expanding it checks the codec's checksum, if there is one."""
     inner = Blob(file, Wrapping(codec)).open()
     return inner, describe_file(inner)
 

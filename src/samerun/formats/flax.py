@@ -7,7 +7,7 @@ from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob
 from samerun.formats.base.cursor import Cursor
 from samerun.formats.base.files import File
-from samerun.formats.base.flat import Run
+from samerun.formats.base.flat import FlatBuffer
 from samerun.formats.base.nodes import Array, Global, Object
 from samerun.formats.base.numpy_types import named_dtype
 from samerun.formats.base.part import Part, tensor_shape
@@ -18,14 +18,12 @@ _CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 _NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq", strict=True))
 # What follows, and the type of its length.
 _SIZED = {
-    **{code: ("bytes", width) for code, width in zip((0xC4, 0xC5, 0xC6), "BHI", strict=True)},
-    **{code: ("extension", width) for code, width in zip((0xC7, 0xC8, 0xC9), "BHI", strict=True)},
-    **{code: ("text", width) for code, width in zip((0xD9, 0xDA, 0xDB), "BHI", strict=True)},
-    0xDC: ("list", "H"),
-    0xDD: ("list", "I"),
-    0xDE: ("map", "H"),
-    0xDF: ("map", "I"),
-}
+    0xC4: ("bytes", "B"), 0xC5: ("bytes", "H"), 0xC6: ("bytes", "I"),
+    0xC7: ("extension", "B"), 0xC8: ("extension", "H"), 0xC9: ("extension", "I"),
+    0xD9: ("text", "B"), 0xDA: ("text", "H"), 0xDB: ("text", "I"),
+    0xDC: ("list", "H"), 0xDD: ("list", "I"),
+    0xDE: ("map", "H"), 0xDF: ("map", "I"),
+}  # fmt: skip
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3
 
 
@@ -42,10 +40,16 @@ def describe(file: File) -> Part:
 def _head(cursor: Cursor) -> tuple[str, Any]:
     """What comes next, and its length or value."""
     [code] = cursor.take(1)
-    if code < 0x80 or code >= 0xE0:
-        return "plain", code - 256 * (code >= 0xE0)
+    if code < 0x80:
+        return "plain", code
+    if code >= 0xE0:
+        return "plain", code - 256
+    if code < 0x90:
+        return "map", code & 15
+    if code < 0xA0:
+        return "list", code & 15
     if code < 0xC0:
-        return ("text", code & 31) if code >= 0xA0 else ("list" if code >= 0x90 else "map", code & 15)
+        return "text", code & 31
     if code in _CONSTANTS:
         return "plain", _CONSTANTS[code]
     if code in _NUMBERS:
@@ -86,7 +90,8 @@ def _extension(cursor: Cursor, size: int, depth: int) -> Any:
             raise ValueError("an array is not a shape, a dtype and bytes")
         shape, name = tensor_shape(_node(cursor, depth + 1)), _node(cursor, depth + 1)
         dtype = named_dtype(name.decode() if isinstance(name, bytes) else name)
-        if _head(cursor)[1] != (length := math.prod(shape) * dtype.itemsize):
+        length = math.prod(shape) * dtype.itemsize
+        if _head(cursor)[1] != length:
             raise ValueError("an array's size disagrees with its shape")
         if code == _SCALAR:
             node = scalar_value(dtype, cursor.take(length))
@@ -97,10 +102,14 @@ def _extension(cursor: Cursor, size: int, depth: int) -> Any:
     return node
 
 
+def _listed(numbered: dict[str, Any]) -> list[Any]:
+    return [numbered[str(i)] for i in range(len(numbered))]
+
+
 def _joined(entries: dict[Any, Any]) -> Array:
-    """An array of over 1 GiB is stored as flat chunks."""
-    shape, chunks = ([part[str(i)] for i in range(len(part))] for part in (entries["shape"], entries["chunks"]))
-    run, whole = Run(chunks), tensor_shape(shape)
+    """The array of these flat chunks, as which one of over 1 GiB is stored."""
+    shape, chunks = _listed(entries["shape"]), _listed(entries["chunks"])
+    run, whole = FlatBuffer(chunks), tensor_shape(shape)
     if run.size != math.prod(whole):
         raise ValueError("an array's chunks disagree with its shape")
     return Array(run.dtype, whole, list(run.pieces(0, run.size, whole)))

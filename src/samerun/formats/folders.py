@@ -23,7 +23,8 @@ def describe_folder(folder: Folder) -> Part:
     sets = [part for part in parts if part.tensors]
     if not sets and not any(part.flaws or part.format not in ("json", "yaml") for part in parts):
         raise ForeignError("the folder holds no checkpoint of any format that samerun knows", file=folder.location)
-    if main := _main_set(parts):
+    main = _main_set(parts)
+    if main:
         main.name = ()
     formats = dict.fromkeys(part.format for part in sets or parts if part.format)
     whole = Part(" + ".join(formats) or "folder", unread=folder.unread)
@@ -49,7 +50,8 @@ def _parts(folder: Folder, threads: int) -> list[Part]:
     for name in [name for name in folder.folders if name.startswith(".")]:
         if not folder.folders[name].matching(r"\.zarray|zarr\.json"):  # Orbax names a folder after each key.
             folder.skip(name, "in a hidden folder")
-    parts = [Part("", flaws=flaws)] if (flaws := list(signs(folder))) else []
+    flaws = list(signs(folder))
+    parts = [Part("", flaws=flaws)] if flaws else []
     for claim in registry.claimants(folder):
         try:
             parts += claim(folder)
@@ -72,7 +74,7 @@ def _parts(folder: Folder, threads: int) -> list[Part]:
 
 
 def _of_subfolders(folder: Folder, threads: int) -> list[list[Part]]:
-    """At a URL they are read side by side: with a folder for each rank, each would wait for its own round trips."""
+    """The parts of each subfolder. At a URL they are read side by side, so that their round trips overlap."""
     subfolders = list(folder.folders.values())
     at_once = min(threads, len(subfolders))
     if at_once < 2:
@@ -112,7 +114,7 @@ def _single_file(file: File, name: str) -> Part:
 
 
 def _tell_apart(parts: list[Part]) -> None:
-    """`model.pt` and `model.safetensors` keep their suffixes."""
+    """Give back their suffixes to parts that would share a name, as `model.pt` and `model.safetensors` would."""
     names = Counter(part.name for part in parts if part.tensors)
     for part in parts:
         if part.tensors and part.suffixed and len(part.name) == 1 and names[part.name] > 1:

@@ -34,7 +34,8 @@ _BOOKKEEPING = ("general.alignment", "split.no", "split.count", "split.tensors.c
 def describe(file: File) -> Part:
     part, cursor = Part("gguf"), Cursor(file)
     cursor.skip(4)
-    if (version := cursor.number("<I")) not in (2, 3):
+    version = cursor.number("<I")
+    if version not in (2, 3):
         raise file.unsupported("a big-endian GGUF file" if version % 65536 == 0 else f"GGUF version {version}")
     tensors, keys = cursor.number("<Q"), cursor.number("<Q")
     with file.parsing("the GGUF header"):

@@ -77,7 +77,8 @@ def _zip(file: File, detail: str) -> Checked:
         if codec:
             inner = Blob(file, Wrapping(codec, int(most))).open()
         elif file.size <= _CHUNK:  # One read rather than twenty.
-            if zip_frames.is_sound(data := file.read()):
+            data = file.read()
+            if zip_frames.is_sound(data):
                 return Checked(True, [])
             inner = File.whole(Held(file.store, file.span, data), "")
         zip = Zip(inner)
@@ -85,9 +86,8 @@ def _zip(file: File, detail: str) -> Checked:
         damage = []
         for entry in zip.entries.values() if zip.has_crcs else ():
             blob = zip.blob(entry.name)
-            damage += _mismatch(
-                blob.file, blob.wrapping.codec if blob.wrapping else "", entry.crc, entry.size, entry.name
-            )
+            entry_codec = blob.wrapping.codec if blob.wrapping else ""
+            damage += _mismatch(blob.file, entry_codec, entry.crc, entry.size, entry.name)
         vouched = zip.has_crcs
         if vouched and not damage and inner.size <= _CHUNK:
             zip_frames.learn(zip)
@@ -106,7 +106,9 @@ def _stream(file: File, codec: str) -> Checked:
     from samerun.formats import compressed
 
     inner, part = compressed.contents(file, codec)
-    damage = [error for guard in part.guards for error in check_guard(inner.store, guard).damage]
+    damage = []
+    for guard in part.guards:
+        damage += check_guard(inner.store, guard).damage
     for error in damage:
         error.offset, error.length = file.offset, file.size
     whole = bool(part.guards) and part.format in ("torch.save", "npz")

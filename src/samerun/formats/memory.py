@@ -15,7 +15,7 @@ from samerun.core.dtypes import DTYPES, dtype_named
 from samerun.core.errors import SamerunError, UnsupportedError, UsageError
 from samerun.core.pieces import extent
 from samerun.formats.base import nodes
-from samerun.formats.base.blobs import Blob, transformed
+from samerun.formats.base.blobs import Blob, byteswap, transformed
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import Deferred, Global
 from samerun.formats.base.numpy_types import typestr_dtype
@@ -109,7 +109,7 @@ class _Pickler(pickle.Pickler):
         shape, strides = tensor_shape(array.shape), tuple(stride // array.itemsize for stride in array.strides)
         flat = np.lib.stride_tricks.as_strided(array.view(dtype.bits), [extent(shape, strides)], [array.itemsize])
         piece = Blob(self._store.add(flat.view("u1").data)).piece(shape, dtype.itemsize, 0, strides)
-        return nodes.Array(dtype, shape, [transformed(piece, ("byteswap",) * swap)])
+        return nodes.Array(dtype, shape, [transformed(piece, byteswap(swap))])
 
 
 def _named(value: Any) -> Any:

@@ -103,8 +103,9 @@ def describe_named(file: File, name: str) -> Part:
     try:
         return describe_file(file)
     except ForeignError:
-        tail = file.read(max(file.size - 22, 0))
-        if is_part_name(name) and not module_for(head) and (len(head) < 10 or not any(head[:10]) or b"PK\5\6" in tail):
+        has_zip_ending = b"PK\5\6" in file.read(max(file.size - 22, 0))
+        lost_its_start = len(head) < 10 or not any(head[:10]) or has_zip_ending
+        if is_part_name(name) and not module_for(head) and lost_its_start:
             raise unrecognised(file, "a checkpoint") from None
         raise
     except DamageError as error:
@@ -164,7 +165,8 @@ def _plugins() -> list[Any]:
     plugins = []
     for entry in entry_points(group=_ENTRY_POINTS):
         try:
-            plugins.append(plugin := entry.load())
+            plugin = entry.load()
+            plugins.append(plugin)
             if hasattr(plugin, "detect") != hasattr(plugin, "describe") or not {"detect", "claim"} & {*dir(plugin)}:
                 raise TypeError("it must define detect and describe, or claim")
         except Exception as error:
@@ -174,7 +176,7 @@ def _plugins() -> list[Any]:
 
 
 def _declares_formats(folder: str) -> bool:
-    """importlib.metadata takes a tenth of the time of a 2 GB diff, and nearly always to find nothing."""
+    """True if a package in this folder adds a format. importlib.metadata would take a tenth of a 2 GB diff's time."""
     try:
         names = os.listdir(folder or ".")
     except OSError:

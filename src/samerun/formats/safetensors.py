@@ -14,7 +14,8 @@ from samerun.formats.base.files import File, parse_json, require_few_fields
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
 
 _NAMES = {
-    **{f"{short}{bits}": f"{long}{bits}" for short, long in (("I", "int"), ("U", "uint")) for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     "F64": "float64",
     "F32": "float32",
     "F16": "float16",
@@ -37,7 +38,7 @@ _DTYPES: dict[str, DType] = {short: DTYPES[name] for short, name in _NAMES.items
 _Natural = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 
 
-class _Entry(msgspec.Struct, gc=False):
+class _HeaderEntry(msgspec.Struct, gc=False):
     dtype: str
     shape: tuple[int, ...]
     data_offsets: tuple[_Natural, _Natural]
@@ -53,7 +54,7 @@ class _Kind(NamedTuple):
     nbytes: int
 
 
-_ENTRIES = msgspec.json.Decoder(dict[str, _Entry])
+_ENTRIES = msgspec.json.Decoder(dict[str, _HeaderEntry])
 _METADATA_FIRST = '{"__metadata__":'
 _QUOTES_IN_AN_ENTRY = 10
 
@@ -75,7 +76,8 @@ def describe_as_stored(file: File) -> Part:
         text = file.read(8, start - 8).decode()
         metadata, entries = _parse_usual(text) or _parse_any(text)
         part.tensors = _tensors(file, start, entries)
-        if places := parse_json((metadata or {}).get("DCP_SHARDING_INFO", "{}")):
+        places = parse_json((metadata or {}).get("DCP_SHARDING_INFO", "{}"))
+        if places:
             for tensor in part.tensors:
                 _move(tensor, places.get(tensor.key, {}).get("saved_offsets"))
     end = 0
@@ -91,7 +93,7 @@ def describe_as_stored(file: File) -> Part:
     return part
 
 
-def _parse_usual(text: str) -> tuple[Any, dict[str, _Entry]] | None:
+def _parse_usual(text: str) -> tuple[Any, dict[str, _HeaderEntry]] | None:
     """The metadata and the entries of a header as the safetensors library writes it, quickly. None for any other."""
     require_few_fields(text)
     try:
@@ -110,18 +112,18 @@ def _parse_usual(text: str) -> tuple[Any, dict[str, _Entry]] | None:
     return metadata, entries
 
 
-def _parse_any(text: str) -> tuple[Any, dict[str, _Entry]]:
+def _parse_any(text: str) -> tuple[Any, dict[str, _HeaderEntry]]:
     header = parse_json(text, object_pairs_hook=_without_repeats)
     metadata, entries = header.pop("__metadata__", None), {}
     for name, entry in header.items():
         if type(entry["shape"]) is not list:
             raise TypeError(f"the shape of {name} is not a list")
         first, end = map(natural_number, entry["data_offsets"])
-        entries[name] = _Entry(entry["dtype"], tensor_shape(entry["shape"]), (first, end))
+        entries[name] = _HeaderEntry(entry["dtype"], tensor_shape(entry["shape"]), (first, end))
     return metadata, entries
 
 
-def _tensors(file: File, start: int, entries: dict[str, _Entry]) -> list[Tensor]:
+def _tensors(file: File, start: int, entries: dict[str, _HeaderEntry]) -> list[Tensor]:
     kinds: dict[tuple[str, Shape], _Kind] = {}
     tensors, file_name, base = [], file.name, file.offset + start
     for name, entry in entries.items():
@@ -136,7 +138,7 @@ def _tensors(file: File, start: int, entries: dict[str, _Entry]) -> list[Tensor]
     return tensors
 
 
-def _kind(file: File, name: str, entry: _Entry) -> _Kind:
+def _kind(file: File, name: str, entry: _HeaderEntry) -> _Kind:
     if entry.dtype not in _DTYPES:
         raise file.unsupported(f"{name} has the unknown dtype {entry.dtype!s:.40}")
     dtype, shape = _DTYPES[entry.dtype], tensor_shape(entry.shape)
@@ -148,13 +150,13 @@ def _kind(file: File, name: str, entry: _Entry) -> _Kind:
     return _Kind(dtype, grid if dtype.block == 1 else shape, (0,) * len(shape), grid, math.prod(grid) * dtype.itemsize)
 
 
-def _misfit(name: str, entry: _Entry) -> ValueError:
+def _misfit(name: str, entry: _HeaderEntry) -> ValueError:
     first, end = entry.data_offsets
     return ValueError(f"{name} has {end - first:,} bytes, which do not fit its shape {list(entry.shape)}")
 
 
 def _move(tensor: Tensor, place: Any) -> None:
-    """Make the tensor the least that holds its piece at this place."""
+    """Move the tensor's piece to this place, and grow the tensor just enough to hold it."""
     [piece] = tensor.pieces
     origin = shape_of(place) if place else piece.start
     if len(origin) != len(piece.shape):

@@ -18,12 +18,12 @@ _FROM_A_FRAMEWORK = re.compile(r"(\w+_)?config\.(json|yaml)|trainer_state\.json|
 
 
 def kind_of(name: str) -> str | None:
-    """Text has no magic number, so these two are told by suffix."""
+    """The kind of text file, or None, by the suffix: text has no magic number."""
     return {"json": "json", "yaml": "yaml", "yml": "yaml"}.get(name.rpartition(".")[2].lower())
 
 
 def cannot_be_empty(name: str) -> bool:
-    """An empty file is what a kill between `open` and `close` leaves. No JSON is empty, though some YAML is."""
+    """True if an empty file of this name was cut by a kill. No JSON is empty, though some YAML is."""
     kind = kind_of(name)
     return kind == "json" or (kind == "yaml" and _FROM_A_FRAMEWORK.fullmatch(name) is not None)
 
@@ -55,11 +55,22 @@ def _json(file: File, text: str) -> Any:
     try:
         return parse_json(text)
     except json.JSONDecodeError as error:
-        if error.msg == "Extra data" and text[error.pos] in "{[" and text[error.pos - 1] == "\n":
+        if _starts_second_document(text, error.pos):
             raise file.foreign("JSON lines, as in a log") from None
         if error.pos >= len(text.rstrip()) or (error.pos > 0 and not text.rstrip().endswith(("}", "]"))):
             raise _cut_short(file) from None
         raise
+
+
+def _starts_second_document(text: str, position: int) -> bool:
+    """True if a new line opens an object or a list at this position, and all before it is whole JSON."""
+    if not position or not text.startswith(("\n{", "\n["), position - 1):
+        return False
+    try:
+        parse_json(text[:position])
+    except json.JSONDecodeError:
+        return False
+    return True
 
 
 def _cut_short(file: File) -> DamageError:
@@ -70,7 +81,7 @@ def load_yaml(text: str) -> Any:
     """Tags are kept as data. The C parser is not used, since deep nesting overflows its stack."""
     import yaml
 
-    class Loader(yaml.SafeLoader):
+    class TagKeepingLoader(yaml.SafeLoader):
         def flatten_mapping(self, node: Any) -> None:
             super().flatten_mapping(node)
             # Each merge of two aliases doubles the list of pairs. Of those with one key node, the last wins.
@@ -87,14 +98,15 @@ def load_yaml(text: str) -> Any:
     def integer(loader: Any, node: Any) -> Any:
         return loader.construct_yaml_int(node) if len(node.value) < 500 else tagged(loader, node.tag, node)
 
-    Loader.add_multi_constructor("", tagged)
-    Loader.add_constructor("tag:yaml.org,2002:int", integer)
+    TagKeepingLoader.add_multi_constructor("", tagged)
+    TagKeepingLoader.add_constructor("tag:yaml.org,2002:int", integer)
     for name in ("timestamp", "set"):
-        Loader.add_constructor(f"tag:yaml.org,2002:{name}", lambda loader, node: tagged(loader, node.tag, node))
-    try:
-        documents = list(
-            yaml.load_all(text.encode("utf-8", "surrogateescape").decode(errors="backslashreplace"), Loader)
+        TagKeepingLoader.add_constructor(
+            f"tag:yaml.org,2002:{name}", lambda loader, node: tagged(loader, node.tag, node)
         )
+    escaped = text.encode("utf-8", "surrogateescape").decode(errors="backslashreplace")
+    try:
+        documents = list(yaml.load_all(escaped, TagKeepingLoader))
     except yaml.YAMLError as error:
         raise ValueError(error) from None
     return documents[0] if len(documents) == 1 else documents

@@ -84,9 +84,9 @@ def _trainer(folder: Folder) -> Iterator[DamageError]:
         if (numbered or "scheduler.pt" in files) and not folder.matching(_WEIGHTS):
             yield folder.missing("model.safetensors")
         if folder.matching(r"(optimizer|scheduler)\.pt"):
-            yield from (
-                folder.missing(name) for name, pattern in _TRAINER_STATE.items() if not folder.matching(pattern)
-            )
+            for name, pattern in _TRAINER_STATE.items():
+                if not folder.matching(pattern):
+                    yield folder.missing(name)
 
 
 def _accelerate(folder: Folder) -> Iterator[DamageError]:

@@ -85,6 +85,11 @@ class Blob(NamedTuple):
         return piece if self.wrapping is None else self.wrapping.around(piece, self.file.span)
 
 
+def byteswap(wanted: bool) -> tuple[str, ...]:
+    """The transforms for items that are stored big-endian, or none."""
+    return ("byteswap",) if wanted else ()
+
+
 def transformed(piece: Piece, transforms: tuple[str, ...]) -> Piece:
     """The piece, with more to do to its items after they are read."""
     if not transforms:

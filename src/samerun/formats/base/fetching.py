@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import TypeVar
 
 from samerun.core.source import Range
@@ -22,7 +23,7 @@ def preloaded(files: Sequence[File], ranges_of: Callable[[File], Iterable[Range]
     """The same files, all of one store, with these ranges fetched side by side, a batch of files at a time."""
     for first in range(0, len(files), _BATCH):
         batch = files[first : first + _BATCH]
-        store = batch[0].store.preload(span for file in batch for span in ranges_of(file))
+        store = batch[0].store.preload(chain.from_iterable(map(ranges_of, batch)))
         yield from (file._replace(store=store) for file in batch)
 
 

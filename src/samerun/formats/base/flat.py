@@ -15,7 +15,7 @@ from samerun.core.source import Source
 from samerun.formats.base.nodes import Array
 
 
-class Run:
+class FlatBuffer:
     """The items of several arrays, one array after another."""
 
     def __init__(self, arrays: Sequence[Array]) -> None:

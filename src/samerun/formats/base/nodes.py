@@ -70,7 +70,8 @@ class Global:
         if type(module) is not str or type(name) is not str:
             raise TypeError("a global's name is not text")
         module = _OLD_MODULES.get(module, module).replace("numpy.core.", "numpy._core.").removesuffix("._local")
-        return cls(_OLD_NAMES.get(full := f"{module}.{name}", full))
+        full = f"{module}.{name}"
+        return cls(_OLD_NAMES.get(full, full))
 
 
 class Object(msgspec.Struct, eq=False):

@@ -6,7 +6,7 @@ import sys
 from samerun.core.boxes import Shape, c_strides
 from samerun.core.dtypes import DTYPES, DType, opaque
 from samerun.core.errors import UnsupportedError
-from samerun.formats.base.blobs import Blob, transformed
+from samerun.formats.base.blobs import Blob, byteswap, transformed
 from samerun.formats.base.nodes import Array
 
 _KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
@@ -26,7 +26,8 @@ def named_dtype(name: str) -> DType:
 
 def typestr_dtype(typestr: str) -> tuple[DType, bool]:
     """From a code such as `<f4`, or a name: the type, and whether its bytes need swapping."""
-    if not (match := _TYPESTR.fullmatch(typestr)):
+    match = _TYPESTR.fullmatch(typestr)
+    if not match:
         return named_dtype(typestr), False
     order, kind, size = match[1], match[2], int(match[3])
     big = order == ">" or (order == "=" and sys.byteorder == "big")
@@ -35,7 +36,8 @@ def typestr_dtype(typestr: str) -> tuple[DType, bool]:
         return DTYPES[name], big and size > 1
     if kind == "O" or not size:
         raise UnsupportedError(f"arrays of dtype {typestr} hold no bytes of their own")
-    return opaque(">" * big + typestr.lstrip("<>|="), size * (4 if kind == "U" else 1)), False
+    name = (">" if big else "") + typestr.lstrip("<>|=")
+    return opaque(name, 4 * size if kind == "U" else size), False
 
 
 def fortran_strides(shape: Shape) -> Shape:
@@ -44,4 +46,4 @@ def fortran_strides(shape: Shape) -> Shape:
 
 def dense_array(blob: Blob, dtype: DType, shape: Shape, *, offset: int = 0, fortran: bool, swap: bool) -> Array:
     piece = blob.piece(shape, dtype.itemsize, offset, fortran_strides(shape) if fortran else None)
-    return Array(dtype, shape, [transformed(piece, ("byteswap",) * swap)])
+    return Array(dtype, shape, [transformed(piece, byteswap(swap))])

@@ -15,7 +15,7 @@ _LONGEST_ENTERED_LIST = 100_000
 _LEAF_BYTES = 200
 
 
-class Contents(Protocol):
+class PartContents(Protocol):
     """What a `Part` gathers."""
 
     tensors: list[Tensor]
@@ -23,17 +23,17 @@ class Contents(Protocol):
     spent: int
 
 
-def describe_tree(part: Contents, root: Any, file: str, path: KeyPath = ()) -> None:
+def describe_tree(part: PartContents, root: Any, file: str, path: KeyPath = ()) -> None:
     """Add what lies under `root` to the part. `file` is the name in the store of the file that holds its values."""
-    _Walk(part, file).visit(root, path, sum(len(str(step)) + 8 for step in path))
+    _StateWalk(part, file).visit(root, path, sum(len(str(step)) + 8 for step in path))
 
 
 class _UnspellableError(Exception):
     """It holds a tensor or an object with attributes, which a text would hide."""
 
 
-class _Walk:
-    def __init__(self, part: Contents, file: str) -> None:
+class _StateWalk:
+    def __init__(self, part: PartContents, file: str) -> None:
         self._part = part
         self._file = file
         self._entered: dict[int, int] = {}
@@ -70,10 +70,13 @@ class _Walk:
         self, node: Any, entries: dict[Any, Any], attributes: dict[Any, Any], path: KeyPath, weight: int
     ) -> None:
         attributes = {name: value for name, value in attributes.items() if name != "_metadata"}
-        if not entries and not attributes:
-            self._leaf(path, {})
+        members = list(entries.items())
+        if attributes:
+            members.append(("__dict__", attributes))
+        if members:
+            self._enter(node, members, path, weight)
         else:
-            self._enter(node, [*entries.items(), *([("__dict__", attributes)] if attributes else [])], path, weight)
+            self._leaf(path, {})
 
     def _sequence(self, node: Any, path: KeyPath, weight: int) -> None:
         if not node:

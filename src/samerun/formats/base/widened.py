@@ -31,10 +31,10 @@ class _Widened(msgspec.Struct, frozen=True):
 
     def open(self, source: Source, piece: Piece, dtype: DType) -> tuple[Source, Piece]:
         plain = whole_piece(piece.shape, 4, "", 0)
-        return _Float32(source, self, plain.length), plain
+        return _WidenedStore(source, self, plain.length), plain
 
 
-class _Float32(Derived):
+class _WidenedStore(Derived):
     def __init__(self, source: Source, widened: _Widened, size: int) -> None:
         super().__init__(source, Range(widened.piece.file, widened.piece.offset, widened.piece.length), size)
         self._reader, self._widened = Reader(source), widened
@@ -43,4 +43,5 @@ class _Float32(Derived):
         stored, piece, out = self._widened.stored, self._widened.piece, np.frombuffer(buffer, "f4")
         for box in flat_boxes(piece.shape, offset // 4, len(out)):
             items = self._reader.read(Window("", stored, box, [piece], False))
-            out[: box.volume], out = numbers(stored, items).reshape(-1), out[box.volume :]
+            out[: box.volume] = numbers(stored, items).reshape(-1)
+            out = out[box.volume :]

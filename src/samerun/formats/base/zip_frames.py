@@ -36,13 +36,16 @@ def learn(sound: Zip) -> None:
     """Remember the frame of a small zip that has CRCs and no damage."""
     if len(sound.entries) > _MOST_ENTRIES or any(entry.method for entry in sound.entries.values()):
         return
-    headers, directory, crcs, entries, position = [], [], [], [], sound.directory
+    headers, directory, crcs, entries = [], [], [], []
+    position = sound.directory
     for entry in sound.entries.values():
-        start, crc = sound.blob(entry.name).file.offset - sound.file.offset, sound.directory + entry.crc_position
+        start = sound.blob(entry.name).file.offset - sound.file.offset
+        crc = sound.directory + entry.crc_position
         headers.append((entry.header, start))
         entries.append(slice(start, start + entry.stored))
         directory.append((position, crc))
-        crcs.append((crc, position := crc + 4))
+        position = crc + 4
+        crcs.append((crc, position))
     spans = [*sorted(headers), *directory, (position, sound.file.size)]
     if any(end > start for (_, end), (start, _) in itertools.pairwise(spans)):
         return

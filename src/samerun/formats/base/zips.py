@@ -29,9 +29,10 @@ _MOST_ENTRIES = 500_000
 _ENCRYPTED_OR_PATCHED = 0x2061
 _FOLDER = 0x10
 _TOO_LARGE = 0xFFFFFFFF
+_ZIP64_FIELD = 1
 
 
-class Entry(NamedTuple):
+class ZipEntry(NamedTuple):
     name: str
     method: int
     crc: int
@@ -85,7 +86,7 @@ class Zip:
             facts = ("entry", _CODECS.get(entry.method, ""), entry.crc, skip, entry.stored, entry.size, entry.name)
             yield Guard(":".join(map(str, facts)), self.file.name, self.file.offset + entry.header, end - entry.header)
 
-    def _locate(self, entry: Entry, file: File) -> int:
+    def _locate(self, entry: ZipEntry, file: File) -> int:
         if entry.name in self._starts:
             return self._starts[entry.name]
         name = entry.name.encode("utf-8", "surrogateescape")
@@ -115,7 +116,7 @@ def crc_mismatch(name: str, data: File) -> DamageError:
     return data.damaged(f"the zip entry {name} does not match its CRC-32", 0, data.size)
 
 
-def _read_directory(file: File) -> tuple[int, list[Entry]]:
+def _read_directory(file: File) -> tuple[int, list[ZipEntry]]:
     for length in (1024, 66_000):  # The second allows for the longest comment.
         base = max(file.size - length, 0)
         tail = file.read(base)
@@ -147,7 +148,7 @@ def _read_directory(file: File) -> tuple[int, list[Entry]]:
     return offset, entries
 
 
-def _entries(data: bytes) -> Iterator[Entry]:
+def _entries(data: bytes) -> Iterator[ZipEntry]:
     position = 0
     while position < len(data):
         magic, flags, method, crc, stored, size, *rest = _CENTRAL.unpack_from(data, position)
@@ -160,7 +161,7 @@ def _entries(data: bytes) -> Iterator[Entry]:
         name = data[extra - names : extra].decode("utf-8", "surrogateescape")
         if _TOO_LARGE in (size, stored, header):
             size, stored, header = _widened(data[extra : extra + extras], [size, stored, header])
-        yield Entry(name, method, crc, stored, size, header, position + 16)
+        yield ZipEntry(name, method, crc, stored, size, header, position + 16)
         position = extra + extras + comments
     if position != len(data):
         raise ValueError("its last entry reaches past its end")
@@ -168,7 +169,10 @@ def _entries(data: bytes) -> Iterator[Entry]:
 
 def _widened(extra: bytes, fields: list[int]) -> list[int]:
     position = 0
-    while (head := struct.unpack_from("<HH", extra, position))[0] != 1:
-        position += 4 + head[1]
-    wide = list(struct.unpack_from(f"<{head[1] // 8}Q", extra, position + 4))
+    while True:
+        kind, length = struct.unpack_from("<HH", extra, position)
+        if kind == _ZIP64_FIELD:
+            break
+        position += 4 + length
+    wide = list(struct.unpack_from(f"<{length // 8}Q", extra, position + 4))
     return [wide.pop(0) if field == _TOO_LARGE else field for field in fields]

@@ -17,12 +17,12 @@ from samerun.formats.base.files import File, Folder
 from samerun.formats.base.nodes import attributes_of
 from samerun.formats.base.part import Part, tensor_shape
 from samerun.formats.base.tree import describe_tree
-from samerun.formats.dcp.items import Item, largest_item
+from samerun.formats.dcp.items import ItemEncoding, largest_item
 from samerun.formats.dcp.metadata import Metadata, Place, chunk_boxes, read_metadata
 from samerun.formats.pytorch.archive import load_saved
 from samerun.formats.registry import module_for, unrecognised
 
-_PLAIN = Item()
+_PLAIN = ItemEncoding()
 
 
 def describe_dcp(folder: Folder, mcore_data: dict[str, Any] | None = None) -> Part:
@@ -84,10 +84,8 @@ class _Reader:
         self._files: dict[str, _DataFile] = {}
 
     def add(self, metadata: Metadata, file: File) -> None:
-        if (
-            sum(len(entry.get("chunks", ())) for entry in metadata.entries.values())
-            > 2 * len(metadata.places) + 100_000
-        ):
+        chunks = sum(len(entry.get("chunks", ())) for entry in metadata.entries.values())
+        if chunks > 2 * len(metadata.places) + 100_000:
             raise ValueError("it lists far more chunks than items")
         for name, entry in metadata.entries.items():
             path = metadata.paths.get(name, ())
@@ -120,7 +118,7 @@ class _Reader:
         tensor = self._tensors[name]
         if (tensor.dtype, tensor.shape) != (dtype, shape):
             raise self._folder.unsupported(f"the ranks saved {name} with different shapes or dtypes")
-        pieces, compressed = cast(list[Piece], tensor.pieces), Item(True, tensor.nbytes)
+        pieces, compressed = cast(list[Piece], tensor.pieces), ItemEncoding(True, tensor.nbytes)
         boxes = chunk_boxes(entry["chunks"])
         if not _lie_inside(boxes, shape):
             raise ValueError(f"a chunk of {name} lies outside the tensor")
@@ -166,7 +164,7 @@ class _Reader:
                 self._add_object(_object(file, name, path, is_compressed, self.part), file, name, seen)
 
     def _add_object(self, found: Part, file: File, name: str, seen: dict[str, tuple[Part, File]]) -> None:
-        """With per-rank metadata every rank saves its own copy."""
+        """Add a byte item. With per-rank metadata every rank saves its own copy, and the copies must agree."""
         if name not in seen:
             seen[name] = found, file
             self.part.include(found)

@@ -26,7 +26,7 @@ _LONGEST_END = 8 << 10
 _MOST_TEMPLATES = 1024
 
 
-class Item(msgspec.Struct, frozen=True):
+class ItemEncoding(msgspec.Struct, frozen=True):
     """The encoding of a chunk. Its zip is parsed only when the chunk is read."""
 
     compressed: bool = False
@@ -61,7 +61,8 @@ class Item(msgspec.Struct, frozen=True):
             return None
         key = rows.shape[1], dtype, shape
         first = File.whole(MemoryStore("", {"": rows[0].data}), "")
-        if not ((template := _templates.get(key)) and template.fits(first)):
+        template = _templates.get(key)
+        if not (template and template.fits(first)):
             try:
                 with first.parsing("a chunk"):
                     _parse(first, shape, dtype)
@@ -74,12 +75,12 @@ class Item(msgspec.Struct, frozen=True):
 
 
 def largest_item(shape: Shape, dtype: DType) -> int:
-    """The writer clones a chunk whose storage is larger than itself, so only the zip adds to its size."""
+    """The most bytes that a chunk's item can have. The writer clones a view, so only the zip adds to its size."""
     return math.prod(shape) * dtype.itemsize + (64 << 10)
 
 
 class _Template(NamedTuple):
-    """Chunks of one shape differ only in their data, an id and the CRCs of those. Parsing each costs ten times this."""
+    """What the items of chunks of one shape share. Comparing with it costs a tenth of parsing an item."""
 
     piece: Piece
     head: bytes
@@ -99,10 +100,9 @@ class _Template(NamedTuple):
         """As `fits`, for each row of bytes."""
         import numpy as np
 
-        head, directory, mask = (
-            np.frombuffer(data, "u1")
-            for data in (self.head, self.directory.to_bytes(self.length), self.mask.to_bytes(self.length))
-        )
+        head = np.frombuffer(self.head, "u1")
+        directory = np.frombuffer(self.directory.to_bytes(self.length), "u1")
+        mask = np.frombuffer(self.mask.to_bytes(self.length), "u1")
         same_head = (rows[:, : len(head)] == head).all(axis=1)
         return np.asarray(same_head & (rows[:, -self.length :] & mask == directory).all(axis=1))
 

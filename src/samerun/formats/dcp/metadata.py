@@ -1,6 +1,7 @@
 """DCP's `.metadata`: which chunks each tensor has, and where each item lies."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 from samerun.core.boxes import Shape
@@ -58,13 +59,13 @@ def read_metadata(file: File, data_bytes: int) -> Metadata:
 def chunk_boxes(chunks: Iterable[Any]) -> tuple[tuple[Shape, Shape], ...]:
     """The start and the shape of each of an entry's chunks, once each."""
     boxes = _records(chunks, _CHUNK)
-    if not _are_shapes([shape for box in boxes for shape in box]):
+    if not _are_shapes(list(chain.from_iterable(boxes))):
         boxes = [(shape_of(start), shape_of(shape)) for start, shape in boxes]
     return tuple(dict.fromkeys(boxes))
 
 
 def _records(objects: Iterable[Any], fields: tuple[str, ...]) -> list[Any]:
-    """The machine has made records of torch's classes, but not where a writer has its own class for these fields."""
+    """These fields of each object. They are tuples already, unless a writer has a class of its own for them."""
     states = [each.state for each in objects]
     return [state if type(state) is tuple else tuple(map(state.get, fields)) for state in states]
 
@@ -94,7 +95,9 @@ def _all_are(kind: type, values: list[Any]) -> bool:
 
 
 def _require_natural(numbers: list[Any]) -> None:
-    for number in (min(numbers), max(numbers)) if numbers and _all_are(int, numbers) else numbers:
+    if numbers and _all_are(int, numbers):
+        numbers = [min(numbers), max(numbers)]
+    for number in numbers:
         natural_number(number)
 
 
@@ -106,7 +109,7 @@ def _are_shapes(values: list[Any]) -> bool:
     distinct = list(dict(zip(map(id, values), values, strict=True)).values())
     if not _all_are(tuple, distinct) or max(map(len, distinct), default=0) > limits.DIMENSIONS:
         return False
-    _require_natural([size for shape in distinct for size in shape])
+    _require_natural(list(chain.from_iterable(distinct)))
     return True
 
 

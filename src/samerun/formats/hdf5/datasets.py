@@ -12,7 +12,7 @@ from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.pieces import Piece, moved
 from samerun.core.source import Range, Source
-from samerun.formats.base.blobs import Blob, Wrapping, transformed
+from samerun.formats.base.blobs import Blob, Wrapping, byteswap, transformed
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.numpy_types import dense_array, typestr_dtype
@@ -43,7 +43,7 @@ def _chunk(data: File, start: Shape, shape: Shape, dtype: DType, storage: dict[s
     full = tensor_shape(storage["chunk_shape"])
     size = math.prod(full) * dtype.itemsize
     used = shape_of(min(step, whole - at) for at, step, whole in zip(start, full, shape, strict=True))
-    transforms = ("byteswap",) * swap
+    transforms = byteswap(swap)
     if storage["shuffled"]:
         if size > _LARGEST_SHUFFLED_CHUNK:
             raise UnsupportedError("a shuffled chunk is past the limit of 256 MiB")
@@ -68,4 +68,4 @@ class _Shuffled(msgspec.Struct, frozen=True):
             raise DamageError(reason, file=source.describe(span.file), offset=span.offset, length=span.length)
         items = np.frombuffer(data, "u1").reshape(dtype.itemsize, -1).T.tobytes()
         plain = Piece(piece.start, piece.shape, "", 0, size, c_strides(self.full))
-        return Held(source, span, items), transformed(plain, ("byteswap",) * self.swap)
+        return Held(source, span, items), transformed(plain, byteswap(self.swap))

@@ -1,14 +1,14 @@
 """DeepSpeed ZeRO, stages 1 to 3, as the consolidated model: fp32 weights and moments under their parameter names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.reader import Reader
 from samerun.formats.base.files import File, Folder
-from samerun.formats.base.flat import Run
+from samerun.formats.base.flat import FlatBuffer
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import Part, natural_number, tensor_shape
 from samerun.formats.base.tree import describe_tree
@@ -78,7 +78,8 @@ def _signs_without_zero(folder: Folder, slices: int) -> Iterator[DamageError]:
 
 
 def _lost_slices(folder: Folder, model: dict[str, Any], slices: int) -> Iterator[DamageError]:
-    if (expected := natural_number(model.get("mp_world_size", 1))) > slices:
+    expected = natural_number(model.get("mp_world_size", 1))
+    if expected > slices:
         yield folder.unfinished(f"only {slices} of its {expected} model-parallel ranks wrote files")
 
 
@@ -100,15 +101,19 @@ def _add_slice(part: Part, folder: Folder, number: str, slices: int) -> None:
     require_ranks(part, folder, optim_files, world, f"{lead}zero_pp_rank_{{}}_mp_rank_{number}_optim_states.pt")
     if sharded:
         require_ranks(part, folder, model_files, world, f"zero_pp_rank_{{}}_mp_rank_{number}_model_states.pt")
-    if len(optims) == world == max(optim_files) + 1 and [m[0] for m in models] == list(range(world if sharded else 1)):
-        if any("ds_zero_partition_groups" in optim["optimizer_state_dict"] for _, _, optim in optims):
-            raise folder.unsupported("a DeepSpeed AutoEP checkpoint, whose experts cannot be put together")
-        part.flaws += _lost_slices(folder, models[0][2], slices)
-        parameters = _parameters(models[0][2], optims, sharded)
-        weights = _weights(models, parameters)
-        describe_tree(part, weights, models[0][1].name)
-        _add_optimizer(part, optims, parameters, sharded)
-        _add_rest(part, models, weights, sharded)
+    has_all_optimizers = len(optims) == world == max(optim_files) + 1
+    has_all_models = [rank for rank, _, _ in models] == list(range(world if sharded else 1))
+    if not (has_all_optimizers and has_all_models):
+        return
+    if any("ds_zero_partition_groups" in optim["optimizer_state_dict"] for _, _, optim in optims):
+        raise folder.unsupported("a DeepSpeed AutoEP checkpoint, whose experts cannot be put together")
+    _, file, model = models[0]
+    part.flaws += _lost_slices(folder, model, slices)
+    parameters = _parameters(model, optims, sharded)
+    weights = _weights(models, parameters)
+    describe_tree(part, weights, file.name)
+    _add_optimizer(part, optims, parameters, sharded)
+    _add_rest(part, models, weights, sharded)
 
 
 def _base_optimizer(saved: dict[str, Any], sharded: bool) -> dict[str, Any]:
@@ -132,7 +137,7 @@ def _weights(models: list[Loaded], parameters: list[zero.Parameter]) -> dict[str
     buffers = set(model["buffer_names"])
     weights = {name: as_float32(value) for name, value in model["module"].items() if name in buffers}
     for name, size in (model.get("frozen_param_shapes") or {}).items():
-        fragments = [Run([each["frozen_param_fragments"][name]]) for _, _, each in models]
+        fragments = [FlatBuffer([each["frozen_param_fragments"][name]]) for _, _, each in models]
         weights[name] = zero.gathered(fragments, 0, tensor_shape(size))
     weights |= {parameter.name: parameter.weights for parameter in parameters}
     aliases = model.get("shared_params") or {}
@@ -147,19 +152,19 @@ def _add_optimizer(part: Part, optims: list[Loaded], parameters: list[zero.Param
     for rank, file, optim in optims:
         saved = optim["optimizer_state_dict"]
         base = _base_optimizer(saved, sharded)
-        scalars = {
-            index: {key: value for key, value in state.items() if key not in zero.flat_state(state)}
-            for index, state in base["state"].items()
-        }
+        scalars = {index: _without(state, zero.flat_state(state)) for index, state in base["state"].items()}
         # FusedAdam and CPUAdam count in each state, and Apex in each group.
-        steps.add(
-            file, dict(enumerate(each.get("step") for each in [*scalars.values(), *base.get("param_groups", ())]))
-        )
-        rest = {key: value for key, value in saved.items() if key not in _OPTIM_LAYOUT}
+        counters = [*scalars.values(), *base.get("param_groups", ())]
+        steps.add(file, {position: each.get("step") for position, each in enumerate(counters)})
+        rest = _without(saved, _OPTIM_LAYOUT)
         rest["state"] = {each.name: scalars[each.group] for each in parameters if scalars.get(each.group)}
         if "param_groups" in base:
-            rest["param_groups"] = [{k: v for k, v in group.items() if k != "params"} for group in base["param_groups"]]
+            rest["param_groups"] = [_without(group, ["params"]) for group in base["param_groups"]]
         replicated.add(rank, file, {key: value for key, value in rest.items() if value != {}}, ("optimizer",))
+
+
+def _without(state: dict[Any, Any], keys: Container[Any]) -> dict[Any, Any]:
+    return {key: value for key, value in state.items() if key not in keys}
 
 
 def _add_rest(part: Part, models: list[Loaded], weights: dict[str, Any], sharded: bool) -> None:
@@ -167,21 +172,23 @@ def _add_rest(part: Part, models: list[Loaded], weights: dict[str, Any], sharded
     replicated = Replicated(part)
     first: dict[Any, Tensor] = {}
     for rank, file, model in models:
-        rest = {key: value for key, value in model.items() if key not in _MODEL_LAYOUT}
+        rest = _without(model, _MODEL_LAYOUT)
         if rest.get("optimizer") is None:  # DeepSpeed's placeholder, unless the caller's state has this key.
             rest.pop("optimizer", None)
-        if module := {
-            name: value
-            for name, value in model["module"].items()
-            if not sharded or (name not in weights and getattr(value, "shape", None) != _PARTITIONED)
-        }:
+        module = {}
+        for name, value in model["module"].items():
+            if not sharded or (name not in weights and getattr(value, "shape", None) != _PARTITIONED):
+                module[name] = value
+        if module:
             rest = {"module": module} | rest
         found = Part("")
         describe_tree(found, rest, file.name)
         replicated.add_values(rank, found.values, ())
-        part.tensors += found.tensors if rank == 0 else []
+        if rank == 0:
+            part.tensors += found.tensors
         for name in model["buffer_names"] if sharded else ():
-            if isinstance(buffer := as_float32(model["module"].get(name)), Array):
+            buffer = as_float32(model["module"].get(name))
+            if isinstance(buffer, Array):
                 found.tensors.append(Tensor((name,), buffer.dtype, buffer.shape, buffer.pieces))
         for tensor in found.tensors:
             if rank == 0:
@@ -192,7 +199,7 @@ def _add_rest(part: Part, models: list[Loaded], weights: dict[str, Any], sharded
 
 
 def _same(first: Tensor | None, other: Tensor, file: File) -> bool:
-    """Ranks may differ here by design, so a copy cannot be a replica. Listing each would tie keys to the world size."""
+    """True if both are small and hold the same bytes. Ranks may differ here by design, so these are no replicas."""
     if first is None or (first.dtype, first.shape) != (other.dtype, other.shape) or other.nbytes > _LARGEST_RANK_LOCAL:
         return False
     reader = Reader(file.store)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from samerun.core import words
@@ -47,7 +48,8 @@ def claim(folder: Folder) -> Iterator[Part]:
                 folder.skip(match[0], "the index does not name it")
         else:
             yield _without_index(folder, stem, suffix, matches)
-    if (pieces := folder.folders.get("sharded")) and indexed and pieces.matching(r"shard-\d+-model-.*\.safetensors"):
+    pieces = folder.folders.get("sharded")
+    if pieces and indexed and pieces.matching(r"shard-\d+-model-.*\.safetensors"):
         folder.skip("sharded", "the pieces that the indexed files were consolidated from")
 
 
@@ -75,10 +77,10 @@ def _add_index(part: Part, folder: Folder, file: File) -> None:
         groups = (index.get("metadata") or {}).get("param_groups")
     found = _add_shards(part, folder, sorted(expected, key=words.natural), ("state",) if groups else ())
     for name, (shard, keys) in found.items():
-        if absent := [key for key in expected[name] if key not in keys]:
-            part.flaws.append(
-                shard.damaged(f"it lacks {words.some(absent)}, which the index puts here", kind="missing")
-            )
+        absent = [key for key in expected[name] if key not in keys]
+        if absent:
+            reason = f"it lacks {words.some(absent)}, which the index puts here"
+            part.flaws.append(shard.damaged(reason, kind="missing"))
     if isinstance(groups, str):  # ColossalAI's optimizer, which is described as its state_dict() is.
         part.include(describe_part(folder.take(groups), groups), ("param_groups",))
 
@@ -87,7 +89,8 @@ def _without_index(folder: Folder, stem: str, suffix: str, matches: list[re.Matc
     part = Part("", (stem,), suffixed=f"{stem}.{suffix}")
     names, first = [match[0] for match in matches], matches[0]
     if first[3] and int(first[3]) <= 10_000:
-        numbers = range(int(first[2]) > 0, int(first[3]) + (int(first[2]) > 0))
+        lowest = min(int(first[2]), 1)
+        numbers = range(lowest, lowest + int(first[3]))
         names += [f"{stem}-{number:0{len(first[2])}}-of-{first[3]}.{suffix}" for number in numbers]
     _add_shards(part, folder, list(dict.fromkeys(names)), ())
     if suffix != "gguf" and not part.flaws:
@@ -106,7 +109,7 @@ def _add_shards(part: Part, folder: Folder, names: list[str], prefix: KeyPath) -
     for name, file, shard in describe_parts(part, files):
         part.format = shard.format
         leaves: list[Any] = [*shard.tensors, *shard.values]
-        found[name] = file, {key for leaf in leaves for key in _index_keys(leaf.path)}
+        found[name] = file, set(chain.from_iterable(_index_keys(leaf.path) for leaf in leaves))
         with part.surviving():
             shard.tensors = [tensor for tensor in shard.tensors if _is_new(tensor, tensors, file)]
             part.include(shard, prefix)
@@ -114,12 +117,12 @@ def _add_shards(part: Part, folder: Folder, names: list[str], prefix: KeyPath) -
 
 
 def _index_keys(path: KeyPath) -> tuple[str, ...]:
-    """PyTorch names the top-level key, and Flax the whole path."""
+    """The keys by which an index may name this path: PyTorch names its first step, and Flax all of it."""
     return (str(path[0]), "/".join(map(str, path))) if path else ()
 
 
 def _is_new(tensor: Tensor, tensors: dict[KeyPath, Tensor], file: File) -> bool:
-    """A tensor that two shards hold is replicated, and shared code compares the copies."""
+    """False if an earlier shard holds this tensor too. Its pieces are then added to that one's, as a replica."""
     first = tensors.setdefault(tensor.path, tensor)
     if first is not tensor:
         if (first.dtype, first.shape) != (tensor.dtype, tensor.shape):

@@ -27,12 +27,14 @@ def claim(folder: Folder) -> Iterator[Part]:
     with part.surviving():
         if marker is None:
             raise folder.unfinished(_NO_MARKER)
-        if (backend := folder.take("metadata.json").json()["sharded_backend"]) != "torch_dist":
+        backend = folder.take("metadata.json").json()["sharded_backend"]
+        if backend != "torch_dist":
             raise folder.unsupported(f"a Megatron checkpoint with the {backend} backend; only torch_dist is read")
     extras: dict[str, Any] = {}
     part.include(describe_dcp(folder, extras))
     for tensor in part.tensors:
-        if shape := extras.get(tensor.key, {}).get("nd_reformulated_orig_global_shape"):
+        shape = extras.get(tensor.key, {}).get("nd_reformulated_orig_global_shape")
+        if shape:
             _unflatten(tensor, tensor_shape(shape))
     if "common.pt" in folder.files or not (part.flaws or _has_common_state(part)):
         with part.surviving():
@@ -68,8 +70,9 @@ def _lifted(path: KeyPath) -> KeyPath:
 
 
 def _is_begun(folder: Folder) -> bool:
-    """Anyone may name a file common.pt."""
-    if (common := folder.files.get("common.pt")) is None:
+    """True if the folder has Megatron's common.pt, and not just a file of that name."""
+    common = folder.files.get("common.pt")
+    if common is None:
         return False
     return folder.name.startswith("iter_") or b"checkpoint_version" in common.read(0, min(common.size, 256 << 10))
 

@@ -10,7 +10,7 @@ from samerun.core.dtypes import dtype_named
 from samerun.core.pieces import moved
 from samerun.formats import text
 from samerun.formats.base.files import Folder
-from samerun.formats.base.flat import Run
+from samerun.formats.base.flat import FlatBuffer
 from samerun.formats.base.nodes import Array, Object, attributes_of
 from samerun.formats.base.part import Part, natural_number, shape_of, tensor_shape
 from samerun.formats.base.tree import describe_tree
@@ -93,7 +93,7 @@ def _add_legacy(part: Part, folder: Folder) -> None:
 
 
 def _with_shards(node: Any, depth: int) -> Any:
-    """They lie no deeper than `optim["state"][name]["exp_avg"]`."""
+    """The state with an Array for each ShardedTensor. None lies deeper than `optim["state"][name]["exp_avg"]`."""
     if isinstance(node, dict) and depth < 3:
         return {key: _with_shards(value, depth + 1) for key, value in node.items()}
     if type(node) is not Object or not node.name.endswith(".ShardedTensor"):
@@ -123,10 +123,10 @@ def _add_local(part: Part, folder: Folder, model: Folder) -> None:
         slices[rank] = {}
         for name, shape, run, position, first, count in _flat_slices(state):
             slices[rank][name] = shape, first, count
-            replicated.add_tensor(
-                Tensor(("model", name), run.dtype, shape, list(run.pieces(position, count, shape, first)))
-            )
-    if optim := folder.folders.get("optim"):
+            pieces = list(run.pieces(position, count, shape, first))
+            replicated.add_tensor(Tensor(("model", name), run.dtype, shape, pieces))
+    optim = folder.folders.get("optim")
+    if optim:
         files = take_ranks(optim, _RANK)
         require_ranks(part, optim, files, world, "rank{}.pt")
         for rank, file, state in load_ranks(part, files):
@@ -134,11 +134,11 @@ def _add_local(part: Part, folder: Folder, model: Folder) -> None:
                 replicated.add(rank, file, _named_optimizer(state, slices[rank]), ("optim",))
 
 
-def _flat_slices(state: Any) -> Iterator[tuple[str, tuple[int, ...], Run, int, int, int]]:
+def _flat_slices(state: Any) -> Iterator[tuple[str, tuple[int, ...], FlatBuffer, int, int, int]]:
     """For each parameter: where the rank's slice starts in the flat parameter and in the parameter, and its size."""
     for module in state["modules"]:
         for handle in module["handles"]:
-            run = Run([handle["flat_param.data"]])
+            run = FlatBuffer([handle["flat_param.data"]])
             names, shapes = handle["flat_param._fqns"], handle["flat_param._shapes"]
             places = [(0, 0, 0)] * len(names)
             if "flat_param._shard_indices" in handle:  # PyTorch 2.0, which has no padding between parameters.
@@ -158,7 +158,9 @@ def _named_optimizer(optimizer: Any, slices: dict[str, tuple[tuple[int, ...], in
     names: dict[int, str] = {}
     for group in optimizer["param_groups"]:
         names |= dict(zip(group["params"], map(_clean, group["param_names"]), strict=True))
-    groups = [group | {"params": [names[number] for number in group["params"]]} for group in optimizer["param_groups"]]
+    groups = []
+    for group in optimizer["param_groups"]:
+        groups.append(group | {"params": [names[number] for number in group["params"]]})
     states: dict[str, dict[str, Any]] = {}
     for number, state in optimizer["state"].items():
         shape, first, count = slices[names[number]]
@@ -166,7 +168,7 @@ def _named_optimizer(optimizer: Any, slices: dict[str, tuple[tuple[int, ...], in
             if isinstance(value, Array) and value.shape:
                 if math.prod(value.shape) != count:
                     raise ValueError(f"the optimizer's {key} is not split as {names[number]} is")
-                value = Array(value.dtype, shape, list(Run([value]).pieces(0, count, shape, first)))
+                value = Array(value.dtype, shape, list(FlatBuffer([value]).pieces(0, count, shape, first)))
             # A rank that holds none of a parameter does not step it, and its counters say nothing.
             if count:
                 states.setdefault(names[number], {})[key] = value

@@ -2,12 +2,13 @@
 
 import base64
 import re
+from itertools import chain
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
 from samerun.core.pieces import Piece, moved
 from samerun.formats.base.files import File, Folder
-from samerun.formats.base.flat import Run
+from samerun.formats.base.flat import FlatBuffer
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import Part, shape_of, tensor_shape
 from samerun.formats.base.tree import describe_tree
@@ -22,10 +23,8 @@ def decode_names(stored: Part, file: File) -> Part:
     part = Part("olmo safetensors", flaws=stored.flaws)
     for tensor in stored.tensors:
         with file.parsing("an OLMo key"):
-            name = File.whole(
-                MemoryStore(file.store.describe(file.name), {"": base64.urlsafe_b64decode(tensor.key)}), ""
-            )
-            path, pickled = Machine(name, {}).load()
+            store = MemoryStore(file.store.describe(file.name), {"": base64.urlsafe_b64decode(tensor.key)})
+            path, pickled = Machine(File.whole(store, ""), {}).load()
             if not {str, int}.issuperset(map(type, path)):
                 raise file.unsupported("an OLMo key path that holds more than names and numbers")
         if pickled:
@@ -48,10 +47,11 @@ def add_folder(part: Part, folder: Folder, name: str) -> None:
         shards[rank] = {tensor.key: tensor for tensor in shard.tensors}
     with part.surviving():
         entries = folder.take("metadata.json").json()["tensors"]
-        named = dict.fromkeys(rank for entry in entries.values() for rank in entry["shard_spec_per_file"])
+        named = dict.fromkeys(chain.from_iterable(entry["shard_spec_per_file"] for entry in entries.values()))
         part.flaws += [folder.missing(rank) for rank in named if not folder.find(rank) and rank not in files]
         for key, entry in entries.items():
-            if tensor := _joined(key, entry, shards):
+            tensor = _joined(key, entry, shards)
+            if tensor:
                 _add(part, tensor, name, next(files[rank] for rank in entry["shard_spec_per_file"] if rank in shards))
 
 
@@ -60,10 +60,11 @@ def _joined(key: str, entry: Any, shards: dict[str, dict[str, Tensor]]) -> Tenso
     pieces: list[Piece] = []
     dtypes = set()
     for rank, spec in entry["shard_spec_per_file"].items():
-        if (local := shards.get(rank, {}).get(key)) is None:
+        local = shards.get(rank, {}).get(key)
+        if local is None:
             continue
         dtypes.add(local.dtype)
-        run, position = Run([Array(local.dtype, local.shape, list(local.pieces))]), 0
+        run, position = FlatBuffer([Array(local.dtype, local.shape, list(local.pieces))]), 0
         if spec["flattened_offsets"] is None:
             size = tensor_shape(spec["local_shape"])
             pieces += [moved(piece, shape_of(spec["global_offset"]), shape) for piece in run.pieces(0, run.size, size)]

@@ -49,7 +49,7 @@ def load_ranks(part: Part, files: dict[int, File]) -> Iterator[Loaded]:
 
 
 class SameStep:
-    """A save over an older one that stops between two ranks leaves whole files, and only their counters disagree."""
+    """Finds ranks whose step counters disagree, as after a save over an older one that stopped between two ranks."""
 
     def __init__(self, part: Part) -> None:
         self._part = part

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from samerun.core.boxes import Shape
-from samerun.formats.base.flat import Run
+from samerun.core.pieces import Piece
+from samerun.formats.base.flat import FlatBuffer
 from samerun.formats.base.nodes import Array
 from samerun.formats.base.part import natural_number, tensor_shape
 
@@ -34,11 +36,12 @@ def stage2(
         raise ValueError("its flat groups are not its parameter groups")
     for index, shapes in enumerate(groups):
         sizes = [math.prod(flats[index].shape) for flats in masters]
-        weights = Run([flats[index] for flats in masters])
-        moments = {name: [state[index][name] for state in states] for name in flat_state(states[0].get(index, {}))}
-        for name, arrays in moments.items():
+        weights = FlatBuffer([flats[index] for flats in masters])
+        runs = {}
+        for name in flat_state(states[0].get(index, {})):
+            arrays = [state[index][name] for state in states]
             _check_split(name, [math.prod(array.shape) for array in arrays], sizes)
-        runs = {name: Run(arrays) for name, arrays in moments.items()}
+            runs[name] = FlatBuffer(arrays)
         position = 0
         gaps = paddings[index] if paddings else [0] * len(shapes)
         for (name, size), gap in zip(shapes.items(), gaps, strict=True):
@@ -54,47 +57,48 @@ def stage3(
     groups: Sequence[dict[str, Any]], masters: list[list[Array]], states: list[dict[int, Any]]
 ) -> Iterator[Parameter]:
     """Stage 3 splits each parameter on its own, and each rank joins its shares into sub-groups."""
-    weights = [Run(flats) for flats in masters]
+    weights = [FlatBuffer(flats) for flats in masters]
     starts = [0]
     for flat in masters[0]:
         starts.append(starts[-1] + math.prod(flat.shape))
-    runs: dict[int, dict[str, list[Run]]] = {}
+    runs: dict[int, dict[str, list[FlatBuffer]]] = {}
     for index, state in states[0].items():
-        runs[index] = {name: [Run([each[index][name]]) for each in states] for name in flat_state(state)}
-        for name, by_rank in runs[index].items():
+        runs[index] = {}
+        for name in flat_state(state):
+            by_rank = [FlatBuffer([each[index][name]]) for each in states]
             _check_split(name, [run.size for run in by_rank], [starts[index + 1] - starts[index]] * len(masters))
+            runs[index][name] = by_rank
     position = 0
-    for name, size in (entry for shapes in groups for entry in shapes.items()):
+    for name, size in chain.from_iterable(shapes.items() for shapes in groups):
         shape, index = tensor_shape(size), weights[0].index_at(position)
-        found = {
-            key: gathered(by_rank, position - starts[index], shape) for key, by_rank in runs.get(index, {}).items()
-        }
+        found = {}
+        for key, by_rank in runs.get(index, {}).items():
+            found[key] = gathered(by_rank, position - starts[index], shape)
         yield Parameter(name, gathered(weights, position, shape), index, found)
         position += -(-math.prod(shape) // len(masters))
     if any(run.size != position for run in weights):
         raise ValueError(f"a rank holds {weights[0].size:,} elements, and its parameters need {position:,}")
 
 
-def gathered(runs: list[Run], position: int, shape: Shape) -> Array:
-    """Each rank holds an equal share from `position` on; the last shares are padded."""
+def gathered(runs: list[FlatBuffer], position: int, shape: Shape) -> Array:
+    """The tensor of which each rank holds an equal share from `position` on. The last shares are padded."""
     size = math.prod(shape)
     share = -(-size // len(runs))
-    pieces = [
-        piece
-        for rank, run in enumerate(runs)
-        for piece in run.pieces(position, min(share, size - rank * share), shape, rank * share)
-    ]
+    pieces: list[Piece] = []
+    for rank, run in enumerate(runs):
+        first = rank * share
+        pieces += run.pieces(position, min(share, size - first), shape, first)
     if any(run.dtype != runs[0].dtype for run in runs):
         raise ValueError("the ranks disagree on a dtype")
     return Array(runs[0].dtype, shape, pieces)
 
 
-def _whole(run: Run, position: int, shape: Shape) -> Array:
+def _whole(run: FlatBuffer, position: int, shape: Shape) -> Array:
     return Array(run.dtype, shape, list(run.pieces(position, math.prod(shape), shape)))
 
 
 def _check_split(name: str, sizes: list[int], master_sizes: list[int]) -> None:
-    """The moments may keep the padding that was cut off the weights."""
+    """Raise unless a moment is split as the weights are. It may keep the padding that was cut off them."""
     share, total = sizes[0], sum(master_sizes)
     unpadded = [min(max(total - rank * share, 0), share) for rank in range(len(sizes))]
     if sizes != master_sizes and (set(sizes) != {share} or unpadded != master_sizes):

@@ -23,14 +23,14 @@ _FLOATS, _INTS, _STRINGS, _TENSORS, _GRAPHS, _SPARSE_TENSORS = (2, 7), (3, 8), (
 
 
 def describe_model(file: File, beside: Beside) -> Part:
-    walk = _Walk(file, beside)
+    walk = _GraphWalk(file, beside)
     with file.parsing("the ONNX model"):
         walk.model()
     walk.part.values.append(Value(("onnx", "graph"), Computation("\n".join(walk.lines)), file.name))
     return walk.part
 
 
-class _Walk:
+class _GraphWalk:
     """`scope` is the path to a subgraph or function. It starts a key only where the name alone is taken."""
 
     def __init__(self, file: File, beside: Beside) -> None:

@@ -12,7 +12,7 @@ from samerun.core.checkpoint import KeyPath, Tensor
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.pieces import Piece, moved
-from samerun.formats.base.blobs import Blob, Wrapping, transformed
+from samerun.formats.base.blobs import Blob, Wrapping, byteswap, transformed
 from samerun.formats.base.fetching import preloaded
 from samerun.formats.base.files import File, Folder
 from samerun.formats.base.numpy_types import fortran_strides, named_dtype, typestr_dtype
@@ -81,7 +81,7 @@ class Arrays:
                 absent.append((box, f"{name}{box}"))
                 self._count_absent(name)
         if absent and (self._every_chunk or layout.fill is None):
-            more = f", and {len(absent) - 1:,} more of {name}" * (len(absent) > 1)
+            more = f", and {len(absent) - 1:,} more of {name}" if len(absent) > 1 else ""
             file = self._folder.describe(absent[0][1]) if self._in_files else self._folder.location
             self._part.flaws.append(
                 DamageError(f"the chunk {absent[0][1]} is missing{more}", kind="missing", file=file)
@@ -147,7 +147,7 @@ def _piece(layout: _Layout, box: Box, blob: Blob) -> Piece:
             raise blob.file.cut_short(size)
         raise blob.file.damaged(f"a chunk has {blob.size:,} bytes and should have {size:,}")
     piece = blob.piece(box.shape, itemsize, 0, (fortran_strides if layout.fortran else c_strides)(layout.chunk))
-    return moved(transformed(piece, ("byteswap",) * layout.swap), box.start, layout.shape)
+    return moved(transformed(piece, byteswap(layout.swap)), box.start, layout.shape)
 
 
 def _version2(header: Any) -> _Layout:
@@ -162,7 +162,8 @@ def _version2(header: Any) -> _Layout:
 def _version3(header: Any) -> _Layout:
     shard = chunk = tensor_shape(header["chunk_grid"]["configuration"]["chunk_shape"])
     codecs = header["codecs"]
-    if indexed := [codec["name"] for codec in codecs] == ["sharding_indexed"]:
+    indexed = [codec["name"] for codec in codecs] == ["sharding_indexed"]
+    if indexed:
         sharding = codecs[0]["configuration"]
         chunk, codecs = tensor_shape(sharding["chunk_shape"]), sharding["codecs"]
         checks = [codec["name"] for codec in sharding["index_codecs"]]
@@ -179,7 +180,7 @@ def _version3(header: Any) -> _Layout:
     separator = keys.get("configuration", {}).get("separator", "/" if default else ".")
     dtype, codec = named_dtype(header["data_type"]), _codec(names[1] if names[1:] else None)
     layout = _Layout(dtype, tensor_shape(header["shape"]), shard, chunk, codec, swap, header["fill_value"])
-    return layout._replace(key_start=("c",) * default, separator=separator, indexed=indexed)
+    return layout._replace(key_start=("c",) if default else (), separator=separator, indexed=indexed)
 
 
 def _codec(name: str | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from samerun.core.boxes import c_strides
 from samerun.core.dtypes import DType
 from samerun.core.errors import UnsupportedError
-from samerun.formats.base.blobs import Blob, transformed
+from samerun.formats.base.blobs import Blob, byteswap, transformed
 from samerun.formats.base.nodes import Deferred, Global, Lazy, Object, Spelled, resolved
 from samerun.formats.base.numpy_types import dense_array, named_dtype, typestr_dtype
 from samerun.formats.base.part import tensor_shape
@@ -63,14 +63,16 @@ def _finish(machine: Machine, node: Deferred) -> Any:
         plain and node.state[2].args[0] in ("O4", "O8") and len(node.state[1]) < 2
     ):  # As from `numpy.save(file, a_dict)`.
         return node.state[4] if node.state[1] else resolved(node.state[4][0])
-    if not plain or (dtype := _dtype(node.state[2])) is None:
+    dtype = _dtype(node.state[2]) if plain else None
+    if dtype is None:
         return Object(_RECONSTRUCT, node.args[:1], state=node.state)
     _, shape, _, fortran, data = node.state
     return _array(machine, shape, dtype, bool(fortran), data)
 
 
 def _from_buffer(machine: Machine, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Any:
-    if (known := _dtype(dtype)) is None:
+    known = _dtype(dtype)
+    if known is None:
         return Object(_RECONSTRUCT, (Global("numpy.ndarray"),), state=(1, shape, dtype, order == "F", data))
     array = _array(machine, shape, known, order == "F", data)
     if axes is None:
@@ -81,7 +83,7 @@ def _from_buffer(machine: Machine, data: Any, dtype: Any, shape: Any, order: Any
     blob = data.blob if type(data) is Lazy else Blob.holding(data, machine.file)
     strides = tuple(c_strides(array.shape)[axis] for axis in axes)
     array.shape = tuple(array.shape[axis] for axis in axes)
-    array.pieces = [transformed(blob.piece(array.shape, known[0].itemsize, 0, strides), ("byteswap",) * known[1])]
+    array.pieces = [transformed(blob.piece(array.shape, known[0].itemsize, 0, strides), byteswap(known[1]))]
     return array
 
 

@@ -59,7 +59,8 @@ def _path(machine: Machine, *steps: Any) -> Any:
         return Object(Global("pathlib.Path"), steps, called=True)
     machine.spend(sum(map(len, steps)))
     path = posixpath.join("", *steps)
-    root = "//" if path.startswith("//") and not path.startswith("///") else "/" * path.startswith("/")
+    slashes = len(path) - len(path.lstrip("/"))
+    root = "//" if slashes == 2 else "/" * min(slashes, 1)
     text = root + "/".join(step for step in path.split("/") if step not in ("", "."))
     return Spelled(f"Path({text or '.'!r})")
 

@@ -8,7 +8,7 @@ from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import DTYPES, DType, dtype_named
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits, nodes
-from samerun.formats.base.blobs import Blob, transformed
+from samerun.formats.base.blobs import Blob, byteswap, transformed
 from samerun.formats.base.nodes import Global, Lazy, Object, Spelled, attributes_of, resolved
 from samerun.formats.base.part import natural_number, shape_of, tensor_shape, text_of
 from samerun.formats.pickles import numpy, python
@@ -54,7 +54,7 @@ def storage_dtype(cls: Any) -> DType:
 
 
 def storage_in(blob: Blob, dtype: DType, count: int, *, swap: bool = False) -> Storage:
-    piece = transformed(blob.piece((natural_number(count),), dtype.itemsize), ("byteswap",) * swap)
+    piece = transformed(blob.piece((natural_number(count),), dtype.itemsize), byteswap(swap))
     return Storage(dtype, (count,), [piece], None, blob, swap)
 
 
@@ -74,12 +74,13 @@ def _view(storage: Storage, offset: Any, shape: Any, strides: Any, dtype: DType,
     shape, strides = tensor_shape(shape), shape_of(strides)
     if len(shape) != len(strides) or storage.blob is None:
         raise ValueError("a tensor's strides do not fit its shape")
-    if flags and (unknown := set(flags) - {"conj", "neg"}):
+    if flags and not {"conj", "neg"}.issuperset(flags):
+        unknown = set(flags) - {"conj", "neg"}
         raise UnsupportedError(f"a tensor has the unknown flag {min(unknown)}")
     piece = storage.blob.piece(shape, dtype.itemsize, natural_number(offset) * dtype.itemsize, strides)
     if storage.swap or flags:
         # PyTorch treats a flag that is present as set, whatever its value.
-        piece = transformed(piece, ("byteswap",) * storage.swap + tuple(sorted(flags or ())))
+        piece = transformed(piece, byteswap(storage.swap) + tuple(sorted(flags or ())))
     return nodes.Array(dtype, shape, [piece])
 
 
