@@ -1,6 +1,7 @@
 """Record good runs, to gate later ones against."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from samerun.core import words
@@ -61,7 +62,7 @@ def baseline(
     )
     reading = Reading(pattern=pattern, step=step, decimal=decimal, run_id=run_id)
     kinds = named(loss, step_time, throughput)
-    sources = [each for run in runs for each in _listed(run)]
+    sources = list(chain.from_iterable(map(_listed, runs)))
     times = _listed(e2e_time)
     if not sources:
         raise UsageError("a baseline needs at least one run")
@@ -84,11 +85,10 @@ def baseline(
         rows += review(results, made)
         _note_what_is_left(results, made, good, earlier)
         documents[each.configuration] = baseline_file.to_document(made)
-    files = [
-        (p.target, baseline_file.encode(documents[p.configuration], display(p.target)))
-        for p in plans
-        if p.target is not None
-    ]
+    files = []
+    for each in plans:
+        if each.target is not None:
+            files.append((each.target, baseline_file.encode(documents[each.configuration], display(each.target))))
     # Only now, so that one bad run leaves every baseline as it was.
     for target, data in files:
         write_with_folders(target, data)
@@ -100,7 +100,7 @@ def baseline(
         covered=whole.covered,
         not_covered=whole.not_covered,
         details={
-            "files": [display(each.target) for each in plans if each.target is not None],
+            "files": [display(target) for target, _ in files],
             "sensitivity": rows,
             "baseline": documents.get(None, documents),
         },

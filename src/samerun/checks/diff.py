@@ -72,7 +72,8 @@ def _report(found: Comparison, sides: tuple[Checkpoint, Checkpoint], options: Op
         covered=_covered(found, options),
         not_covered=_not_covered(found, sides, options),
         details={
-            **{name: described(side) for name, side in zip("ab", sides, strict=True)},
+            "a": described(sides[0]),
+            "b": described(sides[1]),
             "tensors": found.tensors,
             "values": found.values,
             "equal": found.equal,
@@ -103,17 +104,16 @@ def _how_equal(found: Comparison, options: Options) -> str:
 def _what_differs(found: Comparison) -> str:
     compared, differing = len(found.equal) + len(found.tensors), len(found.tensors)
     if differing:
-        parts = [f"{differing:,} of {words.count(compared, 'tensor')} differ{'s' * (differing == 1)}"]
+        verb = "differs" if differing == 1 else "differ"
+        parts = [f"{differing:,} of {words.count(compared, 'tensor')} {verb}"]
     else:
         parts = [f"{words.count(compared, 'tensor')} equal" if compared else "no tensors in common"]
     if found.values:
-        parts.append(f"{words.count(len(found.values), 'plain value')} differ{'s' * (len(found.values) == 1)}")
+        parts.append(words.count(len(found.values), "plain value differs", "plain values differ"))
     states = {"renamed": "renamed", "only_a": "only in A", "only_b": "only in B"}
-    parts += [
-        f"{words.count(len(finding.keys), 'key')} {states[finding.cause]}"
-        for finding in found.findings
-        if finding.cause in states and finding.severity == "error"
-    ]
+    for finding in found.findings:
+        if finding.cause in states and finding.severity == "error":
+            parts.append(f"{words.count(len(finding.keys), 'key')} {states[finding.cause]}")
     causes = {finding.cause for finding in found.findings}
     shares_no_key = not compared or "renamed" in causes
     if shares_no_key and ({"only_a", "only_b"} <= causes or "transposed" in causes):
@@ -123,7 +123,8 @@ def _what_differs(found: Comparison) -> str:
 
 def _covered(found: Comparison, options: Options) -> list[str]:
     covered = []
-    if tensors := len(found.equal) + len(found.tensors):
+    tensors = len(found.equal) + len(found.tensors)
+    if tensors:
         how = f"within rtol {options.rtol:g} and atol {options.atol:g}" if options.tolerant else "every byte"
         covered.append(f"{words.count(tensors, 'tensor')} ({words.size(found.nbytes)}), {how}")
     if found.values_compared:

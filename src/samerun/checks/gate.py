@@ -72,12 +72,14 @@ def gate(
     request = _Request(named(loss, step_time, throughput), rules, reading, e2e_time is not None or bool(time_ratio))
     if isinstance(baseline, Mapping):
         document, file = baseline, "the baseline in memory"
-    elif (store := open_store(baseline)).single:
-        document, file = baseline_file.load(store, next(iter(store.files()))), store.location
-    elif isinstance(run, Mapping) or e2e_time is not None:
-        raise UsageError("a folder of baselines needs a folder of runs, each with its own time", file=store.location)
     else:
-        return _gate_folders(store, run, request)
+        store = open_store(baseline)
+        if not store.single:
+            if isinstance(run, Mapping) or e2e_time is not None:
+                reason = "a folder of baselines needs a folder of runs, each with its own time"
+                raise UsageError(reason, file=store.location)
+            return _gate_folders(store, run, request)
+        document, file = baseline_file.load(store, next(iter(store.files()))), store.location
     results = GateResults()
     _gate_one(results, document, file, lambda reading: with_time(read_run(run, reading), e2e_time), request)
     report = _report([results], _summary(results))
@@ -169,7 +171,8 @@ def _summary(results: GateResults) -> str:
     errors = [finding for finding in results.findings if finding.severity == "error"]
     faults = []
     for cause, fault in FAULTS.items():
-        if found := [finding for finding in errors if finding.cause == cause]:
+        found = [finding for finding in errors if finding.cause == cause]
+        if found:
             steps = [finding.step for finding in found if finding.step is not None]
             faults.append(fault + (f" (step {min(steps):,})" if steps else ""))
     if faults:

@@ -25,12 +25,13 @@ def metrics(
     shown = {name: found.series[name] for name in names or sorted(found.series, key=words.natural)}
     count = words.count(len(shown), "series", "series")
     time = f", {found.seconds:,.1f} s end to end" if found.seconds else ""
+    points = sum(len(each.steps) for each in shown.values())
     counts = found.field_counts()
     return Report(
         check="metrics",
         summary=f"{found.location}: {found.format}, {count}{time}",
         findings=[Finding(severity="warning", cause="log", message=note, file=found.location) for note in found.notes],
-        covered=[f"{words.count(sum(len(each.steps) for each in shown.values()), 'value')} in {count}", str(counts)],
+        covered=[f"{words.count(points, 'value')} in {count}", str(counts)],
         details={
             "format": found.format,
             "e2e_seconds": found.seconds,

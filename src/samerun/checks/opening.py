@@ -7,7 +7,7 @@ from samerun.formats import open_checkpoint
 
 
 def open_usable(what: Any) -> Checkpoint:
-    """A damaged folder may still have sound files. A damaged file's list of keys cannot be trusted, so that raises."""
+    """Open a checkpoint. Raises for a damaged file, whose keys cannot be trusted; a folder may have sound files."""
     checkpoint = open_checkpoint(what)
     if checkpoint.flaws and (getattr(checkpoint.source, "single", False) or not checkpoint.tensors):
         raise checkpoint.flaws[0]

@@ -108,22 +108,19 @@ def _summary(checkpoint: Checkpoint) -> str:
 
 
 def _warnings(records: list[dict[str, Any]]) -> list[Finding]:
-    """Never errors: a mask holds infinities, and a fresh bias is zero."""
+    """Warnings of NaN, infinities and zeros. They are no errors: a mask holds infinities, and a fresh bias is zero."""
     kinds = [
         ("nonfinite", "nan", "holds NaN", "hold NaN"),
         ("nonfinite", "inf", "holds infinities", "hold infinities"),
         ("zeroed", "all_zero", "is all zero", "are all zero"),
     ]
-    return [
-        Finding(
-            severity="warning",
-            cause=cause,
-            message=f"{words.count(len(keys), f'tensor {one}', f'tensors {many}')}.",
-            keys=keys,
-        )
-        for cause, field, one, many in kinds
-        if (keys := [record["key"] for record in records if record[field]])
-    ]
+    warnings = []
+    for cause, field, one, many in kinds:
+        keys = [record["key"] for record in records if record[field]]
+        if keys:
+            message = words.count(len(keys), f"tensor {one}.", f"tensors {many}.")
+            warnings.append(Finding(severity="warning", cause=cause, message=message, keys=keys))
+    return warnings
 
 
 def _unread(checkpoint: Checkpoint) -> list[str]:

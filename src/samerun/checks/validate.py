@@ -18,9 +18,14 @@ def validate(path: Location, specs: Iterable[tuple[int, int]] | None = None) -> 
     With neither a seal nor CRCs to check against, a sound structure gives a warning and True, unless
     SAMERUN_REQUIRE_SEAL=1. It fits Composer's CHECKPOINT_VALIDATION_FUNCTION.
     """
-    pairs = [(operator.index(offset), operator.index(length)) for offset, length in (() if specs is None else specs)]
-    # An empty range is still past the end if the byte before it is.
-    ranges = [("", offset, length) if length else ("", offset - 1, 1) for offset, length in pairs if offset or length]
+    ranges = []
+    for spec in () if specs is None else specs:
+        offset, length = map(operator.index, spec)
+        if length:
+            ranges.append(("", offset, length))
+        elif offset:
+            # An empty range is still past the end if the byte before it is.
+            ranges.append(("", offset - 1, 1))
     report = verify(path, range=ranges, require_seal=seal_is_required())
     if report:
         return True

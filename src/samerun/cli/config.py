@@ -34,7 +34,10 @@ def applied(ctx: click.Context) -> dict[str, Any] | None:
 
 
 def _load(ctx: click.Context, param: click.Parameter, ignored: bool) -> None:
-    if ignored or ctx.resilient_parsing or ctx.parent is None or (found := _find()) is None:
+    if ignored or ctx.resilient_parsing or ctx.parent is None:
+        return
+    found = _find()
+    if found is None:
         return
     file, table = found
     try:
@@ -47,14 +50,15 @@ def _load(ctx: click.Context, param: click.Parameter, ignored: bool) -> None:
 
 
 def _find() -> tuple[str, Any] | None:
-    """Looks upward from the current folder, as far as the root of its repository."""
+    """The nearest file with our table, and that table. It looks upward, as far as the root of the repository."""
     try:
         folder = os.getcwd()
     except OSError:
         return None
     while True:
         file = os.path.join(folder, "pyproject.toml")
-        if os.path.isfile(file) and (table := _read(file)) is not None:
+        table = _read(file) if os.path.isfile(file) else None
+        if table is not None:
             return file, table
         if os.path.exists(os.path.join(folder, ".git")) or folder == os.path.dirname(folder):
             return None
@@ -81,7 +85,9 @@ def _read(file: str) -> Any:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"is not valid TOML: {error}", file=file, fix="Mend it, or pass --no-config.") from None
     for outer, tools in document.items():
-        for inner in tools if outer.lower() in ("tool", "tools") and isinstance(tools, dict) else ():
+        if outer.lower() not in ("tool", "tools") or not isinstance(tools, dict):
+            continue
+        for inner in tools:
             if inner.lower() == "samerun" and (outer, inner) != ("tool", "samerun"):
                 raise UsageError(f"[{outer}.{inner}] should be [tool.samerun]", file=file)
     tools = document.get("tool")
@@ -113,8 +119,11 @@ def _settings(table: Any, ctx: click.Context) -> dict[str, Any]:
     if not shared:
         return own
     mine = _options(ctx.command)
-    anyones = {key: option for name in names for key, option in options_of(name).items()} | mine
-    return {key: value for key, value in _checked(shared, anyones, "[tool.samerun]", ctx).items() if key in mine} | own
+    of_any_command: dict[str, click.Option] = {}
+    for name in names:
+        of_any_command |= options_of(name)
+    checked = _checked(shared, of_any_command | mine, "[tool.samerun]", ctx)
+    return {key: value for key, value in checked.items() if key in mine} | own
 
 
 def _checked(table: dict[str, Any], options: dict[str, click.Option], where: str, ctx: click.Context) -> dict[str, Any]:
@@ -155,9 +164,12 @@ def _word(value: Any, option: click.Option) -> Any:
 
 
 def _options(command: click.Command) -> dict[str, click.Option]:
-    """By the long flag less its dashes."""
-    options = (param for param in command.params if isinstance(param, click.Option))
-    return {flag[2:]: option for option in options for flag in option.opts if flag.startswith("--")}
+    """The command's options, by the long flag less its dashes."""
+    options = {}
+    for param in command.params:
+        if isinstance(param, click.Option):
+            options.update({flag[2:]: param for flag in param.opts if flag.startswith("--")})
+    return options
 
 
 def _unknown(name: str, where: str, noun: str, known: Iterable[str]) -> UsageError:

@@ -13,22 +13,24 @@ from samerun.core.report import Report
 from samerun.render.parts import SIGNATURE
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     suffixes: tuple[str, ...]
     help: str
 
 
 KINDS = {
-    "junit": Kind((".xml",), "Also write the report as JUnit XML."),
-    "markdown": Kind((".md", ".markdown"), "Also write it as Markdown, for a job summary or a comment."),
-    "html": Kind((".html", ".htm"), "Also write it as one offline page, with pictures."),
+    "junit": FileKind((".xml",), "Also write the report as JUnit XML."),
+    "markdown": FileKind((".md", ".markdown"), "Also write it as Markdown, for a job summary or a comment."),
+    "html": FileKind((".html", ".htm"), "Also write it as one offline page, with pictures."),
 }
 STDOUT = "-"
 
 
 def prepare(paths: dict[str, str], *, stdout_taken: bool) -> None:
     """Refuse what cannot be written now, rather than after an hour of checking."""
-    targets = [os.path.realpath(path) for path in [*paths.values(), *[STDOUT] * stdout_taken]]
+    targets = [os.path.realpath(path) for path in paths.values()]
+    if stdout_taken:
+        targets.append(os.path.realpath(STDOUT))
     if len(set(targets)) < len(targets):
         raise UsageError("two kinds of report cannot go to the same place")
     for kind, path in paths.items():
@@ -54,7 +56,7 @@ def write(report: Report, kind: str, path: str, verbose: bool) -> None:
     elif _is_stream(path):
         try:
             with open(path, "ab") as stream:
-                stream.write(b"\n" * (kind == "markdown") + data)
+                stream.write(b"\n" + data if kind == "markdown" else data)
         except OSError as error:
             raise SamerunError(f"cannot be written: {error.strerror}", file=path) from None
     else:
@@ -77,9 +79,10 @@ def _prepare(kind: str, path: str) -> None:
     # In `baseline --html run1.log run2.log`, a forgotten name must not cost a log.
     if os.path.exists(path) and not named_so:
         with open(path, "rb") as file:
-            if (start := file.read(200)) and SIGNATURE.encode() not in start:
-                fix = f"Give --{kind} a name that ends in {suffixes[0]}."
-                raise UsageError("is not a report, and will not be overwritten", file=path, fix=fix)
+            start = file.read(200)
+        if start and SIGNATURE.encode() not in start:
+            fix = f"Give --{kind} a name that ends in {suffixes[0]}."
+            raise UsageError("is not a report, and will not be overwritten", file=path, fix=fix)
     folder = os.path.dirname(os.path.realpath(path))
     os.makedirs(folder, exist_ok=True)
     if not os.access(folder, os.W_OK):
@@ -87,7 +90,7 @@ def _prepare(kind: str, path: str) -> None:
 
 
 def _is_stream(path: str) -> bool:
-    """A pipe, a device, or the job summary that other commands add to as well: never replaced."""
+    """True for what is appended to, never replaced: a pipe, a device, or the job summary."""
     if path == os.environ.get("GITHUB_STEP_SUMMARY") or path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
         return True
     return os.path.exists(path) and not os.path.isfile(path)

@@ -123,7 +123,7 @@ def cli() -> None:
 
 
 def _start_quickly() -> None:
-    """Start-up is a third of the time of a 2 GB diff."""
+    """Switch off what slows the start, which is a third of the time of a 2 GB diff."""
     # NumPy's BLAS would start a spinning thread on every core, and we never call it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # What is made here lives to the end, so searching it for cycles, also on the way out, is time lost.
@@ -132,7 +132,7 @@ def _start_quickly() -> None:
 
 
 def _end_as_on_ctrl_c(number: int, frame: object) -> None:
-    """Left to itself, the signal would leave temporary folders, which may hold whole checkpoints."""
+    """Exit by an exception, so that temporary folders, which may hold whole checkpoints, are removed."""
     for ending in _ENDINGS:
         signal.signal(ending, lambda *_: None)  # `timeout` sends two, and the second must not cut the clean-up short
     signal.alarm(_CLEAN_UP_SECONDS)  # this kills us, should a thread hang in a read

@@ -49,7 +49,8 @@ def reporting(printer: Printer = _print_text) -> Callable[[Callable[..., Report]
         def callback(*, as_json: bool, verbose: bool, **options: Any) -> None:
             ctx = click.get_current_context()
             name = ctx.info_name or "samerun"
-            paths = {kind: path for kind in files.KINDS if (path := options.pop(kind)) is not None}
+            given = {kind: options.pop(kind) for kind in files.KINDS}
+            paths = {kind: path for kind, path in given.items() if path is not None}
             files.prepare(paths, stdout_taken=as_json)
             _show_progress()
             try:
@@ -58,7 +59,8 @@ def reporting(printer: Printer = _print_text) -> Callable[[Callable[..., Report]
                 raise
             except Exception as error:
                 report = _crashed(name, error)
-            if settings := config.applied(ctx):
+            settings = config.applied(ctx)
+            if settings:
                 report = dataclasses.replace(report, details={**report.details, "config": settings})
             printed = next((kind for kind, path in paths.items() if path == files.STDOUT), None)
             report = _write_files(report, {kind: paths[kind] for kind in paths if kind != printed}, verbose)
@@ -77,7 +79,7 @@ def reporting(printer: Printer = _print_text) -> Callable[[Callable[..., Report]
 
 
 def _crashed(name: str, error: Exception) -> Report:
-    """Python's own exit status for a crash is 1, which scripts would read as "fail"."""
+    """An inconclusive report of an exception. Python would exit with 1, which scripts read as "fail"."""
     if isinstance(error, SamerunError):
         return inconclusive(name, error)
     if os.environ.get("SAMERUN_DEBUG"):
@@ -90,8 +92,10 @@ def _crashed(name: str, error: Exception) -> Report:
 def refuse(name: str, error: Exception, *, as_json: bool) -> int:
     """Report wrong usage, or anything else that left a command without a report."""
     if isinstance(error, click.ClickException) and not as_json:
-        error.show(text := io.StringIO())  # it may quote a file's name, from a glob
-        click.echo("\n".join(map(printable, _less_credentials(text.getvalue()).split("\n"))), err=True, nl=False)
+        text = io.StringIO()
+        error.show(text)
+        lines = _less_credentials(text.getvalue()).split("\n")  # they may quote a file's name, from a glob
+        click.echo("\n".join(map(printable, lines)), err=True, nl=False)
         return EXIT_CODES["inconclusive"]
     if isinstance(error, click.ClickException):
         error = UsageError(_less_credentials(error.format_message()))
@@ -101,15 +105,19 @@ def refuse(name: str, error: Exception, *, as_json: bool) -> int:
         as_json = False
     report = _crashed(name, error)
     with _reader_may_leave():
-        _print_json(report) if as_json else _print_text(report, False)
+        if as_json:
+            _print_json(report)
+        else:
+            _print_text(report, False)
     return report.exit_code
 
 
 def _less_credentials(message: str) -> str:
-    """click quotes the words that it cannot use, and a CI log keeps them."""
+    """The message without the credentials of our arguments' URLs. click quotes them, and a CI log keeps them."""
     from samerun.storage import display
 
-    urls = [match[0] for word in sys.argv if (match := re.search(r"\w+://.*", word))]
+    matches = [re.search(r"\w+://.*", word) for word in sys.argv]
+    urls = [match[0] for match in matches if match]
     for url in sorted(urls, key=len, reverse=True):
         message = message.replace(url, display(url))
     return message

@@ -32,6 +32,7 @@ from samerun.roundtrip.wording import failure_finding
 _JOBS = "samerun.roundtrip.ranks.jobs"
 # torch imports the second when the first optimizer is made.
 _IMPORTS = [_JOBS, "torch._dynamo"]
+# The case's error is known only by its text: torch and safetensors raise general classes that carry no errno.
 # A save that failed for any other reason, such as a race to make a subfolder, must not get a second chance.
 _WANTS_FILE = ("Is a directory", "IsADirectoryError", "File exists: '{}'", "{} cannot be opened")
 _WANTS_STR = re.compile(r"(TypeError|AttributeError).*Path")

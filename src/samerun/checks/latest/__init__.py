@@ -59,10 +59,9 @@ class _Search:
         heads = self._heads()
         regular = [save for save, series in heads.items() if series.is_regular]
         others = [save for save, series in heads.items() if not series.is_regular]
-        if not regular and any(
-            series.is_regular and _holds_saves(series, self._rejected) for series in self._remaining
-        ):
-            # A stray does not stand in for a run whose saves are all damaged.
+        regular_series = [series for series in self._remaining if series.is_regular]
+        if not regular and any(_holds_saves(series, self._rejected) for series in regular_series):
+            # An unrelated file does not stand in for a run whose saves are all damaged.
             others = [save for save in others if save.label]
         save = self._order.newest(regular, others)
         return (save, heads[save]) if save else None

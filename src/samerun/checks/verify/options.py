@@ -18,7 +18,8 @@ _RANGE = re.compile(r"(?:(.*):)?([0-9]{1,19}):([0-9]{1,19})", re.DOTALL)
 
 
 def parse_digest(text: str) -> str:
-    if not _DIGEST.fullmatch(digest := text.strip().lower()):
+    digest = text.strip().lower()
+    if not _DIGEST.fullmatch(digest):
         raise UsageError(f"{text!r} is not a root digest", fix="Give the one that `samerun seal` printed.")
     return digest
 
@@ -31,8 +32,9 @@ def parse_ranges(options: RangeOption | Iterable[RangeOption], store: Store) -> 
 
 
 def _parse_range(option: Any, store: Store) -> Range:
+    match = _RANGE.fullmatch(option) if isinstance(option, str) else None
     try:
-        if isinstance(option, str) and (match := _RANGE.fullmatch(option)):
+        if match:
             file, offset, length = match[1] or "", int(match[2]), int(match[3])
         else:
             file, offset, length = os.fspath(option[0]), *map(operator.index, option[1:])
@@ -47,7 +49,8 @@ def _name_in(store: Store, file: str) -> str:
     """A file goes by its name within the checkpoint, or by its own path."""
     if store.single:
         return name_of(store.location) if not file or name_of(file) == name_of(store.location) else file
-    if (name := posixpath.normpath(file)) in store.files():
+    name = posixpath.normpath(file)
+    if name in store.files():
         return name
     inside = os.path.relpath(file or ".", store.location)
     return name if inside.startswith("../") else inside

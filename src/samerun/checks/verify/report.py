@@ -111,7 +111,8 @@ def _covered(audit: Audit, quick: bool) -> list[str]:
             covered.append(f"{words.size(counts.total())} in {words.count(len(counts), 'file')} against {against}")
     if audit.seals.files and audit.selection is None:
         covered.append(f"the names and sizes of {words.count(len(audit.seals.files), 'sealed file')}")
-    if (structure := audit.structure) and structure.format:
+    structure = audit.structure
+    if structure and structure.format:
         tensors = f" of {words.count(structure.tensors, 'tensor')}" if structure.tensors else ""
         covered.append(f"the structure{tensors} ({structure.format})")
     return covered
@@ -121,12 +122,11 @@ def _not_covered(audit: Audit, quick: bool) -> list[str]:
     if quick:
         return ["the tensors' bytes (--quick)"]
     notes = [] if audit.selection is None else ["the bytes that were not asked for"]
-    told = {
-        *audit.scan_result.by_crc,
-        *audit.scan_result.unreadable,
-        *(damage.file for damage in audit.scan_result.damage),
-    }
-    if unchecked := [name for name in audit.unsealed if name not in told]:
+    scan_result = audit.scan_result
+    accounted = {*scan_result.by_crc, *scan_result.unreadable}
+    accounted.update(damage.file for damage in scan_result.damage)
+    unchecked = [name for name in audit.unsealed if name not in accounted]
+    if unchecked:
         notes.append(f"the bytes of {words.some(unchecked)} (no seal or checksum)")
     if audit.scan_result.by_crc:
         notes.append("the headers and padding between checksummed entries")
@@ -137,7 +137,7 @@ def _outcome(audit: Audit, report: Report, quick: bool) -> str:
     if report.verdict == "fail":
         errors = [finding for finding in report.findings if finding.severity == "error"]
         causes = Counter(finding.cause for finding in errors)
-        keys = {key for finding in errors for key in finding.keys}
+        keys: set[str] = set().union(*(finding.keys for finding in errors))
         hit = f"; it touches {words.count(len(keys), 'key')}" if keys else ""
         return ", ".join(f"{number:,} {cause}" for cause, number in causes.items()) + hit
     if report.verdict == "inconclusive":
@@ -153,9 +153,17 @@ def _files(audit: Audit, errors: list[Finding]) -> list[dict[str, Any]]:
     damaged = {finding.file for finding in errors}
     files = []
     for name in sorted({*audit.names, *contents}):
-        by = "seal" if name in scan_result.by_seal else "crc" if name in scan_result.by_crc else None
-        status = "intact" if by else "unchecked"
-        status = "damaged" if name in damaged else "unreadable" if name in scan_result.unreadable else status
+        by = None
+        if name in scan_result.by_seal:
+            by = "seal"
+        elif name in scan_result.by_crc:
+            by = "crc"
+        if name in damaged:
+            status = "damaged"
+        elif name in scan_result.unreadable:
+            status = "unreadable"
+        else:
+            status = "intact" if by else "unchecked"
         files.append(
             {
                 "name": name,
