@@ -50,7 +50,8 @@ def read(text: str, file: str, reading: Reading) -> Run:
     for name, (column, at) in shapes.split(columns, row_shapes, whole_steps).items():
         its_steps, values = whole_steps[columns[column].rows[at]], columns[column].values[at]
         its_units = printed_units[column][at].tolist()
-        if (scaled := _in_one_unit(name, values, its_units, notes)) is None:
+        scaled = _in_one_unit(name, values, its_units, notes)
+        if scaled is None:
             dropped.append(dropped_from("not_understood", name, values, its_steps))
             continue
         logged[name] = its_steps, scaled
@@ -88,7 +89,7 @@ def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Float
 
 
 def _choose_counts(found: counters.Counters, row_shapes: list[Shape]) -> None:
-    """A number that never changes counts nothing. Where nothing else counts, epochs do."""
+    """Drop the counts that never change. If no other counts remain, take the epochs as counts."""
     counting = False
     for shape in row_shapes:
         counts = found.counts[shape.rows]

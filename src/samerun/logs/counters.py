@@ -55,7 +55,9 @@ def place(counters: Counters, shapes: list[Shape]) -> Placed:
     offsets = _offsets(counters, main, epochs[main])
     steps[main] = counters.counts[main] + offsets
     steps = fill_forward(steps)
-    notes = ["steps start again with each epoch, so they were counted on from the epoch before"] * bool(offsets.any())
+    notes = []
+    if offsets.any():
+        notes.append("steps start again with each epoch, so they were counted on from the epoch before")
 
     known_epochs, first_rows = np.unique(epochs[main], return_index=True)
     main_steps = np.unique(steps[main])
@@ -105,7 +107,7 @@ def _offsets(counters: Counters, rows: Rows, epochs: Floats) -> Floats:
 
 
 def _unnamed_epochs(counts: Floats) -> Steps:
-    """A count that runs over the same range three times or more is an epoch's, and no series of restarts."""
+    """Each row's epoch, if the count runs over the same range three times or more, as restarts would not. Else 0."""
     laps = np.append(0, np.cumsum(np.diff(counts) < 0))
     ends = np.flatnonzero(np.diff(laps))
     same_range = (counts[ends] == counts.max()).all() and (counts[ends + 1] == counts[0]).all()

@@ -60,7 +60,8 @@ def _read_json(text: str, name: str, file: str, reading: Reading) -> Run:
 
 def _read_document(document: Any, name: str, file: str, reading: Reading) -> Run:
     if isinstance(document, list):
-        if downloaded := exports.tensorboard_records(document, name):
+        downloaded = exports.tensorboard_records(document, name)
+        if downloaded:
             run = records.read_list(downloaded, file, "json", reading)
             times = run.series.pop("wall_time", None)
             return replace(run, **timing_from(*times)) if times else run
@@ -75,13 +76,16 @@ def _read_document(document: Any, name: str, file: str, reading: Reading) -> Run
         raise UnsupportedError("this is a baseline, not a run", file=file, fix="The order is: samerun gate FILE RUN.")
     if isinstance(document.get("series"), dict):
         run = memory.read(document["series"], reading, file, "json")
-        if isinstance(seconds := document.get("e2e_seconds"), int | float) and 0 < seconds < MOST_SECONDS:
+        seconds = document.get("e2e_seconds")
+        if isinstance(seconds, int | float) and 0 < seconds < MOST_SECONDS:
             run.seconds, run.timer = float(seconds), "given"
         return run
-    if rows := exports.pandas_records(document):
+    rows = exports.pandas_records(document)
+    if rows:
         return records.read_list(rows, file, "json", reading)
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    if len(nested := [value for value in lists.values() if isinstance(value[0], dict)]) == 1:
+    nested = [value for value in lists.values() if isinstance(value[0], dict)]
+    if len(nested) == 1:
         return records.read_list(nested[0], file, "json", reading)
     if not lists and "step" in document:
         return records.read_list([document], file, "json", reading)

@@ -71,10 +71,12 @@ def read_folder(store: Store, reading: Reading) -> Run:
         run = _merge(store, names, reading, skip_empty=kind == "console")
     run.location = store.location
     for name in kinds.pop("console", []):
-        if "/" not in name and (seconds := real_time_in(store, name)):
+        seconds = None if "/" in name else real_time_in(store, name)
+        if seconds:
             run.seconds, run.timer = seconds, "real"
     kinds.pop("checkpoint", None)
-    if others := [names[0] for names in kinds.values()]:
+    others = [names[0] for names in kinds.values()]
+    if others:
         run.notes.append(f"other logs in the folder were not read ({words.some(others)})")
     return run
 
@@ -85,9 +87,10 @@ def real_time_in(store: Store, name: str) -> float | None:
 
 
 def _merge(store: Store, names: list[str], reading: Reading, *, skip_empty: bool) -> Run:
-    """Files with different series, or named after phases, are parts of one run. Others are different runs."""
+    """The files as one run. They must hold different series, or be named after phases; else UsageError is raised."""
     names = [name for name in names if store.size(name)] if skip_empty else names
-    if len(parts := split(names)) > _MOST_PARTS:
+    parts = split(names)
+    if len(parts) > _MOST_PARTS:
         raise _several_runs(store, parts)
     runs = {name: read_file(store, name, reading) for name in names}
     runs = {name: run for name, run in runs.items() if run.series} or runs
@@ -100,7 +103,8 @@ def _merge(store: Store, names: list[str], reading: Reading, *, skip_empty: bool
             shared = sum(key in other.series for other in runs.values()) > 1
             if shared and "loss" in key.lower() and not _PHASE.fullmatch(plain_name(stem)):
                 raise _several_runs(store, list(runs))
-            if merged.series.setdefault(whole := f"{stem}/{key}" if shared else key, series) is not series:
+            whole = f"{stem}/{key}" if shared else key
+            if merged.series.setdefault(whole, series) is not series:
                 raise _several_runs(store, list(runs))
             if key in run.units:
                 merged.units[whole] = run.units[key]

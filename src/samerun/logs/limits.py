@@ -8,7 +8,7 @@ from samerun.core.errors import UnsupportedError, UsageError
 _FACTOR = "SAMERUN_LOG_LIMITS"
 
 
-class Limit(NamedTuple):
+class SizeLimit(NamedTuple):
     default: int
     what: str
     fix: str = "Keep just the lines or columns that you need."
@@ -26,11 +26,11 @@ class Limit(NamedTuple):
             raise UnsupportedError(f"the file is past the limit of {self.most:,} {self.what}", file=file, fix=fix)
 
 
-BYTES = Limit(64 << 20, "bytes")
-LINES = Limit(1 << 20, "lines")
-VALUES = Limit(2 << 20, "cells or values")
-SERIES = Limit(10_000, "series")
-WORDING = Limit(
+BYTES = SizeLimit(64 << 20, "bytes")
+LINES = SizeLimit(1 << 20, "lines")
+VALUES = SizeLimit(2 << 20, "cells or values")
+SERIES = SizeLimit(10_000, "series")
+WORDING = SizeLimit(
     4 << 20,
     "characters in lines that differ by more than their digits",
     "Keep just the lines that hold metrics, with grep, or give a --pattern with a step.",

@@ -30,7 +30,9 @@ _Point = tuple[float, float, float]
 def run_folders(names: Iterable[str]) -> list[str]:
     """The prefixes of the file store's runs that have metrics."""
     names = set(names)
-    homes = {name[: found.start()] for name in names for found in re.finditer(r"(?<![^/])metrics/", name)}
+    homes: set[str] = set()
+    for name in names:
+        homes.update(name[: found.start()] for found in re.finditer(r"(?<![^/])metrics/", name))
     return sorted(home for home in homes if f"{home}meta.yaml" in names and not re.search(r"\.trash/|models/m-", home))
 
 
@@ -41,7 +43,8 @@ def read_files(store: Store, reading: Reading) -> Run:
         meta = {key: value.strip("'\" ") for key, value in re.findall(r"^(\w+): (.*)$", text, re.MULTILINE)}
         if meta.get("lifecycle_stage") != "deleted":
             runs[meta.get("run_id") or posixpath.basename(home[:-1])] = home, meta
-    home, meta = runs[_choose({key: meta.get("run_name") for key, (_, meta) in runs.items()}, reading, store.location)]
+    chosen = _choose({key: meta.get("run_name") for key, (_, meta) in runs.items()}, reading, store.location)
+    home, meta = runs[chosen]
     points, notes = {}, list[str]()
     for name in store.files():
         if name.startswith(f"{home}metrics/") and not posixpath.basename(name).startswith("."):
@@ -58,18 +61,18 @@ def _file_points(store: Store, name: str, notes: list[str]) -> list[_Point]:
         notes.append(f"the last line of {name} is cut short, and was left out")
     points = []
     for number, line in enumerate(lines, 1):
-        if fields := line.split():
-            try:
-                points.append((float(fields[0]), float(fields[1]), float(fields[2]) if len(fields) > 2 else 0))
-            except (ValueError, IndexError):
-                raise DamageError(
-                    f"line {number} is not a time, a value and a step: {line[:80]!r}", file=file
-                ) from None
+        fields = line.split()
+        if not fields:
+            continue
+        try:
+            points.append((float(fields[0]), float(fields[1]), float(fields[2]) if len(fields) > 2 else 0))
+        except (ValueError, IndexError):
+            raise DamageError(f"line {number} is not a time, a value and a step: {line[:80]!r}", file=file) from None
     return points
 
 
 def read_database(store: Store, name: str, reading: Reading) -> Run:
-    """SQLite reads a copy: it would otherwise lock the user's file, and write beside it."""
+    """Read a copy of the database: SQLite would lock the user's file, and write beside it."""
     file = store.describe(name)
     with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
         copy = os.path.join(folder, "mlflow.db")
@@ -103,9 +106,11 @@ def _query(database: sqlite3.Connection, file: str, reading: Reading) -> Run:
     points: dict[str, list[_Point]] = {}
     query = "SELECT key, timestamp, value, step, is_nan FROM metrics WHERE run_uuid = ? ORDER BY timestamp, step"
     for key, when, value, step, is_nan in database.execute(query, (chosen,)):
-        # MLflow stores an infinity as the largest float.
-        value = np.nan if is_nan else float(value) * np.inf if abs(value) > 1.79e308 else float(value)
-        points.setdefault(str(key), []).append((float(when), value, float(step)))
+        if is_nan:
+            value = np.nan
+        elif abs(value) > 1.79e308:  # MLflow stores an infinity as the largest float.
+            value *= np.inf
+        points.setdefault(str(key), []).append((float(when), float(value), float(step)))
     _, start, end = runs[chosen]
     return _run(file, points, start, end, [])
 
@@ -125,10 +130,12 @@ def _run(file: str, points: dict[str, list[_Point]], start: Any, end: Any, notes
     logged = {name: (whole_steps(rows[:, 2], name, file), rows[:, 1]) for name, rows in arrays.items()}
     timing = {}
     # System metrics count their own samples, not training steps.
-    if timed := [name for name in arrays if not name.startswith("system/")]:
+    timed = [name for name in arrays if not name.startswith("system/")]
+    if timed:
         longest = max(timed, key=lambda name: len(arrays[name]))
         timing = timing_from(logged[longest][0], arrays[longest][:, 0] / 1000)
     with contextlib.suppress(TypeError, ValueError):
-        if 0 < (seconds := (float(end) - float(start)) / 1000) < MOST_SECONDS:
+        seconds = (float(end) - float(start)) / 1000
+        if 0 < seconds < MOST_SECONDS:
             timing.update(seconds=seconds, timer="log")
     return build_run(file, "mlflow", logged, notes, **timing)

@@ -37,7 +37,8 @@ def tidy(text: str) -> str:
         return text
     if not text.isascii():
         text = text.translate(_SPELLINGS)
-    if wrapped := _WRAPPED.fullmatch(text):
+    wrapped = _WRAPPED.fullmatch(text)
+    if wrapped:
         text = wrapped[wrapped.lastindex or 0].strip()
     return "nan" if text in _BROKEN else text
 
@@ -46,7 +47,8 @@ def tidy_all(texts: list[str]) -> list[str]:
     """As `tidy` on each, and at once where none is wrapped."""
     joined = "\n".join(texts)
     if joined.count("\n") == len(texts) - 1 and _BARE_LINES.fullmatch(joined):
-        return texts if (lowered := joined.lower()) == joined else lowered.split("\n")
+        lowered = joined.lower()
+        return texts if lowered == joined else lowered.split("\n")
     return list(map(tidy, texts))
 
 
@@ -68,7 +70,7 @@ def in_seconds(values: Floats, units: list[str]) -> Floats:
 
 
 def is_number(text: str) -> bool:
-    """Takes tidied text, as do the functions below."""
+    """True for a number with either decimal mark. It takes tidied text, as do the functions below."""
     return bool(_FORMS["."].fullmatch(text) or _FORMS[","].fullmatch(text))
 
 
@@ -77,14 +79,19 @@ def all_numbers(texts: Sequence[str]) -> bool:
 
 
 def not_numbers(texts: Sequence[str]) -> list[int]:
-    """Their positions."""
+    """The positions of the texts that are not numbers."""
     return [] if all_numbers(texts) else [i for i, text in enumerate(texts) if not is_number(text)]
 
 
 def decimal_marks(*columns: Sequence[str]) -> set[str]:
     """The marks that some number proves: 0,5 proves the comma, and 1,500 nothing."""
-    forms = (form for texts in columns for form in _forms_of(texts))
-    return {"." if point else "," for form in forms if (point := _fits(form, ".")) != _fits(form, ",")}
+    marks = set()
+    for texts in columns:
+        for form in _forms_of(texts):
+            fits_point = _fits(form, ".")
+            if fits_point != _fits(form, ","):
+                marks.add("." if fits_point else ",")
+    return marks
 
 
 def _forms_of(texts: Sequence[str]) -> set[str]:
@@ -123,11 +130,12 @@ def parse(texts: Sequence[str], lines: _Lines, decimal: str | None, elsewhere: s
 
 
 def parse_steps(texts: Sequence[str], lines: _Lines, elsewhere: set[str], file: str) -> Floats:
-    """Steps are whole, so 1,000 is a thousand; so is 1.000, beside bare whole numbers or decimal commas."""
-    marks = decimal_marks(texts)
+    """The numbers of a step column. 1,000 is a thousand; so is 1.000, beside bare whole numbers or decimal commas."""
+    if decimal_marks(texts):
+        return parse(texts, lines, None, set(), file)
     dotted = ["." in text for text in texts]
     by_thousands = any(dotted) and ("," in elsewhere or not all(dotted))
-    return parse(texts, lines, None if marks else "," if by_thousands else ".", set(), file)
+    return parse(texts, lines, "," if by_thousands else ".", set(), file)
 
 
 def _fits(text: str, mark: str) -> bool:

@@ -106,7 +106,8 @@ _COUNTERS = (counter_named(_STEP_WORDS), counter_named("(?:batch|it|update)"))
 
 
 def epoch(line: str) -> slice | None:
-    return slice(*found.span(1)) if (found := _EPOCH.search(line)) else None
+    found = _EPOCH.search(line)
+    return slice(*found.span(1)) if found else None
 
 
 def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
@@ -114,9 +115,10 @@ def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     phrase = Phrase()
     rest = _NO_MEASURE.sub(lambda found: ";".center(len(found[0])), _LIKE_SPACE.sub(r"\1 ", line))
     rest = _take_counters(phrase, rest, counter)
-    if bar := _BAR.search(rest):
+    bar, rate = _BAR.search(rest), None
+    if bar:
         rest = _blank(rest, *bar.span())
-    rate = _BAR_RATE.search(rest, bar.end()) if bar else None
+        rate = _BAR_RATE.search(rest, bar.end())
     if rate:
         rest = _blank(rest, *rate.span())
 
@@ -182,10 +184,12 @@ def _pairs(line: str, pattern: re.Pattern[str]) -> Iterator[tuple[int, int, list
     for found in pattern.finditer(line):
         start, gap = found.start(), line[end : found.start()]
         end = found.end()
-        if named_phase := _PHASE.search(gap):
+        named_phase = _PHASE.search(gap)
+        if named_phase:
             phase = named_phase[0].lower() + " "
         delimiter = gap.rfind("," if found.groupdict().get("is") else "|")
-        if delimiter >= 0 and (words := _FIELD_START.match(gap, delimiter)):
+        words = _FIELD_START.match(gap, delimiter) if delimiter >= 0 else None
+        if words:
             start -= len(words[1])
         spelling = slice(start, found.end("name"))
         name = phase + "{}" if line[spelling].lower() == "loss" else "{}"
@@ -206,7 +210,7 @@ def _named_by_unit(found: re.Match[str]) -> Field:
 
 
 def _unnamed(rest: str, first_field: int) -> list[slice]:
-    """Before the first field, whole numbers are process ids, ranks and the like."""
+    """Where the numbers with no name lie. Whole ones before the first field are ids or ranks, and are left out."""
     loose = list(_LOOSE_NUMBER.finditer(rest))
     has_decimals = any("." in found[0].rstrip(".") for found in loose)
     spans = []

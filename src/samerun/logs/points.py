@@ -46,7 +46,11 @@ def step_name(names: Iterable[str], wanted: str | None, file: str) -> str | None
     if wanted is not None:
         return require_name(wanted, names, file)
     by_plain = {plain_name(name).replace("_", ""): name for name in reversed(names)}
-    return next((by_plain[key] for name in _STEP_NAMES if (key := name.replace("_", "")) in by_plain), None)
+    for name in _STEP_NAMES:
+        key = name.replace("_", "")
+        if key in by_plain:
+            return by_plain[key]
+    return None
 
 
 def step_among(counts: Mapping[str, int], rows: int, wanted: str | None, file: str) -> str | None:
@@ -113,11 +117,13 @@ def build_run(
             affected.setdefault("values were logged without a step, so they are counted", []).append(name)
         kept, note = _in_order(points)
         run.series[name] = points.where(kept)
-        if lost := len(points.steps) - len(kept):
+        lost = len(points.steps) - len(kept)
+        if lost:
             run.dropped.append(_superseded(name, points, kept))
             if note:
                 affected.setdefault(note, []).append(f"{name}: {lost:,} of {len(points.steps):,} superseded")
-        if unit := _UNIT_IN_NAME.search(name):
+        unit = _UNIT_IN_NAME.search(name)
+        if unit:
             run.units.setdefault(name, unit[1] or unit[2])
     run.notes += [f"{note} ({words.some(names)})" for note, names in affected.items()]
     for entry in run.dropped:
@@ -144,7 +150,7 @@ def _in_order(points: Series) -> tuple[NDArray[np.intp], str | None]:
 
 
 def _merge_repeats(points: Series) -> tuple[NDArray[np.intp], str | None]:
-    """Of neighbours at one step the last counts, except that nothing hides a NaN: they may be several ranks'."""
+    """The position of the last of each step's neighbouring points, or of a NaN among them: it may be another rank's."""
     steps, values = points
     last = np.append(steps[1:] != steps[:-1], True)
     group = np.cumsum(last) - last

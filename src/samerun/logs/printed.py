@@ -119,11 +119,13 @@ class Printed:
             if np.isnan(self.counters.counts[row]):
                 self.counters.counts[row] = self._whole(row, text)
                 line = self.lines[row]
-                if "epoch" in line.lower() and (epoch := phrasing.epoch(line)):
+                epoch = phrasing.epoch(line) if "epoch" in line.lower() else None
+                if epoch:
                     self.counters.epochs[row] = int(line[epoch])
         for name, column in found.items():
             texts = [text.rstrip(",;") for text in numbers.tidy_all(column.texts)]
-            if junk := numbers.not_numbers(texts):
+            junk = numbers.not_numbers(texts)
+            if junk:
                 row, text = column.rows[junk[0]], column.texts[junk[0]]
                 raise UnsupportedError(f"line {row + 1}: --pattern gives {name} {text!r}, not a number", file=self.file)
             if texts:
@@ -143,11 +145,14 @@ class Printed:
 
 
 def _groups(line: str, pattern: re.Pattern[str]) -> list[dict[str, str]]:
-    """People write patterns for digits, and those would pass over the very lines on which the loss is NaN."""
-    if found := [match.groupdict("") for match in pattern.finditer(line)]:
+    """The named groups of each match. A pattern for digits also matches NaN, or it would miss the lines that matter."""
+    found = [match.groupdict("") for match in pattern.finditer(line)]
+    if found:
         return found
     lower = line.lower()
-    if not (("nan" in lower or "inf" in lower) and (word := _NONFINITE.search(line))):
+    word = _NONFINITE.search(line) if "nan" in lower or "inf" in lower else None
+    if not word:
         return []
-    stood_in = pattern.finditer(_NONFINITE.sub(_STAND_IN, line))
-    return [{name: text.replace(_STAND_IN, word[0]) for name, text in m.groupdict("").items()} for m in stood_in]
+    for match in pattern.finditer(_NONFINITE.sub(_STAND_IN, line)):
+        found.append({name: text.replace(_STAND_IN, word[0]) for name, text in match.groupdict("").items()})
+    return found

@@ -31,13 +31,13 @@ Record = tuple[int, Mapping[str, Any]]
 """A line or position, for messages, and the object there."""
 
 
-class _Column(NamedTuple):
+class _JsonColumn(NamedTuple):
     rows: list[int]
     values: list[Any]
 
 
 def check_size(text: str, file: str) -> None:
-    """Parsed JSON can take 30 times the memory of its text. Each value in it follows one of these marks."""
+    """Refuse JSON with too many values: parsed, it can take 30 times its size. Each follows a `,`, `[` or `{`."""
     limits.VALUES.check(sum(map(text.count, ",[{")), file)
 
 
@@ -102,7 +102,8 @@ def read_trainer_state(state: Mapping[str, Any], file: str, reading: Reading) ->
     if not isinstance(history, list):
         raise DamageError("log_history is not a list", file=file)
     run = read_list(history, file, "trainer_state", reading)
-    if (runtime := run.series.get("train_runtime")) and 0 < runtime.values[-1] < MOST_SECONDS:
+    runtime = run.series.get("train_runtime")
+    if runtime and 0 < runtime.values[-1] < MOST_SECONDS:
         run.seconds, run.timer = float(runtime.values[-1]), "log"
     return run
 
@@ -151,17 +152,17 @@ def _times(values: list[Any]) -> tuple[list[str], list[str]] | None:
 
 def _columns(
     records: Iterable[Record], file: str, notes: list[str], dropped: list[Dropped]
-) -> tuple[Steps, dict[str, _Column]]:
+) -> tuple[Steps, dict[str, _JsonColumn]]:
     """Each record's line, and the values by name."""
     lines: list[int] = []
-    found: dict[str, _Column] = {}
+    found: dict[str, _JsonColumn] = {}
     nulls = Counter[str]()
     listed: dict[str, list[str]] = {}
     for row, (line, record) in enumerate(records):
         lines.append(line)
         for name, value in _leaves(_by_name(record) if "value" in record else record, "", 0):
             if name not in found:
-                found[name] = _Column([], [])
+                found[name] = _JsonColumn([], [])
                 limits.SERIES.check(len(found), file)
             rows, values = found[name]
             if value is None:
@@ -174,14 +175,20 @@ def _columns(
                 rows.append(row)
                 values.append(value)
     # A null is no value. But some writers put it for NaN, which a series with few of them suggests.
-    if rare := [name for name, count in nulls.items() if count <= sum(type(v) is float for v in found[name].values)]:
+    rare = [name for name, count in nulls.items() if count <= _count_floats(found[name].values)]
+    if rare:
         notes.append(f"nulls were left out, though some writers put null for NaN ({words.some(rare)})")
         dropped += [Dropped("blank", name, nulls[name]) for name in rare]
     dropped += [Dropped("blank", name, count) for name, count in nulls.items() if count == len(lines)]
-    if lists := [name for name, texts in listed.items() if texts]:
+    lists = [name for name, texts in listed.items() if texts]
+    if lists:
         notes.append(f"lists of numbers were left out ({words.some(lists)})")
         dropped += [dropped_texts(name, listed[name]) for name in lists]
     return np.array(lines, np.int64), {name: column for name, column in found.items() if column.rows}
+
+
+def _count_floats(values: list[Any]) -> int:
+    return sum(type(value) is float for value in values)
 
 
 def _is_fraction(value: Any) -> bool:
@@ -189,27 +196,32 @@ def _is_fraction(value: Any) -> bool:
 
 
 def _from_first_step(
-    found: dict[str, _Column], step: str, lines: Steps, notes: list[str], dropped: list[Dropped]
-) -> dict[str, _Column]:
-    """What precedes the first step is set-up. A later record without a step counts if it holds a number."""
+    found: dict[str, _JsonColumn], step: str, lines: Steps, notes: list[str], dropped: list[Dropped]
+) -> dict[str, _JsonColumn]:
+    """The columns without the set-up that precedes the first step. A later record without a step needs a number."""
     if len(found[step].rows) == len(lines):
         return found
     kept = np.zeros(len(lines), bool)
     for rows, values in found.values():
         kept[[row for row, value in zip(rows, values, strict=True) if not isinstance(value, str)]] = True
     kept[: found[step].rows[0]] = kept[found[step].rows] = False
-    if guessed := list(map(str, lines[kept].tolist())):
+    guessed = list(map(str, lines[kept].tolist()))
+    if guessed:
         notes.append(f"records without {step!r} were put at the step before them (record {words.some(guessed)})")
     kept[found[step].rows] = True
     for name, (rows, values) in found.items():
         early = bisect_left(rows, found[step].rows[0])
         if "loss" in name.lower() and early < len(rows):
             dropped.append(dropped_texts(name, list(map(str, values[:early]))))
-    masks = {name: kept[column.rows].tolist() for name, column in found.items()}
-    return {name: _Column(*(list(compress(x, masks[name])) for x in found[name])) for name in found if any(masks[name])}
+    columns = {}
+    for name, (rows, values) in found.items():
+        mask = kept[rows].tolist()
+        if any(mask):
+            columns[name] = _JsonColumn(list(compress(rows, mask)), list(compress(values, mask)))
+    return columns
 
 
-def _by_phase(found: dict[str, _Column], step: str | None, file: str) -> dict[str, _Column]:
+def _by_phase(found: dict[str, _JsonColumn], step: str | None, file: str) -> dict[str, _JsonColumn]:
     key = phase_key({name: column.values for name, column in found.items()})
     if key is None:
         return found
@@ -217,8 +229,9 @@ def _by_phase(found: dict[str, _Column], step: str | None, file: str) -> dict[st
     split = {name: found[name] for name in found if name in (step, "epoch")}
     for name in [name for name in found if name not in split]:
         for row, value in zip(*found[name], strict=True):
-            if (whole := prefixes.get(row, "") + name) not in split:
-                split[whole] = _Column([], [])
+            whole = prefixes.get(row, "") + name
+            if whole not in split:
+                split[whole] = _JsonColumn([], [])
                 limits.SERIES.check(len(split), file)
             split[whole].rows.append(row)
             split[whole].values.append(value)
@@ -259,9 +272,10 @@ def _numbers(
     if junk:
         raise DamageError(f"record {lines[junk[0]]}: {values[junk[0]]!r} in {name!r} is not a number", file=file)
     at = lines[quoted]
-    parsed = (
-        numbers.parse_steps(texts, at, set(), file) if whole else numbers.parse(texts, at, reading.decimal, set(), file)
-    )
+    if whole:
+        parsed = numbers.parse_steps(texts, at, set(), file)
+    else:
+        parsed = numbers.parse(texts, at, reading.decimal, set(), file)
     try:
         result = np.array([0 if type(value) is str else value for value in values], np.float64)
     except OverflowError:

@@ -72,9 +72,9 @@ def find_shapes(columns: Mapping[str, Column], count: int, headings: Sequence[st
     if headings:
         signatures[:] = [ids.setdefault(heading, len(ids)) for heading in headings]
     # A row's signature is the sum of one random number for each of its names.
-    marks = np.random.default_rng(0).integers(1 << 63, size=len(columns), dtype=np.uint64)
-    for column, mark in zip(columns.values(), marks, strict=True):
-        signatures[column.rows] += mark
+    salts = np.random.default_rng(0).integers(1 << 63, size=len(columns), dtype=np.uint64)
+    for column, salt in zip(columns.values(), salts, strict=True):
+        signatures[column.rows] += salt
     _, first_rows, kinds, sizes = np.unique(signatures, return_index=True, return_inverse=True, return_counts=True)
     ranks = np.argsort(np.lexsort((first_rows, -sizes)))
     of_row = np.minimum(ranks[kinds], _MOST_SHAPES)
@@ -159,11 +159,13 @@ def _continues(leader: Shape, shape: Shape, column: Column, leading: Rows, at: R
 
 
 def _other_name(name: str, shape: Shape, leader: Shape) -> str:
-    """By what sets the shape apart: a word of its heading, or else a field."""
+    """A name for this shape's series, with what sets it apart from the leader: a word of its heading, or a field."""
     known = {*leader.heading.split(), *name.split()}
     words = [shape.phase] if shape.phase else shape.heading.split()
-    if own_words := [word for word in words if word not in known]:
+    own_words = [word for word in words if word not in known]
+    if own_words:
         return " ".join([*own_words[-2:], name])
-    if own_names := shape.names - leader.names:
+    own_names = shape.names - leader.names
+    if own_names:
         return f"{name}{BESIDE}{min(own_names)})"
     return name

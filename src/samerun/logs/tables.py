@@ -50,7 +50,7 @@ class _Table(NamedTuple):
     unnamed: list[list[str]]
 
 
-class _Column(NamedTuple):
+class _TextColumn(NamedTuple):
     rows: NDArray[np.intp]
     texts: list[str]
 
@@ -87,7 +87,8 @@ def read(text: str, file: str, reading: Reading) -> Run:
     columns, units = {}, {}
     for name, cells in table.cells.items():
         column = _column(cells)
-        if name != step and (timed := numbers.without_time_units(column.texts)):
+        timed = numbers.without_time_units(column.texts) if name != step else None
+        if timed:
             texts, units[name] = timed
             column = column._replace(texts=texts)
         if _is_numeric(name, column, table, labels, name == step, file, notes):
@@ -109,7 +110,8 @@ def read(text: str, file: str, reading: Reading) -> Run:
     count = len(table.lines)
     steps = _steps(step, values, count, file, notes)
     columns.pop(step or "", None)
-    dropped += _blanks(columns, steps, notes) if not labels else []
+    if not labels:
+        dropped += _blanks(columns, steps, notes)
     labelled: dict[str, Column] = {}
     for name, column in columns.items():
         groups = _split(name, column, labels)
@@ -123,7 +125,7 @@ def read(text: str, file: str, reading: Reading) -> Run:
     return build_run(file, "table", logged, notes, dropped, units=dict.fromkeys(units, "s"), **timing)
 
 
-def _blanks(columns: dict[str, _Column], steps: Floats, notes: list[str]) -> list[Dropped]:
+def _blanks(columns: dict[str, _TextColumn], steps: Floats, notes: list[str]) -> list[Dropped]:
     """The empty cells of columns that most rows have. A row with a rarer column is of another kind, and has none."""
     usual = [name for name, column in columns.items() if 2 * len(column.rows) > len(steps)]
     expected = np.ones(len(steps), bool)
@@ -173,7 +175,7 @@ def _find_header(text: str, file: str) -> tuple[str, _Header] | None:
 
 
 def _has_pairs(cells: list[str]) -> bool:
-    return any(mark in cell for cell in cells for mark in ",;:=\t")
+    return not set("".join(cells)).isdisjoint(",;:=\t")
 
 
 def _body(text: str, delimiter: str, header: _Header, file: str, notes: list[str]) -> _Table:
@@ -216,7 +218,7 @@ def _body(text: str, delimiter: str, header: _Header, file: str, notes: list[str
 
 
 def _with_step(table: _Table, step: str, file: str, notes: list[str], dropped: list[Dropped]) -> _Table:
-    """Rows above and below the data may hold units or totals. Among the data, a value without a step is an error."""
+    """The table without the rows of units or totals around its data. Among the data, a row with no step raises."""
     stepless = numbers.not_numbers(numbers.tidy_all(table.cells[step]))
     if len(stepless) == len(table.lines):
         raise UnsupportedError("the step column holds no numbers", file=file, fix="Name another with --step.")
@@ -241,17 +243,18 @@ def _with_step(table: _Table, step: str, file: str, notes: list[str], dropped: l
     return _Table(table.lines[stepped], kept, [])
 
 
-def _column(cells: list[str]) -> _Column:
+def _column(cells: list[str]) -> _TextColumn:
     texts = numbers.tidy_all(cells)
     filled = [text not in _NO_VALUE for text in texts]
-    return _Column(np.flatnonzero(filled), list(compress(texts, filled)))
+    return _TextColumn(np.flatnonzero(filled), list(compress(texts, filled)))
 
 
 def _labels(table: _Table, file: str) -> dict[str, list[str]]:
     """Per row, the series' name (in a table with a row a value) and the phase."""
     cells = {plain_name(name): column for name, column in table.cells.items()}
     for name in _RUN_COLUMNS:
-        if name in cells and 1 < len(runs := set(cells[name])) < len(table.lines):
+        runs = set(cells.get(name, ()))
+        if 1 < len(runs) < len(table.lines):
             raise UnsupportedError(
                 f"the table holds {len(runs)} runs, told apart by {name!r}", file=file, fix="Give each run a file."
             )
@@ -261,13 +264,20 @@ def _labels(table: _Table, file: str) -> dict[str, list[str]]:
 
 
 def _is_numeric(
-    name: str, column: _Column, table: _Table, labels: dict[str, list[str]], is_step: bool, file: str, notes: list[str]
+    name: str,
+    column: _TextColumn,
+    table: _Table,
+    labels: dict[str, list[str]],
+    is_step: bool,
+    file: str,
+    notes: list[str],
 ) -> bool:
     if is_step:
         return True
     if "name" in labels and plain_name(name) != "value" and step_name([name], None, file) is None:
         return False
-    if not (junk := numbers.not_numbers(column.texts)):
+    junk = numbers.not_numbers(column.texts)
+    if not junk:
         return bool(column.texts)
     if len(junk) <= len(column.texts) / 2:
         raise DamageError(
@@ -287,7 +297,7 @@ def _steps(step: str | None, values: dict[str, Floats], count: int, file: str, n
     return whole_steps(values[step], step, file).astype(float)
 
 
-def _split(name: str, column: _Column, labels: dict[str, list[str]]) -> list[tuple[str, slice | list[int]]]:
+def _split(name: str, column: _TextColumn, labels: dict[str, list[str]]) -> list[tuple[str, slice | list[int]]]:
     if not labels:
         return [(name, slice(None))]
     groups: dict[str, list[int]] = {}

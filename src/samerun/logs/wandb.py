@@ -42,7 +42,9 @@ def read(store: Store, name: str, reading: Reading) -> Run:
     stepped = Reading(step=reading.step or own or "_step" if rows else None, decimal=".")
     run = records.from_records(enumerate(rows, 1), file, "wandb", stepped, notes)
     run.notes = [note for note in run.notes if "(_" not in note]
-    if (runtime := run.series.get("_runtime")) and (timing := timing_from(*runtime, start=0)):
+    runtime = run.series.get("_runtime")
+    timing = timing_from(*runtime, start=0) if runtime else {}
+    if timing:
         run.seconds, run.timer, run.clock = timing["seconds"], timing["timer"], timing["clock"]
     return run
 

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def read(store: Store, names: Sequence[str]) -> Run:
     if any(voided.values()):
         notes.append("event files overlap, as after a restart, and the later file's values were kept")
     dropped = []
-    uses = Counter(tag for tags in by_folder.values() for tag in tags)
+    uses = Counter(chain.from_iterable(by_folder.values()))
     logged: dict[str, Series] = {}
     for folder, tags in by_folder.items():
         for tag, series in tags.items():
@@ -41,7 +42,7 @@ def read(store: Store, names: Sequence[str]) -> Run:
                 name = f"{folder or '.'}/{name}"
             logged[name] = series
             dropped += [entry._replace(series=name) for entry in voided[folder] if entry.series == tag]
-    timing = _timing([found for scans in folders.values() for found in scans])
+    timing = _timing(list(chain.from_iterable(folders.values())))
     return build_run(store.location, "tensorboard", logged, notes, dropped, **timing)
 
 
@@ -51,7 +52,8 @@ def _join(scans: list[Scan], voided: list[Dropped]) -> dict[str, Series]:
     for found in sorted(scans, key=lambda found: int(found.opened or 0)):
         for tag, parts in tags.items():
             first = [found.restart] if found.restart is not None else []
-            first += [int(found.tags[tag].steps[0])] if tag in found.tags else []
+            if tag in found.tags:
+                first.append(int(found.tags[tag].steps[0]))
             if first:
                 for part in parts:
                     void = part.where(part.steps >= min(first))
@@ -66,13 +68,14 @@ def _join(scans: list[Scan], voided: list[Dropped]) -> dict[str, Series]:
 def _name(folder: str, tag: str, shared: bool) -> str:
     # add_scalars() gives every key one tag, and a folder: TAG/KEY in tensorboardX, TAG_KEY in PyTorch.
     for stem in (f"{tag}/", tag.replace("/", "_") + "_"):
-        if (found := re.search(rf"(?<![^/]){re.escape(stem)}(?=.)", folder)) and (shared or not found.start()):
+        found = re.search(rf"(?<![^/]){re.escape(stem)}(?=.)", folder)
+        if found and (shared or not found.start()):
             return f"{folder[: found.start()]}{tag}/{folder[found.end() :]}"
     return f"{folder}/{tag}" if shared and folder else tag
 
 
 def _timing(scans: list[Scan]) -> dict[str, Any]:
-    times = [time for found in scans for time in found.span]
+    times = list(chain.from_iterable(found.span for found in scans))
     if not times:
         return {}
     first, last = min(times), max(times)

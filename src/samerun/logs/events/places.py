@@ -52,10 +52,10 @@ class EventPlaces:
 
 def places_in(record: bytes) -> EventPlaces:
     """Raises ValueError if the record is not a protocol buffer."""
-    return _Walk(record).event()
+    return _EventWalk(record).event()
 
 
-class _Walk:
+class _EventWalk:
     def __init__(self, record: bytes) -> None:
         self.record = record
         self.places = EventPlaces(bytearray(len(record)))
@@ -78,9 +78,11 @@ class _Walk:
 
     def value(self, span: slice) -> Scalar | None:
         found = {(number, wire): inner for number, wire, inner in self.fields(span)}
-        if (tag := found.get((_TAG, _BYTES))) is None or tag.start == tag.stop:
+        tag = found.get((_TAG, _BYTES))
+        if tag is None or tag.start == tag.stop:
             return None
-        if simple := found.get((_SIMPLE_VALUE, _FIXED32)):
+        simple = found.get((_SIMPLE_VALUE, _FIXED32))
+        if simple:
             return Scalar(tag, simple, "<f4", False)
         return self.tensor(tag, found[_TENSOR, _BYTES]) if (_TENSOR, _BYTES) in found else None
 
@@ -99,7 +101,11 @@ class _Walk:
 
     def has_one_element(self, shape: slice) -> bool:
         dimensions = [span for number, _, span in self.fields(shape) if number == 2]
-        return all([self.decide(s) for n, _, s in self.fields(span) if n == 1] == [1] for span in dimensions)
+        for span in dimensions:
+            sizes = [self.decide(inner) for number, _, inner in self.fields(span) if number == 1]
+            if sizes != [1]:
+                return False
+        return True
 
     def fields(self, span: slice) -> Iterator[tuple[int, int, slice]]:
         at = span.start
