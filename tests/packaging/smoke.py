@@ -1,4 +1,7 @@
-"""Use an installed samerun as someone with no torch would: `python smoke.py KERNEL`, where `--version` names KERNEL."""
+"""Use an installed samerun as someone with no torch would: `python smoke.py KERNEL [TORCH]`.
+
+`--version` must name KERNEL. TORCH is a folder of packages with torch, which only the jobs of `locate` get.
+"""
 
 import importlib.resources
 import importlib.util
@@ -6,12 +9,15 @@ import json
 import math
 import os
 import random
+import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+
+SMALL_JOB = Path(__file__).resolve().parent.parent / "locate" / "small.py"
 
 
 def run(status, *arguments):
@@ -26,8 +32,39 @@ def causes(status, *arguments):
 
 
 def save(path, weight):
-    header = json.dumps({"weight": {"dtype": "F32", "shape": weight.shape, "data_offsets": [0, weight.nbytes]}})
-    Path(path).write_bytes(len(header).to_bytes(8, "little") + header.encode() + weight.tobytes())
+    save_all(path, {"weight": weight})
+
+
+def save_all(path, tensors):
+    entries, data = {}, b""
+    for key, tensor in tensors.items():
+        entries[key] = {"dtype": "F32", "shape": tensor.shape, "data_offsets": [len(data), len(data) + tensor.nbytes]}
+        data += tensor.tobytes()
+    header = json.dumps(entries).encode()
+    Path(path).write_bytes(len(header).to_bytes(8, "little") + header + data)
+
+
+def match_by_a_convention():
+    """Only litgpt's convention can tell that every layer has its keys and values in the wrong order."""
+    noise = np.random.default_rng(1)
+    original, good, bad = {}, {}, {}
+    for layer in range(2):
+        q, k, v, o = noise.standard_normal((4, 16, 16), "f4")
+        for name, weight in zip("qkvo", (q, k, v, o), strict=True):
+            original[f"model.layers.{layer}.self_attn.{name}_proj.weight"] = weight
+        for state, order in ((good, [q, k, v]), (bad, [q, v, k])):
+            state[f"transformer.h.{layer}.attn.qkv.weight"] = np.concatenate(order)
+            state[f"transformer.h.{layer}.attn.proj.weight"] = o
+    for name, state in (("original", original), ("good", good), ("bad", bad)):
+        save_all(f"{name}.safetensors", state)
+    assert json.loads(run(0, "match", "--json", "original.safetensors", "good.safetensors"))["convention"] == "litgpt"
+    assert "layout" in causes(1, "match", "original.safetensors", "bad.safetensors")
+
+
+def locate(torch_folder):
+    job = f"PYTHONPATH={shlex.quote(torch_folder)} {shlex.join([sys.executable, str(SMALL_JOB)])}"
+    assert causes(0, "locate", job, job) == []
+    assert causes(1, "locate", job, f"{job} relu") == ["forward"]
 
 
 def log(seed, factor=1.0):
@@ -37,7 +74,7 @@ def log(seed, factor=1.0):
     return f"{seed}.jsonl"
 
 
-def main(kernel):
+def main(kernel, torch_folder=None):
     assert importlib.util.find_spec("torch") is None
     package = importlib.resources.files("samerun")
     assert "site-packages" in str(package)
@@ -54,7 +91,9 @@ def main(kernel):
     assert causes(1, "diff", "a.safetensors", "c.safetensors") == ["scaled"]
     assert "<svg" in Path("report.html").read_text()
     assert causes(0, "match", "a.safetensors", "c.safetensors") == []
-    assert package.joinpath("matching", "conventions", "megatron.toml").is_file()
+    match_by_a_convention()
+    if torch_folder:
+        locate(torch_folder)
 
     run(0, "seal", "b.safetensors")
     assert causes(0, "verify", "b.safetensors") == []
@@ -72,4 +111,4 @@ def main(kernel):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main(sys.argv[1])
+        main(*sys.argv[1:])

@@ -1,11 +1,13 @@
 """Each way of installing gives a working tool. The slow tests let pip fetch the dependencies from its usual index."""
 
 import fnmatch
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,7 @@ def test_what_is_committed_installs_and_works_without_torch(tmp_path, subtests):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     (wheel,), (sdist,) = tmp_path.glob("*-cp311-abi3-*.whl"), tmp_path.glob("*.tar.gz")
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    torch_folder = Path(importlib.util.find_spec("torch").origin).parent.parent
     for name, source, compiler, kernel in [
         ("wheel", wheel, {"CC": "no-such-compiler"}, "C kernel"),
         ("sdist", sdist, {}, "C kernel"),
@@ -56,4 +59,4 @@ def test_what_is_committed_installs_and_works_without_torch(tmp_path, subtests):
         with subtests.test(name):
             run(python, "-m", "pip", "uninstall", "-y", "samerun", env=environment)
             run(python, "-m", "pip", "install", "--no-compile", "--no-cache-dir", source, env=environment | compiler)
-            run(python, clone / "tests/packaging/smoke.py", kernel, env=environment, cwd=tmp_path)
+            run(python, clone / "tests/packaging/smoke.py", kernel, torch_folder, env=environment, cwd=tmp_path)
