@@ -128,3 +128,18 @@ def test_other_layouts(a, b, words):
     report = samerun.locate(a, b, steps=2)
     assert report.verdict == ("fail" if words else "pass"), str(report)
     assert words is None or (words in report.findings[0].message and len(errors(report)) == 1), str(report)
+
+
+@pytest.mark.slow
+def test_a_long_evaluation_is_not_taken_for_the_whole_program(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import psutil, sys, time, torch\n"
+        "model, x = torch.nn.Linear(4, 4), torch.randn(2, 4)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), float(sys.argv[1]))\n"
+        "with torch.no_grad(): model(x), model(x), model(x)\n"
+        "if sys.argv[1] == '1': time.sleep(2 * (time.time() - psutil.Process().create_time()))\n"
+        "model(x).sum().backward(); optimizer.step()\n"
+    )
+    report = samerun.locate([sys.executable, script, "1"], [sys.executable, script, "2"], steps=1)
+    assert errors(report) == [("hyperparameters", None)]

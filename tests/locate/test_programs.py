@@ -169,3 +169,95 @@ def test_untied_weights_are_named():
 def test_nan_on_both_sides_is_no_pass():
     broken = training(lambda model, x: model(x) * torch.nan)
     assert "NaN" in locate_functions(broken, broken).summary
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = mlp()
+
+    def forward(self, x, labels=None):
+        if isinstance(x, dict):
+            x["logits"] = self.net(x["x"])
+            return x["logits"]
+        return nn.functional.cross_entropy(self.net(x), labels)
+
+
+def test_the_order_of_keywords_is_no_difference():
+    def by_name(model, x):
+        return model(labels=(x[:, 0] > 0).long(), x=x)
+
+    def by_place(model, x):
+        return model(x, (x[:, 0] > 0).long())
+
+    assert locate_functions(training(by_place, make=Classifier), training(by_name, make=Classifier))
+
+
+def test_a_module_may_write_into_its_batch():
+    def passing(*names):
+        def forward(model, x):
+            values = {"x": x.requires_grad_(), "labels": torch.zeros(6)}
+            batch = {name: values[name] for name in names}
+            model(batch)
+            return batch["logits"]
+
+        return training(forward, make=Classifier)
+
+    assert locate_functions(passing("x", "labels"), passing("labels", "x"))
+
+
+def test_sparse_gradients_and_torchscript():
+    def embedding(sparse):
+        def make():
+            return mlp().insert(0, nn.Embedding(4, 8, sparse=sparse))
+
+        return training(lambda model, x: model((x > 0).long()), make=make)
+
+    assert locate_functions(embedding(False), embedding(True))
+    scripted = training(make=lambda: nn.Sequential(torch.jit.script(mlp()), nn.Linear(8, 8)))
+    assert locate_functions(scripted, scripted)
+
+
+def test_only_rounding_excuses_a_few_gradients():
+    def forward(model, x):
+        return model(x.repeat(50, 1).bfloat16())
+
+    def lose_a_row(model):
+        keep = (torch.arange(300) > 0)[:, None]
+        model[1].forward = lambda x: torch.where(keep, x, x.detach()).tanh()
+
+    a = training(forward, make=lambda: mlp().bfloat16())
+    b = training(forward, make=lambda: mlp().bfloat16(), before=lose_a_row)
+    assert errors(locate_functions(a, b)) == [("backward", "1")]
+
+
+def test_a_random_module_that_is_more_than_dropout_is_no_pass():
+    def dropping(scale, parts):
+        def make():
+            model = mlp()
+            model[1].forward = lambda x: scale * x * (torch.rand_like(x) > 0.3)
+            return model
+
+        return training(lambda model, x: torch.cat([model(each) for each in x.chunk(parts)]), make=make)
+
+    assert locate_functions(dropping(1, 1), dropping(1, 2))
+    assert locate_functions(dropping(1, 1), dropping(2, 2)).verdict == "inconclusive"
+
+
+def test_models_may_be_called_in_another_order_or_never():
+    def distilling(order):
+        def train():
+            student, teacher, average = mlp(), mlp(), mlp()
+            teacher[0].bias.data += 1
+            optimizer = torch.optim.SGD(student.parameters(), 0.1)
+            for x in batches():
+                first, second = (model(x) for model in [student, teacher][::order])
+                (first - second).square().mean().backward()
+                optimizer.step()
+                average.load_state_dict(student.state_dict())
+
+        return train
+
+    report = locate_functions(distilling(1), distilling(-1))
+    assert report.verdict == "pass", str(report)
+    assert "models that B never called, such as an EMA: Sequential" in report.not_covered

@@ -9,7 +9,7 @@ from samerun.core.report import Finding, blocked
 from samerun.locate import wording
 from samerun.locate.sides import Sides
 from samerun.locate.weights import callers, owner
-from samerun.probe.modules.recording import Recording
+from samerun.probe.modules.recording import Record, Recording
 
 _NO_DROPOUT = "Switch dropout off in both programs, or give both the same micro-batches and ranks."
 
@@ -28,7 +28,8 @@ def obstacles(sides: Sides) -> Iterator[Finding]:
             f"only {len(compared):,} of the {len(weighted):,} modules of {sides.b} that have weights could be paired"
         )
         yield blocked(message, fix="Give both programs the same weights and the same samples.")
-    if random := [module for module in _random_modules(sides) if module in weighted or module in sides.parents]:
+    hiding = weighted | sides.parents | {each["module"] for each in _random_measures(sides) if not each["is_dropout"]}
+    if random := [module for module in _random_modules(sides) if module in hiding]:
         message = f"{words.some(list(words.fold(random)))} could not be checked: random numbers are drawn there"
         yield blocked(f"{message}, and the two programs split the batch otherwise", fix=_NO_DROPOUT)
     for record in sides.follower.records("unsettled"):
@@ -75,6 +76,9 @@ def not_covered(sides: Sides) -> list[str]:
     leaves = sides.modules[1].keys() - sides.parents
     if unseen := leaves - called:
         lines.append(f"modules that {sides.b} never called: {_folded(unseen)}")
+    for record in sides.follower.ranks[0].records["never_called"][-1:]:
+        if record["classes"]:
+            lines.append(f"models that {sides.b} never called, such as an EMA: {_folded(set(record['classes']))}")
     if random := _random_modules(sides):
         lines.append(f"{_folded(set(random))} (other random numbers)")
     if constant := {key for pairing in sides.pairings for key in pairing["constant"]}:
@@ -131,9 +135,12 @@ def _weighted_modules(sides: Sides) -> set[str]:
     return owners & _called(sides) or _outermost(sides.follower, _called(sides))
 
 
+def _random_measures(sides: Sides) -> list[Record]:
+    return [each for step in sides.steps for each in sides.failing("forward", step) if each["random"]]
+
+
 def _random_modules(sides: Sides) -> list[str]:
-    failing = (each for step in sides.steps for each in sides.failing("forward", step))
-    return list(dict.fromkeys(each["module"] for each in failing if each["random"]))
+    return list(dict.fromkeys(each["module"] for each in _random_measures(sides)))
 
 
 def _folded(modules: set[str]) -> str:

@@ -50,7 +50,7 @@ class Backward:
         if factor != 1:
             expected = np.multiply(expected, factor, dtype=np.result_type(expected, "f4"))
         apart = distance(own, expected)
-        if limit < apart.relative < math.inf:
+        if limit < apart.relative < math.inf and not owner.is_exact:
             apart = _without_flips(own, expected, apart, epsilon)
         if self._is_scaled and not math.isfinite(apart.dd):
             return None  # The loss scaler must see its overflow.

@@ -35,6 +35,7 @@ class Follower(Watcher):
         if not self._reference.trains:
             self._batches = [each for each in self._batches if plan.first <= each.number <= plan.last]
         self._samples_found = Samples(self.rank, self.world)
+        self._indices: set[int] = set()
         self._pairs: dict[str, Pair] = {}
         self._called_in_a = self._reference.called_modules()
         self._forward = Forward(self._measure, self.world, plan.noise)
@@ -52,14 +53,25 @@ class Follower(Watcher):
         scope: Any = self.stack[-1]
         return self._forward.choice(scope, indices)
 
+    def index_for(self, weights: Mapping[str, Shard]) -> int:
+        """That of A's model with these weights, since a teacher may be called before its student, or after."""
+        free = [each for each in self._reference.ranks[0].records["model"] if each["index"] not in self._indices]
+        for model in free if len(free) > 1 else ():
+            if self._state.holds(self.step, next(iter(model["modules"])), weights):
+                return int(model["index"])
+        return min(set(range(len(self._indices) + 1)) - self._indices)
+
+    def never_called(self, classes: list[str]) -> None:
+        self.writer.write("never_called", classes=classes)
+
     def _measure(self, what: str, **fields: Any) -> None:
         self.writer.write("measure", what=what, **{"step": self.step, **fields})
 
     def _measure_weight(self, what: str, name: str, **fields: Any) -> None:
         self._measure(what, name=name, **fields)
 
-    def _meet(self, model: Model, weights: Mapping[str, Shard]) -> None:
-        index = len(self.models) - 1
+    def _meet(self, model: Model, index: int, weights: Mapping[str, Shard]) -> None:
+        self._indices.add(index)
         theirs = next((each for each in self._reference.records("model") if each["index"] == index), None)
         if theirs is None:
             return

@@ -10,7 +10,7 @@ from .partners import COPY, PART, SAME
 from .recording import Key, Record
 from .samples import Source, frame_by_content
 from .scopes import Scope
-from .values import Array, Value, whereabouts
+from .values import Array, Value, distance, whereabouts
 from .watcher import Slot
 
 _MOST_PICTURES = 8
@@ -142,11 +142,14 @@ class Forward:
     def _measure(self, scope: Scope, owner: Scope, blame: Record, value: Value, match: Match) -> None:
         limit = owner.limit if value.is_float else 0
         apart = match.distance
+        if apart.dd and scope.parent:
+            scope.is_exact = scope.parent.is_exact = False
         figures: Record = {"distance": apart.relative, "gap": apart.gap, "norm": apart.norm, "limit": limit}
         figures |= {"epsilon": owner.epsilon, "is_float": value.is_float, "in_padding": match.padding is not None}
         if apart.relative > limit:
             figures |= {"factor": apart.factor, "beyond_factor": apart.beyond_factor}
             figures |= {"random": owner.is_random, "draws_otherwise": owner.both_draw and owner.draws_otherwise}
+            figures["is_dropout"] = owner.is_random and _agree_where_kept(value.array, match, limit)
             figures["is_batch"] = scope.has_batch and blame["side"] == "inputs"
             figures["is_split"] = not scope.frames[0].is_whole
             figures["differing_inputs"] = [role for each in owner.upwards() for role in each.differing_inputs]
@@ -167,3 +170,10 @@ class Forward:
         if is_sure:
             self.slots.append((slot, blame))
         return slot
+
+
+def _agree_where_kept(own: Array, match: Match, limit: float) -> bool:
+    """True if the two differ only where one is zero, as they do after a dropout."""
+    expected = match.expected(own)
+    kept = (own != 0) & (expected != 0)
+    return distance(own[kept], expected[kept]).relative <= limit

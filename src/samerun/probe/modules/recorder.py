@@ -58,7 +58,7 @@ class Recorder(Watcher):
             )
         return {role: _Slot(self.writer, call.id, side, role) for role in values}
 
-    def _meet(self, model: Model, weights: Mapping[str, Shard]) -> None:
+    def _meet(self, model: Model, index: int, weights: Mapping[str, Shard]) -> None:
         store_shards(self.writer, "weights", self.step, weights)
 
     def _take_weights(self, model: Model) -> None:

@@ -22,6 +22,8 @@ class Scope(Call):
     trust: str = ""
     input_agrees: bool = False
     is_fed: bool = False
+    is_exact: bool = True
+    """True while every value that its own code took or gave was A's bit for bit."""
     choices: int = 0
     draws_otherwise: bool = False
     """True if it began from A's random state, and has reached another."""

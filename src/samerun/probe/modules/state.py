@@ -32,6 +32,17 @@ class State:
         if translation:
             self._translations.append(translation)
 
+    def holds(self, step: int, root: str, weights: Mapping[str, Shard]) -> bool:
+        """True if A has these weights below the path `root`, to a cast."""
+        for name, shard in weights.items():
+            shards = self._reference.shards("weights", step, f"{root}.{name}".lstrip("."), self._rank)
+            if not shards or shards[0].whole != shard.whole:
+                return False
+            own = shard.read()
+            if distance(own.array, assembled(shards, shard.start, own.array.shape)).relative > _cast_limit(own, shards):
+                return False
+        return True
+
     def start(self, what: str, step: int, weights: Mapping[str, Shard]) -> None:
         """The weights with which the watch begins: they may differ by a cast, and no more."""
         for name, shard in weights.items():
@@ -44,9 +55,8 @@ class State:
             own = shard.read()
             expected = assembled(shards, shard.start, own.array.shape)
             apart = distance(own.array, expected)
-            limit = 2 * max(epsilon_of(own.dtype), epsilon_of(shards[0].dtype))
             worst = _worst_element(own.array, expected, apart) if apart.dd else 0
-            self._emit(what, name, **_figures(apart), worst=worst, limit=limit)
+            self._emit(what, name, **_figures(apart), worst=worst, limit=_cast_limit(own, shards))
             if apart.dd:
                 shard.write(expected)
 
@@ -121,6 +131,10 @@ class State:
         if weight in self._copies:
             return self._reference.shards(what, step, self._copies[weight] + slash + key, self._rank)
         return [shard for translation in self._translations for shard in translation.shards(what, step, name)]
+
+
+def _cast_limit(own: Value, shards: list[Stored]) -> float:
+    return 2 * max(epsilon_of(own.dtype), epsilon_of(shards[0].dtype))
 
 
 def _figures(apart: Distance) -> dict[str, Any]:

@@ -139,16 +139,21 @@ class Watcher(ABC):
         """Whether this step is one of those that were asked for."""
         return self.plan.first <= self.step <= self.plan.last
 
-    def add_model(self, model: Model) -> None:
-        """Call it after `begin`, when a model is first used."""
+    def index_for(self, weights: Mapping[str, Shard]) -> int:
+        """The number for a new model, given its weights by their paths within it."""
+        return len(self.models)
+
+    def add_model(self, model: Model, index: int | None = None) -> None:
+        """Call it after `begin`, when a model is first used. By default models are numbered in that order."""
+        index = len(self.models) if index is None else index
         weights = model.weights()
         shapes = {name: shard.whole for name, shard in weights.items()}
         record = {"modules": model.modules, "shapes": shapes, "buffers": sorted(model.buffers), "tied": model.tied}
-        self.writer.write("model", index=len(self.models), **record)
+        self.writer.write("model", index=index, **record)
         self.models.append(model)
         if self._trains:
             self._called_with_gradients.add(model)
-        self._meet(model, weights)
+        self._meet(model, index, weights)
 
     def begin(self, module: object, model: Model | None, *, trains: bool, is_frozen: bool = False) -> None:
         """Call it before each outermost call. It may begin a step or a pass, or end the watch.
@@ -231,6 +236,9 @@ class Watcher(ABC):
             settings = {name: update.settings for name, update in fresh.items() if update.gradient}
             self.writer.write("update", step=self.step, optimizer=optimizer, settings=settings)
             self._before_update(fresh)
+
+    def never_called(self, classes: list[str]) -> None:  # noqa: B027
+        """The program has further models, of these classes, and has not called them so far."""
 
     def skipped(self) -> None:
         """A loss scaler has left out an update, after an overflow."""
@@ -334,7 +342,7 @@ class Watcher(ABC):
     def _cross(self, call: Any, side: str, values: Mapping[str, Value]) -> dict[str, Slot]: ...
 
     @abstractmethod
-    def _meet(self, model: Model, weights: Mapping[str, Shard]) -> None:
+    def _meet(self, model: Model, index: int, weights: Mapping[str, Shard]) -> None:
         """A model is used for the first time."""
 
     @abstractmethod

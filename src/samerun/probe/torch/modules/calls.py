@@ -14,9 +14,10 @@ from ...modules.session import Session
 from ...modules.values import Array, epsilon_of, rounding_limit
 from ...modules.watcher import Call, Slot, Watcher
 from ...patching import wrap_until
+from .arguments import hand_back, in_order
 from .choices import watching_choices
 from .compiled import checking_compiled
-from .models import Models
+from .models import Models, Tree
 from .process import uses_tf32, write_random_state
 from .tensors import copy_with, is_readable, local, replaced, tensors_in, value_of
 
@@ -106,7 +107,8 @@ class _Calls:
             watcher.has_optimizer = self._models.has_optimizer
             watcher.begin(module, tree, trains=_trains(), is_frozen=self._models.is_frozen(module))
             if root is not None and not watcher.has_ended:
-                watcher.add_model(self._models.add(root))
+                index = watcher.index_for(Tree(root, "").weights())
+                watcher.add_model(self._models.add(root, index), index)
             if watcher.step != self._visits_step:
                 self._visits.clear()
                 self._visits_step = watcher.step
@@ -119,8 +121,7 @@ class _Calls:
         if path is None or not (self._visits.get(id(module)) if is_recomputed else watcher.stack):
             return original(module, *args, **kwargs)
         is_outermost = not is_recomputed and len(watcher.stack) == 1
-        named = {f"argument {position + 1}": each for position, each in enumerate(args)} | kwargs
-        inputs = tensors_in(named, "input", containers=is_outermost)
+        inputs = tensors_in(in_order(module, args, kwargs), "input", containers=is_outermost)
         visit = None
         with self._session.guard():
             visit = self._earlier(module, inputs) if is_recomputed else self._enter(watcher, module, path, inputs)
@@ -128,6 +129,7 @@ class _Calls:
             return original(module, *args, **kwargs)
         tapped = self._tapped(inputs, visit.inputs)
         versions = {key: tensor._version for key, tensor in tapped.items() if not tensor.is_inference()}
+        given = (*args, *kwargs.values())
         args = tuple(replaced(each, tapped, containers=is_outermost) for each in args)
         kwargs = {name: replaced(each, tapped, containers=is_outermost) for name, each in kwargs.items()}
         outputs: dict[str, torch.Tensor] = {}
@@ -144,6 +146,7 @@ class _Calls:
             _set_random_state(visit, 1)
         new = self._tapped(outputs, visit.outputs)
         # The caller may count on a change in place.
+        hand_back(given, (*args, *kwargs.values()), tapped.values())
         for tensor in inputs.values():
             if id(tensor) in versions and tapped[id(tensor)]._version != versions[id(tensor)]:
                 tensor.copy_(new.get(id(tapped[id(tensor)]), tapped[id(tensor)]))

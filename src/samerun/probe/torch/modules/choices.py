@@ -14,7 +14,7 @@ Choose = Callable[[torch.Tensor], tuple[Array | None, float]]
 """Given the indices that were chosen, it gives A's if they differ, and how near two scores must be to count as tied."""
 
 # Where each takes its axis, after the tensor, and the default.
-_AXES = {"topk": (1, -1), "argmax": (0, None), "max": (0, None)}
+_AXES = {"topk": (1, -1), "argmax": (0, None), "argmin": (0, None), "max": (0, None), "min": (0, None)}
 
 
 @contextlib.contextmanager
@@ -41,7 +41,7 @@ def _watched(original: Callable[..., Any], name: str, choose: Choose) -> Callabl
         scores = args[0] if args else None
         if type(axis) is not int or not isinstance(scores, torch.Tensor) or is_dtensor(scores) or "out" in kwargs:
             return result
-        indices = result if name == "argmax" else result[1]
+        indices = result[1] if isinstance(result, tuple) else result
         if not scores.is_floating_point() or not indices.numel() or not scores.dim():
             return result
         theirs, tie = choose(indices)
@@ -51,7 +51,7 @@ def _watched(original: Callable[..., Any], name: str, choose: Choose) -> Callabl
         values = _picked(scores, axis, other)
         if ((values - _picked(scores, axis, indices)).abs() > tie * values.abs().max()).any():
             return result
-        return other if name == "argmax" else type(result)((values, other))
+        return type(result)((values, other)) if isinstance(result, tuple) else other
 
     return watched
 

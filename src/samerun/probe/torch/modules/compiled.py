@@ -31,7 +31,7 @@ def checking_compiled(
     session: Session, models: Models, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[Callable[[Any], Any]]:
     """Gives a function to pass the module's result through. That does nothing but in a compiled model's first call."""
-    inner = module._modules.get("_orig_mod")
+    inner = dict(module._modules.items()).get("_orig_mod")
     if inner is None or id(module) in _checked or not session.watcher.stack:
         yield lambda result: result
         return

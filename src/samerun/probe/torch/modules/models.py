@@ -47,10 +47,9 @@ class Tree:
         self.tensors = {}
         first_names: dict[int, str] = {}
         for path, module in _walk(self._root, self._prefix, set()):
-            kept = {
-                name: each for name, each in module._buffers.items() if name not in module._non_persistent_buffers_set
-            }
-            for name, tensor in (module._parameters | kept).items():
+            unsaved = getattr(module, "_non_persistent_buffers_set", ())
+            kept = {name: each for name, each in module._buffers.items() if name not in unsaved}
+            for name, tensor in (*module._parameters.items(), *kept.items()):
                 if tensor is None or not is_readable(tensor):
                     continue
                 key = f"{path}.{name}".lstrip(".")
@@ -113,9 +112,17 @@ class Models:
             module = parents[id(module)]
         return module if next(module.parameters(), None) is not None else None
 
-    def add(self, root: torch.nn.Module) -> Tree:
+    def never_called(self) -> list[str]:
+        """The classes of the models that exist but are not known, as an average of the weights may be."""
+        others = [module for module in list(self._living.values()) if id(module) not in self._known]
+        children = {id(child) for module in others for child in _children(module)}
+        roots = [module for module in others if id(module) not in children]
+        weights = {id(tensor) for _, tensor in self.tensors()}
+        return [type(root).__name__ for root in roots if not weights.issuperset(map(id, root.parameters()))]
+
+    def add(self, root: torch.nn.Module, index: int) -> Tree:
         self._known |= {id(module): module for module in root.modules()}
-        self.trees.append(Tree(root, f"model{len(self.trees) + 1}" if self.trees else ""))
+        self.trees.append(Tree(root, f"model{index + 1}" if index else ""))
         return self.trees[-1]
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
@@ -127,7 +134,8 @@ def _children(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def _is_wrapper(module: torch.nn.Module) -> bool:
-    return bool(module._modules) and _WRAPPED.issuperset(module._modules) and not module._parameters
+    children = list(module._modules.keys())  # TorchScript's is no dict
+    return bool(children) and _WRAPPED.issuperset(children) and not module._parameters
 
 
 def _walk(module: torch.nn.Module, path: str, above: set[int]) -> Iterator[tuple[str, torch.nn.Module]]:
@@ -153,5 +161,5 @@ def _attributes(module: torch.nn.Module) -> dict[str, Any]:
 
 
 def _site(module: torch.nn.Module) -> str:
-    code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
+    code = getattr(inspect.unwrap(inspect.getattr_static(type(module), "forward")), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else ""

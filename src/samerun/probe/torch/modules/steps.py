@@ -8,13 +8,13 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ...modules.session import Session
-from ...modules.values import Value, epsilon_of
+from ...modules.values import Array, Value, epsilon_of
 from ...modules.watcher import Shard, Update
 from ...patching import wrap_until
 from ..optimizers import plain
 from .calls import in_backward
 from .models import Models
-from .tensors import is_dtensor, is_readable, shard_of
+from .tensors import copy_with, is_dtensor, is_readable, shard_of, value_of
 
 Function = Callable[..., Any]
 
@@ -128,13 +128,16 @@ class Steps:
                     gradient = _gradient(weight, 1.0 if scale is None else float(scale))
                     updates[name] = Update(settings[id(weight)], gradient, _state(optimizer, weight))
             self._models.updated.update(name for name, update in updates.items() if update.gradient)
+            if self._session.watcher.is_following:
+                self._session.watcher.never_called(self._models.never_called())
             self._session.watcher.update(type(optimizer).__name__, updates)
 
 
 def _gradient(weight: torch.Tensor, scale: float) -> Shard | None:
-    if not weight.is_leaf or not is_readable(weight.grad):
+    gradient = weight.grad if weight.is_leaf else None
+    if gradient is None or not (gradient.is_sparse or is_readable(gradient)):
         return None
-    shard = shard_of(weight.grad)
+    shard = _sparse_shard(weight, gradient) if gradient.is_sparse else shard_of(gradient)
     if scale == 1:
         return shard
 
@@ -143,6 +146,17 @@ def _gradient(weight: torch.Tensor, scale: float) -> Shard | None:
         return value._replace(array=value.array / scale)
 
     return shard._replace(read=read, write=lambda array: shard.write(array * scale))
+
+
+def _sparse_shard(weight: torch.Tensor, gradient: torch.Tensor) -> Shard:
+    """An embedding's gradient, as if it were dense."""
+    # Applied one by one, repeated rows would round the weight many times over.
+    weight.grad = gradient.coalesce()
+
+    def write(array: Array) -> None:
+        weight.grad = copy_with(gradient.to_dense(), array).to_sparse(gradient.sparse_dim())
+
+    return Shard((0,) * weight.dim(), tuple(weight.shape), lambda: value_of(gradient.to_dense()), write)
 
 
 def _state(optimizer: Any, weight: torch.Tensor) -> dict[str, Shard]:
