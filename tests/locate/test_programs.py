@@ -261,3 +261,20 @@ def test_models_may_be_called_in_another_order_or_never():
     report = locate_functions(distilling(1), distilling(-1))
     assert report.verdict == "pass", str(report)
     assert "models that B never called, such as an EMA: Sequential" in report.not_covered
+
+
+def test_a_fault_in_micro_batches_is_not_held_against_other_rows():
+    def train(parts, activation):
+        model = mlp()
+        model[1] = activation
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for step, batch in enumerate(batches(5)):
+            for x in batch.chunk(parts):
+                (model(x) - x).square().sum().div(48).backward()
+            optimizer.param_groups[0]["lr"] = 0.1 / parts if step > 3 else 0.1
+            optimizer.step()
+            optimizer.zero_grad()
+
+    report = locate_functions(lambda: train(1, nn.Tanh()), lambda: train(3, nn.Sigmoid()), range(1, 6))
+    assert errors(report) == [("forward", "1"), ("hyperparameters", None)]
+    assert "begins at step 5" in report.findings[1].message

@@ -1,5 +1,7 @@
 """`locate`'s report."""
 
+import dataclasses
+
 from samerun.core import words
 from samerun.core.report import Finding, Report, blocked
 from samerun.locate import coverage, wording
@@ -28,7 +30,7 @@ def report_of(sides: Sides, obstacles: list[Finding], *, exact: bool) -> Report:
     elif not any(finding.severity == "error" for finding in findings):
         findings = [*obstacles, *coverage.obstacles(sides), *findings]
     else:
-        findings += obstacles
+        findings = [*(_with_step(each, findings[0].step) for each in findings), *obstacles]
     attributes = [
         {"key": each.key, "a": each.b, "b": each.a} if sides.is_swapped else {"key": each.key, "a": each.a, "b": each.b}
         for each in differing_attributes(sides)
@@ -43,6 +45,13 @@ def report_of(sides: Sides, obstacles: list[Finding], *, exact: bool) -> Report:
     )
     report.summary = _summary(report, sides)
     return report
+
+
+def _with_step(finding: Finding, first: int | None) -> Finding:
+    """The summary names only the first fault's step."""
+    if finding.severity != "error" or finding.step == first:
+        return finding
+    return dataclasses.replace(finding, message=f"{finding.message} This begins at step {finding.step}.")
 
 
 def _has_nothing_to_pair(sides: Sides) -> bool:

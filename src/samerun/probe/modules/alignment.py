@@ -80,7 +80,9 @@ class Alignment(NamedTuple):
         for part, size in zip(parts, self.frame.sizes, strict=True):
             chosen = (rows >= first) & (rows < first + size)
             if chosen.any():
-                if part is None or part.size != outer * size * width or not _has_rows(part.shape[self.axis :], size):
+                if part is None or part.shape[: self.axis] != own.shape[: self.axis]:
+                    return None
+                if part.size != outer * size * width or not _has_rows(part.shape[self.axis :], size):
                     return None
                 result[:, chosen] = decoded(part.reshape(outer, size, width)[:, rows[chosen] - first])
             first += size
