@@ -1,16 +1,16 @@
 """A module's arguments: which is the main one, and what the module wrote into them."""
 
-import functools
-import inspect
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import torch
 
+from .models import forward_code
+
 
 def in_order(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """By name, the main one first. A collator may put the labels first, and those do not tell samples apart."""
-    declared = [name for name in _parameters(type(module)) if name in kwargs]
+    declared = [name for name in _parameters(module) if name in kwargs]
     named = {f"argument {position + 1}": each for position, each in enumerate(args)}
     named |= {name: kwargs[name] for name in declared} | _largest_first(kwargs)
     return {name: _largest_first(each) if isinstance(each, MutableMapping) else each for name, each in named.items()}
@@ -30,7 +30,6 @@ def _largest_first(named: Mapping[Any, Any]) -> dict[Any, Any]:
     return dict(sorted(named.items(), key=lambda item: -item[1].numel() if isinstance(item[1], torch.Tensor) else 0))
 
 
-@functools.cache
-def _parameters(kind: type) -> tuple[str, ...]:
-    code = getattr(inspect.unwrap(inspect.getattr_static(kind, "forward")), "__code__", None)
+def _parameters(module: torch.nn.Module) -> tuple[str, ...]:
+    code = forward_code(module)
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()

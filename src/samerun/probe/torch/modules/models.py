@@ -5,6 +5,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from types import CodeType
 from typing import Any
 
 import torch
@@ -129,6 +130,11 @@ class Models:
         return itertools.chain.from_iterable(tree.tensors.items() for tree in self.trees)
 
 
+def forward_code(module: torch.nn.Module) -> CodeType | None:
+    """None if it is not written in Python."""
+    return getattr(inspect.unwrap(inspect.getattr_static(type(module), "forward")), "__code__", None)
+
+
 def _children(module: torch.nn.Module) -> list[torch.nn.Module]:
     return [child for child in vars(module).get("_modules", {}).values() if child is not None]
 
@@ -161,5 +167,5 @@ def _attributes(module: torch.nn.Module) -> dict[str, Any]:
 
 
 def _site(module: torch.nn.Module) -> str:
-    code = getattr(inspect.unwrap(inspect.getattr_static(type(module), "forward")), "__code__", None)
+    code = forward_code(module)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else ""
