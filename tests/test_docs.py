@@ -4,6 +4,7 @@ import ast
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -63,6 +64,26 @@ def test_the_examples_print_what_is_shown(folder):
         assert_shows(run_once(command, folder), shown)
     for code in blocks(README, "python"):
         subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_the_tutorial(folder, subtests):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the model could not be downloaded: {error}")
+    steps = list(console_steps(TUTORIAL))
+    conversion = next(number for number, (command, _) in enumerate(steps) if "$LLAMA_CPP" in command)
+    for command, shown in steps[:conversion]:
+        assert_shows(run(command, folder), shown)
+    with subtests.test("convert, quantize and match"):
+        if "LLAMA_CPP" not in os.environ or not shutil.which("llama-quantize"):
+            pytest.skip("needs a clone of llama.cpp in $LLAMA_CPP, and llama-quantize on PATH")
+        for command, shown in steps[conversion:]:
+            assert_shows(run(command, folder), shown)
 
 
 def test_the_troubleshooting_page_quotes_real_messages():

@@ -50,7 +50,7 @@ def test_a_failing_command_is_inconclusive_with_the_end_of_its_log(check):
 def test_people_see_the_end_of_the_log_too(tmp_path):
     done = cli("resume", "--markdown", tmp_path / "report.md", "--", "sh", "-c", "echo out of disk; exit 3")
     assert "| out of disk" in done.stderr
-    assert done.stderr.splitlines()[0].endswith(" ..."), "a run is announced, in a pipe too"
+    assert done.stderr.startswith("Starting the straight run ...")
     assert "out of disk" in (tmp_path / "report.md").read_text()
 
 

@@ -51,7 +51,7 @@ class Workspace:
         folder = self.root / name
         out = out or str(folder / "out")
         os.makedirs(out, exist_ok=True)
-        _log.info("%s ...", title)
+        _log.info("Starting %s ...", title.rstrip(","))
         plan = plan._replace(trace=str(folder / "trace"), out=out, seed=self.seed)
         filled = [argument.replace("{out}", out) for argument in command]
         folder.mkdir(exist_ok=True)

@@ -28,12 +28,12 @@ def listed(report: Report, verbose: bool = False) -> list[Finding]:
 
 
 def _once_for_all_layers(findings: list[Finding]) -> list[Finding]:
-    """Findings about modules that differ only in their numbers become one, so that they crowd out no other."""
+    """Findings of one kind about one module of several layers become one, so that they crowd out no other."""
     groups: dict[object, list[Finding]] = {}
     for position, finding in enumerate(findings):
         module = finding.details.get("module")
         kind = finding.cause, finding.severity, finding.step, finding.rank
-        group = (kind, words.masked(module), words.masked(finding.message)) if module else position
+        group = (kind, words.INDEX.sub("#", module)) if module else position
         groups.setdefault(group, []).append(finding)
     merged = []
     for first, *others in groups.values():
