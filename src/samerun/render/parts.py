@@ -28,12 +28,13 @@ def listed(report: Report, verbose: bool = False) -> list[Finding]:
 
 
 def _once_for_all_layers(findings: list[Finding]) -> list[Finding]:
-    """Findings of one kind about one module of several layers become one, so that they crowd out no other."""
+    """Faults in the code of one module of several layers become one, so that they crowd out no other."""
     groups: dict[object, list[Finding]] = {}
     for position, finding in enumerate(findings):
         module = finding.details.get("module")
-        kind = finding.cause, finding.severity, finding.step, finding.rank
-        group = (kind, words.INDEX.sub("#", module)) if module else position
+        group: object = position
+        if module and finding.severity == "error" and finding.cause in ("forward", "backward"):
+            group = finding.cause, finding.step, finding.rank, words.INDEX.sub("#", module)
         groups.setdefault(group, []).append(finding)
     merged = []
     for first, *others in groups.values():
