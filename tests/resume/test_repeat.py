@@ -37,6 +37,13 @@ def test_the_line_is_named(warm, job, switch, cause, file, text):
     assert (first["file"], first["line"]) == (str(JOBS / file), line_with(file, text)), first
 
 
+def test_an_unseeded_number_that_reaches_an_op_is_not_blamed_on_the_op(warm):
+    first = repeat(warm, "manual", "unseeded-mixup", steps=2)["findings"][0]
+    assert first["cause"] == "rng"
+    assert f"manual.py:{line_with('manual.py', 'mixup = ')}" in first["message"], first
+    assert "kernel" not in first["fix"]
+
+
 @pytest.mark.slow
 def test_the_rank_is_named(warm):
     [finding] = repeat(warm, "ranks", "unseeded-rank", steps=2)["findings"]

@@ -55,6 +55,8 @@ scaler = torch.amp.GradScaler("cpu", init_scale=4, growth_interval=3, enabled=on
 average = {name: weight.detach().clone() for name, weight in model.named_parameters()}
 picker = torch.Generator().manual_seed(2)
 jitter = np.random.default_rng(None if on("unseeded-jitter") else 3)
+if on("unseeded-mixup"):
+    mixup = np.random.default_rng()
 micro, averaged, penalty, clip = 0, 0, 0.0, 1.0
 path = OUT / "last.pt"
 
@@ -104,6 +106,8 @@ while micro < STEPS * MICRO:
     batch = batch * (1 + 0.1 * random.random())
     with torch.autocast("cpu", enabled=on("autocast")):
         output = noisy(model(batch))
+    if on("unseeded-mixup"):
+        output = output * float(mixup.beta(2, 2))
     if on("racy-op"):
         output = output + (time.perf_counter_ns() * os.getpid() % 997) * 1e-4  # the racy line
     weight = penalty if step >= 12 or not on("late-penalty") else 0.0

@@ -77,6 +77,9 @@ def _name_the_line(report: Report, space: Workspace, command: list[str], trace: 
     start = steps.index(first.step) + 1
     plan = Plan(op_trace=start, park=start + steps.count(first.step) - 1)
     culprit = _second_pass(space, command, plan, first)
+    if culprit and first.cause == "rng":
+        # A number drawn outside torch reaches an op as a plain argument, so the op only seems not to repeat.
+        culprit = culprit._replace(random=True)
     if not (culprit and culprit.site) and trace.entropy:
         culprit = Culprit(f"The generator made at {trace.entropy[0]} has no seed.", trace.entropy[0], True)
     if culprit is None or culprit.site is None:
