@@ -79,10 +79,11 @@ def test_text_stays_out_of_the_trace():
     assert values.shown("secret") != values.shown("other")
 
 
-def test_the_globals_of_a_module_that_the_job_imports_from_are_variables_too():
-    from tests.support import cli  # noqa: F401
+def test_the_globals_of_the_jobs_other_modules_are_variables_too():
+    import tests.support  # noqa: F401
 
-    assert "tests.support.ROOT" in {place.path for place in user_variables()}
+    roots = [place for place in user_variables() if place.path == "tests.support"]
+    assert "tests.support.ROOT" in {place.path for place in walk(roots, lambda thing: members(thing, 8), 2)}
 
 
 def test_a_thing_goes_by_an_attribute_rather_than_by_a_place_in_a_list():

@@ -53,3 +53,31 @@ def test_repeat_finds_ranks_that_drift_apart(warm):
 def test_a_saved_variable_is_lost_even_if_no_later_checkpoint_shows_it(warm):
     [finding] = Case("ahead", "lose-wait").run(warm, after=12)["findings"]
     assert (finding["severity"], finding["keys"], finding["fate"]) == ("error", ["stopper.wait"], "not loaded")
+
+
+def test_lost_state_is_named_wherever_it_is_kept_and_whatever_crowds_it(warm):
+    [finding] = Case("idle", "lose").run(warm, after=16)["findings"]
+    assert set(finding["keys"]) == {
+        "main.seen",  # hidden by an inner function's variable
+        "champion.score",  # None in the restart
+        "smoother.level",  # not yet set
+        "lowest",  # a tensor, which comes right by luck
+        "hooks.0.self.wait",  # and so does this
+        "window",
+        "visited",
+        "zone.inner.sums",
+        "tallies.tokens",
+        "tallies.Meter.rounds",
+        "tallies.note.scores",
+    }
+
+
+def test_variables_that_were_seen_only_in_part_are_listed(warm):
+    report = Case("idle", "status").run(warm, after=16)
+    assert (report["verdict"], report["findings"]) == ("pass", [])
+    assert any(note.startswith("clips") and "rows" in note for note in report["not_covered"])
+
+
+def test_a_status_file_does_not_excuse_a_lost_variable(warm):
+    report = Case("idle", "lose status").run(warm, after=16, confirm=False, ignore=["clips", "rows"])
+    assert (report["verdict"], report["findings"][0]["file"]) == ("fail", "status.json")

@@ -117,6 +117,7 @@ def _serve():
         except Exception:
             answer = {"crash": traceback.format_exc()}
         print(json.dumps(answer), file=answers, flush=True)
+        del answer  # the next job would have it among its variables
 
 
 if __name__ == "__main__":

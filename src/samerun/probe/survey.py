@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import generators, values
-from .walker import Members, Place, items, members, walk
+from .walker import MOST_VISITS, Members, Place, is_users_class, items, members, walk
 
 MOST_ITEMS, MOST_KEYS, MOST_ARRAYS = 16, 64, 100
 _DEPTH = 5
@@ -24,20 +24,43 @@ class BaseSurvey:
     def __init__(self, roots: Iterable[Place]) -> None:
         self.generators: dict[str, Any] = {}
         self.values: dict[str, Place] = {}
-        """Scalars and containers."""
+        """Scalars, containers, and objects of the job's own classes."""
         self.arrays: dict[str, Place] = {}
+        self.left_out: list[Place] = []
+        """Values and arrays beyond the most that are recorded."""
         known = set(map(id, self.global_generators().values()))
-        places = walk(roots, self._parts, _DEPTH)
-        for place in sorted(places, key=lambda place: "." in place.path):  # plain variables first
+        self._places = list(walk(roots, self._parts, _DEPTH))
+        for place in sorted(self._places, key=lambda place: "." in place.path):  # plain variables first
             thing = place.value
             if self.is_array(thing):
                 self.arrays[place.path] = place
-            elif values.is_scalar(thing) or issubclass(type(thing), values.CONTAINERS):
-                if len(self.values) < _MOST_VALUES and (place.own or _may_count(thing)):
+            elif self.is_generator(thing):
+                if id(thing) not in known:
+                    known.add(id(thing))
+                    self.generators[f"var {place.path}"] = thing
+            elif _is_value(place):
+                if len(self.values) < _MOST_VALUES:
                     self.values[place.path] = place
-            elif self.is_generator(thing) and id(thing) not in known:
-                known.add(id(thing))
-                self.generators[f"var {place.path}"] = thing
+                else:
+                    self.left_out.append(place)
+
+    def partly_seen(self) -> list[str]:
+        """The variables that lead to more than was looked at. How far a library's objects go is no news."""
+        opened = {id(place.holder) for place in self._places if "." in place.path}
+        exhausted = len(opened) >= MOST_VISITS
+        cut = list(self.left_out)
+        for place in self._places:
+            if (place.own or exhausted) and self._is_cut(place.value, opened):
+                cut.append(place)
+        return sorted({place.path.partition(".")[0] for place in cut})
+
+    def _is_cut(self, thing: Any, opened: set[int]) -> bool:
+        parts = self._parts(thing)
+        if parts and id(thing) not in opened:
+            return True
+        if self.is_array(thing) or not issubclass(type(thing), values.CONTAINERS):
+            return False
+        return values.length(thing) > (len(parts) or values.MOST_SHOWN_ITEMS)
 
     @property
     def epoch(self) -> int | None:
@@ -68,9 +91,12 @@ class BaseSurvey:
 
 def is_plain(thing: Any) -> bool:
     """True for a list or the like of scalars."""
-    return type(thing) in (list, tuple) and all(values.is_scalar(part) for _, part in items(thing, MOST_ITEMS))
+    return type(thing) in (list, tuple, deque) and all(values.is_scalar(part) for _, part in items(thing, MOST_ITEMS))
 
 
-def _may_count(thing: Any) -> bool:
-    """True for a number, or a list or deque. Libraries keep a great many other values, which are settings."""
-    return type(thing) in (int, float, list, deque)
+def _is_value(place: Place) -> bool:
+    """Of a library's, only a number, a list or a deque is. They keep a great many other values, which are settings."""
+    kind: type = type(place.value)
+    if not place.own:
+        return kind in (int, float, list, deque)
+    return values.is_scalar(place.value) or issubclass(kind, values.CONTAINERS) or is_users_class(kind)

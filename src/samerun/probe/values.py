@@ -10,8 +10,9 @@ from typing import Any
 from .walker import Place, items
 
 CONTAINERS = (list, tuple, deque, dict, set)
+OBJECT = "an object"
 _SCALARS = frozenset({int, float, bool, str, type(None)})
-_MOST_SHOWN_ITEMS = 256
+MOST_SHOWN_ITEMS = 256
 _MOST_STORED_ITEMS = 200_000
 _MOST_STORED_BYTES = 64 << 20
 
@@ -23,19 +24,31 @@ def is_scalar(thing: Any) -> bool:
 
 
 def shown(value: Any) -> Any:
-    """A scalar or a container for the trace. Text may be a secret, so it is only a digest."""
+    """A value for the trace. Text may be a secret, so it is only a digest."""
     kind = type(value)
     if kind is str:
         return f"text {_digest(value)}"
     if issubclass(kind, CONTAINERS):
-        base = next(base for base in CONTAINERS if issubclass(kind, base))
-        # An entry with a name is a value of its own.
-        plain = [part for key, part in items(value, _MOST_SHOWN_ITEMS) if is_scalar(part) and type(key) is not str]
+        plain = _unnamed_scalars(value)
         content = f" ({_digest(repr(plain))})" if plain else ""
-        return f"a collection of {base.__len__(value)}{content}"
+        return f"a collection of {length(value)}{content}"
+    if not is_scalar(value):
+        return OBJECT
     number = value if kind in _SCALARS else value.item()
     is_strict = number is None or (isinstance(number, int | float) and -math.inf < number < math.inf)
     return number if is_strict else str(number)
+
+
+def length(container: Any) -> int:
+    base = next(base for base in CONTAINERS if issubclass(type(container), base))
+    return base.__len__(container)
+
+
+def _unnamed_scalars(container: Any) -> list[Any]:
+    """Among its first items. An entry with a name is a value of its own, and a set's order may differ by process."""
+    if type(container) is set and len(container) <= MOST_SHOWN_ITEMS:
+        return sorted(repr(part) for part in container.copy() if is_scalar(part))
+    return [part for key, part in items(container, MOST_SHOWN_ITEMS) if is_scalar(part) and type(key) is not str]
 
 
 def is_data(thing: Any, size_of: Callable[[Any], int | None]) -> bool:

@@ -20,8 +20,6 @@ TRAINERS = (
     TrainersKey(_HF, "log_history", "Trainer's log, whose next loss is a mean over the steps since the restart"),
     TrainersKey(_MMENGINE, "message_hub.log_scalars", "MMEngine's log, which lacks the validation after the save"),
 )
-STATUS_FILES = ("status.json", "progress.json", "heartbeat.json")
-"""Logs that are rewritten in place. One counts as state all the same if the restart reads it."""
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _TORCH_STATE_BYTES = (5056, 16)

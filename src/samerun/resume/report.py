@@ -33,6 +33,8 @@ class Trial:
     unseen: list[str] = field(default_factory=list)
     steps_follow: bool = False
     """True if the restart ends with the right weights, whatever else it has lost."""
+    variables_follow: bool = False
+    """True if the job's variables were seen in full, and the restart lost none."""
 
     @property
     def errors(self) -> list[Finding]:

@@ -17,9 +17,8 @@ from samerun.core import words
 from samerun.core.errors import SamerunError
 from samerun.core.report import Finding, blocked
 from samerun.launch.job import Job
-from samerun.resume.contents import is_text, open_unit
+from samerun.resume.contents import holds_tensors, is_text, open_unit
 from samerun.resume.killing import first_save
-from samerun.resume.known import STATUS_FILES
 from samerun.resume.outputs import (
     ABSENT,
     Difference,
@@ -63,6 +62,8 @@ class SavedState:
     def judge(self, trial: Trial, *, drifted: bool) -> None:
         """Add to a trial whose steps were compared. Where they show a fault, all that differs may follow from it."""
         if not trial.errors or (trial.steps_follow and trial.errors[0].cause in ("weights", "state")):
+            if trial.variables_follow:
+                self._excuse("in a status file that no restart reads, and no variable is lost", self._is_status)
             self._sift(drifted=drifted, ranks=trial.fields.get("ranks"))
             trial.unseen += self._not_covered()
             if self.lost:
@@ -127,8 +128,13 @@ class SavedState:
         self.lost = remaining
 
     def _is_report(self, found: Difference) -> bool:
-        is_status = os.path.basename(found.file) in STATUS_FILES and not self._was_read(found.file)
-        return found.values is not None and (is_status or not self._straight.writes_in_mid_run(found.file))
+        return found.values is not None and not self._straight.writes_in_mid_run(found.file)
+
+    def _is_status(self, found: Difference) -> bool:
+        """True in a file of plain values that the restart did not read. They tell of variables, and are no state."""
+        if found.values is None or self._was_read(found.file):
+            return False
+        return not holds_tensors(os.path.join(self._straight.out, found.file))
 
     def _follows_ranks(self, found: Difference, ranks: int) -> bool:
         """True for a key of a rank that only one run has, and for a count of one rank's share."""

@@ -63,6 +63,7 @@ def compare_steps(restart: Restart, noise: Noise, trial: Trial) -> None:
     trial.findings += diagnosis.findings
     trial.unseen += diagnosis.unseen
     trial.steps_follow = runs.end_alike
+    trial.variables_follow = not diagnosis.findings and not diagnosis.unseen
     if diagnosis.errors:
         trial.findings += apart
     else:

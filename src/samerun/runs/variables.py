@@ -5,6 +5,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+from samerun.probe.values import OBJECT
 from samerun.runs.pairs import Pair, Runs
 from samerun.traces import summaries
 from samerun.traces.records import Update
@@ -20,7 +21,7 @@ class Behaviour(enum.Enum):
     BOOKKEEPING = enum.auto()
     """Constant in the straight run, and changed only by the restart."""
     PASSING = enum.auto()
-    """It goes up and down, and comes right again by itself, as the sum of an epoch's losses does."""
+    """It comes right again by itself, as the sum of an epoch's losses or the last score does."""
     LOST = enum.auto()
 
 
@@ -41,7 +42,7 @@ class Variable(NamedTuple):
     @property
     def is_own(self) -> bool:
         """False if a library looks after it."""
-        return self.name not in self.pair.b.foreign
+        return self.name not in self.pair.b.foreign and self.name not in self.pair.a.foreign
 
     @property
     def is_saved(self) -> bool:
@@ -61,7 +62,7 @@ def differing(runs: Runs) -> list[Variable]:
     found: dict[str, Variable] = {}
     for pair in runs.pairs(runs.offset) if runs.restart else ():
         for name in [*pair.a.numbers, *pair.a.arrays]:
-            if name in found or not gap(pair.a, pair.b, name) or runs.ignored(name):
+            if name in found or not _lost_by(pair, name) or runs.ignored(name):
                 continue
             if behaviour := _behaviour(pair, name):
                 found[name] = Variable(name, behaviour, pair)
@@ -84,8 +85,17 @@ def _has(update: Update, name: str) -> bool:
     return name in update.numbers or name in update.arrays
 
 
+def _lost_by(pair: Pair, name: str) -> float:
+    """Variables come and go, but an attribute that the restart's object lacks as yet, or its None, is a difference."""
+    holder = name.rpartition(".")[0]
+    is_unset = not _has(pair.b, name) and pair.b.numbers.get(holder, "") in (None, OBJECT)
+    if is_unset and pair.a.numbers.get(holder) == OBJECT and any(_has(later.b, name) for later in pair.later()):
+        return math.inf
+    return gap(pair.a, pair.b, name)
+
+
 def _behaviour(pair: Pair, name: str) -> Behaviour | None:
-    runs, lost_by = pair.runs, gap(pair.a, pair.b, name)
+    runs, lost_by = pair.runs, _lost_by(pair, name)
     inputs = {summaries.digest(summary) for call in pair.b.calls for summary in call.inputs.values()}
     if summaries.digest(pair.b.arrays.get(name, "")) in inputs:
         return None  # it is the batch
@@ -95,14 +105,44 @@ def _behaviour(pair: Pair, name: str) -> Behaviour | None:
     if noise and (runs.repeats or lost_by <= _BEYOND_NOISE * noise < math.inf or noise == math.inf):
         return None
     present = [update for update in straight if _has(update, name)]
-    if not any(gap(x, y, name) for x, y in itertools.pairwise(present)):
+    changes = sum(bool(gap(x, y, name)) for x, y in itertools.pairwise(present))
+    if not changes:
         return Behaviour.BOOKKEEPING
-    both = (later for later in pair.later() if _has(later.a, name) and _has(later.b, name))
-    right = [later.step for later in both if gap(later.a, later.b, name) <= _BEYOND_NOISE * noise]
-    if right and right[0] <= pair.step + 1:
+    both = [later for later in pair.later() if _has(later.a, name) and _has(later.b, name)]
+    right = next((later for later in both if gap(later.a, later.b, name) <= _BEYOND_NOISE * noise), None)
+    if right is None:
+        return Behaviour.LOST
+    if right.step <= pair.step + 1:
         return None
-    history = [value(update, name) for update in present]
-    numbers = [float(x) for x in history if isinstance(x, int | float) or x in ("inf", "-inf")]
-    # A best score may come right by luck, when the next one beats it.
-    is_record = len(set(numbers)) > 1 and numbers in (sorted(numbers), sorted(numbers, reverse=True))
-    return Behaviour.PASSING if right and not is_record else Behaviour.LOST
+    # It came right, but a best score does so by luck when the next one beats it, and so does a stopper's patience.
+    history = _numbers(present, name)
+    if _is_record(history):
+        return Behaviour.LOST
+    stayed_wrong = any(gap(pair.a, later.a, name) for later in both if later.index < right.index)
+    builds_on_itself = stayed_wrong or _is_count(history)
+    follows_steps = 2 * changes > pair.runs.steps[-1]
+    if builds_on_itself and (not follows_steps or Variable(name, Behaviour.LOST, pair).is_saved):
+        return Behaviour.LOST
+    return Behaviour.PASSING
+
+
+def _numbers(updates: list[Update], name: str) -> list[float]:
+    """Its values, wherever it is a number or an array of one."""
+    found = []
+    for update in updates:
+        if name in update.arrays:
+            samples = summaries.parse(update.arrays[name]).samples
+            found += list(samples) if len(samples) == 1 else []
+        elif isinstance(update.numbers[name], int | float) or update.numbers[name] in ("inf", "-inf"):
+            found.append(float(update.numbers[name]))
+    return found
+
+
+def _is_record(history: list[float]) -> bool:
+    return len(set(history)) > 1 and history in (sorted(history), sorted(history, reverse=True))
+
+
+def _is_count(history: list[float]) -> bool:
+    """True if it only ever moves by one, or back to where it began."""
+    moves = [(old, new) for old, new in itertools.pairwise(history) if old != new]
+    return bool(moves) and all(abs(new - old) == 1 or new == history[0] for old, new in moves)

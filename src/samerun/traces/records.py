@@ -68,6 +68,7 @@ class Update(Record):
     numbers: dict[str, Any] = {}
     arrays: Summaries = {}
     foreign: list[str] = []
+    partly_seen: list[str] = []
     replicated: bool = False
     snapshot: str | None = None
     precision: str = "full"

@@ -57,4 +57,4 @@ while done < 6:
         state["tokens"], extras = tokens, {"average": average, "penalty": penalty}
         state |= {name: value for name, value in extras.items() if not on(f"lose-{name}")}
         save(state, OUT / f"{done}-seed4.pt")
-        (OUT / "status.json").write_text(json.dumps({"saves": (done - begun) // 2}))
+        (OUT / "so-far.json").write_text(json.dumps({"saves": (done - begun) // 2}))

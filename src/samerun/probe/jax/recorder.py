@@ -181,6 +181,7 @@ class Recorder:
         if closely:
             foreign = [path for path, place in survey.values.items() if not place.own]
             record["foreign"] = foreign + [path for path in others if not survey.arrays[survey.leaves[path].root].own]
+            record["partly_seen"] = survey.partly_seen()
         return _Step(record, held, copies)
 
     def _note_optimizer(self, step: _Step, parts: Parts, arguments: Arguments, roles: Roles) -> None:

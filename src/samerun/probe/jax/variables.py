@@ -77,6 +77,8 @@ class Survey(BaseSurvey):
                 copies[path] = leaf.value
             elif len(others) < MOST_ARRAYS:
                 others[path] = leaf.value
+            else:
+                self.left_out.append(self.arrays[leaf.root])
         return keys, copies, others
 
     def replace(self, path: str, value: Any) -> None:

@@ -258,6 +258,7 @@ class Recorder:
         if closely:
             places = survey.values | survey.arrays
             now.record["foreign"] = [path for path in (*survey.values, *arrays) if not places[path].own]
+            now.record["partly_seen"] = survey.partly_seen()
 
     def _models(self) -> Models:
         models = Models(rank(), self._roots)

@@ -63,6 +63,7 @@ class Survey(BaseSurvey):
                 found[place.path] = tensor
         mirrors = _mirrors(found, groups)
         others = [path for path in self.arrays if path in found and path not in mirrors]
+        self.left_out += [self.arrays[path] for path in others[MOST_ARRAYS:]]
         return mirrors, {path: found[path] for path in others[:MOST_ARRAYS]}
 
 

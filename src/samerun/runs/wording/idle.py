@@ -7,6 +7,7 @@ from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs.inventory import NOT_LOADED
 from samerun.runs.observe import Outcome
+from samerun.runs.pairs import Runs
 from samerun.runs.variables import Behaviour, Variable
 from samerun.runs.wording import streams
 
@@ -48,10 +49,19 @@ def harmless(outcome: Outcome, differing: list[Variable]) -> list[str]:
     return notes
 
 
-def unjudged(differing: list[Variable]) -> list[str]:
+def unjudged(runs: Runs, differing: list[Variable]) -> list[str]:
+    notes = []
     names = [variable.name for variable in differing if variable.behaviour is Behaviour.LOST and not variable.is_own]
-    shown = words.some(list(words.fold(names)))
-    return [f"{shown}: kept by libraries, different after the restart, and used by no step"] if names else []
+    if names:
+        shown = words.some(list(words.fold(names)))
+        notes.append(f"{shown}: kept by libraries, different after the restart, and used by no step")
+    opening = runs.pairs(runs.offset) if runs.restart else []
+    cut = {name for pair in opening for name in pair.a.partly_seen + pair.b.partly_seen if not runs.ignored(name)}
+    if cut:
+        notes.append(
+            f"{words.some(sorted(cut), 8)}: too large or too deep to look at in full for state that no step uses"
+        )
+    return notes
 
 
 def _both(variable: Variable) -> str:
