@@ -68,7 +68,7 @@ HEALTHY = [
     Case("by_hand", "idle-generator"),
     Case("by_hand", "", options=DURING),
     Case("rounds", "pickle random-folder", options={"after": 4}),
-    Case("rounds", "champion"),
+    Case("rounds", "champion", options={"ignore": "champion"}),
     Case("rounds", "", options=DURING),
     Case("agent", "rollouts diary needs-flag", options={"restart_args": "--resume {checkpoint}"}),
     Case("agent", "", options=DURING),
@@ -89,7 +89,7 @@ ROUNDING = [
     Case("stream", "noise"),
     Case("gan", "noise"),
     Case("critic", "noise"),
-    Case("rounds", "noise champion", options={"after": 4}),
+    Case("rounds", "noise champion", options={"after": 4, "ignore": "champion"}),
     Case("ranks", "three", words="buckets"),
 ]
 

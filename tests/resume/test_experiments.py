@@ -75,9 +75,14 @@ def test_lost_state_is_named_wherever_it_is_kept_and_whatever_crowds_it(warm):
 def test_variables_that_were_seen_only_in_part_are_listed(warm):
     report = Case("idle", "status").run(warm, after=16)
     assert (report["verdict"], report["findings"]) == ("pass", [])
-    assert any(note.startswith("clips") and "rows" in note for note in report["not_covered"])
+    assert any("the variables clips, rows:" in note for note in report["not_covered"])
 
 
 def test_a_status_file_does_not_excuse_a_lost_variable(warm):
-    report = Case("idle", "lose status").run(warm, after=16, confirm=False, ignore=["clips", "rows"])
+    report = Case("idle", "lose status").run(warm, after=16, confirm=False)
     assert (report["verdict"], report["findings"][0]["file"]) == ("fail", "status.json")
+
+
+def test_a_copy_of_the_model_that_the_restart_lacks_is_named_though_a_later_one_replaces_it(warm):
+    [finding] = Case("rounds", "champion").run(warm, after=4)["findings"]
+    assert (finding["severity"], finding["keys"]) == ("warning", ["champion"])

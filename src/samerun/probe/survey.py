@@ -2,12 +2,13 @@
 
 import re
 import sys
+import types
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 from . import generators, values
-from .walker import MOST_VISITS, Members, Place, is_users_class, items, members, walk
+from .walker import MOST_VISITS, Members, Place, items, members, walk
 
 MOST_ITEMS, MOST_KEYS, MOST_ARRAYS = 16, 64, 100
 _DEPTH = 5
@@ -24,7 +25,7 @@ class BaseSurvey:
     def __init__(self, roots: Iterable[Place]) -> None:
         self.generators: dict[str, Any] = {}
         self.values: dict[str, Place] = {}
-        """Scalars, containers, and objects of the job's own classes."""
+        """Scalars, containers, and the job's other objects, of which only the presence is recorded."""
         self.arrays: dict[str, Place] = {}
         self.left_out: list[Place] = []
         """Values and arrays beyond the most that are recorded."""
@@ -99,4 +100,4 @@ def _is_value(place: Place) -> bool:
     kind: type = type(place.value)
     if not place.own:
         return kind in (int, float, list, deque)
-    return values.is_scalar(place.value) or issubclass(kind, values.CONTAINERS) or is_users_class(kind)
+    return not issubclass(kind, (type, types.FunctionType, types.ModuleType))

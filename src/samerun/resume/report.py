@@ -34,7 +34,7 @@ class Trial:
     steps_follow: bool = False
     """True if the restart ends with the right weights, whatever else it has lost."""
     variables_follow: bool = False
-    """True if the job's variables were seen in full, and the restart lost none."""
+    """True if the restart lost none of the variables that were seen, whether the job's or a library's."""
 
     @property
     def errors(self) -> list[Finding]:

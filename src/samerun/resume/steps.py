@@ -14,6 +14,7 @@ from samerun.runs.diagnosis import diagnose
 from samerun.runs.pairs import EXACT_TOLERANCE, Runs
 from samerun.runs.straight import compare_straight, noise_floor, rounding, wild_streams
 from samerun.runs.suspects import Remedy
+from samerun.runs.wording import idle
 from samerun.traces.reader import Trace
 
 _NAMES = ("the straight run", "a second run")
@@ -67,6 +68,7 @@ def compare_steps(restart: Restart, noise: Noise, trial: Trial) -> None:
     if diagnosis.errors:
         trial.findings += apart
     else:
+        trial.unseen += idle.partly_seen(runs)
         trial.findings += rounding(outcome, exact=request.exact, before=lineage.drift is not None)
     if lineage.drift is not None and restart.offset >= len(lineage):
         trial.unseen.append("the restart's first loss, to rounding: the killed process never computed it")

@@ -61,7 +61,7 @@ def _without_departure(runs: Runs, outcome: Outcome, lab: Lab | None) -> Diagnos
     unsaved = [variable for variable in _lost(differing) if not variable.is_saved]
     findings = [_confirmed(idle.finding(saved, saved=True), runs, lab)] if saved else []
     findings += [idle.finding(unsaved, saved=False)] if unsaved else []
-    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), idle.unjudged(runs, differing))
+    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), idle.unjudged(differing))
 
 
 def _confirmed(finding: Finding, runs: Runs, lab: Lab | None) -> Finding:

@@ -116,7 +116,7 @@ def _behaviour(pair: Pair, name: str) -> Behaviour | None:
         return None
     # It came right, but a best score does so by luck when the next one beats it, and so does a stopper's patience.
     history = _numbers(present, name)
-    if _is_record(history):
+    if _is_record(history) or _is_missing_copy(pair, name):
         return Behaviour.LOST
     stayed_wrong = any(gap(pair.a, later.a, name) for later in both if later.index < right.index)
     builds_on_itself = stayed_wrong or _is_count(history)
@@ -124,6 +124,14 @@ def _behaviour(pair: Pair, name: str) -> Behaviour | None:
     if builds_on_itself and (not follows_steps or Variable(name, Behaviour.LOST, pair).is_saved):
         return Behaviour.LOST
     return Behaviour.PASSING
+
+
+def _is_missing_copy(pair: Pair, name: str) -> bool:
+    """True if it holds a copy of the weights, such as the best so far, of which the restart has none."""
+    a, b = pair.a, pair.b
+    if any(path.startswith(f"{name}.") for path in a.copies.keys() - b.copies.keys()):
+        return True
+    return a.numbers.get(name) == OBJECT and len(a.weights) > len(b.weights)
 
 
 def _numbers(updates: list[Update], name: str) -> list[float]:

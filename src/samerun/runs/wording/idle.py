@@ -49,19 +49,17 @@ def harmless(outcome: Outcome, differing: list[Variable]) -> list[str]:
     return notes
 
 
-def unjudged(runs: Runs, differing: list[Variable]) -> list[str]:
-    notes = []
+def unjudged(differing: list[Variable]) -> list[str]:
     names = [variable.name for variable in differing if variable.behaviour is Behaviour.LOST and not variable.is_own]
-    if names:
-        shown = words.some(list(words.fold(names)))
-        notes.append(f"{shown}: kept by libraries, different after the restart, and used by no step")
-    opening = runs.pairs(runs.offset) if runs.restart else []
-    cut = {name for pair in opening for name in pair.a.partly_seen + pair.b.partly_seen if not runs.ignored(name)}
-    if cut:
-        notes.append(
-            f"{words.some(sorted(cut), 8)}: too large or too deep to look at in full for state that no step uses"
-        )
-    return notes
+    shown = words.some(list(words.fold(names)))
+    return [f"{shown}: kept by libraries, different after the restart, and used by no step"] if names else []
+
+
+def partly_seen(runs: Runs) -> list[str]:
+    """Where the walk of the job's variables was cut, as the restart began."""
+    cut = {name for pair in runs.pairs(runs.offset) for name in pair.a.partly_seen + pair.b.partly_seen}
+    names = sorted(name for name in cut if not runs.ignored(name))
+    return [f"parts of the variables {words.some(names, 8)}: too large or too deep to look at in full"] if names else []
 
 
 def _both(variable: Variable) -> str:
