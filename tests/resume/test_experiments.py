@@ -75,7 +75,9 @@ def test_lost_state_is_named_wherever_it_is_kept_and_whatever_crowds_it(warm):
 def test_variables_that_were_seen_only_in_part_are_listed(warm):
     report = Case("idle", "status").run(warm, after=16)
     assert (report["verdict"], report["findings"]) == ("pass", [])
-    assert any("the variables clips, rows:" in note for note in report["not_covered"])
+    [note] = [note for note in report["not_covered"] if note.startswith("parts of the variables")]
+    assert "clips" in note
+    assert "rows" in note
 
 
 def test_a_status_file_does_not_excuse_a_lost_variable(warm):

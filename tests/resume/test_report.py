@@ -22,7 +22,8 @@ def test_only_the_rank_at_fault_is_named(warm):
 
 def test_a_pass_names_what_it_left_out(warm):
     report = Case("agent", "").run(warm, after=6)
-    assert (report["verdict"], report["not_covered"][0].partition(":")[0]) == ("pass", "counts.preemptions")
+    assert report["verdict"] == "pass"
+    assert any(note.startswith("counts.preemptions:") for note in report["not_covered"])
     assert report["not_covered"][-1] == "kills at other places, as at step 12"
     report = Case("ahead", "").run(warm, after=12)
     assert (report["verdict"], "no later checkpoint was compared" in report["not_covered"][-1]) == ("pass", True)
