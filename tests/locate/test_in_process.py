@@ -67,3 +67,27 @@ def test_reports_keep_users_text_as_text():
     page = html.render(report)
     assert (name not in page, "&lt;img src=x&gt;" in page, "data:image/png" in page) == (True, True, True)
     assert name in terminal.render(report, verbose=True)
+
+
+class Two(torch.nn.Module):
+    def __init__(self, before=lambda x: x, after=lambda y: y):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second = torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)
+        self._before, self._after = before, after
+
+    def forward(self, x):
+        x = self._before(x)
+        return self.first(x), self._after(self.second(x))
+
+
+@pytest.mark.parametrize("where", ["before", "after"])
+@pytest.mark.parametrize("fault", [torch.detach, lambda x: x / 2 + x.detach() / 2], ids=["cut", "halved"])
+def test_the_gradients_of_the_input_and_of_every_output_count(where, fault):
+    assert compare_modules(Two(), Two(**{where: torch.clone}), IMAGES)
+    assert errors(compare_modules(Two(), Two(**{where: fault}), IMAGES))[0] == ("backward", "")
+
+
+def test_modules_without_weights():
+    assert compare_modules(torch.nn.GELU(), torch.nn.GELU(), IMAGES)
+    assert errors(compare_modules(torch.nn.GELU(), torch.nn.GELU("tanh"), IMAGES)) == [("forward", "")]

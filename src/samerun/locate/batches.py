@@ -16,10 +16,11 @@ def data_findings(sides: Sides, step: int) -> Iterator[Finding]:
     """A batch that only one side has may be a warm-up or an evaluation. It is a fault if the gradients show it."""
     batches = [each for each in sides.follower.records("batch") if each["step"] == step]
     trains = sides.reference.trains
-    strange = [each for each in batches if (each["trains"] or not trains) and (not each["is_found"] or each["lacking"])]
-    if not trains:
+    if trains:
+        strange = [each for each in batches if each["trains"] and (each["lacking"] or not each["is_found"])]
+    else:
         # B's last batch may reach past what A recorded.
-        strange = [each for each in strange if not each["is_found"]]
+        strange = [each for each in batches if not each["is_found"]]
     missed, total = _missed_samples(sides, step, batches)
     shows = bool(sides.failing("gradients", step)) or not sides.measured("gradients", step)
     if strange and (missed or (trains and shows)):

@@ -69,9 +69,10 @@ def backward_findings(sides: Sides, step: int) -> Iterator[Finding]:
 
 
 def cut_gradient_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    """A gradient that is not needed may be left out, so this counts only where the weights' gradients differ."""
+    """A gradient that is not needed may be left out. One is needed by a weight, or by the caller of the model."""
     for record in sides.follower.records("no_gradient"):
-        if record["step"] == step and sides.failing("gradients", step):
+        is_for_caller = record["at"][0] == "" and record["side"] == "inputs"
+        if record["step"] == step and (is_for_caller or sides.failing("gradients", step)):
             message = (
                 f"No gradient reaches {wording.boundary(record, sides)}, as it does in {sides.a}: "
                 f"{wording.module_name(record['module'], sides)} detaches it, or does not use it."

@@ -22,36 +22,46 @@ from samerun.storage.atomic import write_atomically
 
 def answer(a: Recording, b: Recording, index: int, folder: str, budget: float) -> None:
     """Write how B's model of this number pairs with A's, and A's weights and gradients as B would hold them."""
-    models = [next(model for model in side.records("model") if model["index"] == index) for side in (a, b)]
-    weights = [_weights(side, model) for side, model in zip((a, b), models, strict=True)]
-    found = find_map(*weights)
-    constant = {key for key in models[1]["shapes"] if _is_constant(b, key)}
+    model_a, model_b = _model(a, index), _model(b, index)
+    found = find_map(_weights(a, model_a), _weights(b, model_b))
+    constant = {key for key in model_b["shapes"] if _is_constant(b, key)}
     links = _trusted(found.links, constant)
-    copies = {key: link.sources[0] for key, link in links.items() if _is_copy(link, models[0]["shapes"])}
-    # A weight whose values differ is still the same weight, if it has the same name and shape.
-    for key, shape in models[1]["shapes"].items():
-        first_name = models[1]["tied"].get(key, key)
-        if first_name not in links and models[0]["shapes"].get(first_name) == shape:
-            copies[key] = first_name
-        elif first_name in copies:
-            copies[key] = copies[first_name]
+    copies = _copies(model_a, model_b, links)
     sources = {key: link.sources for key, link in links.items()} | {key: [source] for key, source in copies.items()}
-    sources |= {key: sources[first] for key, first in models[1]["tied"].items() if first in sources}
+    sources |= {key: sources[first] for key, first in model_b["tied"].items() if first in sources}
     translated = {key: link for key, link in links.items() if key not in copies}
     rearranged = {key for key, link in translated.items() if not _keeps_order(link)}
-    used = {source for each in sources.values() for source in each}
+    used = set().union(*sources.values())
+    unpaired = [key for key in _trained(model_b) if key not in sources]
     result = {
         "index": index,
-        "paired": len([key for key in _trained(models[1]) if key in sources and key not in constant]),
-        "modules": _module_pairs(models[0], models[1], sources, rearranged, a.called_modules()),
+        "paired": len(sources.keys() & set(_trained(model_b)) - constant),
+        "modules": _module_pairs(model_a, model_b, sources, rearranged, a.called_modules()),
         "copies": copies,
         "translation": _translate(a, translated, os.path.join(folder, f"model-{index}"), budget),
         "sources": sources,
-        "only_a": [key for key in _trained(models[0]) if key not in used and not _is_constant(a, key)],
-        "only_b": [key for key in _trained(models[1]) if key not in sources and key not in constant],
-        "constant": [key for key in _trained(models[1]) if key not in sources and key in constant],
+        "only_a": [key for key in _trained(model_a) if key not in used and not _is_constant(a, key)],
+        "only_b": [key for key in unpaired if key not in constant],
+        "constant": [key for key in unpaired if key in constant],
     }
     write_atomically(Path(answer_path(folder, index)), json.dumps(result).encode())
+
+
+def _model(side: Recording, index: int) -> Record:
+    return next(model for model in side.records("model") if model["index"] == index)
+
+
+def _copies(a: Record, b: Record, links: dict[str, Link]) -> dict[str, str]:
+    """A's name for each weight that B holds in the same layout."""
+    copies = {key: link.sources[0] for key, link in links.items() if _is_copy(link, a["shapes"])}
+    for key, shape in b["shapes"].items():
+        first_name = b["tied"].get(key, key)
+        # A weight whose values differ is still the same weight, if it has the same name and shape.
+        if first_name not in links and a["shapes"].get(first_name) == shape:
+            copies[key] = first_name
+        elif first_name in copies:
+            copies[key] = copies[first_name]
+    return copies
 
 
 def _trained(model: Record) -> list[str]:

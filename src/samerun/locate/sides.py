@@ -76,9 +76,10 @@ class Sides:
 
     def source_of(self, weight: str) -> str:
         """The reference's name for a weight of the follower's."""
-        return next(
-            (pairing["sources"][weight][0] for pairing in self.pairings if weight in pairing["sources"]), weight
-        )
+        for pairing in self.pairings:
+            if weight in pairing["sources"]:
+                return str(pairing["sources"][weight][0])
+        return weight
 
     def failing(self, what: str, step: int) -> list[Record]:
         return [each for each in self._by_kind[what, step] if is_failing(each)]

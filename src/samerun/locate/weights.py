@@ -103,8 +103,10 @@ def _ties(side: Recording) -> dict[str, str]:
 def clip_findings(sides: Sides, step: int) -> Iterator[Finding]:
     """Clipping makes gradients that are a multiple of the right ones look right."""
     limit = max((each["limit"] for each in sides.measured("gradients", step)), default=math.inf)
-    clips = _clips(sides.reference, step), _clips(sides.follower, step)
-    for a, b in zip(*clips, strict=True) if len(clips[0]) == len(clips[1]) else ():
+    in_a, in_b = _clips(sides.reference, step), _clips(sides.follower, step)
+    if len(in_a) != len(in_b):
+        return
+    for a, b in zip(in_a, in_b, strict=True):
         if a["norm"] and math.isfinite(a["norm"]) and not math.isclose(a["norm"], b["norm"], rel_tol=limit):
             message = f"Before clipping, the norm of the gradients is {wording.times(b['norm'] / a['norm'], sides)}."
             yield sides.finding("gradients", message, step)

@@ -17,6 +17,7 @@ from samerun.locate.recordings import open_recording, prepare
 from samerun.probe.modules.session import Session
 from samerun.probe.plan import ModulePlan
 from samerun.probe.torch.modules import attach
+from samerun.probe.torch.modules.arguments import in_order
 from samerun.probe.torch.modules.tensors import replaced, tensors_in
 
 
@@ -28,11 +29,13 @@ def compare_modules(
     Unless gradients are switched off, the backward pass is compared too. The modules' weights, buffers and gradients
     and the random state are as before afterwards. With `exact`, rounding fails too.
     """
+    shapes_a, shapes_b = (_output_shapes(module, inputs, keywords) for module in (a, b))
+    shared = {role for role, shape in shapes_a.items() if shapes_b.get(role) == shape}
     with tempfile.TemporaryDirectory(prefix="samerun-") as root:
 
         def run(module: torch.nn.Module, name: str, plan: ModulePlan, pair: Pair | None = None) -> str:
             with _restoring(module):
-                return watch(lambda: _step(module, inputs, keywords), Path(root, name), plan, pair)
+                return watch(lambda: _step(module, inputs, keywords, shared), Path(root, name), plan, pair, module)
 
         try:
             reference = open_recording(run(a, "a", ModulePlan("", 1, 1, math.inf)))
@@ -42,28 +45,55 @@ def compare_modules(
             return inconclusive("locate", error)
 
 
-def watch(program: Callable[[], object], folder: Path, plan: ModulePlan, pair: Pair | None = None) -> str:
-    """Run a function as `locate` runs a command, and give the folder of its records."""
+def watch(
+    program: Callable[[], object],
+    folder: Path,
+    plan: ModulePlan,
+    pair: Pair | None = None,
+    model: torch.nn.Module | None = None,
+) -> str:
+    """Run a function as `locate` runs a command, and give the folder of its records.
+
+    `model` is watched even if it has no weights.
+    """
     records = prepare(folder)
     session = Session(plan._replace(folder=records), pair and (lambda index: pair(index, records)))
     with contextlib.ExitStack() as undo:
-        steps = attach(session, undo)
+        steps = attach(session, undo, model)
         program()
         session.finish(steps.gradients)
     return records
 
 
-def _step(module: torch.nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    """The backward pass begins with a seeded random gradient for the first output."""
-    given = tensors_in({"inputs": inputs, **keywords}, "input", containers=True).values()
-    copies = {id(tensor): _copy_for(module, tensor) for tensor in given}
+def _step(module: torch.nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any], shared: set[str]) -> None:
+    """The backward pass begins with a seeded random gradient for each output that both modules have."""
+    outputs = _call(module, inputs, keywords)
+    tensors, gradients = [], []
+    for seed, role in enumerate(sorted(shared)):
+        output = outputs[role]
+        if output.requires_grad:
+            gradient = torch.randn(output.shape, generator=torch.Generator().manual_seed(seed), device="cpu")
+            tensors.append(output)
+            gradients.append(gradient.to(output))
+    if tensors:
+        torch.autograd.backward(tensors, gradients)
+
+
+def _output_shapes(module: torch.nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, torch.Size]:
+    with _restoring(module):
+        return {role: output.shape for role, output in _call(module, inputs, keywords).items()}
+
+
+def _call(module: torch.nn.Module, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """With copies of the arguments. The main one gets a gradient, as it would within a larger model."""
+    given = tensors_in(in_order(module, inputs, keywords), "input", containers=True)
+    copies = {}
+    for role, tensor in given.items():
+        needs_gradient = tensor.requires_grad or (role == "input" and tensor.is_floating_point())
+        copies[id(tensor)] = _copy_for(module, tensor).requires_grad_(needs_gradient).clone()
     arguments = [replaced(each, copies, containers=True) for each in inputs]
     result = module(*arguments, **{name: replaced(each, copies, containers=True) for name, each in keywords.items()})
-    for output in tensors_in({"output": result}, "output", containers=True).values():
-        if output.requires_grad:
-            gradient = torch.randn(output.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-            output.backward(gradient.to(output))
-            break
+    return tensors_in({"output": result}, "output", containers=True)
 
 
 def _copy_for(module: torch.nn.Module, tensor: torch.Tensor) -> torch.Tensor:
@@ -72,7 +102,7 @@ def _copy_for(module: torch.nn.Module, tensor: torch.Tensor) -> torch.Tensor:
     copy = tensor.detach().to(weights[0].device if weights else tensor.device, copy=True)
     if copy.is_floating_point() and len({weight.dtype for weight in weights}) == 1:
         copy = copy.to(weights[0].dtype)
-    return copy.requires_grad_(tensor.requires_grad).clone()
+    return copy
 
 
 @contextlib.contextmanager

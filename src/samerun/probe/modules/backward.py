@@ -86,11 +86,10 @@ def _without_flips(own: Array, expected: Array, apart: Distance, epsilon: float)
 
 def _simplest(factor: float, tolerance: float) -> float:
     """A measured 3.9999 is 4."""
-    fraction = Fraction(factor if abs(factor) >= 1 or not factor else 1 / factor).limit_denominator(
-        _LARGEST_DENOMINATOR
-    )
-    for candidate in (Fraction(round(fraction)), fraction):
-        simple = float(candidate if abs(factor) >= 1 or not candidate else 1 / candidate)
+    if 0 < abs(factor) < 1:
+        return 1 / _simplest(1 / factor, tolerance)
+    fraction = Fraction(factor).limit_denominator(_LARGEST_DENOMINATOR)
+    for simple in (float(round(fraction)), float(fraction)):
         if abs(simple - factor) <= tolerance * abs(factor):
             return simple
     return factor

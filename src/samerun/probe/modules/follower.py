@@ -56,8 +56,8 @@ class Follower(Watcher):
     def index_for(self, weights: Mapping[str, Shard]) -> int:
         """That of A's model with these weights, since a teacher may be called before its student, or after."""
         free = [each for each in self._reference.ranks[0].records["model"] if each["index"] not in self._indices]
-        for model in free if len(free) > 1 else ():
-            if self._state.holds(self.step, next(iter(model["modules"])), weights):
+        for model in free:
+            if len(free) > 1 and self._state.holds(self.step, next(iter(model["modules"])), weights):
                 return int(model["index"])
         return min(set(range(len(self._indices) + 1)) - self._indices)
 
@@ -251,23 +251,26 @@ class Follower(Watcher):
     def _keep_random_state(self, scope: Scope, side: str) -> None:
         """Where B has just A's batch on the same rank, it is given A's random state, and so the same dropout."""
         assert scope.parent
-        recorded = scope.recorded
-        source = scope.frames[0].passes[0] if recorded and scope.frames[0].is_whole else None
-        is_alike = source and self._has_same_ranks and source.rank == self.rank and scope.trust == SAME
-        wanted = (
-            recorded.random[side == "outputs"].read() if recorded and source and is_alike and source.draws else None
-        )
-        if wanted is None or wanted.shape != self._random.shape:
-            scope.random.append(None)
-            return
+        wanted = self._random_state_of_a(scope, side)
         scope.random.append(wanted)
-        if np.array_equal(wanted, self._random):
+        if wanted is None or np.array_equal(wanted, self._random):
             return
         owner = scope.parent if side == "inputs" else scope
         if owner.parent is None:
             self.writer.write("other_random_state", step=self.step, site=scope.site)
         owner.draws_otherwise = True
         self.set_random(wanted)
+
+    def _random_state_of_a(self, scope: Scope, side: str) -> Array | None:
+        """None if it would not give B the same draws."""
+        recorded = scope.recorded
+        if recorded is None or scope.trust != SAME or not scope.frames[0].is_whole:
+            return None
+        source = scope.frames[0].passes[0]
+        if not (source.draws and self._has_same_ranks and source.rank == self.rank):
+            return None
+        state = recorded.random[side == "outputs"].read()
+        return state if state.shape == self._random.shape else None
 
 
 class _StepSoFar:

@@ -88,11 +88,9 @@ class State:
         for name, figures in found.items():
             is_fed = name in self._fed
             scale = scales.get(name, figures["norm"]) or figures["gap"]
-            rounding = 2 * figures["epsilon"] * figures.pop("size") / scale if scale else 0
-            own_limit = max(_UPDATE_LIMIT, rounding_limit(figures["epsilon"], 1), 0 if is_fed else limit)
-            limits = {"limit": own_limit + rounding if figures["epsilon"] else 0, "step": step}
+            own_limit = _update_limit(figures, scale, 0 if is_fed else limit)
             knowledge = {"has_equal_gradient": is_fed, "is_fed": is_fed or name in buffers}
-            self._emit("update", name, **_rescaled(figures, scale), **limits, **knowledge)
+            self._emit("update", name, **_rescaled(figures, scale), limit=own_limit, step=step, **knowledge)
             self._fed.discard(name)
 
     def _feed_gradient(self, name: str, gradient: Shard, shards: list[Stored]) -> Record:
@@ -131,6 +129,15 @@ class State:
         if weight in self._copies:
             return self._reference.shards(what, step, self._copies[weight] + slash + key, self._rank)
         return [shard for translation in self._translations for shard in translation.shards(what, step, name)]
+
+
+def _update_limit(figures: Record, scale: float, gradient_limit: float) -> float:
+    """For a change of the norm `scale`: the optimizer's rounding, and that of the far larger weight which takes it."""
+    epsilon = figures["epsilon"]
+    if not epsilon:
+        return 0
+    of_the_weight: float = 2 * epsilon * figures["size"] / scale if scale else 0
+    return max(_UPDATE_LIMIT, rounding_limit(epsilon, 1), gradient_limit) + of_the_weight
 
 
 def _cast_limit(own: Value, shards: list[Stored]) -> float:

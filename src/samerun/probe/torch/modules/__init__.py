@@ -22,9 +22,9 @@ def install(session: Session) -> None:
     session.at_exit(steps.gradients)
 
 
-def attach(session: Session, undo: ExitStack) -> Steps:
-    """Until `undo` is closed."""
-    models = Models()
+def attach(session: Session, undo: ExitStack, model: torch.nn.Module | None = None) -> Steps:
+    """Until `undo` is closed. `model` is watched even if it has no weights."""
+    models = Models(model)
     models.track(undo)
     session.use(describe_process, read_random_state, write_random_state)
     watch_calls(session, models, undo)

@@ -67,7 +67,8 @@ class Tree:
 
 
 class Models:
-    def __init__(self) -> None:
+    def __init__(self, given: torch.nn.Module | None = None) -> None:
+        self._given = given
         self.trees: list[Tree] = []
         self._living: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         self._known: dict[int, torch.nn.Module] = {}
@@ -111,7 +112,8 @@ class Models:
         while id(module) in parents and id(module) not in visited and id(parents[id(module)]) not in self._known:
             visited.add(id(module))
             module = parents[id(module)]
-        return module if next(module.parameters(), None) is not None else None
+        has_weights = next(module.parameters(), None) is not None
+        return module if has_weights or module is self._given else None
 
     def never_called(self) -> list[str]:
         """The classes of the models that exist but are not known, as an average of the weights may be."""
