@@ -118,6 +118,8 @@ def test_repeat(warm_jax, flags, causes):
 def test_linen_with_asynchronous_saves_passes(cached, flags, options):
     report = with_orbax(*flags, **options)
     assert report["verdict"] == "pass", report["findings"]
+    if "kills" in options:
+        assert [trial["resumed_step"] for trial in report["comparisons"]] == [3, 6]
 
 
 @pytest.mark.parametrize(

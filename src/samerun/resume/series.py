@@ -134,6 +134,8 @@ class Series:
         following = self._kills[number] if number < len(self._kills) else None
         newest = lineage.saves[-1] if lineage.saves else None
         start = newest.update if newest else 0
+        if lineage.background and kill.mode == AFTER_SAVE:  # the killed process saw its save land some steps late
+            start = min(start, kill.update)
         held = inventory(self._out, newest.files if newest else {})
         judge = Judge(straight, lineage, noise, kill, self._cut_short, held)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
