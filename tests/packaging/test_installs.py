@@ -59,4 +59,5 @@ def test_what_is_committed_installs_and_works_without_torch(tmp_path, subtests):
         with subtests.test(name):
             run(python, "-m", "pip", "uninstall", "-y", "samerun", env=environment)
             run(python, "-m", "pip", "install", "--no-compile", "--no-cache-dir", source, env=environment | compiler)
-            run(python, clone / "tests/packaging/smoke.py", kernel, torch_folder, env=environment, cwd=tmp_path)
+            for_jobs = [torch_folder] if name in ("wheel", "git") else []
+            run(python, clone / "tests/packaging/smoke.py", kernel, *for_jobs, env=environment, cwd=tmp_path)
