@@ -114,7 +114,8 @@ def exchanged_keys(source: dict[str, str]) -> list[str]:
     while ends:
         own = moved.pop(ends.pop())
         takers[own] -= 1
-        ends += [own] if own in moved and not takers[own] else []
+        if own in moved and not takers[own]:
+            ends.append(own)
     return list(moved)
 
 

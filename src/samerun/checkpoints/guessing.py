@@ -30,14 +30,14 @@ _NUMBER = re.compile(r"(?:^|\.)([0-9]+)(?:\.|$)")
 def guess(
     a: list[Entry], b: list[Entry], options: Options, pairing: Pairing, lookalikes: Lookalikes
 ) -> tuple[Options, Pairing]:
-    """The options that pair the most tensors, and their pairing. `lookalikes` pairs stray tensors by content."""
+    """The options that pair the most tensors, and their pairing. `lookalikes` pairs unmatched tensors by content."""
     for _ in range(_ROUNDS):
-        strays_a, strays_b = _tensors(pairing.only_a), _tensors(pairing.only_b)
-        if not strays_a or not strays_b:
+        only_a, only_b = _tensors(pairing.only_a), _tensors(pairing.only_b)
+        if not only_a or not only_b:
             break
-        better = _best(a, b, pairing, _by_name(strays_a, strays_b, options, _fitting(pairing))) or _best(
-            a, b, pairing, _by_content(lookalikes(strays_a, strays_b), options)
-        )
+        better = _best(a, b, pairing, _by_name(only_a, only_b, options, _fitting(pairing)))
+        if not better:
+            better = _best(a, b, pairing, _by_content(lookalikes(only_a, only_b), options))
         if not better:
             break
         options, pairing = better
@@ -55,7 +55,7 @@ def flags(given: Options, guessed: Options) -> list[str]:
 def _best(
     a: list[Entry], b: list[Entry], current: Pairing, trials: Iterator[tuple[Options, int]]
 ) -> tuple[Options, Pairing] | None:
-    """Each trial comes with the number of new pairs that it takes to be believed. Of equals, the first wins."""
+    """The trial that pairs the most, or the first of equals. Each comes with the number of new pairs that it needs."""
     best, best_score, before = None, None, _fitting(current)
     for trial, needed in trials:
         try:
@@ -68,18 +68,26 @@ def _best(
     return best
 
 
+def _count_parts(side: list[Entry]) -> Counter[str]:
+    return Counter(".".join(entry.key for entry in side).split("."))
+
+
 def _by_name(a: list[Entry], b: list[Entry], options: Options, paired: int) -> Iterator[tuple[Options, int]]:
-    parts_a, parts_b = (Counter(part for entry in side for part in entry.key.split(".")) for side in (a, b))
-    if wrappers := [f"{part}.=" for part in _WRAPPERS if parts_a[part] != parts_b[part]]:
+    parts_a, parts_b = _count_parts(a), _count_parts(b)
+    wrappers = [f"{part}.=" for part in _WRAPPERS if parts_a[part] != parts_b[part]]
+    if wrappers:
         yield _with_rules(options, *wrappers), 1
-    if old_names := [f"{old}={new}" for old, new in _OLD_NAMES.items() if parts_a[old] != parts_b[old]]:
+    old_names = [f"{old}={new}" for old, new in _OLD_NAMES.items() if parts_a[old] != parts_b[old]]
+    if old_names:
         yield _with_rules(options, *old_names), 1
     for prefix_a, prefix_b in _likely_prefixes(a, b):
         old, new = _differing(prefix_a, prefix_b)
         if all(part.isdigit() for part in old + new):
             continue
-        # Any two layers end alike, so one name in place of another must explain most of a side.
-        needed = max(2, (paired + min(len(a), len(b))) // 2 + 1) if old and new else 2 if paired else 1
+        needed = 2 if paired else 1
+        if old and new:
+            # Any two layers end alike, so one name in place of another must explain most of a side.
+            needed = max(2, (paired + min(len(a), len(b))) // 2 + 1)
         for rule in _rules(prefix_a, prefix_b):
             yield _with_rules(options, rule), needed
         if not options.rename:
@@ -88,10 +96,11 @@ def _by_name(a: list[Entry], b: list[Entry], options: Options, paired: int) -> I
 
 
 def _by_content(pairs: list[tuple[str, str]], options: Options) -> Iterator[tuple[Options, int]]:
-    keys = [(tuple(a.split(".")), tuple(b.split("."))) for a, b in pairs]
-    short = list(dict.fromkeys(_rule(*_differing(*without_common_ending(*pair))) for pair in keys))
-    anchored = list(dict.fromkeys("^{}={}".format(*map(".".join, without_common_ending(*pair))) for pair in keys))
-    for rules in sorted([short, anchored, _between_numbers(pairs), [f"^{a}={b}" for a, b in pairs]], key=len):
+    stems = [without_common_ending(tuple(a.split(".")), tuple(b.split("."))) for a, b in pairs]
+    short = list(dict.fromkeys(_rule(*_differing(a, b)) for a, b in stems))
+    anchored = list(dict.fromkeys(f"^{'.'.join(a)}={'.'.join(b)}" for a, b in stems))
+    whole = [f"^{a}={b}" for a, b in pairs]
+    for rules in sorted([short, anchored, _between_numbers(pairs), whole], key=len):
         if 0 < len(rules) <= _MOST_RULES:
             yield _with_rules(options, *rules), 1
 
@@ -111,19 +120,24 @@ def _between_numbers(pairs: list[tuple[str, str]]) -> list[str]:
 
 
 def _likely_prefixes(a: list[Entry], b: list[Entry]) -> list[tuple[Parts, Parts]]:
-    """Some keys of the smaller side vote for what stands before their longest common ending with the other side."""
+    """The likeliest pairs of prefixes: what precedes the longest common endings of some keys of the smaller side."""
     few, many = (a, b) if len(a) <= len(b) else (b, a)
     voters = [tuple(entry.key.split(".")) for entry in few[:: len(few) // _VOTERS + 1]]
-    endings: dict[Parts, list[Parts]] = {parts[i:]: [] for parts in voters for i in range(len(parts))}
+    endings: dict[Parts, list[Parts]] = {}
+    for parts in voters:
+        endings.update({parts[i:]: [] for i in range(len(parts))})
     for entry in many:
         parts = tuple(entry.key.split("."))
         for i in range(len(parts)):
-            if len(prefixes := endings.get(parts[i:], [])) < 8:
+            prefixes = endings.get(parts[i:])
+            if prefixes is not None and len(prefixes) < 8:
                 prefixes.append(parts[:i])
     votes: Counter[tuple[Parts, Parts]] = Counter()
     for parts in voters:
-        for i in [i for i in range(len(parts)) if endings[parts[i:]]][:1]:
-            votes.update((parts[:i], other) if few is a else (other, parts[:i]) for other in endings[parts[i:]])
+        for i in range(len(parts)):
+            if endings[parts[i:]]:
+                votes.update((parts[:i], other) if few is a else (other, parts[:i]) for other in endings[parts[i:]])
+                break
     # A model and its moving average tie.
     return sorted(votes, key=lambda pair: (-votes[pair], not set(pair[0] + pair[1]) <= set(_MODEL_NAMES)))[:3]
 
