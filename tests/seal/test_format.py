@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 
 import samerun
 from samerun.seals.labels import Label
-from samerun.seals.manifest import Record, encode, pack_labels, table_row
+from samerun.seals.manifest import FileRecord, encode, pack_labels, table_row
 from tests.seal import samples
 from tests.seal.forged import parts, signed
 from tests.seal.samples import MIB, bytes_read, count_reads, flip, flipped, seal_of, state
@@ -134,7 +134,7 @@ def test_a_range_check_reads_little_of_a_terabyte_s_seal(tmp_path, monkeypatch):
     with open(tmp_path / "blob", "wb") as file:
         file.truncate(blocks * MIB)
     table = b"".join(table_row(end, digest) for end in range(MIB, (blocks + 1) * MIB, MIB))
-    data, _ = encode({"blob": Record(blocks * MIB, "other", table, b"")}, "sha256", exhaustive=True)
+    data, _ = encode({"blob": FileRecord(blocks * MIB, "other", table, b"")}, "sha256", exhaustive=True)
     seal_of(tmp_path).write_bytes(data)
     assert len(data) < 0.0002 * blocks * MIB
     reads = count_reads(monkeypatch)

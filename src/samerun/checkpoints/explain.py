@@ -8,7 +8,7 @@ import numpy as np
 from samerun.checkpoints.evidence import Evidence, Sample
 from samerun.checkpoints.heads import Heads
 from samerun.checkpoints.order import casts, permuted, transposed
-from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.pair import Explanation, TensorPair
 from samerun.checkpoints.zeros import zeroed
 from samerun.core import words
 from samerun.core.boxes import Shape
@@ -19,7 +19,7 @@ _ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a
 _TOO_MANY_FOR_CHANCE = 64  # noise does not move this many elements all the same way
 
 
-def explain(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation:
+def explain(pair: TensorPair, evidence: Evidence, heads: Heads) -> Explanation:
     """Why two tensors of one shape differ. They must have at least one mismatch."""
     return (
         _cast(pair, evidence, heads)
@@ -34,7 +34,7 @@ def explain(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation:
     )
 
 
-def _cast(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation | None:
+def _cast(pair: TensorPair, evidence: Evidence, heads: Heads) -> Explanation | None:
     for side, via in evidence.casts:
         stored = pair.tensors[side].dtype
         # Fresh ones and zeros are what slightly trained weights round to, and a step of 1001 rounds to 1000.
@@ -50,7 +50,7 @@ def _cast(pair: Pair, evidence: Evidence, heads: Heads) -> Explanation | None:
     return None
 
 
-def _scaled(pair: Pair, evidence: Evidence) -> Explanation | None:
+def _scaled(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     (low, high), found = evidence.factors, evidence.differences
     if found.mismatched < 2 or found.nonfinite_a or found.nonfinite_b or not -math.inf < low <= high < math.inf:
         return None
@@ -76,7 +76,7 @@ def _simplest_between(low: float, high: float) -> str:
     return next(text for text, value in candidates if low <= value <= high)
 
 
-def _reordered(pair: Pair, evidence: Evidence) -> Explanation | None:
+def _reordered(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     found, dtypes = evidence.differences, [tensor.dtype for tensor in pair.tensors]
     if found.mismatched < 2:
         return None
@@ -88,7 +88,7 @@ def _reordered(pair: Pair, evidence: Evidence) -> Explanation | None:
     return (transposed(pair) or permuted(pair)) if may_be_reordered else None
 
 
-def _nonfinite(pair: Pair, evidence: Evidence) -> Explanation | None:
+def _nonfinite(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     found = evidence.differences
     counts = (found.nonfinite_a, found.nonfinite_b)
     if not any(counts):
@@ -111,7 +111,7 @@ def _nonfinite(pair: Pair, evidence: Evidence) -> Explanation | None:
     return Explanation("nonfinite", text)
 
 
-def _bitflip(pair: Pair, evidence: Evidence) -> Explanation | None:
+def _bitflip(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     (a, b), samples = pair.tensors, evidence.samples
     if len(samples) != evidence.differences.mismatched or a.dtype != b.dtype or a.dtype.name == "bool":
         return None
@@ -142,13 +142,13 @@ def _is_usual_nonfinite(dtype: DType, data: bytes) -> bool:
     return not has_payload
 
 
-def _signs_of_zeros(pair: Pair, evidence: Evidence) -> Explanation | None:
+def _signs_of_zeros(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     if not pair.comparer.inexact or evidence.differences.max_abs:
         return None
     return Explanation("rounding", "only the signs of zeros differ")
 
 
-def _rounding(pair: Pair, evidence: Evidence) -> Explanation | None:
+def _rounding(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     found, comparer = evidence.differences, pair.comparer
     # A sum's error follows the size of its terms, so an element near zero may be off by the noise of a typical one.
     typical = math.sqrt(found.aa / math.prod(pair.tensors[0].shape)) if comparer.epsilon < 1e-6 else 0.0
@@ -157,7 +157,7 @@ def _rounding(pair: Pair, evidence: Evidence) -> Explanation | None:
     return Explanation("rounding", "only the last bits differ")
 
 
-def _changed(pair: Pair, evidence: Evidence) -> Explanation:
+def _changed(pair: TensorPair, evidence: Evidence) -> Explanation:
     mismatched, first, tensor = evidence.differences.mismatched, evidence.samples[0], pair.tensors[0]
     if mismatched > 1:
         return _many_changed(mismatched, first.position, tensor.grid, tensor.dtype.block)
@@ -173,7 +173,7 @@ def _many_changed(mismatched: int, first: int, grid: Shape, block: int) -> Expla
     return Explanation("changed", f"{counted} differ, the first at {_index(first, grid)}")
 
 
-def _place(pair: Pair, sample: Sample) -> str:
+def _place(pair: TensorPair, sample: Sample) -> str:
     return _index(sample.position, pair.tensors[0].grid)
 
 
@@ -181,7 +181,7 @@ def _index(position: int, grid: Shape) -> str:
     return str([int(index) for index in np.unravel_index(position, grid)])
 
 
-def _before_and_after(pair: Pair, sample: Sample) -> str:
+def _before_and_after(pair: TensorPair, sample: Sample) -> str:
     (a, b), names = pair.tensors, pair.options.names
     return f"{_number(a.dtype, sample.a)} in {names[0]} and {_number(b.dtype, sample.b)} in {names[1]}"
 

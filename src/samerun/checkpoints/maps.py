@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from samerun.checkpoints.pair import Pair
+from samerun.checkpoints.pair import TensorPair
 from samerun.core.boxes import c_strides
 from samerun.core.numbers import Array, widened
 
 _MOST_CELLS = 48
 
 
-def mismatch_map(pair: Pair) -> dict[str, Any]:
+def mismatch_map(pair: TensorPair) -> dict[str, Any]:
     """Figures for each cell of the tensor seen as a matrix: its first axis by all the others."""
     first, second = pair.tensors
     rows = first.grid[0] if len(first.grid) > 1 else 1

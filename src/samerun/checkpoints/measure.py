@@ -12,7 +12,7 @@ from samerun.checkpoints.explain import explain
 from samerun.checkpoints.figures import Figures, figures_of
 from samerun.checkpoints.heads import Head, Heads, heads_of
 from samerun.checkpoints.options import Options
-from samerun.checkpoints.pair import Explanation, Pair, Sources, comparer_for
+from samerun.checkpoints.pair import Explanation, Sources, TensorPair, comparer_for
 from samerun.checkpoints.slabs import Chunk, Part, Slab, Stack, cut, run_parts
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
@@ -143,7 +143,7 @@ def _measure_stack(
     for row, held, evidence in zip(rows, zip(a, b, strict=True), examine(a, b, comparer, options.norm), strict=True):
         heads, explanation = found[row].heads, None
         if evidence.differences.mismatched:
-            explanation = explain(Pair(sources, stack.tensors[row], options, comparer, held), evidence, heads)
+            explanation = explain(TensorPair(sources, stack.tensors[row], options, comparer, held), evidence, heads)
         found[row] = Measurement(heads, figures_of(evidence), explanation)
     return found
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.pair import Explanation, TensorPair
 from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core.boxes import Box, Shape, flat_boxes, tiles
 from samerun.core.dtypes import DType
@@ -20,7 +20,7 @@ _MOST_BLOCKS = 1024
 _MOST_LISTED = 16
 
 
-def transposed(pair: Pair) -> Explanation | None:
+def transposed(pair: TensorPair) -> Explanation | None:
     (a, b), names = pair.tensors, pair.options.names
     if not _comparable(pair) or a.dtype.block > 1 or not 2 <= len(a.shape) == len(b.shape) <= _MOST_AXES:
         return None
@@ -38,7 +38,7 @@ def transposed(pair: Pair) -> Explanation | None:
     return None
 
 
-def reshaped(pair: Pair) -> Explanation:
+def reshaped(pair: TensorPair) -> Explanation:
     """How two tensors of different shapes relate."""
     (a, b), names = pair.tensors, pair.options.names
     text = f"the shape is {list(a.shape)} in {names[0]} and {list(b.shape)} in {names[1]}"
@@ -56,7 +56,7 @@ def reshaped(pair: Pair) -> Explanation:
     return Explanation("shape", text)
 
 
-def permuted(pair: Pair) -> Explanation | None:
+def permuted(pair: TensorPair) -> Explanation | None:
     """The reordering that turns A into B, of the same shape, if there is one. It rests on 64-bit hashes."""
     (a, b), names = pair.tensors, pair.options.names
     for via in casts(pair):
@@ -73,7 +73,7 @@ def permuted(pair: Pair) -> Explanation | None:
     return None
 
 
-def casts(pair: Pair) -> list[DType | None]:
+def casts(pair: TensorPair) -> list[DType | None]:
     """The float types to which one side may have been rounded, to give the other. Just None if there is no cast."""
     a, b = (tensor.dtype for tensor in pair.tensors)
     if a == b or not a.kind == b.kind == "float":
@@ -81,7 +81,7 @@ def casts(pair: Pair) -> list[DType | None]:
     return [dtype for dtype in (b, a) if dtype.itemsize == min(a.itemsize, b.itemsize)]
 
 
-def _with_cast(pair: Pair, cause: str, text: str, via: DType | None) -> Explanation:
+def _with_cast(pair: TensorPair, cause: str, text: str, via: DType | None) -> Explanation:
     if via is None:
         return Explanation(cause, text)
     (a, b), names = pair.tensors, pair.options.names
@@ -89,7 +89,7 @@ def _with_cast(pair: Pair, cause: str, text: str, via: DType | None) -> Explanat
     return Explanation(cause, f"{text}, and {how}", cast=f"{names[1]} is {names[0]} {how}")
 
 
-def _rounded_bits(pair: Pair, side: int, items: Array, via: DType) -> Array:
+def _rounded_bits(pair: TensorPair, side: int, items: Array, via: DType) -> Array:
     """Equal for both sides where the one that is not of the type `via` rounds to the other."""
     dtype = pair.tensors[side].dtype
     with np.errstate(all="ignore"):
@@ -128,7 +128,7 @@ def _order(a: Array, b: Array) -> Array:
     return order
 
 
-def _hashes(pair: Pair, side: int, via: DType | None) -> tuple[int, dict[int, Array]]:
+def _hashes(pair: TensorPair, side: int, via: DType | None) -> tuple[int, dict[int, Array]]:
     """A hash of the elements that ignores their order, and for each axis a hash of each slice along it."""
     grid = pair.tensors[side].grid
     whole = 0
@@ -158,12 +158,12 @@ def _mixed(words: Array) -> Array:
     return words
 
 
-def _comparable(pair: Pair) -> bool:
+def _comparable(pair: TensorPair) -> bool:
     a, b = pair.tensors
     return bool(a.nbytes and b.nbytes) and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
 
 
-def _agree(pair: Pair, chunks: Iterable[tuple[Array, Array]], via: DType | None = None) -> bool:
+def _agree(pair: TensorPair, chunks: Iterable[tuple[Array, Array]], via: DType | None = None) -> bool:
     if via:
         return all(np.array_equal(_rounded_bits(pair, 0, a, via), _rounded_bits(pair, 1, b, via)) for a, b in chunks)
     return not any(pair.mismatches(a, b).any() for a, b in chunks)
@@ -173,7 +173,7 @@ def _turned(box: Box, axes: Shape) -> Box:
     return Box(tuple(box.start[axis] for axis in axes), tuple(box.shape[axis] for axis in axes))
 
 
-def _flat(pair: Pair, side: int, start: int) -> Array:
+def _flat(pair: TensorPair, side: int, start: int) -> Array:
     grid = pair.tensors[side].grid
     boxes = flat_boxes(grid, start, min(_TILE_ITEMS, math.prod(grid) - start))
     return np.concatenate([pair.read(side, box).reshape(-1) for box in boxes])

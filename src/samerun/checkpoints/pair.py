@@ -30,7 +30,7 @@ class Explanation(NamedTuple):
     """If the text names a cast: the words for that alone."""
 
 
-class Pair(msgspec.Struct, frozen=True, gc=False):
+class TensorPair(msgspec.Struct, frozen=True, gc=False):
     """Side 0 is A, and side 1 is B."""
 
     sources: Sources
@@ -41,7 +41,7 @@ class Pair(msgspec.Struct, frozen=True, gc=False):
     """All of each side's items, flat, if they are in memory already."""
 
     @classmethod
-    def of(cls, sources: Sources, a: Tensor, b: Tensor, options: Options) -> "Pair":
+    def of(cls, sources: Sources, a: Tensor, b: Tensor, options: Options) -> "TensorPair":
         return cls(sources, (a, b), options, comparer_for(a.dtype, b.dtype, options.rtol, options.atol))
 
     def read(self, side: int, box: Box) -> Array:

@@ -16,7 +16,7 @@ from samerun.checkpoints.maps import mismatch_map
 from samerun.checkpoints.measure import UNMEASURED, Measurement, identical, measure
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.order import reshaped, transposed
-from samerun.checkpoints.pair import Explanation, Pair, Sources
+from samerun.checkpoints.pair import Explanation, Sources, TensorPair
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.progress import progress
@@ -101,10 +101,10 @@ _Answer = tuple[Explanation | None, dict[str, Any] | None] | DamageError
 
 
 def _answer_unit(sources: Sources, options: Options, unit: list[_Question]) -> list[_Answer]:
-    return [_answer(Pair.of(sources, *question.tensors, options), question) for question in unit]
+    return [_answer(TensorPair.of(sources, *question.tensors, options), question) for question in unit]
 
 
-def _answer(pair: Pair, question: _Question) -> _Answer:
+def _answer(pair: TensorPair, question: _Question) -> _Answer:
     found = question.measurement
     try:
         if pair.tensors[0].shape != pair.tensors[1].shape:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from samerun.checkpoints.evidence import Evidence
-from samerun.checkpoints.pair import Explanation, Pair
+from samerun.checkpoints.pair import Explanation, TensorPair
 from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core import words
 from samerun.core.boxes import Box, Shape, c_strides, flat_boxes
@@ -27,7 +27,7 @@ class _Extent(NamedTuple):
     """For each axis that is not too long, which of its indices have one."""
 
 
-def zeroed(pair: Pair, evidence: Evidence) -> Explanation | None:
+def zeroed(pair: TensorPair, evidence: Evidence) -> Explanation | None:
     first = evidence.samples[0]
     for side, data in ((1, first.b), (0, first.a)):
         if data.strip(b"\0\x80"):  # A zero of any type has no bits set but for signs.
@@ -44,7 +44,7 @@ def zeroed(pair: Pair, evidence: Evidence) -> Explanation | None:
     return None
 
 
-def _extent(pair: Pair, side: int) -> _Extent | None:
+def _extent(pair: TensorPair, side: int) -> _Extent | None:
     """Where the mismatches lie. None unless this side is zero at every one."""
     grid, last = pair.tensors[side].grid, 0
     touched = {axis: np.zeros(size, bool) for axis, size in enumerate(grid) if size <= _LONGEST_AXIS}
@@ -61,7 +61,7 @@ def _extent(pair: Pair, side: int) -> _Extent | None:
     return _Extent(last, touched)
 
 
-def _describe(pair: Pair, side: int, evidence: Evidence, extent: _Extent) -> Explanation:
+def _describe(pair: TensorPair, side: int, evidence: Evidence, extent: _Extent) -> Explanation:
     name, other = pair.options.names[side], pair.options.names[1 - side]
     grid, mismatched = pair.tensors[side].grid, evidence.differences.mismatched
     if mismatched == 1:
@@ -88,7 +88,7 @@ def _describe(pair: Pair, side: int, evidence: Evidence, extent: _Extent) -> Exp
     return Explanation("zeroed", f"{name} is {other} with {mismatched:,} scattered elements set to zero")
 
 
-def _zero_shards(pair: Pair, side: int, owner: int, mismatched: int) -> dict[Box, str]:
+def _zero_shards(pair: TensorPair, side: int, owner: int, mismatched: int) -> dict[Box, str]:
     """Those of the owner's pieces in which this side is all zero, if they hold every mismatch."""
     pieces = pair.tensors[owner].pieces
     if not 1 < len(pieces) <= _MOST_SHARDS or len({piece.file for piece in pieces}) == 1:
@@ -98,7 +98,7 @@ def _zero_shards(pair: Pair, side: int, owner: int, mismatched: int) -> dict[Box
     for box in sorted(boxes):
         if not _is_zero(pair, side, [box]):
             continue
-        count = sum(np.count_nonzero(pair.mismatches(a, b)) for _, a, b in pair.chunks(box))
+        count = sum(int(np.count_nonzero(pair.mismatches(a, b))) for _, a, b in pair.chunks(box))
         if count:
             shards[box] = boxes[box]
             found += count
@@ -141,7 +141,7 @@ def _are(boxes: list[Box], grid: Shape) -> str:
     return f"{axis_noun(axis, len(grid), plural=not one)} {spans(merged)} {'is' if one else 'are'}"
 
 
-def _is_zero(pair: Pair, side: int, boxes: list[Box]) -> bool:
+def _is_zero(pair: TensorPair, side: int, boxes: list[Box]) -> bool:
     dtype = pair.tensors[side].dtype
     for box in boxes:
         for _, items in pair.side_chunks(side, box):

@@ -14,7 +14,7 @@ from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.selection import Selection
 from samerun.integrity.zeros import longer
 from samerun.seals import is_ours
-from samerun.seals.find import Scope, find_seal, inner_seals, open_inner
+from samerun.seals.find import SealScope, find_seal, inner_seals, open_inner
 from samerun.seals.labels import Spans, byte_range
 from samerun.seals.manifest import ONLY_FILE, Seal, SealedFile
 from samerun.storage import Location
@@ -39,7 +39,7 @@ class Seals:
     pruned: list[str] = field(default_factory=list)
     """Missing files whose own seals are left, and whose series has a later file: probably deleted on purpose."""
 
-    def add(self, scope: Scope, *, whole: bool) -> None:
+    def add(self, scope: SealScope, *, whole: bool) -> None:
         if whole:
             scope.seal.check_whole()
         for name, file in scope.files.items():

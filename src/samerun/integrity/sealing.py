@@ -11,12 +11,12 @@ from samerun.integrity.checksums import Checksums
 from samerun.integrity.scan import Block, Job, Reading, cut, scan
 from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.structure import FileStructure, Structure
-from samerun.seals.manifest import Record, pack_labels, table_row
+from samerun.seals.manifest import FileRecord, pack_labels, table_row
 
 
 def record_files(
     names: list[str], structure: Structure, algorithm: str, scan_result: ScanResult, executor: Executor | None
-) -> dict[str, Record]:
+) -> dict[str, FileRecord]:
     """The records are whole only if `scan_result` gains no damage and no unreadable file."""
     store, checksums = scan_result.store, Checksums(structure, names, None, scan_result, executor)
     files = {name: structure.files.get(name) or FileStructure(store.size(name), "other") for name in names}
@@ -36,7 +36,7 @@ def record_files(
         if isinstance(result, Reading):
             tables[job.file] += table_row(job.end, result.digest)
     return {
-        name: Record(store.size(name), file.role, bytes(tables[name]), pack_labels(file.labels()))
+        name: FileRecord(store.size(name), file.role, bytes(tables[name]), pack_labels(file.labels()))
         for name, file in files.items()
     }
 

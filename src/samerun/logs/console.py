@@ -12,7 +12,7 @@ from samerun.logs import counters, numbers, phrasing, shapes
 from samerun.logs.points import build_run, dropped_from, dropped_texts
 from samerun.logs.printed import Printed
 from samerun.logs.reading import Reading
-from samerun.logs.shapes import Column, Shape
+from samerun.logs.shapes import Column, RowShape
 
 SUFFIXES = (".log", ".out", ".txt", ".err", ".stdout")
 
@@ -62,7 +62,7 @@ def read(text: str, file: str, reading: Reading) -> Run:
     return build_run(file, "console", logged, notes, dropped, units=units, seconds=seconds, timer=timer)
 
 
-def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Floats:
+def _steps(printed: Printed, row_shapes: list[RowShape], notes: list[str]) -> Floats:
     """Each line's step, or NaN for set-up: what comes before the first step, such as a dump of the arguments."""
     kinds = shapes.with_variants(row_shapes)
     if not printed.step_is_given:
@@ -88,7 +88,7 @@ def _steps(printed: Printed, row_shapes: list[Shape], notes: list[str]) -> Float
     return steps
 
 
-def _choose_counts(found: counters.Counters, row_shapes: list[Shape]) -> None:
+def _choose_counts(found: counters.Counters, row_shapes: list[RowShape]) -> None:
     """Drop the counts that never change. If no other counts remain, take the epochs as counts."""
     counting = False
     for shape in row_shapes:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samerun.core.series import LARGEST_STEP, Floats, Steps
-from samerun.logs.shapes import Rows, Shape
+from samerun.logs.shapes import Rows, RowShape
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Placed(NamedTuple):
     notes: list[str]
 
 
-def place(counters: Counters, shapes: list[Shape]) -> Placed:
+def place(counters: Counters, shapes: list[RowShape]) -> Placed:
     """A row without a count takes the step of the main row before it."""
     steps = np.full(len(counters.counts), np.nan)
     counted = {shape: shape.rows[~np.isnan(counters.counts[shape.rows])] for shape in shapes}

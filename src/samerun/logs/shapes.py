@@ -31,7 +31,7 @@ class Column(NamedTuple):
 
 
 @dataclass(eq=False)
-class Shape:
+class RowShape:
     heading: str
     rows: Rows
     names: set[str] = field(default_factory=set)
@@ -50,7 +50,7 @@ class Shape:
     def has_training_loss(self) -> bool:
         return not self.phase and any("loss" in name.lower() and not _HELD_OUT.search(name) for name in self.names)
 
-    def is_variant_of(self, other: "Shape") -> bool:
+    def is_variant_of(self, other: "RowShape") -> bool:
         """True for the same line with a field more or less, or with another heading, such as another host's name."""
         if not (self.names and other.names):
             return self is other
@@ -60,7 +60,7 @@ class Shape:
 
 
 class Shapes(NamedTuple):
-    commonest_first: list[Shape]
+    commonest_first: list[RowShape]
     of_row: Rows
     """Each row's place in that list."""
 
@@ -78,20 +78,20 @@ def find_shapes(columns: Mapping[str, Column], count: int, headings: Sequence[st
     _, first_rows, kinds, sizes = np.unique(signatures, return_index=True, return_inverse=True, return_counts=True)
     ranks = np.argsort(np.lexsort((first_rows, -sizes)))
     of_row = np.minimum(ranks[kinds], _MOST_SHAPES)
-    shapes = [Shape(headings[rows[0]] if headings else "", rows) for rows in groups(of_row)]
+    shapes = [RowShape(headings[rows[0]] if headings else "", rows) for rows in groups(of_row)]
     for name, column in columns.items():
         for place in np.unique(of_row[column.rows]):
             shapes[place].names.add(name)
     return Shapes(shapes, of_row)
 
 
-def with_variants(shapes: list[Shape]) -> list[Shape]:
+def with_variants(shapes: list[RowShape]) -> list[RowShape]:
     """Each shape joined with those rarer ones that are its variants."""
     joined = []
     while shapes:
         variants = [shape for shape in shapes if shape.is_variant_of(shapes[0])]
         rows = np.sort(np.concatenate([shape.rows for shape in variants]))
-        joined.append(Shape(shapes[0].heading, rows, set[str]().union(*(shape.names for shape in variants))))
+        joined.append(RowShape(shapes[0].heading, rows, set[str]().union(*(shape.names for shape in variants))))
         shapes = [shape for shape in shapes if shape not in variants]
     return joined
 
@@ -120,12 +120,12 @@ def split(columns: Mapping[str, Column], shapes: Shapes, steps: Steps | None) ->
     return found
 
 
-def _parts(column: Column, shapes: Shapes, steps: Steps | None) -> list[tuple[Shape, Rows]]:
+def _parts(column: Column, shapes: Shapes, steps: Steps | None) -> list[tuple[RowShape, Rows]]:
     """For each series in a column, its leading shape and its positions in the column."""
     places = shapes.of_row[column.rows]
     by_shape = [(shapes.commonest_first[places[at[0]]], at) for at in groups(places)]
     by_shape.sort(key=lambda part: (part[0].phase is not None, not part[0].has_training_loss))
-    parts: list[tuple[Shape, list[Rows]]] = []
+    parts: list[tuple[RowShape, list[Rows]]] = []
     for shape, at in by_shape:
         for leader, members in parts:
             if _continues(leader, shape, column, members[0], at, steps):
@@ -136,7 +136,7 @@ def _parts(column: Column, shapes: Shapes, steps: Steps | None) -> list[tuple[Sh
     return [(leader, np.sort(np.concatenate(members))) for leader, members in parts]
 
 
-def _continues(leader: Shape, shape: Shape, column: Column, leading: Rows, at: Rows, steps: Steps | None) -> bool:
+def _continues(leader: RowShape, shape: RowShape, column: Column, leading: Rows, at: Rows, steps: Steps | None) -> bool:
     """Whether a shape's values belong to the leader's series: they must fall between its points, and change none."""
     is_variant = shape.is_variant_of(leader)
     if steps is None:
@@ -158,7 +158,7 @@ def _continues(leader: Shape, shape: Shape, column: Column, leading: Rows, at: R
     return bool(clashes.mean() < 0.5 if is_variant and shape.heading == leader.heading else not clashes.any())
 
 
-def _other_name(name: str, shape: Shape, leader: Shape) -> str:
+def _other_name(name: str, shape: RowShape, leader: RowShape) -> str:
     """A name for this shape's series, with what sets it apart from the leader: a word of its heading, or a field."""
     known = {*leader.heading.split(), *name.split()}
     words = [shape.phase] if shape.phase else shape.heading.split()

@@ -12,7 +12,7 @@ from samerun.seals.manifest import Seal, SealedFile
 from samerun.storage import Location, Store, display, is_url, join, name_of, parent
 
 
-class Scope(NamedTuple):
+class SealScope(NamedTuple):
     """A seal, as it bears on the file or folder that was asked about."""
 
     seal: Seal
@@ -27,7 +27,7 @@ def own_seal(location: Location, *, single: bool) -> str:
     return join(parent(location), f".{name_of(location)}{SEAL_SUFFIX}") if single else join(location, SEAL_SUFFIX)
 
 
-def find_seal(location: Location, *, single: bool, given: Location | None = None) -> Scope | None:
+def find_seal(location: Location, *, single: bool, given: Location | None = None) -> SealScope | None:
     """The seal that was given, else that of the file or folder itself, else the nearest above it that lists it."""
     name = name_of(location)
     if given is not None:
@@ -71,7 +71,7 @@ def inner_seals(store: Store) -> dict[str, str]:
     return found
 
 
-def open_inner(location: Location, path: str, target: str) -> Scope:
+def open_inner(location: Location, path: str, target: str) -> SealScope:
     """One of `inner_seals`, as it bears on the folder at `location`."""
     seal, single = Seal(join(location, path)), not target.endswith("/")
     scope = _scope(seal, "", target, single)
@@ -80,20 +80,20 @@ def open_inner(location: Location, path: str, target: str) -> Scope:
     if single:
         return scope
     files = {target + name: file for name, file in scope.files.items()}
-    return Scope(seal, files, target if seal.exhaustive else None)
+    return SealScope(seal, files, target if seal.exhaustive else None)
 
 
 def _wrong_kind(seal: Seal, single: bool) -> DamageError:
     return seal.damaged(f"it is not the seal of a {'file' if single else 'folder'}")
 
 
-def _scope(seal: Seal, inner: str, name: str, single: bool) -> Scope | None:
+def _scope(seal: Seal, inner: str, name: str, single: bool) -> SealScope | None:
     """`inner` is the path from the seal's folder to what was asked about."""
     if single:
-        return Scope(seal, {name: seal.files[inner]}, None) if inner in seal.files else None
+        return SealScope(seal, {name: seal.files[inner]}, None) if inner in seal.files else None
     prefix = f"{inner}/" if inner else ""
     files = {path[len(prefix) :]: file for path, file in seal.files.items() if path and path.startswith(prefix)}
-    return Scope(seal, files, "" if seal.exhaustive else None) if files else None
+    return SealScope(seal, files, "" if seal.exhaustive else None) if files else None
 
 
 def _candidates(location: Location, single: bool) -> Iterator[tuple[str, str]]:

@@ -51,7 +51,7 @@ class _Head(msgspec.Struct, forbid_unknown_fields=True):
     pages: list[str]
 
 
-class Record(NamedTuple):
+class FileRecord(NamedTuple):
     """What a seal is to say of one file, in the form in which it is stored."""
 
     size: int
@@ -73,7 +73,7 @@ def pack_labels(labels: Iterable[Label]) -> bytes:
     return zlib.compress(text, 1) if ordered and _is_within_limits(text) else b""
 
 
-def encode(records: Mapping[str, Record], algorithm: str, *, exhaustive: bool) -> tuple[bytes, str]:
+def encode(records: Mapping[str, FileRecord], algorithm: str, *, exhaustive: bool) -> tuple[bytes, str]:
     """The seal's bytes and its root digest. It is `exhaustive` when any file that it does not list is out of place."""
     row_bytes = len(table_row(0, digest_of(algorithm, b"")))
     ordered = sorted(records.items())

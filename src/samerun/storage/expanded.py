@@ -127,7 +127,7 @@ class _Spool:
         return offset - start
 
 
-class _Slot:
+class _SpoolSlot:
     def __init__(self, spool: _Spool, offset: int) -> None:
         self.spool, self.offset = spool, offset
         self.size: int | None = None
@@ -146,13 +146,13 @@ class _Slots:
         self.reset()
 
     def reset(self) -> None:
-        self.whole: dict[tuple[str, Any], _Slot] = {}
-        self._newer: dict[tuple[str, Any], _Slot] = {}
-        self._older: dict[tuple[str, Any], _Slot] = {}
+        self.whole: dict[tuple[str, Any], _SpoolSlot] = {}
+        self._newer: dict[tuple[str, Any], _SpoolSlot] = {}
+        self._older: dict[tuple[str, Any], _SpoolSlot] = {}
         self._spool: _Spool | None = None
         self._lock = threading.Lock()
 
-    def of(self, source: Source, stream: object, most: int | None, room: int) -> _Slot:
+    def of(self, source: Source, stream: object, most: int | None, room: int) -> _SpoolSlot:
         key = (source.token, stream)
         with self._lock:
             for slots in (self.whole, self._newer, self._older):
@@ -161,17 +161,17 @@ class _Slots:
             if most is None:
                 if len(self.whole) >= 32:
                     self.whole.pop(next(iter(self.whole)), None)
-                slot = self.whole[key] = _Slot(_Spool(), 0)
+                slot = self.whole[key] = _SpoolSlot(_Spool(), 0)
                 return slot
             if self._spool is None or self._spool.reserved > max(_SPOOL_BYTES, 2 * room):
                 self._spool, self._newer, self._older = _Spool(), {}, self._newer
-            slot = self._newer[key] = _Slot(self._spool, self._spool.reserved)
+            slot = self._newer[key] = _SpoolSlot(self._spool, self._spool.reserved)
             self._spool.reserved += most
             return slot
 
 
 class _Spooled(Derived):
-    def __init__(self, source: Source, span: Range, slot: _Slot, name: str = "", first: int = 0) -> None:
+    def __init__(self, source: Source, span: Range, slot: _SpoolSlot, name: str = "", first: int = 0) -> None:
         """The slot's bytes are those of the file `name` from `first` on."""
         super().__init__(source, span, 0)
         self._sizes = {name: first + (slot.size or 0)}

@@ -18,7 +18,7 @@ from samerun.core import words
 from samerun.core.boxes import Box, miscovered
 from samerun.core.errors import DamageError, NotFoundError, OutsideError, UnsupportedError
 from samerun.formats.base.files import MALFORMED
-from samerun.seals.find import Scope, find_seal
+from samerun.seals.find import SealScope, find_seal
 from samerun.storage import Location, display, is_url, join
 from samerun.torch.items import Item
 from samerun.torch.opening import VerifiedFile, reworded, sealed_as
@@ -47,7 +47,7 @@ class VerifyingReader(FileSystemReader):
         super().__init__(path, *args, **kwargs)
         self._keep_url(path)
         self._seal, self._require_seal, self._validate = seal, require_seal, validate
-        self._scope: Scope | None = None
+        self._scope: SealScope | None = None
         self._failure: Exception | None = None
         self._tensors: dict[str, TensorStorageMetadata] = {}
 

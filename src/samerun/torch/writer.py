@@ -16,7 +16,7 @@ from samerun.core.errors import SamerunError
 from samerun.seals.digests import DEFAULT_ALGORITHM, hasher_type
 from samerun.seals.find import own_seal
 from samerun.seals.labels import Label
-from samerun.seals.manifest import ONLY_FILE, Record, encode, pack_labels
+from samerun.seals.manifest import ONLY_FILE, FileRecord, encode, pack_labels
 from samerun.seals.writing import SealingStream
 
 
@@ -41,7 +41,7 @@ class SealingWriter(FileSystemWriter):
             raise SamerunError(f"only {len(results)} of {len(plan.items)} items were written", file=str(self.path))
         labels = _labels(plan, results) if self._writes_torch_items() else {}
         records = {
-            name: Record(size, "data", table, pack_labels(labels.get(name, ())))
+            name: FileRecord(size, "data", table, pack_labels(labels.get(name, ())))
             for name, (size, table) in written.items()
         }
         # The records travel to the coordinator as one more result, which `finish` takes out.
@@ -51,7 +51,7 @@ class SealingWriter(FileSystemWriter):
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         super().finish(metadata, [of_rank[:-1] for of_rank in results])
-        records = {name: Record(size, "index", table, b"") for name, (size, table) in self._files.take().items()}
+        records = {name: FileRecord(size, "index", table, b"") for name, (size, table) in self._files.take().items()}
         for of_rank in results:
             records |= of_rank[-1].storage_data
         if self.use_collectives:
@@ -65,7 +65,7 @@ class SealingWriter(FileSystemWriter):
         chosen = getattr(self, "serialization_format", None)  # older versions of PyTorch offer no choice
         return chosen is None or bool(chosen.value == "torch_save")
 
-    def _write_seal(self, location: str, records: dict[str, Record]) -> None:
+    def _write_seal(self, location: str, records: dict[str, FileRecord]) -> None:
         # Trainers put files of their own beside these, so others are not out of place.
         storage.write(location, encode(records, self._files.algorithm, exhaustive=False)[0])
 

@@ -39,7 +39,7 @@ def array_of(file: File, typestr: str, sizes: list[int], storage: dict[str, Any]
 
 
 def _chunk(data: File, start: Shape, shape: Shape, dtype: DType, storage: dict[str, Any], swap: bool) -> Piece:
-    """A chunk at the dataset's edge is stored at full size."""
+    """The piece of one chunk. One at the dataset's edge is stored at full size."""
     full = tensor_shape(storage["chunk_shape"])
     size = math.prod(full) * dtype.itemsize
     used = shape_of(min(step, whole - at) for at, step, whole in zip(start, full, shape, strict=True))

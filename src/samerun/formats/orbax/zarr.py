@@ -24,7 +24,7 @@ _MOST_PADDING = 1 << 24
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "bz2": "bzip2"}
 
 
-class _Layout(NamedTuple):
+class _ZarrLayout(NamedTuple):
     dtype: DType
     shape: Shape
     shard: Shape
@@ -56,14 +56,15 @@ class Arrays:
         self.used.add(key)
         header = self._blobs[key]
         with header.file.parsing(f"the Zarr metadata of {name}"):
-            layout = (_version2 if key.endswith(".zarray") else _version3)(header.open().json())
+            parse = _version2 if key.endswith(".zarray") else _version3
+            layout = parse(header.open().json())
             if 0 in layout.shard + layout.chunk and all(layout.shape):
                 raise ValueError("its chunks are empty")
             if math.prod(layout.chunk) > math.prod(layout.shape) + _MOST_PADDING:
                 raise UnsupportedError(f"the chunks of {name} are far larger than the array")
             return Tensor(path, layout.dtype, layout.shape, list(self._pieces(name, layout, header.file)))
 
-    def _pieces(self, name: str, layout: _Layout, header: File) -> Iterator[Piece]:
+    def _pieces(self, name: str, layout: _ZarrLayout, header: File) -> Iterator[Piece]:
         shards, absent = {}, []
         for box in _grid(Box.whole(layout.shape), layout.shard):
             position = [str(start // size) for start, size in zip(box.start, layout.shard, strict=True)]
@@ -83,22 +84,20 @@ class Arrays:
         if absent and (self._every_chunk or layout.fill is None):
             more = f", and {len(absent) - 1:,} more of {name}" if len(absent) > 1 else ""
             file = self._folder.describe(absent[0][1]) if self._in_files else self._folder.location
-            self._part.flaws.append(
-                DamageError(f"the chunk {absent[0][1]} is missing{more}", kind="missing", file=file)
-            )
+            reason = f"the chunk {absent[0][1]} is missing{more}"
+            self._part.flaws.append(DamageError(reason, kind="missing", file=file))
         elif absent:
             fill = Blob.holding(_fill_bytes(layout), header)
             for box, _ in absent:
-                yield moved(
-                    fill.piece(box.shape, layout.dtype.itemsize, 0, (0,) * len(box.shape)), box.start, layout.shape
-                )
+                piece = fill.piece(box.shape, layout.dtype.itemsize, 0, (0,) * len(box.shape))
+                yield moved(piece, box.start, layout.shape)
 
     def _count_absent(self, name: str) -> None:
         self._absent += 1
         if self._absent > _MOST_ABSENT_CHUNKS:
             raise self._folder.unsupported(f"over {_MOST_ABSENT_CHUNKS:,} chunks are absent, some of them of {name}")
 
-    def _chunks(self, layout: _Layout, shards: dict[Box, Blob]) -> Iterator[tuple[Box, Blob | None]]:
+    def _chunks(self, layout: _ZarrLayout, shards: dict[Box, Blob]) -> Iterator[tuple[Box, Blob | None]]:
         if not layout.indexed or not shards:
             yield from shards.items()
             return
@@ -127,7 +126,7 @@ class Arrays:
 
 
 def _grid(box: Box, tile: Shape) -> Iterator[Box]:
-    """Lazily, since a damaged shape can claim more tiles than memory holds."""
+    """The tiles of a box. They come lazily, since a damaged shape can claim more than memory holds."""
     counts = tuple(-(-size // step) if size else 0 for size, step in zip(box.shape, tile, strict=True))
     for number in range(math.prod(counts)):
         first = [number // stride % n * step for stride, n, step in zip(c_strides(counts), counts, tile, strict=True)]
@@ -135,8 +134,8 @@ def _grid(box: Box, tile: Shape) -> Iterator[Box]:
         yield Box(tuple(map(sum, zip(box.start, first, strict=True))), shape)
 
 
-def _piece(layout: _Layout, box: Box, blob: Blob) -> Piece:
-    """A chunk at the array's edge is stored at full size."""
+def _piece(layout: _ZarrLayout, box: Box, blob: Blob) -> Piece:
+    """The piece of one chunk. One at the array's edge is stored at full size."""
     itemsize = layout.dtype.itemsize
     size = math.prod(layout.chunk) * itemsize
     if layout.codec:
@@ -146,20 +145,21 @@ def _piece(layout: _Layout, box: Box, blob: Blob) -> Piece:
         if blob.wrapping is None and blob.file.size < size:
             raise blob.file.cut_short(size)
         raise blob.file.damaged(f"a chunk has {blob.size:,} bytes and should have {size:,}")
-    piece = blob.piece(box.shape, itemsize, 0, (fortran_strides if layout.fortran else c_strides)(layout.chunk))
+    strides = fortran_strides(layout.chunk) if layout.fortran else c_strides(layout.chunk)
+    piece = blob.piece(box.shape, itemsize, 0, strides)
     return moved(transformed(piece, byteswap(layout.swap)), box.start, layout.shape)
 
 
-def _version2(header: Any) -> _Layout:
+def _version2(header: Any) -> _ZarrLayout:
     if header.get("filters"):
         raise UnsupportedError("a Zarr array with filters")
     dtype, swap = typestr_dtype(header["dtype"])
     chunk, codec = tensor_shape(header["chunks"]), _codec((header["compressor"] or {}).get("id"))
-    layout = _Layout(dtype, tensor_shape(header["shape"]), chunk, chunk, codec, swap, header.get("fill_value"))
+    layout = _ZarrLayout(dtype, tensor_shape(header["shape"]), chunk, chunk, codec, swap, header.get("fill_value"))
     return layout._replace(separator=header.get("dimension_separator", "."), fortran=header["order"] == "F")
 
 
-def _version3(header: Any) -> _Layout:
+def _version3(header: Any) -> _ZarrLayout:
     shard = chunk = tensor_shape(header["chunk_grid"]["configuration"]["chunk_shape"])
     codecs = header["codecs"]
     indexed = [codec["name"] for codec in codecs] == ["sharding_indexed"]
@@ -179,7 +179,7 @@ def _version3(header: Any) -> _Layout:
     default = keys["name"] == "default"
     separator = keys.get("configuration", {}).get("separator", "/" if default else ".")
     dtype, codec = named_dtype(header["data_type"]), _codec(names[1] if names[1:] else None)
-    layout = _Layout(dtype, tensor_shape(header["shape"]), shard, chunk, codec, swap, header["fill_value"])
+    layout = _ZarrLayout(dtype, tensor_shape(header["shape"]), shard, chunk, codec, swap, header["fill_value"])
     return layout._replace(key_start=("c",) if default else (), separator=separator, indexed=indexed)
 
 
@@ -189,7 +189,7 @@ def _codec(name: str | None) -> str:
     return _CODECS.get(name or "", "")
 
 
-def _fill_bytes(layout: _Layout) -> bytes:
+def _fill_bytes(layout: _ZarrLayout) -> bytes:
     if layout.fill in (0, [0, 0]) and "-" not in str(layout.fill):
         return bytes(layout.dtype.itemsize)
     raise UnsupportedError(f"a Zarr array whose absent chunks stand for {layout.fill}")

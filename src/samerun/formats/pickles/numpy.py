@@ -59,9 +59,8 @@ def _array(machine: Machine, shape: Any, dtype: tuple[DType, bool], fortran: boo
 
 def _finish(machine: Machine, node: Deferred) -> Any:
     plain = node.args[:1] == (Global("numpy.ndarray"),) and type(node.state) is tuple and len(node.state) == 5
-    if (
-        plain and node.state[2].args[0] in ("O4", "O8") and len(node.state[1]) < 2
-    ):  # As from `numpy.save(file, a_dict)`.
+    # An array of objects, as from `numpy.save(file, a_dict)`.
+    if plain and node.state[2].args[0] in ("O4", "O8") and len(node.state[1]) < 2:
         return node.state[4] if node.state[1] else resolved(node.state[4][0])
     dtype = _dtype(node.state[2]) if plain else None
     if dtype is None:

@@ -7,7 +7,7 @@ from samerun.formats.base.nodes import Global, Object, Spelled
 
 
 def safe_key(key: Any) -> Any:
-    """Hashing a crafted tuple overflows the C stack or takes for ever, and crafted long integers all collide."""
+    """The key, or a stand-in where hashing it could overflow the C stack, take for ever or collide by design."""
     if type(key) is int:
         return key if -(1 << 64) <= key <= 1 << 64 else Spelled(key)
     if type(key) is tuple:

@@ -50,7 +50,9 @@ def _reconstructor(machine: Machine, cls: Any, base: Any, state: Any) -> Any:
         return Object(cls, entries=state)
     if type(state) is list:
         return Object(cls, items=state)
-    return Object(cls, () if state is None else state if type(state) is tuple else (state,))
+    if state is None:
+        return Object(cls)
+    return Object(cls, state if type(state) is tuple else (state,))
 
 
 def _path(machine: Machine, *steps: Any) -> Any:

@@ -65,7 +65,7 @@ class Archive:
         return self.zip.guards()
 
     def check_pickle(self) -> None:
-        """A flipped bit there would change keys and shapes without a word. A large one is left to its guard."""
+        """Check the CRC of a small pickle, where a flipped bit would silently change keys and shapes."""
         if self.zip.entries[self.prefix + "data.pkl"].size <= _LARGEST_CHECKED_PICKLE:
             self.zip.read(self.prefix + "data.pkl")
 

@@ -38,12 +38,14 @@ def sparse_array(layout: str, data: tuple[Any, ...]) -> Any:
     stored = max(math.prod(array.shape) for array in arrays)
     if math.prod(shape) * dtype.itemsize > _LARGEST_DENSE_BYTES or stored > _MOST_STORED_ELEMENTS:
         return Object(Global(layout), state={**dict(zip(names, arrays, strict=True)), "shape": shape})
-    pieces = [piece for array in arrays for piece in array.pieces if piece.file == arrays[-1].pieces[0].file]
-    start, end = min(piece.offset for piece in pieces), max(piece.offset + piece.length for piece in pieces)
+    file = arrays[-1].pieces[0].file
+    pieces = []
+    for array in arrays:
+        pieces += [piece for piece in array.pieces if piece.file == file]
+    start = min(piece.offset for piece in pieces)
+    end = max(piece.offset + piece.length for piece in pieces)
     encoding = _Sparse(layout, tuple((array.dtype, array.shape, tuple(array.pieces)) for array in arrays))
-    return nodes.Array(
-        dtype, shape, [Piece((0,) * len(shape), shape, pieces[0].file, start, end - start, None, encoding)]
-    )
+    return nodes.Array(dtype, shape, [Piece((0,) * len(shape), shape, file, start, end - start, None, encoding)])
 
 
 class _Sparse(msgspec.Struct, frozen=True):
@@ -111,7 +113,7 @@ def _coordinates(layout: str, compressed: Array, plain: Array, items: Array) -> 
 
 
 def _summed(positions: Array, items: Array, dtype: DType) -> tuple[Array, Array]:
-    """Repeated indices add up."""
+    """The positions once each, with the items of a repeated one added up."""
     unique, first, group = np.unique(positions, return_index=True, return_inverse=True)
     if len(unique) == len(positions):
         return positions, items

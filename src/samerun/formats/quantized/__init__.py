@@ -21,7 +21,7 @@ from samerun.formats.base.files import MALFORMED, explain
 from samerun.formats.quantized import four_bit, packed, scaled
 from samerun.formats.quantized.ggml import ggml_weight
 from samerun.formats.quantized.views import View
-from samerun.formats.quantized.weights import Parts, Weight
+from samerun.formats.quantized.weights import PackedWeight, WeightParts
 from samerun.storage.expanded import Derived
 
 _ELEMENTS_AT_ONCE = 1 << 18
@@ -48,13 +48,13 @@ class Decoded(NamedTuple):
     """Keys that were left out. They come from calibration, so no weight can vouch for them."""
 
 
-def _weight_packed(parts: Parts) -> Weight:
+def _weight_packed(parts: WeightParts) -> PackedWeight:
     is_fp4 = parts.take("weight_packed").dtype.name == "uint8"
     return four_bit.packed_fp4(parts, "weight_packed") if is_fp4 else packed.compressed_tensors(parts)
 
 
 # The end of a key by which a writer marks its scheme. What is read must still have the scheme's dtypes and shapes.
-_SCHEMES: dict[str, Callable[[Parts], Weight | None]] = {
+_SCHEMES: dict[str, Callable[[WeightParts], PackedWeight | None]] = {
     "weight_packed": _weight_packed,
     "qweight": packed.gptq_or_awq,
     ".quant_state.bitsandbytes__nf4": functools.partial(four_bit.bitsandbytes, kind="nf4"),
@@ -79,10 +79,10 @@ def decode(checkpoint: Checkpoint) -> Decoded:
     for key, tensor in by_key.items():
         if tensor.dtype.kind != "opaque" and not key.endswith(tuple(_SCHEMES)):
             continue
-        mark = next((mark for mark in _SCHEMES if key.endswith(mark)), "")
-        parts = Parts(checkpoint, by_key, settings, key.removesuffix(mark))
+        suffix = next((suffix for suffix in _SCHEMES if key.endswith(suffix)), "")
+        parts = WeightParts(checkpoint, by_key, settings, key.removesuffix(suffix))
         try:
-            weight = _weight(parts, mark)
+            weight = _weight(parts, suffix)
         except (UnsupportedError, UsageError, DamageError, *MALFORMED) as error:
             decoded.undecoded.update(dict.fromkeys([key, *parts.taken], explain(error)))
             continue
@@ -121,8 +121,8 @@ def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
     return {match[1]: value for match, value in matches if match}
 
 
-def _weight(parts: Parts, mark: str) -> Weight | None:
-    weight = _SCHEMES[mark](parts) if mark else ggml_weight(parts.take(""))
+def _weight(parts: WeightParts, suffix: str) -> PackedWeight | None:
+    weight = _SCHEMES[suffix](parts) if suffix else ggml_weight(parts.take(""))
     if weight and not math.prod(weight.shape) == math.prod(weight.values.shape) == math.prod(weight.allowed.shape):
         raise ValueError(f"its codes do not fit the shape {list(weight.shape)}")
     return weight
@@ -142,10 +142,11 @@ class _Decoding(msgspec.Struct, frozen=True):
 
     def open(self, source: Source, piece: Piece, dtype: DType) -> tuple[Source, Piece]:
         plain = whole_piece(piece.shape, dtype.itemsize, "", 0)
-        return _Float32(source, Range(piece.file, piece.offset, piece.length), plain.length, self.view), plain
+        span = Range(piece.file, piece.offset, piece.length)
+        return _DecodedStore(source, span, plain.length, self.view), plain
 
 
-class _Float32(Derived):
+class _DecodedStore(Derived):
     def __init__(self, source: Source, span: Range, size: int, view: View) -> None:
         super().__init__(source, span, size)
         self._reader = Reader(source)

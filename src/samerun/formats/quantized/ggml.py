@@ -8,8 +8,8 @@ from samerun.core.checkpoint import Tensor
 from samerun.core.errors import UnsupportedError, missing_extra
 from samerun.core.numbers import Array
 from samerun.core.reader import Reader
-from samerun.formats.quantized.views import Stored
-from samerun.formats.quantized.weights import ROUNDED, Weight
+from samerun.formats.quantized.views import StoredView
+from samerun.formats.quantized.weights import ROUNDED, PackedWeight
 
 # How many elements share a scale, and how many steps lie between zero and the largest of them.
 # Where levels are not evenly spaced, the count is that of even steps with the same error.
@@ -22,7 +22,7 @@ _STEPS = {
 }  # fmt: skip
 
 
-def ggml_weight(tensor: Tensor) -> Weight:
+def ggml_weight(tensor: Tensor) -> PackedWeight:
     """Raises UnsupportedError for a type with no decoder, and UsageError without the gguf package."""
     try:
         import gguf
@@ -31,12 +31,12 @@ def ggml_weight(tensor: Tensor) -> Weight:
     scheme = tensor.dtype.name.upper()
     if tensor.dtype.name not in _STEPS or not hasattr(gguf.quants, scheme):
         raise UnsupportedError(f"there is no decoder for {tensor.dtype.name}")
-    values = _Values(Stored.of(tensor, raw=True), tensor.shape)
-    return Weight(scheme, tensor.path, tensor.shape, values, _Allowed(values))
+    values = _Values(StoredView.of(tensor, raw=True), tensor.shape)
+    return PackedWeight(scheme, tensor.path, tensor.shape, values, _Allowed(values))
 
 
 class _Values(msgspec.Struct, frozen=True):
-    blocks: Stored
+    blocks: StoredView
     shape: Shape
 
     def read(self, reader: Reader, box: Box) -> Array:

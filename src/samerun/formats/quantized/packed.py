@@ -3,14 +3,14 @@
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
 from samerun.formats.base.part import tensor_shape
-from samerun.formats.quantized.views import Combined, Grouped, Stored, Transposed, Unpacked, View
-from samerun.formats.quantized.weights import CALIBRATED, Parts, Weight, on_integers, spread
+from samerun.formats.quantized.views import Combined, Grouped, StoredView, Transposed, Unpacked, View
+from samerun.formats.quantized.weights import CALIBRATED, PackedWeight, WeightParts, on_integers, spread
 
 _AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)
 _LIKELIEST_BITS = (4, 8, 2, 3, 5, 6, 7, 1)
 
 
-def compressed_tensors(parts: Parts) -> Weight:
+def compressed_tensors(parts: WeightParts) -> PackedWeight:
     """The pack-quantized format. Codes and zero points are both offset by half their range."""
     words = _words(parts.take("weight_packed"))
     shape = tensor_shape(parts.read("weight_shape").tolist())
@@ -22,18 +22,18 @@ def compressed_tensors(parts: Parts) -> Weight:
         if stored.dtype.name == "int32":
             zeros: View = Transposed(Unpacked(Transposed(_words(stored)), 4, bits, shape[-2]))
         else:
-            zeros = Combined("add", Stored.of(stored), zero)
+            zeros = Combined("add", StoredView.of(stored), zero)
         zero = _by_group(zeros, shape, groups)
-    scale = _by_group(Stored.of(parts.take("weight_scale")), shape, groups)
+    scale = _by_group(StoredView.of(parts.take("weight_scale")), shape, groups)
     views = on_integers(Unpacked(words, 4, bits, shape[-1]), zero, scale, CALIBRATED)
-    return Weight(f"int{bits}", parts.path("weight"), shape, *views)
+    return PackedWeight(f"int{bits}", parts.path("weight"), shape, *views)
 
 
-def gptq_or_awq(parts: Parts) -> Weight:
+def gptq_or_awq(parts: WeightParts) -> PackedWeight:
     """Both store the transposed weight. GPTQ packs it along the inputs, and AWQ along the outputs."""
     words = _words(parts.take("qweight"))
     zero_words = _words(parts.take("qzeros"))
-    scales = Transposed(Stored.of(parts.take("scales")))
+    scales = Transposed(StoredView.of(parts.take("scales")))
     groups = parts.take("g_idx") if parts.has("g_idx") else None
     outputs = scales.shape[0]
     bits = 32 * zero_words.shape[1] // outputs
@@ -53,11 +53,11 @@ def gptq_or_awq(parts: Parts) -> Weight:
         codes, _by_group(zeros, codes.shape, groups), _by_group(scales, codes.shape, groups), CALIBRATED
     )
     scheme = "AWQ" if is_awq else "GPTQ"
-    return Weight(f"{scheme} int{bits}", parts.path("weight"), codes.shape, *views)
+    return PackedWeight(f"{scheme} int{bits}", parts.path("weight"), codes.shape, *views)
 
 
-def _stores_zeros_less_one(parts: Parts) -> bool:
-    """Loaders take that from the config, so a config that does not fit the file shows as an error of one step."""
+def _stores_zeros_less_one(parts: WeightParts) -> bool:
+    """True unless the config says otherwise. Loaders go by it too, so a wrong config shows as an error of one step."""
     formats = [parts.settings.get(key) for key in ("checkpoint_format", "format", "packing_format")]
     return "gptq_v2" not in formats and "auto_round" not in formats
 
@@ -65,7 +65,7 @@ def _stores_zeros_less_one(parts: Parts) -> bool:
 def _words(tensor: Tensor) -> View:
     if tensor.dtype.name != "int32":
         raise ValueError(f"{tensor.key} is {tensor.dtype.name}, not int32")
-    return Stored.of(tensor, raw=True)
+    return StoredView.of(tensor, raw=True)
 
 
 def _by_group(items: View, shape: Shape, groups: Tensor | None) -> View:
@@ -73,4 +73,4 @@ def _by_group(items: View, shape: Shape, groups: Tensor | None) -> View:
         return spread(items, shape)
     if groups.dtype.kind != "int":
         raise ValueError(f"{groups.key} does not hold integers")
-    return Grouped(items, Stored.of(groups))
+    return Grouped(items, StoredView.of(groups))

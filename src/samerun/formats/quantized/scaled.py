@@ -3,12 +3,12 @@
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import FLOAT8
-from samerun.formats.quantized.views import Combined, Reshaped, Stored, View
+from samerun.formats.quantized.views import Combined, Reshaped, StoredView, View
 from samerun.formats.quantized.weights import (
     CALIBRATED,
     ROUNDED,
-    Parts,
-    Weight,
+    PackedWeight,
+    WeightParts,
     levels_of,
     on_integers,
     on_levels,
@@ -17,7 +17,7 @@ from samerun.formats.quantized.weights import (
 )
 
 
-def weight_with_scale(parts: Parts, name: str, scale_name: str) -> Weight | None:
+def weight_with_scale(parts: WeightParts, name: str, scale_name: str) -> PackedWeight | None:
     """Transformers' and DeepSeek's FP8, and compressed-tensors' float-quantized and int-quantized."""
     if not parts.has(name):
         return None
@@ -28,32 +28,32 @@ def weight_with_scale(parts: Parts, name: str, scale_name: str) -> Weight | None
     block = _configured_block(parts, tensor, scales)
     scale = spread(scales, tensor.shape, block)
     if tensor.dtype.name in FLOAT8:
-        views = on_levels(Stored.of(tensor, raw=True), levels_of(tensor.dtype), scale)
-        return Weight("FP8", tensor.path, tensor.shape, *views)
+        views = on_levels(StoredView.of(tensor, raw=True), levels_of(tensor.dtype), scale)
+        return PackedWeight("FP8", tensor.path, tensor.shape, *views)
     zero: View | float = 0.0
     if parts.has(f"{name}_zero_point"):
-        zero = spread(Stored.of(parts.take(f"{name}_zero_point")), tensor.shape, block)
-    return Weight("int8", tensor.path, tensor.shape, *on_integers(Stored.of(tensor), zero, scale, CALIBRATED))
+        zero = spread(StoredView.of(parts.take(f"{name}_zero_point")), tensor.shape, block)
+    return PackedWeight("int8", tensor.path, tensor.shape, *on_integers(StoredView.of(tensor), zero, scale, CALIBRATED))
 
 
-def llm_int8(parts: Parts) -> Weight:
+def llm_int8(parts: WeightParts) -> PackedWeight:
     """bitsandbytes keeps each row's largest magnitude."""
     tensor = parts.take("weight")
     if parts.has("weight_format") and parts.read("weight_format").any():
         raise ValueError("its tiles are laid out for one kind of GPU")
-    scale = Combined("divide", spread(Stored.of(parts.take("SCB")), tensor.shape), 127.0)
-    return Weight("LLM.int8", tensor.path, tensor.shape, *on_integers(Stored.of(tensor), 0.0, scale, ROUNDED))
+    scale = Combined("divide", spread(StoredView.of(parts.take("SCB")), tensor.shape), 127.0)
+    return PackedWeight("LLM.int8", tensor.path, tensor.shape, *on_integers(StoredView.of(tensor), 0.0, scale, ROUNDED))
 
 
-def onnx_runtime(parts: Parts) -> Weight | None:
+def onnx_runtime(parts: WeightParts) -> PackedWeight | None:
     """ONNX Runtime's quantizer has one scale, or one for each output channel."""
     if not parts.has("_scale") or not parts.has("_zero_point"):
         return None
     tensor = parts.take("_quantized")
-    scale = _by_channel(Stored.of(parts.take("_scale")), tensor.shape)
-    zero = _by_channel(Stored.of(parts.take("_zero_point")), tensor.shape)
-    views = on_integers(Stored.of(tensor), zero, scale, ROUNDED)
-    return Weight(tensor.dtype.name, parts.path(""), tensor.shape, *views)
+    scale = _by_channel(StoredView.of(parts.take("_scale")), tensor.shape)
+    zero = _by_channel(StoredView.of(parts.take("_zero_point")), tensor.shape)
+    views = on_integers(StoredView.of(tensor), zero, scale, ROUNDED)
+    return PackedWeight(tensor.dtype.name, parts.path(""), tensor.shape, *views)
 
 
 def _by_channel(scales: View, shape: Shape) -> View:
@@ -63,7 +63,7 @@ def _by_channel(scales: View, shape: Shape) -> View:
     return spread(scales, shape)
 
 
-def _configured_block(parts: Parts, tensor: Tensor, scales: View) -> Shape | None:
+def _configured_block(parts: WeightParts, tensor: Tensor, scales: View) -> Shape | None:
     sizes = parts.settings.get("weight_block_size.0"), parts.settings.get("weight_block_size.1")
     if len(scales.shape) != len(tensor.shape) or not (isinstance(sizes[0], int) and isinstance(sizes[1], int)):
         return None

@@ -23,14 +23,14 @@ class View(Protocol):
     def read(self, reader: Reader, box: Box) -> Array: ...
 
 
-class Stored(msgspec.Struct, frozen=True):
+class StoredView(msgspec.Struct, frozen=True):
     """A stored tensor's numbers, or with `raw` the bits of its items."""
 
     window: Window
     raw: bool = False
 
     @classmethod
-    def of(cls, tensor: Tensor, *, raw: bool = False) -> "Stored":
+    def of(cls, tensor: Tensor, *, raw: bool = False) -> "StoredView":
         window = tensor.window()
         return cls(window._replace(pieces=tuple(window.pieces)), raw)
 

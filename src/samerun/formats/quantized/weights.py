@@ -9,7 +9,7 @@ from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor
 from samerun.core.dtypes import DTYPES, DType
 from samerun.core.numbers import Array, numbers
 from samerun.core.reader import Reader
-from samerun.formats.quantized.views import Combined, Mapped, Repeated, Reshaped, Stored, View
+from samerun.formats.quantized.views import Combined, Mapped, Repeated, Reshaped, StoredView, View
 
 ROUNDED = 0.5
 """The error allowed, in steps, where each element is rounded to the nearest level. A typical RMS error is 0.29."""
@@ -20,7 +20,7 @@ E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3
 _MOST_SETTING_BYTES = 64 << 10
 
 
-class Weight(NamedTuple):
+class PackedWeight(NamedTuple):
     """`values` and `allowed` hold the elements of `shape` in C order."""
 
     scheme: str
@@ -30,7 +30,7 @@ class Weight(NamedTuple):
     allowed: View
 
 
-class Parts:
+class WeightParts:
     """The tensors whose keys share a start, such as `layers.0.q_proj.`. Those that are taken make up one weight."""
 
     def __init__(self, checkpoint: Checkpoint, by_key: dict[str, Tensor], settings: dict[str, Any], start: str) -> None:
@@ -72,9 +72,8 @@ def on_levels(codes: View, levels: tuple[float, ...], scale: View) -> tuple[View
     gaps = np.diff(finite, prepend=finite[0], append=finite[-1])
     half_gaps = ROUNDED * np.maximum(gaps[:-1], gaps[1:])
     allowed = tuple(np.interp(levels, finite, half_gaps).tolist())
-    return Combined("multiply", Mapped(codes, levels), scale), Combined(
-        "multiply", Mapped(codes, allowed), _size(scale)
-    )
+    values = Combined("multiply", Mapped(codes, levels), scale)
+    return values, Combined("multiply", Mapped(codes, allowed), _size(scale))
 
 
 def levels_of(dtype: DType) -> tuple[float, ...]:
@@ -83,10 +82,10 @@ def levels_of(dtype: DType) -> tuple[float, ...]:
 
 
 def scales_in(tensor: Tensor) -> View:
-    """The MX formats store each scale as one byte: the exponent of a power of two."""
+    """A tensor's scales. The MX formats store each as one byte: the exponent of a power of two."""
     if tensor.dtype.name == "uint8":
-        return Mapped(Stored.of(tensor), levels_of(DTYPES["float8_e8m0fnu"]))
-    return Stored.of(tensor)
+        return Mapped(StoredView.of(tensor), levels_of(DTYPES["float8_e8m0fnu"]))
+    return StoredView.of(tensor)
 
 
 def spread(scales: View, shape: Shape, block: Shape | None = None) -> View:
@@ -99,11 +98,11 @@ def spread(scales: View, shape: Shape, block: Shape | None = None) -> View:
 
 
 def flat(tensor: Tensor, *, raw: bool = False) -> View:
-    return Reshaped(Stored.of(tensor, raw=raw), (tensor.nbytes // tensor.dtype.itemsize,))
+    return Reshaped(StoredView.of(tensor, raw=raw), (tensor.nbytes // tensor.dtype.itemsize,))
 
 
 def _block_size(size: int, count: int) -> int:
-    """Writers use powers of two, and let the last block be short: 192 rows with two scales are 128 and 64."""
+    """The length of each of `count` blocks: a power of two if that fits, so 192 rows in two are 128 and 64."""
     least = -(-size // count)
     power = 1 << (least - 1).bit_length()
     return power if -(-size // power) == count else least
