@@ -49,6 +49,15 @@ def test_a_saved_map_is_short_and_catches_a_fault_in_every_layer_of_a_later_mode
     assert len(errors(samerun.match(later, concatenated, map=path))["layout"]) == 10
 
 
+def test_a_map_of_a_fresh_model_leaves_only_its_constants_open(tmp_path):
+    fresh, path = llama(fresh=True), tmp_path / "map.toml"
+    assert "no rules for constant tensors" in str(samerun.match(fresh, as_unknown(fresh), save_map=path).not_covered)
+    later = llama(4)
+    assert samerun.match(later, as_unknown(later), map=path).summary.endswith("layout not checked in 9")
+    renamed = {key.replace("fc2", "out"): array for key, array in as_unknown(later).items()}
+    assert len(errors(samerun.match(later, renamed, map=path))["layout"]) == 4
+
+
 def test_a_saved_map_keeps_the_settings_of_its_convention(tmp_path):
     assert samerun.match(configured(A), write_gguf(tmp_path / "b.gguf", as_gguf(A)), save_map=tmp_path / "map")
     other = write_gguf(tmp_path / "c.gguf", as_gguf(A), rope_base=5.0)

@@ -57,9 +57,11 @@ def match(
     report = _report(source, target, found, expected, options)
     if save_map is not None and report:
         # Once they are trained, constants may prove to come from elsewhere than their names suggested.
-        links = [proof.link for key, proof in found.proofs.items() if key not in found.by_name]
-        is_complete = not found.by_name and not found.left_out
-        storage.write(save_map, map_file(links, source.weights, target.weights, expected, complete=is_complete))
+        links = [proof.link for proof in found.proofs.values()]
+        saved = map_file(links, found.by_name, source.weights, target.weights, expected, complete=not found.left_out)
+        storage.write(save_map, saved)
+        if found.by_name:
+            report.not_covered.append("the saved map has no rules for constant tensors: save it from a trained model")
     elif save_map is not None:
         report.not_covered.append("no map was saved, since the check did not pass")
     return report

@@ -1,5 +1,6 @@
 """What of A went unused, and what of B has no source. Some of either is no fault, and is only listed."""
 
+import functools
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -30,7 +31,9 @@ class Accounts:
         # A graph's exporter folds constants, stores equal tensors once, and adds constants of its own.
         self._is_graph = "onnx" in b.checkpoint.format.lower()
         self._uses: dict[str, list[tuple[Link, Part]]] = defaultdict(list)
+        self._unsourced = dict(b.weights)
         for link in links:
+            del self._unsourced[link.key]
             for part in link.parts:
                 self._uses[part.key].append((link, part))
         self._keeps_optimizer = any(map(roles.is_optimizer_state, self._uses.keys() & b.weights.keys()))
@@ -62,7 +65,7 @@ class Accounts:
             excuse = "is computed from the config"
         elif roles.is_bookkeeping(target) or (self._is_graph and (target.dtype.kind == "int" or target.size == 1)):
             excuse = "holds a shape, indices or a constant"
-        elif target.size > 1 and (value := constant_value(target)) is not None and (value in (0, 1) or self._is_graph):
+        elif self._is_neutral(target):
             excuse = "is constant"
         elif roles.is_table(target):
             excuse = "is a mask, or a table of frequencies or sines"
@@ -72,11 +75,23 @@ class Accounts:
             return Problem("only_b", target.key, "of B has no source in A", fix=_fix(target), stored=target.stored)
         return Problem("only_b", target.key, f"of B has no source in A, but {excuse}", "warning", stored=target.stored)
 
+    def _is_neutral(self, target: Weight) -> bool:
+        """True for zeros, for ones that are no bias, and for any constant of a graph."""
+        value = constant_value(target) if target.size > 1 else None
+        if value is None:
+            return False
+        return self._is_graph or value == 0 or (value == 1 and not names.weight_of(target.key))
+
+    @functools.cached_property
+    def _may_hold_zeros(self) -> bool:
+        """True if zeros of A may be in B though no link takes them: folded into a graph, or regrouped."""
+        return self._is_graph or any(target.size and constant_value(target) == 0 for target in self._unsourced.values())
+
     def _excuse_for_unused(self, source: Weight, twins: Leftovers) -> str | None:
         if roles.is_derived(source.key) or roles.is_bookkeeping(source):
             return "is no weight: a model computes it"
         value = constant_value(source) if source.size > 1 else None
-        if value == 0 and names.weight_of(source.key):
+        if value == 0 and names.weight_of(source.key) and self._may_hold_zeros:
             return "is a bias of zeros"
         if source.key.endswith(("lm_head.weight", "output_layer.weight")) and self._lacks_its_head():
             return None

@@ -12,6 +12,7 @@ from samerun.core.numbers import Array, cast, float_limits
 _NARROW_TYPES = (DTYPES["bfloat16"], DTYPES["float16"], DTYPES["float32"])
 _FEWEST_FITTED = 8  # some factor and offset turn any two numbers into any other two
 _LEAST_EXPLAINED = 0.75
+_MASKED = -0.99e9  # what masks add in place of minus infinity
 
 
 class Arithmetic(NamedTuple):
@@ -38,8 +39,8 @@ class Arithmetic(NamedTuple):
 def mismatches(a: Array, b: Array, arithmetic: Arithmetic, dtype: DType, slack: float | None = None) -> Array:
     """Where the numbers `b`, stored as `dtype`, are not what the arithmetic makes of the numbers `a`.
 
-    Rounding must be exact, to nearest. But with a `slack`, or a factor that programs round in different ways, `b` may
-    be off by a last place and that slack.
+    Rounding must be exact, to nearest, and not overflow. But with a `slack`, or a factor that programs round in
+    different ways, `b` may be off by a last place and that slack.
     """
     with np.errstate(all="ignore"):
         wanted = arithmetic.apply(a)
@@ -49,6 +50,7 @@ def mismatches(a: Array, b: Array, arithmetic: Arithmetic, dtype: DType, slack: 
             wrong = cast(cast(wanted, arithmetic.via), dtype) != b
             if arithmetic.is_affine and wrong.any():  # narrow types compute in float32
                 wrong &= cast(cast(wanted.astype("f4"), arithmetic.via), dtype) != b
+            wrong |= np.isinf(b) & np.isfinite(wanted) & (wanted > _MASKED)
         else:
             types = [dtype, arithmetic.via or dtype]
             least = max(epsilon(each) * float_limits(each)[0] for each in types)

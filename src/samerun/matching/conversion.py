@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from samerun.checkpoints import names
 from samerun.core import words
 from samerun.core.progress import progress
 from samerun.core.report import Finding
@@ -12,6 +13,8 @@ from samerun.matching.accounting import Accounts
 from samerun.matching.adapters import Merged
 from samerun.matching.conventions import Expectation
 from samerun.matching.engine import Engine
+from samerun.matching.leftovers import constant_value
+from samerun.matching.links import Link
 from samerun.matching.problems import Problem, findings_for
 from samerun.matching.proof import Proof
 from samerun.matching.regularity import irregularities
@@ -49,6 +52,9 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
             engine.replace_sources(fitted)
             engine.solve(tried)
             misses = engine.nearest_misses(tried)
+    for key, miss in _overwritten(engine, misses | engine.proofs, a, b, expected).items():
+        engine.withdraw(key)
+        misses[key] = miss
     proofs = misses | engine.proofs
     targets = [target for target in tried if selection.has_target(target, _sources_of(proofs.get(target.key), a))]
     held = [target.key for target in targets if target.key in engine.proofs]
@@ -60,7 +66,9 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
 
     accounts = Accounts(a, b, [proof.link for proof in proofs.values()], expected)
     for target in targets:
-        problems += _target_problems(target, proofs.get(target.key), a, b, accounts)
+        miss = misses.get(target.key)
+        shifted = _shifted_constant(miss.link, a, b, expected) if miss else None
+        problems += [shifted] if shifted else _target_problems(target, proofs.get(target.key), a, b, accounts)
     sources = [source for source in a.weights.values() if selection.has_source(source)]
     problems += accounts.unused(sources)
     shown = {target.key: proofs[target.key] for target in targets if target.key in proofs}
@@ -106,6 +114,38 @@ def _with_fitted_scale(engine: Engine, misses: dict[str, Proof]) -> Weights:
     return {key: replace(source, scale=scale) for key, source in unknown.items()}
 
 
+def _overwritten(engine: Engine, proofs: dict[str, Proof], a: Side, b: Side, expected: Expectation) -> dict[str, Proof]:
+    """The near misses for tensors in which a few rows were overwritten, with zeros or with other rows.
+
+    Such a tensor also has a link that pads or repeats. But that one loses rows of A, and is not what happened.
+    """
+    fuller = {key: diagnosis.fuller_links(proof.link, engine.failures.get(key, [])) for key, proof in proofs.items()}
+    suspects = [proofs[key].link for key in fuller if fuller[key] and proofs[key].parts_hold]
+    if not suspects:
+        return {}
+    accounts = Accounts(a, b, [proof.link for proof in proofs.values()], expected)
+    problems = accounts.unused([a.weights[key] for link in suspects for key in link.sources])
+    lacking = {problem.key for problem in problems if problem.severity == "error"}
+    misses = {}
+    for link in (link for link in suspects if lacking.intersection(link.sources)):
+        miss = diagnosis.nearest_miss(fuller[link.key], a.weights, b.weights[link.key])
+        if miss and not miss.holds:
+            misses[link.key] = miss
+    return misses
+
+
+def _shifted_constant(link: Link, a: Side, b: Side, expected: Expectation) -> Problem | None:
+    """A fresh norm with 1 added once too often. No offset can be fitted to a constant, so its link only misses."""
+    if link.key not in expected.links or len(link.parts) > 1 or names.weight_of(link.key):
+        return None
+    source, found = constant_value(a.weights[link.parts[0].key]), constant_value(b.weights[link.key])
+    if source is None or found is None:
+        return None
+    wanted = source + link.parts[0].arithmetic.offset
+    text = f"is all {found:g}, where {expected.name} expects {wanted:g}"
+    return Problem("layout", link.key, text) if abs(found - wanted) == 1 else None
+
+
 def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> Iterator[Problem]:
     """For tensors that hold A's numbers, and were not found to be as the convention asks."""
     asker = expected.name or "the map"
@@ -119,7 +159,7 @@ def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> 
             text = f'has the transform "{own}", where {asker} expects "{other}"' + " on other rows" * (own == other)
         elif key in expected.misfits:
             text = f"has a shape that {asker} does not give: {expected.misfits[key]}"
-        elif expected.complete:
+        elif expected.complete and key not in expected.unruled:
             text = f"is A's {words.some(link.sources)}, by no rule of {asker}"
         else:
             continue

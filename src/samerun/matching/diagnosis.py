@@ -30,10 +30,20 @@ def nearest_miss(failures: list[Link], sources: Weights, target: Weight) -> Proo
     likeness = [_likeness(link, sources, target) for link in likely]
     best = [link for link, own in zip(likely, likeness, strict=True) if own >= _ABOUT_AS_GOOD * max(likeness)]
     proofs = [prove(link, sources, target, thorough=True) for link in best[:_MOST_MEASURED]]
-    related = [proof for proof in proofs if not proof.cosine < _RELATED or 0 < 2 * proof.mismatched < target.size]
+    related = [proof for proof in proofs if _is_related(proof, target)]
     least = min((_shortfall(proof, target) for proof in related), default=0)
     # The simpler links were tried first.
     return next((proof for proof in related if _ABOUT_AS_GOOD * _shortfall(proof, target) <= least), None)
+
+
+def fuller_links(link: Link, failures: list[Link]) -> list[Link]:
+    """Those that fill the tensor from the same sources, and take some lines that this one leaves out."""
+    alike = [other for other in failures if other.filled == other.lines and set(other.sources) == set(link.sources)]
+    return [other for other in alike if _elements_taken(link) < _elements_taken(other)]
+
+
+def _elements_taken(link: Link) -> int:
+    return sum(len(np.unique(orders.as_array(part.picks))) * part.cut.length for part in link.parts)
 
 
 def is_near(link: Link, sources: Weights, target: Weight) -> bool:
@@ -83,6 +93,12 @@ def fitted_scale(link: Link, sources: Weights, target: Weight) -> float | None:
         errors.append(prove(link, tried, target, thorough=True).error)
     curvature = errors[0] + errors[2] - 2 * errors[1]
     return (errors[0] - errors[2]) / (2 * curvature) if 0 < curvature < math.inf else None
+
+
+def _is_related(proof: Proof, target: Weight) -> bool:
+    """A few huge errors spoil the cosine, and leave most elements as they should be."""
+    is_mostly_right = proof.noise.is_mostly_rounded if proof.noise else 0 < 2 * proof.mismatched < target.size
+    return is_mostly_right or not proof.cosine < _RELATED
 
 
 def _likeness(link: Link, sources: Weights, target: Weight) -> float:

@@ -86,7 +86,12 @@ class Engine:
         self.failures.clear()
         self._given_up.clear()
         for proof in [proof for proof in self.proofs.values() if sources.keys() & proof.link.sources]:
-            self._count(self.proofs.pop(proof.link.key).link, -1)
+            self.withdraw(proof.link.key)
+
+    def withdraw(self, key: str) -> None:
+        """Drop the link of this tensor of B, if it has one."""
+        if proof := self.proofs.pop(key, None):
+            self._count(proof.link, -1)
 
     def _find(self, targets: list[Weight]) -> None:
         self._search_families(self._open(targets), self._search)
@@ -181,7 +186,7 @@ class Engine:
             if proof:
                 self._accept(proof)
                 found.append(proof.link)
-            elif failed:
+            if failed:
                 self.failures[target.key] = (self.failures[target.key] + failed)[:_MOST_FAILURES]
         return found
 
@@ -192,17 +197,16 @@ class Engine:
             if any(link.moves_like(other) for other in known + failed):
                 continue
             if (proof := prove(link, self.sources, target)).holds:
-                return proof, []
+                return proof, failed
             refitted = None if proof.parts_hold else fitted(link, self.sources, target)
             is_new = refitted and [p.arithmetic for p in refitted.parts] != [p.arithmetic for p in link.parts]
             if refitted and is_new and (proof := prove(refitted, self.sources, target)).holds:
-                return proof, []
+                return proof, failed
             failed.append(refitted or link)
         return None, failed
 
     def _accept(self, proof: Proof) -> None:
         self.proofs[proof.link.key] = proof
-        self.failures.pop(proof.link.key, None)
         self._count(proof.link, 1)
         self._advance(self.targets[proof.link.key].tensor.nbytes)
 

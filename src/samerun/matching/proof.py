@@ -235,6 +235,8 @@ def _measure(chunk: Block, source: Weight, target: Weight, proof: Proof) -> None
     proof.drift += float(np.einsum("ij,ij->", wanted, difference))
     if proof.noise and chunk.allowed is not None:
         proof.exact = proof.exact and not error
+        if source.scheme:
+            proof.noise.repacked += difference.size - int(np.count_nonzero(difference))
         # Whichever way the link cuts it, the tensor is judged by its own rows.
         arrays = (wanted, difference, chunk.allowed)
         proof.noise.add(*(array.T if proof.link.cut.stride > 1 else array for array in arrays))

@@ -26,6 +26,7 @@ _CALIBRATED = Worst(line=3.5, element=48.0)
 _BEYOND_ROUNDING = 2.25
 _MOST_BIAS = 0.25
 _SHORTEST_LINE = 32
+_NEARLY_ALL = 0.98
 _FLOOR = 1e-3  # of a typical element: the scale of a block of tiny numbers may itself be rounded to nothing
 _MOST_RELATIVE_ERROR = 0.9  # a step so large that little is left of the weights excuses nothing
 
@@ -43,6 +44,8 @@ class Noise:
     """The error's projection on the weights. Rounding leaves it near 0, and a wrong scale does not."""
     bias: float = 0.0
     """Its projection on the allowed error. A wrong zero point moves that."""
+    repacked: int = 0
+    """How many elements equal those of a source that is quantized itself."""
     lines: Array = field(default_factory=lambda: np.zeros(3, int))
     """How many lines have their worst element within rounding, a little beyond it, and far beyond."""
     worst: Worst = field(default_factory=Worst)
@@ -77,6 +80,11 @@ class Noise:
         return min(_TENSOR_LIMIT * math.sqrt(self.allowed / self.norm), _MOST_RELATIVE_ERROR) if self.norm else 0.0
 
     @property
+    def is_mostly_rounded(self) -> bool:
+        """True if most lines are within what rounding explains."""
+        return bool(2 * self.lines[0] > self.lines.sum())
+
+    @property
     def is_hopeless(self) -> bool:
         """True if no further piece could make the tensor pass."""
         return self._beyond(self.worst_unclipped, _CALIBRATED) is not None
@@ -91,6 +99,8 @@ class Noise:
         relative = math.sqrt(self.error / self.norm)
         if not math.isfinite(relative) or not math.isfinite(self.allowed):
             return "it has elements that are not finite"
+        if self.repacked > _NEARLY_ALL * self.count:
+            return f"it keeps the source's own levels in all but {self.count - self.repacked:,} of its elements"
         systematic = self._systematic(relative)
         if relative > self.allowed_rel_l2:
             text = f"the error is {relative:.2%}, where {self.scheme} allows {self.allowed_rel_l2:.2%}"

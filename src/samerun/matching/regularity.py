@@ -27,14 +27,16 @@ def irregularities(engine: Engine, keys: list[str], trusted: set[str]) -> list[P
         return [engine.proofs[key].link for key in keys if key not in engine.by_name]
 
     faults = list(unlike_siblings(engine, links(), trusted))
-    for check in (_stray_biases, _crossed, uneven_stacks, _unpatterned):
+    for check in (_stray_biases, _duplicated, _crossed, uneven_stacks, _unpatterned):
         faults += check(engine, links())
-    faults += _shifted_constants(engine, [engine.proofs[key].link for key in keys])
+    for check in (_shifted_constants, _weights_as_biases):
+        faults += check(engine, [engine.proofs[key].link for key in keys])
     problems: dict[str, Problem] = {}
     for key, text in faults:
         problems.setdefault(key, Problem("irregular", key, text))
-    for key, text in [*_odd_names(links()), *_odd_squares(engine, links()), *_odd_types(engine, links())]:
-        problems.setdefault(key, Problem("irregular", key, text, "warning"))
+    for check in (_odd_names, _odd_squares, _odd_types, _odd_outside_layers):
+        for key, text in check(engine, links()):
+            problems.setdefault(key, Problem("irregular", key, text, "warning"))
     return [problem for key, problem in problems.items() if key not in trusted]
 
 
@@ -57,6 +59,33 @@ def _stray_biases(engine: Engine, links: list[Link]) -> Faults:
         else:
             own, other = (describe.treatment(each, engine.sources) for each in (link, wanted))
             yield link.key, f'does not follow its weight: it has the transform "{own}", and needs "{other}"'
+
+
+def _weights_as_biases(engine: Engine, links: list[Link]) -> Faults:
+    """As when a norm's weight and bias change places. Zeros do not count: a fresh weight may be those too."""
+    for link in links:
+        source = link.parts[0].key
+        is_bias = any(key in engine.targets for key in names.weight_of(link.key))
+        was_weight = any(key in engine.sources for key in names.bias_of(source))
+        if is_bias and was_weight and constant_value(engine.targets[link.key]) != 0:
+            yield link.key, f"is a bias, but has the numbers of A's {source}"
+
+
+def _duplicated(engine: Engine, links: list[Link]) -> Faults:
+    """A layer or expert that B has more often than the others. Repeating all alike, as upcycling does, is a rule."""
+    takers: dict[Hashable, dict[tuple[str, int], list[str]]] = defaultdict(lambda: defaultdict(list))
+    for link in (link for link in links if names.parse(link.key).has_role):
+        for part in link.parts:
+            families = names.parse(link.key).family, names.parse(part.key).family
+            takers[families][part.key, int(part.picks[0])].append(link.key)
+    # Where A has equal layers, one may stand in for another, which is then unused.
+    spare = {names.parse(key).family for key, source in engine.sources.items() if engine.unused(source) == source.size}
+    for by_source in takers.values():
+        usual = min(map(len, by_source.values()))
+        for (source, _), keys in by_source.items():
+            if len(keys) > usual and names.parse(source).family not in spare:
+                first, *others = sorted(keys, key=names.parse)
+                yield from ((key, f"repeats {first}: both are A's {source}") for key in others[usual - 1 :])
 
 
 def _crossed(engine: Engine, links: list[Link]) -> Faults:
@@ -111,7 +140,7 @@ def _shifted_constants(engine: Engine, links: list[Link]) -> Faults:
             yield link.key, f"is all {value + offset:g} where A is all {value:g}, and {kept[value]} is not shifted"
 
 
-def _odd_names(links: list[Link]) -> Faults:
+def _odd_names(engine: Engine, links: list[Link]) -> Faults:
     single = _single_sources(links)
     for key in crossings.exchanged_words(single):
         yield key, f"is A's {single[key]}, whose name suggests another role"
@@ -134,6 +163,22 @@ def _odd_types(engine: Engine, links: list[Link]) -> Faults:
         types = {key: engine.targets[key].dtype.name for key in keys}
         [(usual, _)] = Counter(types.values()).most_common(1)
         yield from ((key, f"is {own}, and other layers have {usual}") for key, own in types.items() if own != usual)
+
+
+def _odd_outside_layers(engine: Engine, links: list[Link]) -> Faults:
+    """An embedding or a last norm has no siblings to be held to. So tell what is done to it and to no other tensor."""
+    users: dict[Hashable, list[Link]] = defaultdict(list)
+    for link in links:
+        part = link.parts[0]
+        if part.arithmetic.is_affine:
+            users[part.arithmetic.scale, part.arithmetic.offset].append(link)
+        if isinstance(part.picks, np.ndarray) and (np.diff(part.picks) < 0).any():
+            users[orders.pattern(part.picks)].append(link)
+    if not any(names.parse(link.key).has_role for link in links):
+        return
+    for link, *others in users.values():
+        if not others and not any(names.parse(key).indices for key in (link.key, *link.sources)):
+            yield link.key, f'has the transform "{describe.treatment(link, engine.sources)}", and no other tensor has'
 
 
 def _single_sources(links: list[Link]) -> dict[str, str]:

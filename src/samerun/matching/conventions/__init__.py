@@ -10,7 +10,7 @@ import msgspec
 from samerun.matching import roles
 from samerun.matching.conventions import file, rules
 from samerun.matching.conventions.file import PLACEHOLDER, Convention, Rule, Setting, Source
-from samerun.matching.conventions.settings import SHARED, Disagreement, SettingPairs
+from samerun.matching.conventions.settings import Disagreement, SettingPairs, shared_settings
 from samerun.matching.links import Link
 from samerun.matching.sides import Side
 from samerun.matching.weights import Weight, Weights
@@ -30,6 +30,8 @@ class Expectation:
     """Tensors whose shape their rule cannot give, each with the reason."""
     computed: set[str] = field(default_factory=set)
     """Keys, of either side, that have no counterpart."""
+    unruled: set[str] = field(default_factory=set)
+    """Tensors that may have any source, though the convention is complete."""
     vocabulary: int | None = None
     settings: dict[str, Setting] = field(default_factory=dict)
     """The settings to compare, with their keys as this A and B have them."""
@@ -52,7 +54,7 @@ def expect(a: Side, b: Side, given: Convention | None = None) -> Expectation:
             if (named > most and (given or 3 * named > weights)) or (given and best.name is None):
                 best, most = found, named
     if not best.settings:
-        pairs = SettingPairs(SHARED, a.settings, b.settings)
+        pairs = SettingPairs(shared_settings(a.settings, b.settings), a.settings, b.settings)
         best.agreed, best.disagreements = pairs.compare(is_reversed=False)
     return best
 
@@ -66,13 +68,16 @@ def _applies(convention: Convention, plain: Side, foreign: Side) -> bool:
 def _expectation(convention: Convention, plain: Side, foreign: Side, is_reversed: bool) -> Expectation:
     """The rules lead from `plain` to `foreign`. If `is_reversed`, those are B and A."""
     every = list(_expanded(convention))
-    pairs = SettingPairs(convention.settings, plain.settings, foreign.settings)
+    settings = {name: own for name, own in convention.settings.items() if not foreign.weights.keys() & own.held_in}
+    pairs = SettingPairs(settings, plain.settings, foreign.settings)
     found = Expectation(convention.name, convention.complete, vocabulary=pairs.whole_number("vocabulary"))
     found.agreed, found.disagreements = pairs.compare(is_reversed=is_reversed)
-    found.settings = {name: Setting(own.b, own.a) if is_reversed else own for name, own in convention.settings.items()}
+    found.settings = {name: Setting(own.b, own.a) if is_reversed else own for name, own in settings.items()}
     targets = _unprefixed(foreign.weights, [rule.to for rule in every])
     sources = _unprefixed(plain.weights, [source.key for rule in every for source in rule.each_source()])
     found.computed = {targets[key].key for key in convention.computed if key in targets}
+    unruled = set(map(_masked, convention.unruled))
+    found.unruled = {key for key in foreign.weights if unruled and _masked(key) in unruled}
     ruled = set()
     for rule, numbers, target in _matches(every, targets) if sources else []:
         entries = [] if target.key in ruled else rules.stack_entries(rule, numbers, sources)

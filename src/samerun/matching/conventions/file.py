@@ -73,6 +73,10 @@ class Setting(msgspec.Struct, forbid_unknown_fields=True):
     """B's value counts only if this other one is true."""
     otherwise: float | str | None = None
     """What B's loader takes where the value is missing: a number, or the name of another setting."""
+    neutral: float | None = None
+    """What it means, on either side, that a config lacks the value."""
+    held_in: list[str] = []
+    """Tensors of B that take the value's place. If B has one, the setting is not compared."""
 
 
 class Convention(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -82,6 +86,8 @@ class Convention(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """A packaged file whose rules come after these, and whose settings hold unless they are given again."""
     complete: bool = False
     """Every tensor of B must be named."""
+    unruled: list[str] = []
+    """Keys of B that need no rule all the same, with any numbers in them."""
     reversible: bool = False
     may_stack: str | None = None
     """A placeholder that B's keys may lack, in which case its tensors are stacked over it."""

@@ -19,13 +19,16 @@ _LETTERS = "ijkl"
 _Table = dict[str, Any]
 
 
-def map_file(links: list[Link], sources: Weights, targets: Weights, expected: Expectation, *, complete: bool) -> bytes:
+def map_file(
+    links: list[Link], unruled: set[str], sources: Weights, targets: Weights, expected: Expectation, *, complete: bool
+) -> bytes:
     """A rule for each family whose members are all treated alike, and else one for each tensor.
 
+    The `unruled` keys of B are only listed.
     The settings of the convention that applied are kept, so that the map holds a later conversion to them too.
     """
     families: dict[tuple[str, ...], list[Link]] = defaultdict(list)
-    for link in links:
+    for link in (link for link in links if link.key not in unruled):
         families[names.parse(link.key).family].append(link)
     lines: list[str] = []
     for members in families.values():
@@ -37,6 +40,9 @@ def map_file(links: list[Link], sources: Weights, targets: Weights, expected: Ex
     text = [HEADER, f"version = {VERSION}", f"complete = {_inline(complete)}"]
     if computed := sorted(expected.computed):
         text.append(f"computed = {_inline(computed)}")
+    if unruled:
+        patterns = sorted({"{i}".join(names.parse(key).family) for key in unruled})
+        text.append(f"unruled = {_inline(patterns)}")
     text += ["rules = [", *(f"  {line}," for line in lines), "]"]
     if expected.settings:
         text += ["", "[settings]"]

@@ -7,9 +7,21 @@ from samerun.core.checkpoint import Value
 from samerun.matching.conventions.file import Setting
 from samerun.matching.settings import Settings
 
-_SHARED = ("num_attention_heads", "num_key_value_heads", "rope_theta", "rms_norm_eps", "layer_norm_eps", "hidden_act")
-SHARED = {name: Setting([name], [name]) for name in _SHARED}
-"""For two sides with no convention between them: what both have, under Hugging Face's names."""
+_SHARED = (
+    "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim", "n_layer", "n_head",
+    "rope_theta", "rope_type", "partial_rotary_factor", "sliding_window", "num_experts_per_tok",
+    "rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon", "hidden_act", "activation_function",
+    "attn_logit_softcapping", "final_logit_softcapping",
+)  # fmt: skip
+_ROTARY_SCALE = ["rope_scaling.factor", "rope_parameters.factor", "full_attention.factor"]
+
+
+def shared_settings(a: Settings, b: Settings) -> dict[str, Setting]:
+    """For two sides with no convention between them: what both have, under Hugging Face's names."""
+    # Other libraries have other words for a rotary scaling, so its absence says nothing there.
+    neutral = 1 if a.get("model_type") and b.get("model_type") else None
+    rotary_scale = Setting(_ROTARY_SCALE, _ROTARY_SCALE, neutral=neutral)
+    return {name: Setting([name], [name]) for name in _SHARED} | {"rotary_scale": rotary_scale}
 
 
 class Disagreement(NamedTuple):
@@ -34,6 +46,10 @@ class SettingPairs:
         agreed, disagreements = [], []
         for name in self._settings:
             plain, foreign = self._plain[name], self._foreign[name] or self._assumed(name)
+            setting = self._settings[name]
+            if plain or foreign:
+                plain = plain or _default(setting.a, setting.neutral, self._plain)
+                foreign = foreign or _default(setting.b, setting.neutral, self._foreign)
             if plain is None or foreign is None:
                 continue
             if _are_equal(plain.value, foreign.value):
@@ -58,13 +74,18 @@ class SettingPairs:
         return None
 
     def _assumed(self, name: str) -> Value | None:
-        """What the loader takes for a value that its config lacks. Nothing, if the whole config is missing."""
+        """What B's loader takes for a value that its config lacks."""
         setting = self._settings[name]
         if isinstance(setting.otherwise, str):
             return self._foreign.get(setting.otherwise)
-        if setting.otherwise is None or not setting.b or not any(self._foreign.values()):
-            return None
-        return Value((f"default for {setting.b[0]}",), setting.otherwise)
+        return _default(setting.b, setting.otherwise, self._foreign)
+
+
+def _default(keys: list[str], number: float | None, config: dict[str, Value | None]) -> Value | None:
+    """A value to stand for one that a side lacks. None if that side's whole config is missing."""
+    if number is None or not keys or not any(config.values()):
+        return None
+    return Value((f"default for {keys[0]}",), number)
 
 
 def _are_equal(a: Any, b: Any) -> bool:

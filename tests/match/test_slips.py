@@ -1,0 +1,107 @@
+"""Faults that leave every tensor of B some transform of A, or that another link seems to explain."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import samerun
+from tests.match.models import CONFIG, as_gguf, as_unknown, configured, errors, llama, randn, write_gguf
+
+A = llama()
+UP, GGUF_UP = "model.layers.1.mlp.up_proj.weight", "blk.1.ffn_up.weight"
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_layer_that_b_has_twice(fresh):
+    a = llama(fresh=fresh)
+    b = as_unknown(a)
+    extra = {key.replace("h.2.", "h.3."): array for key, array in b.items() if key.startswith("h.2.")}
+    found = errors(samerun.match(a, b | extra))
+    assert "h.3.mlp.fc2.weight" in found["irregular"] <= extra.keys()
+
+
+def test_experts_may_all_be_copies_of_one_dense_layer():
+    a = {f"layers.{i}.up": randn(32, 16, seed=i) for i in range(3)}
+    b = {f"layers.{i}.experts.{e}.up": a[f"layers.{i}.up"] for i in range(3) for e in range(4)}
+    assert samerun.match(a, b)
+    assert errors(samerun.match(a, b | {"layers.1.experts.4.up": a["layers.1.up"]})).keys() == {"irregular"}
+
+
+@pytest.mark.parametrize("size", [0, 0.05])
+def test_the_weight_and_bias_of_a_norm_change_places(size):
+    weight, bias = 1 + randn(32, size=size), 0 + randn(32, seed=1, size=size)
+    a = {"ln.weight": weight, "ln.bias": bias}
+    assert samerun.match(a, {"norm.scale": weight, "norm.bias": bias})
+    assert "norm.bias" in errors(samerun.match(a, {"norm.scale": bias, "norm.bias": weight}))["irregular"]
+
+
+def test_a_fresh_model_loses_its_biases():
+    a = llama(fresh=True)
+    b = {key: array for key, array in as_unknown(a).items() if "bias" not in key}
+    assert errors(samerun.match(a, b)) == {"only_a": {key for key in a if "bias" in key}}
+
+
+def test_a_fresh_norm_with_one_added(tmp_path):
+    a = llama(fresh=True)
+    b = as_gguf(a)
+    shifted = {key: array + 1 for key, array in b.items() if "norm" in key}
+    assert errors(samerun.match(configured(a), write_gguf(tmp_path / "b.gguf", b | shifted))) == {
+        "layout": set(shifted)
+    }
+
+
+def test_a_cast_that_overflows():
+    a = {"w": randn(8, 8), "mask": np.float32([0, -1e9, 0, 0])}
+    with np.errstate(over="ignore"):
+        assert samerun.match(a, {key: array.astype("f2") for key, array in a.items()})
+        a["w"][3, 3] = 1e5
+        assert errors(samerun.match(a, {key: array.astype("f2") for key, array in a.items()})) == {"changed": {"w"}}
+
+
+def test_repacked_codes_must_all_be_kept():
+    weight = randn(32, 64)
+    scale = np.abs(weight).max(axis=1, keepdims=True) / 448
+    codes = (weight / scale).astype(ml_dtypes.float8_e4m3fn)
+    a, b = ({f"{name}.weight": codes.copy(), f"{name}.weight_scale": scale} for name in "ab")
+    assert samerun.match(a, b)
+    b["b.weight"].view("u1")[3, 3] ^= 1
+    assert errors(samerun.match(a, b)).keys() == {"quantization"}
+
+
+@pytest.mark.parametrize("row", [0, A[UP][4]])
+def test_an_overwritten_row_is_a_change(tmp_path, row):
+    damaged = A | {UP: A[UP].copy()}
+    damaged[UP][-1] = row
+    assert errors(samerun.match(A, as_unknown(damaged))) == {"changed": {"h.1.mlp.fc1.weight"}}
+    path = write_gguf(tmp_path / "b.gguf", as_gguf(damaged), "Q8_0")
+    assert errors(samerun.match(configured(A), path)) == {"quantization": {GGUF_UP}}
+
+
+@pytest.mark.parametrize("scale", [np.nan, 1000])
+def test_a_block_with_a_wild_scale(tmp_path, scale):
+    def spoil(key, data):
+        if key == GGUF_UP:
+            data[5, :2].view("f2")[0] = scale
+
+    path = write_gguf(tmp_path / "b.gguf", as_gguf(A), "Q8_0", edit=spoil)
+    assert errors(samerun.match(configured(A), path)) == {"quantization": {GGUF_UP}}
+
+
+@pytest.mark.parametrize("change", [lambda x: x * 8, lambda x: np.roll(x, 1, 0)])
+def test_what_happens_to_an_embedding_alone_is_told(change):
+    key = "model.embed_tokens.weight"
+    [finding] = samerun.match(A, A | {key: change(A[key])}).findings
+    assert (finding.cause, finding.severity, finding.keys) == ("irregular", "warning", [key])
+
+
+def test_a_rotary_scaling_that_is_left_out(tmp_path):
+    a = A | {"config": CONFIG | {"rope_scaling": {"rope_type": "llama3", "factor": 8.0}}}
+    factors = {"rope_freqs.weight": np.float32([1, 1, 1, 1, 2, 8, 8, 8])}
+    assert samerun.match(a, write_gguf(tmp_path / "good.gguf", as_gguf(A) | factors))
+    assert errors(samerun.match(a, write_gguf(tmp_path / "bad.gguf", as_gguf(A)))).keys() == {"config"}
+    assert errors(samerun.match(a, configured(A))).keys() == {"config"}
+
+
+@pytest.mark.parametrize("name", ["num_hidden_layers", "n_head", "sliding_window", "num_experts_per_tok"])
+def test_a_config_value_that_both_sides_name_alike(name):
+    assert errors(samerun.match(A | {name: 4}, A | {name: 2})) == {"config": {name}}
