@@ -76,6 +76,7 @@ class Calls:
         if not self._models:
             session.use(_describe_process, lambda: np.zeros(1, "u1"), lambda state: None)
             session.at_exit(dict)
+        key = next((known for known in self._models if known == key), key)  # the watcher goes by identity
         modules = None if key in self._models else find_modules()
         with session.guard():
             session.watcher.begin(key, self._models.get(key), trains=False)
