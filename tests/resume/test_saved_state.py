@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import samerun
+from samerun.probe.torch.tensor_summary import settle, summaries_of
 from samerun.resume.known import generator_keys, trainers_keys
+from samerun.runs.inventory import Inventory
 from samerun.torch import get_rng_state
 from tests.render.schema import validate
 from tests.resume.cases import Case
@@ -84,3 +86,12 @@ def test_one_lost_best_score_is_one_cause(warm):
 def test_without_experiments_nothing_is_confirmed(warm, tmp_path):
     [finding] = Case("champion", "lose-record").run(warm, after=6, confirm=False, keep=tmp_path)["findings"]
     assert (finding["confirmed"], list(tmp_path.glob("*experiment*"))) == (False, [])
+
+
+def test_a_count_is_not_taken_for_saved_because_another_tensor_has_its_value():
+    inventory = Inventory()
+    inventory.add(samerun.open_checkpoint({"optimizer": {"step": torch.tensor(4.0)}}))
+    found = summaries_of({"four": torch.tensor(4.0)})
+    settle()
+    assert inventory.holds_array(str(found["four"]), "trainer.step")
+    assert not inventory.holds_array(str(found["four"]), "metrics.count")

@@ -1,6 +1,8 @@
 """The probe's entry point. It runs in every Python process of the job, so it imports little at first."""
 
+import atexit
 import functools
+import gc
 import importlib
 import os
 import random
@@ -63,6 +65,7 @@ def _record(plan: Plan, journal: Journal) -> None:
     def attach(framework: str, module: Any) -> None:
         with journal.guard():
             importlib.import_module(f"{__package__}.{framework}").install(module, updates)
+        _spare_the_collector()
 
     def entropy(original: Callable[..., Any], *args: Any) -> Any:
         if site := direct_site():
@@ -79,3 +82,10 @@ def _record(plan: Plan, journal: Journal) -> None:
     # NumPy seeds a generator that was given no seed from `random._urandom`.
     wrap(random, "_urandom", entropy)
     wrap(random.Random, "seed", seed)
+
+
+@functools.cache  # by a second framework's import, the job may have made models
+def _spare_the_collector() -> None:
+    """Looking through a framework's own objects again and again takes a tenth of a short job's time."""
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # or a file that the job never closes might not be flushed

@@ -31,6 +31,10 @@ class Trial:
     fields: dict[str, Any] = field(default_factory=dict)
     covered: str = ""
     unseen: list[str] = field(default_factory=list)
+    foreign: list[str] = field(default_factory=list)
+    """Variables of libraries that the restart lost, and that no step used."""
+    partly_seen: list[str] = field(default_factory=list)
+    """Variables that lead to more than the probe looked at."""
     steps_follow: bool = False
     """True if the restart ends with the right weights, whatever else it has lost."""
     variables_follow: bool = False
@@ -73,9 +77,21 @@ def build(trials: list[Trial], not_covered: list[str], details: dict[str, Any]) 
         summary=_summary(ranked, findings),
         findings=findings,
         covered=list(dict.fromkeys(trial.covered for trial in trials if trial.covered)),
-        not_covered=list(dict.fromkeys([*(text for trial in trials for text in trial.unseen), *not_covered])),
+        not_covered=list(dict.fromkeys([*_unseen(trials), *not_covered])),
         details={**details, "comparisons": comparisons},
     )
+
+
+def _unseen(trials: list[Trial]) -> list[str]:
+    notes = [note for trial in trials for note in trial.unseen]
+    foreign = dict.fromkeys(name for trial in trials for name in trial.foreign)
+    if foreign:
+        shown = words.some(list(words.fold(foreign)))
+        notes.append(f"{shown}: kept by libraries, different after the restart, and used by no step")
+    cut = sorted({name for trial in trials for name in trial.partly_seen})
+    if cut:
+        notes.append(f"parts of the variables {words.some(cut, 8)}: too large or too deep to look at in full")
+    return notes
 
 
 def _summary(ranked: list[Trial], findings: list[Finding]) -> str:

@@ -14,7 +14,6 @@ from samerun.runs.diagnosis import diagnose
 from samerun.runs.pairs import EXACT_TOLERANCE, Runs
 from samerun.runs.straight import compare_straight, noise_floor, rounding, wild_streams
 from samerun.runs.suspects import Remedy
-from samerun.runs.wording import idle
 from samerun.traces.reader import Trace
 
 _NAMES = ("the straight run", "a second run")
@@ -62,13 +61,14 @@ def compare_steps(restart: Restart, noise: Noise, trial: Trial) -> None:
     if runs.compared:
         trial.covered = f"steps {trial.fields['first_step']} to {trial.fields['last_step']}"
     trial.findings += diagnosis.findings
-    trial.unseen += diagnosis.unseen
+    trial.foreign = diagnosis.foreign
     trial.steps_follow = runs.end_alike
-    trial.variables_follow = not diagnosis.findings and not diagnosis.unseen
+    trial.variables_follow = not diagnosis.findings and not diagnosis.foreign
     if diagnosis.errors:
         trial.findings += apart
     else:
-        trial.unseen += idle.partly_seen(runs)
+        for pair in runs.pairs(runs.offset):
+            trial.partly_seen += [name for name in pair.a.partly_seen + pair.b.partly_seen if not runs.ignored(name)]
         trial.findings += rounding(outcome, exact=request.exact, before=lineage.drift is not None)
     if lineage.drift is not None and restart.offset >= len(lineage):
         trial.unseen.append("the restart's first loss, to rounding: the killed process never computed it")

@@ -20,7 +20,8 @@ class Diagnosis(NamedTuple):
     findings: list[Finding]
     """Upstream first. Rounding is not among them."""
     harmless: list[str]
-    unseen: list[str]
+    foreign: list[str]
+    """Variables of libraries that the restart lost, and that no step used. They are not judged."""
 
     @property
     def errors(self) -> list[Finding]:
@@ -61,7 +62,8 @@ def _without_departure(runs: Runs, outcome: Outcome, lab: Lab | None) -> Diagnos
     unsaved = [variable for variable in _lost(differing) if not variable.is_saved]
     findings = [_confirmed(idle.finding(saved, saved=True), runs, lab)] if saved else []
     findings += [idle.finding(unsaved, saved=False)] if unsaved else []
-    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), idle.unjudged(differing))
+    foreign = [variable.name for variable in differing if variable.behaviour is Behaviour.LOST and not variable.is_own]
+    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), foreign)
 
 
 def _confirmed(finding: Finding, runs: Runs, lab: Lab | None) -> Finding:

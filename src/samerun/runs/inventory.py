@@ -18,7 +18,8 @@ _LARGEST_BYTES = 256 << 20
 
 @dataclass
 class Inventory:
-    digests: set[str] = field(default_factory=set)
+    digests: dict[str, list[str]] = field(default_factory=dict)
+    """Each with the keys of the tensors that have it."""
     keys: list[str] = field(default_factory=list)
     numbers: dict[str, object] = field(default_factory=dict)
     complete: bool = False
@@ -32,7 +33,8 @@ class Inventory:
                 if math.prod(box.shape) * tensor.dtype.itemsize > _LARGEST_BYTES:
                     self.complete = False
                 else:
-                    self.digests.add(digest(Reader(checkpoint.source).read(tensor.window(box))))
+                    items = Reader(checkpoint.source).read(tensor.window(box))
+                    self.digests.setdefault(digest(items), []).append(tensor.key)
 
     def holds(self, wanted: Iterable[str]) -> bool:
         """Most of these. Scalars and zeros turn up by chance, so they count only if there is nothing else."""
@@ -43,8 +45,14 @@ class Inventory:
     def holds_number(self, number: object, name: str) -> bool:
         """A round number turns up by chance, so it counts only under a key that ends as `name` does."""
         keys = [key for key, value in self.numbers.items() if value == number]
-        is_round = not isinstance(number, float) or number == round(number, 4)
-        return any(not is_round or key.rpartition(".")[2] == name.rpartition(".")[2] for key in keys)
+        return _is_no_accident(number, name, keys)
+
+    def holds_array(self, summary: str, name: str) -> bool:
+        """Zeros turn up by chance, and an array of one number counts as that number does."""
+        if summaries.is_zero({name: summary}):
+            return False
+        keys, number = self.digests.get(summaries.digest(summary), []), summaries.scalar(summary)
+        return bool(keys) if number is None else _is_no_accident(number, name, keys)
 
     def fate(self, lost: Summaries, found: Summaries, *, comparable: bool) -> str | None:
         """`comparable` says that the tensors have the same layout in the process as in the files."""
@@ -62,6 +70,11 @@ class Inventory:
         if any(word in key for key in self.keys):
             return NOT_LOADED
         return NEVER_SAVED if self.complete else None
+
+
+def _is_no_accident(number: object, name: str, keys: list[str]) -> bool:
+    is_round = not isinstance(number, float) or number == round(number, 4)
+    return any(not is_round or key.rpartition(".")[2] == name.rpartition(".")[2] for key in keys)
 
 
 def digest(items: Array) -> str:

@@ -49,7 +49,7 @@ class Variable(NamedTuple):
         """True if the checkpoint holds its right value."""
         inventory, right = self.pair.runs.inventory, self.values[0]
         if self.is_array:
-            return not summaries.is_zero({"": right}) and inventory.holds([right])
+            return inventory.holds_array(right, self.name)
         return inventory.holds_number(right, self.name)
 
 
@@ -105,25 +105,35 @@ def _behaviour(pair: Pair, name: str) -> Behaviour | None:
     if noise and (runs.repeats or lost_by <= _BEYOND_NOISE * noise < math.inf or noise == math.inf):
         return None
     present = [update for update in straight if _has(update, name)]
-    changes = sum(bool(gap(x, y, name)) for x, y in itertools.pairwise(present))
-    if not changes:
+    if not _changes(present, name):
         return Behaviour.BOOKKEEPING
-    both = [later for later in pair.later() if _has(later.a, name) and _has(later.b, name)]
+    both = (later for later in pair.later() if _has(later.a, name) and _has(later.b, name))
     right = next((later for later in both if gap(later.a, later.b, name) <= _BEYOND_NOISE * noise), None)
     if right is None:
         return Behaviour.LOST
     if right.step <= pair.step + 1:
         return None
-    # It came right, but a best score does so by luck when the next one beats it, and so does a stopper's patience.
-    history = _numbers(present, name)
+    return Behaviour.LOST if _came_right_by_luck(pair, name, present, right) else Behaviour.PASSING
+
+
+def _came_right_by_luck(pair: Pair, name: str, straight: list[Update], right: Pair) -> bool:
+    """True for a best score that the next one has beaten, and for what counts or averages over evaluations.
+
+    A sum over an epoch's steps is meant to begin again, unless the job took care to save it.
+    """
+    history = _numbers(straight, name)
     if _is_record(history) or _is_missing_copy(pair, name):
-        return Behaviour.LOST
-    stayed_wrong = any(gap(pair.a, later.a, name) for later in both if later.index < right.index)
-    builds_on_itself = stayed_wrong or _is_count(history)
-    follows_steps = 2 * changes > pair.runs.steps[-1]
-    if builds_on_itself and (not follows_steps or Variable(name, Behaviour.LOST, pair).is_saved):
-        return Behaviour.LOST
-    return Behaviour.PASSING
+        return True
+    is_count = _is_count(history)
+    builds_on_itself = any(gap(pair.a, update, name) for update in pair.timeline[pair.index : right.index])
+    follows_steps = 2 * _changes(straight, name) > pair.runs.steps[-1]
+    if follows_steps:  # a place in the epoch is a count, and a correct restart may count from where it began
+        return builds_on_itself and not is_count and Variable(name, Behaviour.LOST, pair).is_saved
+    return builds_on_itself or is_count
+
+
+def _changes(updates: list[Update], name: str) -> int:
+    return sum(bool(gap(old, new, name)) for old, new in itertools.pairwise(updates))
 
 
 def _is_missing_copy(pair: Pair, name: str) -> bool:
@@ -139,8 +149,8 @@ def _numbers(updates: list[Update], name: str) -> list[float]:
     found = []
     for update in updates:
         if name in update.arrays:
-            samples = summaries.parse(update.arrays[name]).samples
-            found += list(samples) if len(samples) == 1 else []
+            number = summaries.scalar(update.arrays[name])
+            found += [] if number is None else [number]
         elif isinstance(update.numbers[name], int | float) or update.numbers[name] in ("inf", "-inf"):
             found.append(float(update.numbers[name]))
     return found

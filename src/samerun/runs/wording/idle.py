@@ -7,7 +7,6 @@ from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs.inventory import NOT_LOADED
 from samerun.runs.observe import Outcome
-from samerun.runs.pairs import Runs
 from samerun.runs.variables import Behaviour, Variable
 from samerun.runs.wording import streams
 
@@ -47,19 +46,6 @@ def harmless(outcome: Outcome, differing: list[Variable]) -> list[str]:
         names = words.fold(name for name, why in reasons.items() if why == reason)
         notes.append(f"{words.some([streams.label_or_name(name) for name in names])} differed, but {reason}")
     return notes
-
-
-def unjudged(differing: list[Variable]) -> list[str]:
-    names = [variable.name for variable in differing if variable.behaviour is Behaviour.LOST and not variable.is_own]
-    shown = words.some(list(words.fold(names)))
-    return [f"{shown}: kept by libraries, different after the restart, and used by no step"] if names else []
-
-
-def partly_seen(runs: Runs) -> list[str]:
-    """Where the walk of the job's variables was cut, as the restart began."""
-    cut = {name for pair in runs.pairs(runs.offset) for name in pair.a.partly_seen + pair.b.partly_seen}
-    names = sorted(name for name in cut if not runs.ignored(name))
-    return [f"parts of the variables {words.some(names, 8)}: too large or too deep to look at in full"] if names else []
 
 
 def _both(variable: Variable) -> str:
