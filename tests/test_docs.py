@@ -96,6 +96,15 @@ def test_the_troubleshooting_page_quotes_real_messages():
     assert [part for part in parts if part not in texts] == []
 
 
+def test_the_architecture_names_each_package_and_only_real_files():
+    page = (ROOT / "docs/architecture.md").read_text()
+    packages = [init.parent.name for init in ROOT.glob("src/samerun/*/__init__.py")]
+    assert [package for package in packages if f"`{package}`" not in page] == []
+    files = [file.as_posix() for folder in ("src", "tests") for file in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", page)
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
