@@ -2,13 +2,12 @@
 
 import re
 import sys
-import types
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 from . import generators, values
-from .walker import MOST_VISITS, Members, Place, items, members, walk
+from .walker import MOST_VISITS, Members, Place, is_users_class, items, members, walk
 
 MOST_ITEMS, MOST_KEYS, MOST_ARRAYS = 16, 64, 100
 _DEPTH = 5
@@ -25,7 +24,7 @@ class BaseSurvey:
     def __init__(self, roots: Iterable[Place]) -> None:
         self.generators: dict[str, Any] = {}
         self.values: dict[str, Place] = {}
-        """Scalars, containers, and the job's other objects, of which only the presence is recorded."""
+        """Scalars and containers. Of a model or an object of the job's own class, only its presence is recorded."""
         self.arrays: dict[str, Place] = {}
         self.left_out: list[Place] = []
         """Values and arrays beyond the most that are recorded."""
@@ -39,7 +38,7 @@ class BaseSurvey:
                 if id(thing) not in known:
                     known.add(id(thing))
                     self.generators[f"var {place.path}"] = thing
-            elif _is_value(place):
+            elif _is_value(place) or (place.own and self.is_model(thing)):
                 if len(self.values) < _MOST_VALUES:
                     self.values[place.path] = place
                 else:
@@ -75,6 +74,9 @@ class BaseSurvey:
     def is_generator(self, thing: Any) -> bool:
         return generators.is_generator(thing)
 
+    def is_model(self, thing: Any) -> bool:
+        return False
+
     def is_array(self, thing: Any) -> bool:
         numpy = sys.modules.get("numpy")
         return numpy is not None and type(thing) is numpy.ndarray
@@ -100,4 +102,4 @@ def _is_value(place: Place) -> bool:
     kind: type = type(place.value)
     if not place.own:
         return kind in (int, float, list, deque)
-    return not issubclass(kind, (type, types.FunctionType, types.ModuleType))
+    return values.is_scalar(place.value) or issubclass(kind, values.CONTAINERS) or is_users_class(kind)

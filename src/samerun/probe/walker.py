@@ -150,7 +150,7 @@ def members(thing: Any, most: int) -> Members:
     if kind is functools.partial:
         return [*enumerate(thing.args), *thing.keywords.items()]
     if issubclass(kind, type):
-        return list(attributes(thing).items()) if _is_users_class(thing) else []
+        return list(attributes(thing).items()) if is_users_class(thing) else []
     named = [(key, part) for key, part in items(thing, most) if type(key) in (str, int)]
     return named + list(attributes(thing).items())
 
@@ -211,14 +211,14 @@ def _own_names(kind: type) -> frozenset[str] | None:
     bases = [base for base in kind.__mro__ if base.__module__ not in _HOLDERS]
     if not bases:
         return None
-    users = [base for base in bases if _is_users_class(base)]
+    users = [base for base in bases if is_users_class(base)]
     if users == bases:
         return _EVERY
     methods = [method for base in users for method in vars(base).values() if type(method) is types.FunctionType]
     return frozenset(name for method in methods for name in method.__code__.co_names)
 
 
-def _is_users_class(kind: type) -> bool:
+def is_users_class(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return kind.__module__ == "__main__" or (file is not None and is_users(file))
 

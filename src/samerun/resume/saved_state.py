@@ -141,8 +141,9 @@ class SavedState:
         if found.how != "changed":
             return True
         straight, restart = found.values or (None, None)
-        is_count = isinstance(straight, int) and isinstance(restart, int)
-        return is_count and straight * len(self._straight.trace.ranks) == restart * ranks
+        if not isinstance(straight, int) or not isinstance(restart, int):
+            return False
+        return straight * len(self._straight.trace.ranks) == restart * ranks
 
     def _is_beyond_drift(self, found: Difference) -> bool:
         """True for a key that one run lacks, and for a count that began again, from 0 or 1, at the restart."""
