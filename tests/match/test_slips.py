@@ -105,3 +105,37 @@ def test_a_rotary_scaling_that_is_left_out(tmp_path):
 @pytest.mark.parametrize("name", ["num_hidden_layers", "n_head", "sliding_window", "num_experts_per_tok"])
 def test_a_config_value_that_both_sides_name_alike(name):
     assert errors(samerun.match(A | {name: 4}, A | {name: 2})) == {"config": {name}}
+
+
+@pytest.mark.parametrize("fault", [lambda x: x.swapaxes(0, 1), lambda x: x.swapaxes(2, 3), lambda x: x[::-1, ::-1]])
+def test_one_kernel_among_layers_of_other_sizes(fault):
+    shapes = [(8, 3, 3, 3), (8, 8, 3, 3), (16, 1, 3, 3), (16, 16, 1, 1)]
+    a = {f"features.{i}.weight": randn(*shape, seed=i) for i, shape in enumerate(shapes)}
+    b = {f"Conv_{i}.kernel": array.transpose(2, 3, 1, 0) for i, array in enumerate(a.values())}
+    assert samerun.match(a, b)
+    b["Conv_1.kernel"] = fault(b["Conv_1.kernel"])
+    assert errors(samerun.match(a, b)) == {"irregular": {"Conv_1.kernel"}}
+
+
+def test_a_reshape_in_place_of_a_transpose():
+    a = {"fc.weight": randn(16, 24)}
+    assert samerun.match(a, {"kernel": a["fc.weight"].T})
+    assert errors(samerun.match(a, {"kernel": a["fc.weight"].reshape(24, 16)})) == {"irregular": {"kernel"}}
+
+
+def test_a_tensor_that_lands_in_the_next_layer():
+    b = as_unknown(A)
+    b["h.3.mlp.fc2.weight"] = b.pop("h.2.mlp.fc2.weight")
+    assert errors(samerun.match(A, b)) == {"irregular": {"h.3.mlp.fc2.weight"}}
+
+
+def test_keras_gives_its_first_layer_no_number():
+    a, b = {}, {}
+    for i, layer in enumerate(["dense", "dense_1", "dense_2"]):
+        a[f"net.{2 * i}.weight"], a[f"net.{2 * i}.bias"] = randn(24, 24, seed=i), randn(24, seed=9 + i)
+        b[f"layers.{layer}.vars.0"], b[f"layers.{layer}.vars.1"] = a[f"net.{2 * i}.weight"].T, a[f"net.{2 * i}.bias"]
+    assert samerun.match(a, b)
+    assert samerun.match(b, a)
+    first, second = "layers.dense.vars.0", "layers.dense_1.vars.0"
+    assert errors(samerun.match(a, b | {first: b[first].T})) == {"irregular": {first}}
+    assert errors(samerun.match(a, b | {first: b[second], second: b[first]})) == {"irregular": {first, second}}

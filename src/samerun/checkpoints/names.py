@@ -7,6 +7,8 @@ from typing import NamedTuple
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,9}(?![^./_:-])")
 _RANK = re.compile(r"(?:rank|shard|consolidated)[._]?(?:[0-9]+_)?$")
 _COUNTED_WORD = re.compile(r"(layer|block|expert)s?_?$", re.IGNORECASE)
+_KERAS_VARIABLE = re.compile(r"[./]vars[./][0-9]+$")
+_KERAS_LAYER = re.compile(r"(?<=layers[./])(\w+?)(?:_([0-9]{1,9}))?(?=[./])")
 _WORD = re.compile(r"[a-z]+|[0-9]+", re.IGNORECASE)
 _WEIGHT = re.compile(r"(?:weight|kernel|scale|gamma)$")
 _BIAS = re.compile(r"(?:bias|beta)$")
@@ -33,6 +35,8 @@ def parse(key: str) -> Name:
 
     A rank's number is none: each rank has families of its own.
     """
+    if _KERAS_VARIABLE.search(key):
+        return _keras_name(key)
     numbers = [number for number in _NUMBER.finditer(key) if not _RANK.search(key[: number.start()])]
     chosen = [number for number in numbers if _is_index(key, number)]
     if numbers and numbers[0] not in chosen:
@@ -42,6 +46,16 @@ def parse(key: str) -> Name:
     edges = [0, *(edge for number in chosen for edge in number.span()), len(key)]
     texts = tuple(key[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     return Name(texts, tuple(int(number[0]) for number in chosen))
+
+
+def _keras_name(key: str) -> Name:
+    """Keras counts layers as `dense`, `dense_1`, `dense_2`. The number of a variable is its role, such as the bias."""
+    texts, indices, end = [], [], 0
+    for layer in _KERAS_LAYER.finditer(key):
+        texts.append(f"{key[end : layer.end(1)]}_")
+        indices.append(int(layer[2] or 0))
+        end = layer.end()
+    return Name((*texts, key[end:]), tuple(indices))
 
 
 def _is_index(key: str, number: re.Match[str]) -> bool:

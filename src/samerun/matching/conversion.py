@@ -66,8 +66,7 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
 
     accounts = Accounts(a, b, [proof.link for proof in proofs.values()], expected)
     for target in targets:
-        miss = misses.get(target.key)
-        shifted = _shifted_constant(miss.link, a, b, expected) if miss else None
+        shifted = _shifted_constant(misses[target.key].link, a, b, expected) if target.key in misses else None
         problems += [shifted] if shifted else _target_problems(target, proofs.get(target.key), a, b, accounts)
     sources = [source for source in a.weights.values() if selection.has_source(source)]
     problems += accounts.unused(sources)

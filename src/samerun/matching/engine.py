@@ -20,6 +20,7 @@ from samerun.matching.weights import Weight, Weights
 _MOST_FAILURES = 24
 _MOST_PASSES = 4
 _LARGE = 1 << 17
+_SURELY_RELATED = 0.99
 _MOST_FALLBACK_ITEMS = 1 << 28
 
 Propose = Callable[[Weight], Iterable[Link | None]]
@@ -46,6 +47,7 @@ class Engine:
         """Find a link for as many of these as have one."""
         targets = [target for target in targets if target.size]
         self._attempt(targets, lambda target: [self._expected.get(target.key), self._namesake(target)])
+        self._given_up.update(target.key for target in self._open(targets) if self._is_nearly_as_expected(target))
         biases = {target.key for target in targets if any(key in self.targets for key in names.weight_of(target.key))}
         self._find([target for target in targets if target.key not in biases])
         self._attempt([self.targets[key] for key in sorted(biases)], lambda bias: [self.bias_link(bias)])
@@ -135,6 +137,14 @@ class Engine:
                 changed[target] = link
         self._attempt(changed, lambda target: [changed[target]])
         self._given_up.update(target.key for target in changed)
+
+    def _is_nearly_as_expected(self, target: Weight) -> bool:
+        """True if a large tensor is so near what the convention asks that a search would be time lost."""
+        link = self._expected.get(target.key)
+        if link is None or target.size < _LARGE or len(target.shape) < 2 or not self._is_changed_copy(link):
+            return False
+        proof = prove(link, self.sources, target, thorough=True)
+        return proof.cosine > _SURELY_RELATED and not proof.parts_hold
 
     def _is_changed_copy(self, link: Link) -> bool:
         return link.filled == link.lines and diagnosis.is_near(link, self.sources, self.targets[link.key])

@@ -10,6 +10,7 @@ from samerun.checkpoints.crossings import Use
 from samerun.core import words
 from samerun.core.numbers import Array
 from samerun.matching import describe, orders
+from samerun.matching.axes import reshaped_for_transposed, unlike_axes
 from samerun.matching.engine import Engine
 from samerun.matching.leftovers import constant_value
 from samerun.matching.links import Link
@@ -27,7 +28,9 @@ def irregularities(engine: Engine, keys: list[str], trusted: set[str]) -> list[P
         return [engine.proofs[key].link for key in keys if key not in engine.by_name]
 
     faults = list(unlike_siblings(engine, links(), trusted))
-    for check in (_stray_biases, _duplicated, _crossed, uneven_stacks, _unpatterned):
+    for check in (_stray_biases, _duplicated, _crossed, _misplaced, uneven_stacks, _unpatterned):
+        faults += check(engine, links())
+    for check in (unlike_axes, reshaped_for_transposed):
         faults += check(engine, links())
     for check in (_shifted_constants, _weights_as_biases):
         faults += check(engine, [engine.proofs[key].link for key in keys])
@@ -99,6 +102,27 @@ def _crossed(engine: Engine, links: list[Link]) -> Faults:
         yield key, f"comes from A's {words.some(sources[key])}, which has another role in other layers"
     for key in crossings.exchanged_keys(_single_sources(links)):
         yield key, f"is A's {sources[key][0]}, though A has a tensor of its own name"
+
+
+def _misplaced(engine: Engine, links: list[Link]) -> Faults:
+    """A tensor that leaves the rest of its layer, while its like in other layers stay with theirs."""
+    layers = defaultdict(list)
+    for link in links:
+        target, source = names.parse(link.key), names.parse(link.parts[0].key)
+        if target.has_role and len(target.indices) == len(source.indices):
+            layers[target.family[0], source.family[0], source.indices[0]].append((link, target, source))
+    staying, leaving = set(), []
+    for members in layers.values():
+        [(usual, count)] = Counter(target.indices[0] for _, target, _ in members).most_common(1)
+        for link, target, source in members if 2 * count > len(members) > 2 else []:
+            if target.indices[0] == usual:
+                staying.add((target.family, source.family))
+            else:
+                leaving.append((link, (target.family, source.family), usual))
+    for link, families, usual in leaving:
+        # A source with several takers is repeated, and has no one layer to go to.
+        if families in staying and engine.unused(engine.sources[link.parts[0].key]) == 0:
+            yield link.key, f"comes from A's {link.parts[0].key}, and the rest of that layer goes to layer {usual}"
 
 
 def _unpatterned(engine: Engine, links: list[Link]) -> Faults:

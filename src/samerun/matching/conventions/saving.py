@@ -41,7 +41,7 @@ def map_file(
     if computed := sorted(expected.computed):
         text.append(f"computed = {_inline(computed)}")
     if unruled:
-        patterns = sorted({"{i}".join(names.parse(key).family) for key in unruled})
+        patterns = sorted({re.sub("[0-9]+", "{i}", key) for key in unruled})
         text.append(f"unruled = {_inline(patterns)}")
     text += ["rules = [", *(f"  {line}," for line in lines), "]"]
     if expected.settings:
