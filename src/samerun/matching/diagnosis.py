@@ -16,6 +16,7 @@ from samerun.matching.weights import Weight, Weights
 
 _RELATED = 0.5
 """The cosine from which a tensor counts as a changed copy, and not as another one."""
+_ALIKE = 0.99
 _MOST_MEASURED = 3
 _ABOUT_AS_GOOD = 0.8
 _TELLING_LENGTH = 16
@@ -29,7 +30,10 @@ def nearest_miss(failures: list[Link], sources: Weights, target: Weight) -> Proo
     likely = [link for link in failures if not 1 < link.cut.length < _TELLING_LENGTH or link.filled == link.lines]
     likeness = [_likeness(link, sources, target) for link in likely]
     best = [link for link, own in zip(likely, likeness, strict=True) if own >= _ABOUT_AS_GOOD * max(likeness)]
-    proofs = [prove(link, sources, target, thorough=True) for link in best[:_MOST_MEASURED]]
+    # Padding counts against a link's likeness, though it may be all but right.
+    padded = [link for link, own in zip(likely, likeness, strict=True) if own > _ALIKE * link.filled / link.lines]
+    padded = [link for link in padded if link.filled < link.lines]
+    proofs = [prove(link, sources, target, thorough=True) for link in best[:_MOST_MEASURED] + padded[:1]]
     related = [proof for proof in proofs if _is_related(proof, target)]
     least = min((_shortfall(proof, target) for proof in related), default=0)
     # The simpler links were tried first.
