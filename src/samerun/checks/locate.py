@@ -45,7 +45,9 @@ def locate(
     with workspace(keep, timeout, seed) as space:
 
         def follow(name: str, plan: ModulePlan, pair: Pair) -> str:
-            title = ("A" if is_swapped else "B") + ", with noise to measure its rounding," * bool(plan.noise)
+            title = "A" if is_swapped else "B"
+            if plan.noise:
+                title += ", with noise to measure its rounding,"
             return watch(space, name, title, command, plan, exact=exact, pair=pair)
 
         try:

@@ -137,7 +137,7 @@ def _report(a: Side, b: Side, found: Conversion, expected: Expectation, options:
     else:
         by = expected.name if expected.complete else f"the conventions of {expected.name}"
         unruled = len(found.proofs.keys() - expected.links.keys())
-        report.summary = f"B is A, by {by}; {counted}" + f"; layout not checked in {unruled:,}" * bool(unruled)
+        report.summary = f"B is A, by {by}; {counted}" + (f"; layout not checked in {unruled:,}" if unruled else "")
     return report
 
 
@@ -178,7 +178,7 @@ def _not_covered(a: Side, b: Side, found: Conversion, expected: Expectation, opt
     if found.optimizer_state:
         left.append(f"A's optimizer state, which B leaves out: {_listed(found.optimizer_state)}")
     if options.only or options.ignore:
-        left.append("what --only and --ignore leave out" + f": {found.left_out:,} of B" * bool(found.left_out))
+        left.append("what --only and --ignore leave out" + (f": {found.left_out:,} of B" if found.left_out else ""))
     for name, side in zip("AB", (a, b), strict=True):
         unread = list(side.checkpoint.unread)
         if side.activation_scales:

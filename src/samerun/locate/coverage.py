@@ -60,7 +60,8 @@ def covered(sides: Sides) -> list[str]:
     lines = [f"{words.count(len(compared_modules(sides)), 'module')} in {span}: {', '.join(parts)}"]
     if limits := [each["limit"] for each in forward if each["limit"]]:
         usual, loosest = wording.percent(statistics.median(limits)), wording.percent(max(limits))
-        lines.append(f"a fault shows from {usual} of a module's values" + f" ({loosest} at most)" * (loosest != usual))
+        at_most = "" if loosest == usual else f" ({loosest} at most)"
+        lines.append(f"a fault shows from {usual} of a module's values{at_most}")
     return lines
 
 

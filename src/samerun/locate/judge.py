@@ -144,7 +144,9 @@ def _first_inexact(sides: Sides) -> Iterator[Finding]:
         what = {"gradients": "the gradient of ", "update": "the update of "}.get(first["what"], "") + first["name"]
     else:
         module = first["module"]
-        what = "the gradient of " * (first["what"] == "backward") + wording.boundary(first, sides)
+        what = wording.boundary(first, sides)
+        if first["what"] == "backward":
+            what = f"the gradient of {what}"
     message = f"The first value that differs at all is {what}, by {wording.percent(first['distance'])}."
     yield sides.finding("rounding", message, first["step"], module, rank=first["rank"], fix="Leave out --exact.")
 

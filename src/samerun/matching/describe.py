@@ -103,7 +103,7 @@ def _moves(link: Link, part: Part, source: Weight) -> list[str]:
     if part.along is not None:
         kept = orders.as_array(part.along)
         other = "columns" if noun == "rows" else "rows"
-        moves += [_order(orders.compact(kept[kept >= 0]), part.cut.length, other), "padded" * bool((kept < 0).any())]
+        moves += [_order(orders.compact(kept[kept >= 0]), part.cut.length, other), "padded" if (kept < 0).any() else ""]
     if (part.cut.stride > 1) != (link.cut.stride > 1):
         moves.append("transposed")
     elif part.cut.stride != link.cut.stride and len(link.parts) == 1 and len(part.picks) == count == link.lines:

@@ -187,7 +187,8 @@ class Engine:
             proofs = (prove(link, self.sources, target) for link in links)
             if proof := next((proof for proof in proofs if proof.holds), None):
                 self._accept(proof)
-                self.by_name.update([target.key] * is_constant)
+                if is_constant:
+                    self.by_name.add(target.key)
 
     def _attempt(self, targets: Iterable[Weight], propose: Propose) -> list[Link]:
         """Give each target that has no link the first proposal that holds. Returns those."""

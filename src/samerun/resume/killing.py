@@ -37,7 +37,7 @@ class MissedError(JobError):
 def run_and_kill(straight: Straight, name: str, kill: Kill) -> Killed:
     """No kill has come yet, so a failure here says nothing about resuming, and gets a second try."""
     title = f"the run to be {kill.title}"
-    notes = []
+    notes: list[str] = []
     for attempt in (name, f"{name}-again"):
         with straight.space.start(attempt, title, straight.request.command, kill.plan) as job:
             stopped = stop(straight, job, kill)

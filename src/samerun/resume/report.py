@@ -46,7 +46,8 @@ class Trial:
 
     @property
     def verdict(self) -> Verdict:
-        return Report(check="", summary="", findings=self.findings, covered=[self.covered] * bool(self.covered)).verdict
+        covered = [self.covered] if self.covered else []
+        return Report(check="", summary="", findings=self.findings, covered=covered).verdict
 
 
 def build(trials: list[Trial], not_covered: list[str], details: dict[str, Any]) -> Report:
@@ -104,7 +105,7 @@ def _summary(ranked: list[Trial], findings: list[Finding]) -> str:
             return f"{worst.title}; the restart ends in another state"
         return f"{worst.title}; the restart departs at step {min(error.step or first.step for error in worst.errors)}"
     if worst.verdict == "inconclusive":
-        return worst.title + "; the restart cannot be judged" * ("kill" in worst.fields)
+        return f"{worst.title}; the restart cannot be judged" if "kill" in worst.fields else worst.title
     how = "the same to rounding" if any(finding.cause == "rounding" for finding in findings) else "the same"
     if worst.fields.get("first_step") is None:
         return f"killed {words.count(len(ranked), 'time')}; judged by its checkpoints alone, the job ends {how}"

@@ -5,6 +5,7 @@ No rank has its counterpart, so only what belongs to the whole job is compared.
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 from samerun.core import words
 from samerun.core.report import Finding, blocked
@@ -55,7 +56,7 @@ def compare_resized(restart: Restart, trial: Trial) -> None:
     restart.lineage.drift = drift
     if drift and not trial.findings:
         message = f"On {sizes}, the steps differ by rounding: at most {drift:.1g} of their size."
-        severity = "error" if restart.request.exact else "warning"
+        severity: Literal["error", "warning"] = "error" if restart.request.exact else "warning"
         trial.findings.append(Finding(cause="rounding", severity=severity, message=message, step=steps[0]))
 
 

@@ -46,7 +46,8 @@ def stack_entries(rule: Rule, numbers: Numbers, weights: Mapping[str, Weight]) -
 def _counted(template: str, numbers: Numbers, weights: Mapping[str, Weight]) -> Iterator[Numbers]:
     free = [name for name in PLACEHOLDER.findall(template) if name not in numbers]
     if not free:
-        yield from [numbers] * (filled(template, numbers) in weights)
+        if filled(template, numbers) in weights:
+            yield numbers
         return
     for number in itertools.count():
         inner = list(_counted(template, numbers | {free[0]: str(number)}, weights))

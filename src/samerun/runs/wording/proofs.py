@@ -53,7 +53,7 @@ def quoted(names: Sequence[str]) -> str:
 
 def _subject(suspect: Suspect) -> str:
     remedy = suspect.remedies[0]
-    with_batch = " and the first batch" * any(other.part == "batch" for other in suspect.remedies[1:])
+    with_batch = " and the first batch" if any(other.part == "batch" for other in suspect.remedies[1:]) else ""
     if remedy.part in ("streams", "draws"):
         return " and ".join(map(streams.label, remedy.names)) + with_batch
     if remedy.part == "variables":

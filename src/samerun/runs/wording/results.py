@@ -28,10 +28,10 @@ def gradients(found: Difference) -> Finding:
     size = f"the gradients differ by about {pair.gradient_distance:.2g} of their size"
     if not pair.runs.restart:
         return pair.finding(
-            "gradients", f"At step {pair.step}, {'the loss is the same, but ' * bool(a.losses)}{size}.", keys=names
+            "gradients", f"At step {pair.step}, {'the loss is the same, but ' if a.losses else ''}{size}.", keys=names
         )
     if not pair.other_accumulation:
-        return _unexplained(pair, size, ", from the same loss" * bool(a.losses))
+        return _unexplained(pair, size, ", from the same loss" if a.losses else "")
     if pair.is_first and 0 < pending < a.backwards:
         passes = words.count(pending, "backward pass", "backward passes")
         message = f"The checkpoint was saved {passes} into step {pair.step}, and the restart lacks those gradients."

@@ -29,7 +29,7 @@ def hyperparameters(found: Difference) -> Finding:
     if setting != "lr" and owner != "plateau":
         return pair.finding("hyperparameters", message, keys=found.names, fix="Save what sets this value, and load it.")
     sentence, fate = _fate(pair) if pair.runs.restart else ("", None)
-    fix = _SCHEDULER_FIX + " A rate set by hand must follow the restored step." * (fate == NEVER_SAVED)
+    fix = _SCHEDULER_FIX + (" A rate set by hand must follow the restored step." if fate == NEVER_SAVED else "")
     return pair.finding("hyperparameters", message + sentence, keys=found.names, fix=fix, fate=fate)
 
 
