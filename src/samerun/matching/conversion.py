@@ -155,9 +155,9 @@ def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> 
             text = f"is A's {words.some(link.sources)}, where {asker} expects {words.some(wanted.sources)}"
         elif wanted:
             other = describe.treatment(wanted, engine.sources)
-            text = f'has the transform "{own}", where {asker} expects "{other}"' + (
-                " on other rows" if own == other else ""
-            )
+            text = f'has the transform "{own}", where {asker} expects "{other}"'
+            if own == other:
+                text += " on other rows"
         elif key in expected.misfits:
             text = f"has a shape that {asker} does not give: {expected.misfits[key]}"
         elif expected.complete and key not in expected.unruled:
