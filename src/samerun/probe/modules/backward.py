@@ -40,7 +40,8 @@ class Backward:
         """`owner` is the call whose code made the gradient. It returns A's, or None where B is to keep its own."""
         lacking = np.isnan(expected)
         own = value.array
-        if lacking.any():
+        is_partial = lacking.any()
+        if is_partial:
             own, expected = np.where(lacking, 0, own), np.where(lacking, 0, expected)
         epsilon = max(owner.epsilon, epsilon_of(value.dtype))
         limit = 2 * rounding_limit(epsilon, owner.terms)
@@ -67,7 +68,8 @@ class Backward:
             self._is_first &= own.size == 1
         if not apart.dd and not self._noise:
             return None
-        return np.where(lacking, value.array, disturbed(expected, self._noise, next(self._seeds)))
+        fed = disturbed(expected, self._noise, next(self._seeds))
+        return np.where(lacking, value.array, fed) if is_partial else fed
 
 
 def _without_flips(own: Array, expected: Array, apart: Distance, epsilon: float) -> Distance:

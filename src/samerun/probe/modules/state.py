@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .recording import Record, Recording, Stored, assembled
-from .values import FLOAT32_EPSILON, Array, Distance, Value, distance, epsilon_of, rounding_limit
+from .values import CHUNK, FLOAT32_EPSILON, Array, Distance, Value, distance, epsilon_of, rounding_limit
 from .watcher import Shard, Update
 
 # Adam's 1 - beta ** step loses three digits where it is taken in float32.
 _UPDATE_LIMIT = 1000 * FLOAT32_EPSILON
-_CHUNK = 1 << 18
 
 
 class State:
@@ -178,9 +177,9 @@ def _worst_element(own: Array, expected: Array, apart: Distance) -> float:
     typical = apart.norm / math.sqrt(own.size)
     worst = 0.0 if math.isfinite(apart.dd) else math.inf
     with np.errstate(all="ignore"):
-        for start in range(0, own.size, _CHUNK):
-            a = expected[start : start + _CHUNK].astype("f8")
-            ratios = np.abs(own[start : start + _CHUNK] - a) / (np.abs(a) + typical)
+        for start in range(0, own.size, CHUNK):
+            a = expected[start : start + CHUNK].astype("f8")
+            ratios = np.abs(own[start : start + CHUNK] - a) / (np.abs(a) + typical)
             worst = max(worst, float(np.fmax.reduce(ratios, initial=0)))
     return worst
 
@@ -190,10 +189,14 @@ def _distance_of_changes(own: Value, after: Array, before: Array) -> tuple[Dista
     arrays = [array.reshape(-1) for array in (own.array, after, before)]
     sums = np.zeros(4)
     with np.errstate(all="ignore"):
-        for start in range(0, after.size, _CHUNK):
-            b, a, old = (array[start : start + _CHUNK] for array in arrays)
-            kind = np.result_type(a, b, "f4")
-            sums[:3] += distance(np.subtract(b, old, dtype=kind), np.subtract(a, old, dtype=kind))
-            finite = np.nan_to_num(a.astype(kind), posinf=0, neginf=0)
-            sums[3] += finite @ finite
+        for start in range(0, after.size, CHUNK):
+            b, a, old = (array[start : start + CHUNK] for array in arrays)
+            a = a.astype("f8")
+            change = a - old
+            d = b - a
+            chunk = d @ d, d @ change, change @ change, a @ a
+            if math.isfinite(sum(chunk)):
+                sums += chunk
+            else:
+                sums[:3] += distance(np.subtract(b, old, dtype="f8"), change)
     return Distance(*sums[:3].tolist()), math.sqrt(sums[3])

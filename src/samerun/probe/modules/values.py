@@ -12,7 +12,7 @@ FLOAT32_EPSILON = 2.0**-23
 # Programs in float64 often take a softmax or a table in float32.
 _EPSILONS = {"float64": FLOAT32_EPSILON, "float32": FLOAT32_EPSILON, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FEWEST_ROUNDINGS = 32
-_CHUNK = 1 << 16
+CHUNK = 1 << 13  # BLAS starts threads for longer sums, which then contend with the program's
 _PICTURE_CELLS = 48
 _MASKED = -9000
 """Masks put -10000 or less in place of a score, which bfloat16 rounds up a little."""
@@ -91,9 +91,9 @@ def distance(actual: Array, expected: Array) -> Distance:
     is_masked = _has_masked_scores(expected)
     sums = np.zeros(3)
     with np.errstate(all="ignore"):
-        for start in range(0, actual.size, _CHUNK):
-            a = expected[start : start + _CHUNK].astype("f8")
-            b = actual[start : start + _CHUNK]
+        for start in range(0, actual.size, CHUNK):
+            a = expected[start : start + CHUNK].astype("f8")
+            b = actual[start : start + CHUNK]
             d = b - a
             if is_masked:
                 d[(a <= _MASKED) & (b <= _MASKED)] = 0

@@ -48,9 +48,12 @@ def value_of(tensor: torch.Tensor) -> Value:
 
 def write(tensor: torch.Tensor, array: Array) -> None:
     """In place. Autograd does not notice, so a graph that holds the tensor stays usable."""
-    source = torch.from_numpy(np.require(array, requirements="W"))
+    part = local(tensor)
+    if part.is_cpu and part.dtype == torch.float32 and part.is_contiguous():
+        np.copyto(part.numpy(), array)  # torch would want a writable copy of the recording first
+        return
     with torch.inference_mode(tensor.is_inference()):
-        local(tensor).data.copy_(source)
+        part.data.copy_(torch.from_numpy(np.require(array, requirements="W")))
 
 
 def copy_with(tensor: torch.Tensor, array: Array | None) -> torch.Tensor:
