@@ -15,6 +15,8 @@ from typing import NamedTuple
 import samerun
 
 SAMERUN = [sys.executable, "-m", "samerun"]
+# Reading this project's own pyproject.toml is no part of the work.
+DIFF = [*SAMERUN, "diff", "--no-config"]
 
 # A child's peak memory starts from its parent's, so a small interpreter starts it and does the measuring.
 _STOPWATCH = """

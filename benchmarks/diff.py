@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common import SAMERUN, evict, heading, in_turn, inputs, measure, read_only, row, scratch
+from benchmarks.common import DIFF, SAMERUN, evict, heading, in_turn, inputs, measure, read_only, row, scratch
 from tests.sharding import evenly, save_sharded
 
 # What teams write today: load both, and take the L1 norm of each difference.
@@ -34,7 +34,7 @@ def weights(seed):
 
 
 def diff(a, b, status=0, **options):
-    return measure([*SAMERUN, "diff", a, b], status=status, **options)
+    return measure([*DIFF, a, b], status=status, **options)
 
 
 def write_pairs(folder):
@@ -45,7 +45,7 @@ def write_pairs(folder):
 def against_torch(folder):
     a, same, other = (folder / f"{name}.pt" for name in ("a", "same", "other"))
     for label, b, status, limit in (("equal", same, 0, 1.25), ("all differ", other, 1, 1.5)):
-        jobs = ([*SAMERUN, "diff", a, b], status), (read_only(a, b), 0)
+        jobs = ([*DIFF, a, b], status), (read_only(a, b), 0)
         cold, cold_read = in_turn(*jobs, repeats=3, before=lambda b=b: evict(a, b))
         ours, read = in_turn(*jobs, repeats=15)
         script = measure([sys.executable, "-c", TORCH_SCRIPT, a, b], repeats=3)

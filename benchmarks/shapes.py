@@ -9,7 +9,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.common import SAMERUN, heading, in_turn, inputs, row
+from benchmarks.common import DIFF, SAMERUN, heading, in_turn, inputs, row
 from benchmarks.scale import pieces, write_safetensors
 
 SAFE_OPEN_LOOP = """
@@ -61,7 +61,7 @@ def many_tensors():
         a = folder / "a.safetensors"
         for label, name, status in (("equal", "same", 0), ("all differ", "other", 1)):
             b = folder / f"{name}.safetensors"
-            jobs = ([*SAMERUN, "diff", a, b], status), ([sys.executable, "-c", SAFE_OPEN_LOOP, a, b], 0)
+            jobs = ([*DIFF, a, b], status), ([sys.executable, "-c", SAFE_OPEN_LOOP, a, b], 0)
             ours, loop = in_turn(*jobs, repeats=3)
             figure = f"{ours.seconds / loop.seconds:.2f} times ({ours} against {loop})"
             row(f"100,000 tensors, {label}: over the safe_open loop", figure, "at most 1, under 250 MB")
@@ -73,7 +73,7 @@ def many_tensors():
 
 def many_pieces(ranks=102, repeats=3):
     with inputs(f"ranks-{ranks}", lambda folder: pieces(folder, ranks)) as folder:
-        [ours] = in_turn(([*SAMERUN, "diff", folder / "sharded", folder / "whole.safetensors"], 0), repeats=repeats)
+        [ours] = in_turn(([*DIFF, folder / "sharded", folder / "whole.safetensors"], 0), repeats=repeats)
         load = [sys.executable, "-c", PICKLE_LOAD, folder / "sharded/.metadata"]
         alone = np.median([float(subprocess.check_output(load)) for _ in range(repeats)])
     figure = f"{ours.seconds / alone:.2f} times ({ours} against {alone:.2f} s)"
@@ -84,7 +84,7 @@ def column_major():
     with inputs("columns", write_columns) as folder:
         rows, same, columns = (folder / f"{name}.pt" for name in ("rows", "same", "columns"))
         script = [sys.executable, "-c", TORCH_EQUAL, rows, columns]
-        jobs = [*SAMERUN, "diff", rows, columns], [*SAMERUN, "diff", rows, same], script
+        jobs = [*DIFF, rows, columns], [*DIFF, rows, same], script
         ours, plain, peer = in_turn(*((job, 0) for job in jobs), repeats=3)
     figure = f"{ours.seconds / peer.seconds:.2f} times ({ours} against {peer})"
     row("524 MB column-major: over torch.load and equal", figure, "at most 1")
