@@ -43,6 +43,13 @@ def test_a_healthy_job_passes(warm_jax, job):
     assert (report["verdict"], report["steps"]) == ("pass", 12), report["findings"]
 
 
+@pytest.mark.parametrize("form", ["bare", "numpy", "snapshots"])
+def test_an_average_in_any_form_must_be_saved(warm_jax, form):
+    assert warm_jax("resume", JOBS / "averages.py", form, "saved", after=[8])["verdict"] == "pass"
+    report = warm_jax("resume", JOBS / "averages.py", form, after=[8])
+    assert [error["cause"] for error in errors(report)] == ["weights"], report["findings"]
+
+
 @pytest.mark.parametrize(
     ("job", "cause", "key"),
     [

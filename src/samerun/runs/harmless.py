@@ -32,8 +32,11 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
     if not pair.runs.restart:
         return None
     first = get(pair.timeline[0])
+    # In the first update, a copy of the starting weights may still be those very arrays.
+    is_from_the_start = any(name in get(update) for update in pair.timeline[:2])
     if (
         is_copy
+        and is_from_the_start
         and not any(moves)
         and not _gap(first, get(pair.a), name) + _gap(get(pair.a), get(pair.timeline[-1]), name)
     ):

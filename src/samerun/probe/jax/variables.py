@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -68,6 +69,7 @@ class Survey(BaseSurvey):
         leaves = {path: leaf for path, leaf in self.leaves.items() if id(leaf.value) not in known}
         mirrors = {path: leaf for path, leaf in leaves.items() if np.shape(leaf.value) in shapes and _is_float(leaf)}
         models = {leaf.root for path, leaf in mirrors.items() if leaf.value.ndim > 1 and path != leaf.root}
+        models |= _roots_of_whole_copies(mirrors, shapes)
         keys, copies = {}, {}
         others: dict[str, Any] = {}
         for path, leaf in leaves.items():
@@ -93,6 +95,19 @@ class Survey(BaseSurvey):
         tree = jax.tree_util.tree_unflatten(structure, leaves)
         place.assign(tree)
         self.arrays[leaf.root] = place._replace(value=tree)
+
+
+def _roots_of_whole_copies(mirrors: dict[str, Leaf], shapes: Collection[Any]) -> set[str]:
+    """A bare array is a root of its own, and so is each of NumPy's. Together they may have all the weights' shapes."""
+    by_variable = defaultdict(list)
+    for path, leaf in mirrors.items():
+        by_variable[path.partition(".")[0]].append(leaf)
+    roots = set()
+    for leaves in by_variable.values():
+        held = {np.shape(leaf.value) for leaf in leaves}
+        if held.issuperset(shapes) and any(held):
+            roots |= {leaf.root for leaf in leaves}
+    return roots
 
 
 def _hidden_keys() -> list[Place]:
