@@ -116,7 +116,8 @@ FAULTS = [
     Case("loader", "lose-torch-rng", "rng", "never restored"),
     Case("loader", "loader-draws", "rng", "iter(DataLoader)"),
     Case("loader", "global-augmentation lose-numpy-rng", "rng", "NumPy"),
-    Case("loader", "global-augmentation workers", "rng", "while they are loaded"),
+    # The kill at an epoch's end also loses the loader's own generator, from which it seeds its workers.
+    Case("loader", "global-augmentation workers", "rng data", "while they are loaded"),
     Case("loader", "global-shuffle loader-draws", "data", "twice"),
     Case("loader", "global-shuffle no-dropout lose-torch-rng", "rng", options={"after": 12}),
     # Persistent workers also keep their copy of the dataset at epoch 0, which the restart's do not.
