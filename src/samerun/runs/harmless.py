@@ -32,11 +32,9 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
     if not pair.runs.restart:
         return None
     first = get(pair.timeline[0])
-    # In the first update, a copy of the starting weights may still be those very arrays.
-    is_from_the_start = any(name in get(update) for update in pair.timeline[:2])
     if (
         is_copy
-        and is_from_the_start
+        and not _is_made_in_mid_run(pair, get, name)
         and not any(moves)
         and not _gap(first, get(pair.a), name) + _gap(get(pair.a), get(pair.timeline[-1]), name)
     ):
@@ -47,6 +45,13 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
     if pair.rank and _is_rank_0s(pair, get, name):
         return _OTHER_RANK
     return "it is overwritten before it has any effect" if _heals(pair, get, name) else None
+
+
+def _is_made_in_mid_run(pair: Pair, get: Getter, name: str) -> bool:
+    """True for a snapshot that the straight run takes on its way, and not for a checkpoint that a restart loaded."""
+    straight = pair.runs.straight.get(pair.rank, pair.timeline)
+    # In the first update, a copy of the starting weights may still be those very arrays.
+    return name in get(straight[-1]) and not any(name in get(update) for update in straight[:2])
 
 
 def _gap(a: Summaries, b: Summaries, name: str) -> float:
