@@ -1,14 +1,12 @@
-import os
 import pickle
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from samerun.launch.ranks import Launcher, imports_of
-from tests.roundtrip.leaks import nothing_left
 
 WORK = """
 import os, sys
@@ -40,6 +38,18 @@ if child := os.fork():
     print(child)
 else:
     os.setsid(), os.close(1), time.sleep(600)
+"""
+
+LEAKS = """
+import os, signal, subprocess, sys
+import pytest
+from tests.roundtrip.leaks import nothing_left
+
+with pytest.raises(AssertionError, match="descriptors were left"), nothing_left():
+    os.open(os.devnull, os.O_RDONLY)
+with pytest.raises(AssertionError, match="processes were left"), nothing_left(patience=0):
+    daemon = subprocess.check_output([sys.executable, "-c", sys.argv[1]])
+os.kill(int(daemon), signal.SIGKILL)
 """
 
 THREADED = """
@@ -86,12 +96,8 @@ def test_the_exit_of_a_ranks_own_fork_is_not_the_ranks(hosts, work, status):
 
 
 def test_these_tests_would_notice_a_daemon_or_a_descriptor():
-    with pytest.raises(AssertionError, match="processes were left"), nothing_left(patience=0):
-        daemon = subprocess.check_output([sys.executable, "-c", DAEMON])
-    os.kill(int(daemon), signal.SIGKILL)
-    with pytest.raises(AssertionError, match="descriptors were left"), nothing_left():
-        descriptor = os.open(os.devnull, os.O_RDONLY)
-    os.close(descriptor)
+    # In a new process: here, what an earlier test gives back meanwhile would cancel the planted leak.
+    subprocess.run([sys.executable, "-c", LEAKS, DAEMON], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_the_host_learns_installed_imports_and_never_the_users_own(hosts, work):
