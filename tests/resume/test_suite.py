@@ -9,6 +9,52 @@ from tests.resume.cases import FAULTS, HEALTHY, INCONCLUSIVE, ROUNDING
 
 ONE_KILL = {"loader": 8, "manual": 5, "gan": 9, "critic": 6, "stream": 8}
 ONE_KILL |= {"rounds": 4, "agent": 6, "functional": 6, "ahead": 8, "fused": 3, "phases": 4, "plain": 4}
+# The quick suite's share of the faults, by job: each cause, with and without noise. The slow suite runs them all.
+QUICK = {
+    "loader": [
+        "ignore-checkpoint",
+        "newest-by-name",
+        "crash",
+        "half-weights",
+        "background-live",
+        "lose-buffers",
+        "schedule-ahead",
+        "stay-in-eval",
+        "loader-draws",
+        "global-augmentation lose-numpy-rng",
+        "lose-position",
+        "lose-tokens",
+        "optimizer-not-loaded lose-schedule lose-epoch lose-torch-rng",
+        "noise",
+        "noise optimizer-not-loaded",
+        "noise lose-average",
+        "not-atomic",
+        "only-on-sigterm",
+    ],
+    "manual": [
+        "untie",
+        "plateau lose-plateau",
+        "scaler lose-scaler",
+        "lose-picker",
+        "save-mid-step",
+        "lose-unfreezing",
+        "lose-environment",
+        "noise lose-penalty late-penalty",
+    ],
+    "stream": ["lose-hidden", "lose-teacher"],
+    "critic": ["lose-second lose-torch-rng"],
+    "gan": ["lose-shuffler"],
+    "by_hand": ["lose-momentum", "one-file read-and-ignore"],
+    "rounds": ["lose-chooser"],
+    "agent": ["lose-replay"],
+    "functional": ["first-slot"],
+    "ahead": ["draw-again", "lose-lowest_loss"],
+    "fused": ["lose-first"],
+    "phases": ["lose-best"],
+    "plain": ["lose-momentum", "lose-mean"],
+    "evolve": ["lose-log_sigma"],
+}
+QUICK_FAULTS = [case for case in FAULTS if case.switches in QUICK.get(case.job, ())]
 NOT_PUT_BACK = ("checkpoint", "replica", "rounding", "unknown")
 UNCONFIRMED = (
     "functional lose-picker",
@@ -57,7 +103,7 @@ def test_a_fault_is_named(case, warm):
     assert_named(case, warm)
 
 
-@each([case for case in FAULTS if not case.slow])
+@each(QUICK_FAULTS)
 def test_a_fault_is_named_by_one_kill(case, warm):
     step = ONE_KILL.get(case.job)
     fixed = step and not {"newest-by-name", "background-live", "late"} & set(case.switches.split())
@@ -74,3 +120,5 @@ def test_the_suite_covers_every_cause():
     from samerun.runs.suspects import ORDER
 
     assert {cause for case in FAULTS for cause in case.causes.split()} == set(ORDER)
+    assert {cause for case in QUICK_FAULTS for cause in case.causes.split()} == set(ORDER) - {"replica"}  # needs ranks
+    assert len(QUICK_FAULTS) == sum(map(len, QUICK.values()))
