@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 
 import samerun
-from samerun.storage.text import decode
+from samerun.storage.text import decode, decode_unicode
 
 TABLE = "step,{}\n1,2.5\n2,2.4\n"
 BARS = "\x1b[31mEpoch 0: 17%|█▏   | 1/6 [00:01<00:09, loss=2.5]\x1b[A\r" * 20
-WESTERN = ["Größe", "é", "café", "précision", "µs", "°C", "função", "m²", "€", "año"]
+WESTERN = ["Größe", "é", "café", "précision", "µs", "°C", "função", "m²", "€", "año", "ç"]
 SAVED = [
     *((TABLE.format(word), "cp1252") for word in WESTERN),
-    *((TABLE.format(word), "cp1251") for word in ("потери", "шаг,точность")),
     *(
         (text, encoding)
         for text in (TABLE.format("Größe"), TABLE.format("损失"), BARS)
@@ -26,27 +25,46 @@ def test_reads_what_was_saved(text, encoding):
 
 def test_utf8_that_is_cut_inside_a_character():
     text = "dt=5µs\ndt=6µs\n"
-    assert decode(text.encode() + b"\xe2\x96", "replace").text == text + "\ufffd"
+    assert decode(text.encode() + b"\xe2\x96").text == text + "\ufffd"
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("año", "cp1252"), ("Größe", "cp1252"), ("потери", "cp1251")])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("word", ["año", "Größe", "ç"])
 def test_many_digits_do_not_outweigh_a_word(word, encoding):
-    text = TABLE.format(word) + "".join(f"{step},{1 / step:.4f}\n" for step in range(3, 2000))
-    assert decode(text.encode(encoding)).text == text
+    rows = "".join(f"{step},{1 / step:.4f}\n" for step in range(3, 30_000))
+    for text in (TABLE.format(word) + rows, rows + TABLE.format(word)):
+        assert decode(text.encode(encoding)).text == text
 
 
-def test_utf8_with_a_torn_character():
-    assert decode(BARS.encode() + b"\xe2\x96" + BARS.encode(), "replace").text == BARS + "\ufffd" + BARS
+@pytest.mark.parametrize("before", ["", BARS])
+def test_progress_bars_with_a_torn_character(before):
+    assert decode(before.encode() + b"\xe2\x96" + BARS.encode()).text == before + "\ufffd" + BARS
 
 
-def test_a_guessed_code_page_is_named(tmp_path):
-    (tmp_path / "a.csv").write_bytes(TABLE.format("потери").encode("cp1251"))
+@pytest.mark.parametrize(
+    "data",
+    [TABLE.format("потери").encode("cp1251"), b"\x96\n" + TABLE.format("précision").encode()],
+    ids=["another code page", "torn UTF-8"],
+)
+def test_a_wrong_guess_is_named_and_changes_no_number(tmp_path, data):
+    (tmp_path / "a.csv").write_bytes(data)
     report = samerun.metrics(tmp_path / "a.csv")
-    assert list(report.series) == ["потери"] and "read as cp1251" in str(report)
+    assert list(report.series.values()) == [[[1, 2.5], [2, 2.4]]]
+    assert "read as cp1252" in str(report)
+
+
+def test_colour_codes_are_no_sign_of_a_code_page(tmp_path):
+    (tmp_path / "a.log").write_text("\x1b[1mA run that has begun\x1b[0m\n" + "step 1 loss 2.5 lr 0.001\n" * 20)
+    assert "cp1252" not in str(samerun.metrics(tmp_path / "a.log"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_formats_that_are_unicode(encoding):
+    assert decode_unicode("name: потери".encode(encoding)) == "name: потери"
 
 
 def test_utf16_that_is_cut_inside_a_character():
-    assert decode(TABLE.encode("utf-16")[:-1], "replace").text == TABLE[:-1] + "\ufffd"
+    assert decode(TABLE.encode("utf-16")[:-1]).text == TABLE[:-1] + "\ufffd"
 
 
 @pytest.mark.parametrize("before", [b"", "ééé".encode()])

@@ -78,10 +78,10 @@ def _read(file: str) -> Any:
         return None
     import tomllib
 
-    from samerun.storage.text import decode
+    from samerun.storage.text import decode_unicode
 
     try:
-        document = tomllib.loads(decode(data).text)
+        document = tomllib.loads(decode_unicode(data))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"is not valid TOML: {error}", file=file, fix="Mend it, or pass --no-config.") from None
     for outer, tools in document.items():

@@ -23,9 +23,9 @@ def decode(data: bytes, file: str, notes: list[str] | None = None) -> str:
     for magic, kind in _FOREIGN.items():
         if data.startswith(magic):
             raise UnsupportedError(f"the file is {kind}", file=file, fix="Unpack it, or save it as CSV.")
-    text, code_page = encodings.decode(data, errors="replace")
+    text, code_page = encodings.decode(data)
     if code_page and notes is not None and not data.isascii():
-        notes.append(f"the file is not UTF-8, and was read as {code_page}")
+        notes.append(f"the file is not UTF-8, and was read as {code_page}; if its names look wrong, save it as UTF-8")
     head = text.rstrip("\0")[:4096]
     if len(_BINARY.findall(head)) > len(head) // 20:
         raise UnsupportedError("not a log of any format that samerun reads", file=file)

@@ -13,7 +13,7 @@ from samerun.core.source import Range
 from samerun.core.words import natural, some
 from samerun.formats.base import limits
 from samerun.storage import Store
-from samerun.storage.text import decode
+from samerun.storage.text import decode_unicode
 
 HEAD_BYTES = 512
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error)
@@ -67,7 +67,7 @@ class File(NamedTuple):
         return File(self.store, self.name, self.offset + offset, length)
 
     def text(self) -> str:
-        return decode(self.read()).text
+        return decode_unicode(self.read())
 
     def json(self) -> Any:
         with self.parsing("the JSON"):

@@ -11,7 +11,7 @@ import msgspec
 
 from samerun.core.errors import UnsupportedError
 from samerun.matching import orders
-from samerun.storage.text import decode
+from samerun.storage.text import decode_unicode
 
 VERSION = 1
 LARGEST_FILE_BYTES = 16 << 20
@@ -105,7 +105,7 @@ def parse(data: bytes, file: str) -> Convention:
     if len(data) > LARGEST_FILE_BYTES:
         raise UnsupportedError(f"a map file may have {LARGEST_FILE_BYTES >> 20} MiB at most", file=file)
     try:
-        table = tomllib.loads(decode(data).text)
+        table = tomllib.loads(decode_unicode(data))
         if table.get("version") != VERSION:
             raise ValueError(f"its version is {str(table.get('version'))[:20]}, and this samerun reads {VERSION}")
         convention = _with_included(msgspec.convert(table, Convention))
