@@ -1,13 +1,16 @@
 """Coverage-guided fuzzing of the parsers in formats/ and storage/: `python -m fuzz.formats [libFuzzer's options]`.
 
 An input is two bytes that choose one file of one test checkpoint, or a text from remote storage, then its contents. A
-failing input is written to `crash-*`; give its path to run it again.
+failing input is written to `crash-*`; give its path to run it again. `SAMERUN_FUZZ_ONLY=onnx` keeps to the checkpoints
+whose paths match that regular expression.
 """
 
 import argparse
 import collections
 import functools
+import os
 import pkgutil
+import re
 import sys
 import tempfile
 from importlib import import_module
@@ -35,6 +38,8 @@ from samerun.storage.backends.web import linked_names
 from tests.formats import test_dcp, test_files, test_layouts, test_orbax
 from tests.formats.samples import write_samples
 from tests.formats.support import DATA, TRUTHS, contents_of, exercise, path_of, store_of, without_crcs
+
+_INDEX_PAGE = b'<a href="../">..</a><a href="a%20b.pt">a</a><A HREF=/run/train/><a href=\'?C=N&amp;O=D\'>'
 
 
 def variants(folder, samples):
@@ -79,12 +84,16 @@ def try_index_page(data):
 
 def targets(folder):
     """Each is a function to try, and a first input for it."""
-    yield try_location, b"https://me:secret@127.0.0.1/run/a%20b.pt?token=x#y"
-    yield try_index_page, b'<a href="../">..</a><a href="a%20b.pt">a</a><A HREF=/run/train/><a href=\'?C=N&amp;O=D\'>'
+    only = os.environ.get("SAMERUN_FUZZ_ONLY", "")
+    if not only:
+        yield try_location, b"https://me:secret@127.0.0.1/run/a%20b.pt?token=x#y"
+        yield try_index_page, _INDEX_PAGE
     samples = write_samples(folder)
     ours = [path_of(case) for case, truth in TRUTHS.items() if truth.parent == DATA]
     quantized = sorted((DATA.parent / "quantized").glob("*.safetensors"))
     for path in [*samples.values(), *variants(folder, samples), *ours, *quantized]:
+        if not re.search(only, str(path)):
+            continue
         contents = {name: without_crcs(data) for name, data in contents_of(path).items()}
         kinds = {kind_of(name): name for name in contents}
         yield from ((functools.partial(try_file, path, contents, name), contents[name]) for name in kinds.values())
