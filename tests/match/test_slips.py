@@ -129,6 +129,70 @@ def test_a_tensor_that_lands_in_the_next_layer():
     assert errors(samerun.match(A, b)) == {"irregular": {"h.3.mlp.fc2.weight"}}
 
 
+def layered(numbers, *, experts=False):
+    """Each role's tensors have the numbers given for it, as those of layers or of one layer's experts."""
+    prefix = "h.0.experts" if experts else "h"
+    state = {}
+    for seed, (role, own) in enumerate(numbers.items()):
+        for position, number in enumerate(own):
+            state[f"{prefix}.{number}.{role}"] = randn(24, 16, seed=10 * seed + position)
+    return state
+
+
+@pytest.mark.parametrize("experts", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("right", "wrong"), [([1, 2, 3, 4], [2, 3, 4, 5]), ([1, 2, 3, 4], [0, 1, 2, 3]), ([1, 3], [2, 4])], ids=str
+)
+def test_a_whole_family_is_shifted_by_one(right, wrong, order, experts):
+    a = layered({"up": [1, 2, 3, 4], "down": right}, experts=experts)
+    all_shifted = layered({"w1": [0, 1, 2, 3], "w2": [number - 1 for number in right]}, experts=experts)
+    assert samerun.match(*[a, all_shifted][::order]).findings == []
+    one_shifted = layered({"w1": [1, 2, 3, 4], "w2": wrong}, experts=experts)
+    [keys] = errors(samerun.match(*[a, one_shifted][::order])).values()
+    assert [key.endswith(("w2", "down")) for key in keys] == [True] * len(right)
+
+
+def test_a_shifted_family_among_fused_ones():
+    b = as_unknown(A)
+    for layer in (2, 1, 0):
+        b[f"h.{layer + 1}.mlp.fc2.weight"] = b.pop(f"h.{layer}.mlp.fc2.weight")
+    assert errors(samerun.match(A, b)) == {"irregular": {f"h.{layer}.mlp.fc2.weight" for layer in (1, 2, 3)}}
+
+
+def test_what_lies_between_layers_may_belong_to_either():
+    a = layered({"block": [0, 1, 2, 3], "downsample": [0, 1, 2]})
+    [finding] = samerun.match(a, layered({"block": [0, 1, 2, 3], "downsample": [1, 2, 3]})).findings
+    assert (finding.cause, finding.severity, len(finding.keys)) == ("irregular", "warning", 3)
+
+
+@pytest.mark.parametrize(("attention", "mlp"), [([0, 2, 4], [1, 3, 5]), ([0, 1, 2], [3, 4, 5])])
+def test_the_parts_of_a_layer_may_get_numbers_of_their_own(attention, mlp):
+    a = layered({"attention": [0, 1, 2], "mlp": [0, 1, 2]})
+    assert samerun.match(a, layered({"attention": attention, "mlp": mlp})).findings == []
+
+
+def with_head(head, is_tied):
+    state = {key: array for key, array in A.items() if key != "lm_head.weight"}
+    heads = {"own": A["lm_head.weight"], "copy": A["model.embed_tokens.weight"]}
+    if head:
+        state["lm_head.weight"] = heads[head].copy()
+    return state | {"tie_word_embeddings": is_tied}
+
+
+@pytest.mark.parametrize(
+    ("tied_head", "untied_head", "severity"),
+    [(None, None, "error"), ("own", "own", "error"), (None, "copy", "warning"), ("copy", "copy", "warning")],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_changed_tie_is_a_fault_unless_the_head_stays_the_same(tied_head, untied_head, severity, order):
+    tied, untied = with_head(tied_head, True), with_head(untied_head, False)
+    assert samerun.match(tied, tied).findings == []
+    report = samerun.match(*[tied, untied][::order])
+    assert [finding.severity for finding in report.findings if finding.cause == "config"] == [severity]
+    assert report.verdict == ("fail" if severity == "error" else "pass")
+
+
 def test_keras_gives_its_first_layer_no_number():
     a, b = {}, {}
     for i, layer in enumerate(["dense", "dense_1", "dense_2"]):

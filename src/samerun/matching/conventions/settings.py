@@ -7,11 +7,12 @@ from samerun.core.checkpoint import Value
 from samerun.matching.conventions.file import Setting
 from samerun.matching.settings import Settings
 
+TIED_HEAD = "tie_word_embeddings"
 _SHARED = (
     "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim", "n_layer", "n_head",
     "rope_theta", "rope_type", "partial_rotary_factor", "sliding_window", "num_experts_per_tok",
     "rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon", "hidden_act", "activation_function",
-    "attn_logit_softcapping", "final_logit_softcapping",
+    "attn_logit_softcapping", "final_logit_softcapping", TIED_HEAD,
 )  # fmt: skip
 _ROTARY_SCALE = ["rope_scaling.factor", "rope_parameters.factor", "full_attention.factor"]
 
