@@ -86,3 +86,16 @@ def test_headers_and_bytes_need_no_numpy(tmp_path, good):
         "assert 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, good, tmp_path / "same.pt", tmp_path / "dcp"], check=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_usual_diff_needs_no_numpy(tmp_path, dtype):
+    for seed in (0, 1):
+        state = {"large": randn(1200, 1000, seed=seed), "small": randn(64, seed=seed), "ones": torch.ones(8)}
+        torch.save({key: tensor.to(dtype) for key, tensor in state.items()}, tmp_path / f"{seed}.pt")
+    code = (
+        "import sys, samerun;"
+        "assert samerun.diff('0.pt', '0.pt') and len(samerun.diff('0.pt', '1.pt').tensors) == 2;"
+        "assert 'numpy' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

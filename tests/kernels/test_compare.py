@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 from samerun import kernels
 from samerun.core.dtypes import DTYPES
 from samerun.core.numbers import float_limits, numbers, rounded
+from samerun.core.rows import Rows
 from samerun.kernels.compare import Comparer
 
 TYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -42,8 +43,24 @@ def operands(draw):
     ]
 
 
+def rows_of(comparer, a, b, count=1):
+    return Rows.of(comparer.a, a, count), Rows.of(comparer.b, b, count)
+
+
+def identical(comparer, a, b):
+    return comparer.identical_by_row(*rows_of(comparer, a, b))[0]
+
+
+def differences(comparer, a, b):
+    return comparer.differences_by_row(*rows_of(comparer, a, b))[0]
+
+
+def factors(comparer, a, b):
+    return comparer.factors_by_row(*rows_of(comparer, a, b))[0]
+
+
 def is_cast(comparer, a, b, side, via):
-    return comparer.is_cast_by_row(a[None], b[None], side, via)[0]
+    return comparer.is_cast_by_row(*rows_of(comparer, a, b), side, via)[0]
 
 
 def both(call):
@@ -58,13 +75,13 @@ def both(call):
 def test_differences(case, tolerance):
     dtypes, (a, b) = case
     comparer = Comparer(*dtypes, *tolerance)
-    compiled, twin = both(lambda: comparer.differences(a, b))
+    compiled, twin = both(lambda: differences(comparer, a, b))
     assert astuple(compiled)[:5] == astuple(twin)[:5]
     for name in ("max_abs", "l1", "dd", "aa", "bb"):
         assert getattr(compiled, name) == pytest.approx(getattr(twin, name), rel=1e-5, abs=0)
     assert compiled.ab == pytest.approx(twin.ab, abs=1e-5 * (twin.aa * twin.bb) ** 0.5)
     assert compiled.excess == pytest.approx(twin.excess, abs=1e-5 * twin.max_abs)
-    assert both(lambda: comparer.identical(a, b)) == (dtypes[0] == dtypes[1] and a.tobytes() == b.tobytes(),) * 2
+    assert both(lambda: identical(comparer, a, b)) == (dtypes[0] == dtypes[1] and a.tobytes() == b.tobytes(),) * 2
 
 
 @needs_c
@@ -82,11 +99,12 @@ def test_rows_get_the_answers_that_each_gets_alone(case, rows):
     rows = min(rows, len(arrays[0]))
     a, b = (items[: len(items) // rows * rows].reshape(rows, -1) for items in arrays)
     comparer, cast = Comparer(*dtypes), (1, DTYPES["bfloat16"])
-    assert comparer.identical_by_row(a, b) == list(map(comparer.identical, a, b))
-    assert comparer.factors_by_row(a, b) == list(map(comparer.factors, a, b))
-    assert comparer.is_cast_by_row(a, b, *cast) == [is_cast(comparer, x, y, *cast) for x, y in zip(a, b, strict=True)]
-    for together, x, y in zip(comparer.differences_by_row(a, b), a, b, strict=True):
-        assert astuple(together)[:11] == pytest.approx(astuple(comparer.differences(x, y))[:11], rel=1e-3)
+    stacks, pairs = rows_of(comparer, a, b, rows), list(zip(a, b, strict=True))
+    assert comparer.identical_by_row(*stacks) == [identical(comparer, x, y) for x, y in pairs]
+    assert comparer.factors_by_row(*stacks) == [factors(comparer, x, y) for x, y in pairs]
+    assert comparer.is_cast_by_row(*stacks, *cast) == [is_cast(comparer, x, y, *cast) for x, y in pairs]
+    for together, x, y in zip(comparer.differences_by_row(*stacks), a, b, strict=True):
+        assert astuple(together)[:11] == pytest.approx(astuple(differences(comparer, x, y))[:11], rel=1e-3)
 
 
 @needs_c
@@ -96,9 +114,9 @@ def test_factors(name, factor):
     a = stored(np.append(np.random.default_rng(0).standard_normal(2500), 0), name, 1)
     b = stored(numbers(DTYPES[name], a).astype("f8") * factor, name, 3)
     comparer = Comparer(DTYPES[name], DTYPES[name])
-    for low, high in both(lambda: comparer.factors(a, b)):
+    for low, high in both(lambda: factors(comparer, a, b)):
         assert low <= factor <= high < low + abs(factor) / 50
-    for low, high in both(lambda: comparer.factors(a, np.append(b[:-1], b[0]))):
+    for low, high in both(lambda: factors(comparer, a, np.append(b[:-1], b[0]))):
         assert low > high
 
 
@@ -126,6 +144,6 @@ def test_every_float16_widens_to_its_own_value():
     halves = np.arange(1 << 16, dtype="u2")
     singles = halves.view("f2").astype("f4").view("u4")
     comparer = Comparer(DTYPES["float16"], DTYPES["float32"])
-    assert comparer.differences(halves, singles).mismatched == 0
+    assert differences(comparer, halves, singles).mismatched == 0
     # Nor do two of them become one, as NaNs might.
-    assert Comparer(DTYPES["float16"], DTYPES["float16"]).differences(halves, halves ^ 1).mismatched == 1 << 16
+    assert differences(Comparer(DTYPES["float16"], DTYPES["float16"]), halves, halves ^ 1).mismatched == 1 << 16

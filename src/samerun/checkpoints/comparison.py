@@ -3,21 +3,20 @@
 import itertools
 import math
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from samerun.checkpoints import findings as wording
 from samerun.checkpoints.coverage import placeholder_findings, unread_findings
-from samerun.checkpoints.crossings import crossed
-from samerun.checkpoints.duplicates import find_duplicates, with_heads
 from samerun.checkpoints.guessing import Lookalikes, guess
-from samerun.checkpoints.keys import Entry, entries, outside
+from samerun.checkpoints.keys import entries
 from samerun.checkpoints.measure import UNMEASURED
 from samerun.checkpoints.options import Options
 from samerun.checkpoints.pair import Explanation
 from samerun.checkpoints.pairing import Pairing, filtered, idle_patterns, pair_up, require_matches
 from samerun.checkpoints.tensors import TensorOutcome, compare_tensors
-from samerun.checkpoints.unmatched import Unmatched, crossed_finding, renamed_finding, unmatched_finding
 from samerun.checkpoints.values import same_value
 from samerun.core.checkpoint import Checkpoint, Tensor, Value
 from samerun.core.errors import DamageError
@@ -31,8 +30,7 @@ _ORDER = (
 _EXACTLY = Options()
 
 
-@dataclass(kw_only=True)
-class Comparison:
+class Comparison(msgspec.Struct, kw_only=True):
     findings: list[Finding]
     tensors: list[dict[str, Any]]
     """Those that differ, as the report's JSON has them."""
@@ -70,13 +68,17 @@ def compare(
             others.append((x.key, x.item, y.item))
 
     compare_tensors(sources, outcomes, options, executor)
-    key_findings = _key_findings((a, b), plain, pairing, (options, guessed), outcomes, executor)
+    about_keys = []
+    if guessed != options or pairing.only_a or pairing.only_b:
+        from samerun.checkpoints.key_findings import key_findings  # Most comparisons need none of it.
+
+        about_keys = key_findings((a, b), plain, pairing, (options, guessed), outcomes, executor)
     unused_rules, left_out = plain.unused_rules, pairing.left_out
     del plain, pairing  # For 100,000 tensors they are a tenth of the memory.
 
     explained = wording.explanations(outcomes, options)
     values, values_tolerated = _compare_values(others, options)
-    findings = [*_damage(a, b, outcomes), *key_findings, *wording.tensor_findings(explained, options)]
+    findings = [*_damage(a, b, outcomes), *about_keys, *wording.tensor_findings(explained, options)]
     if values:
         findings.append(wording.value_finding(values, options))
     findings.sort(key=lambda finding: _ORDER.index(finding.cause))
@@ -149,62 +151,6 @@ def _damage(a: Checkpoint, b: Checkpoint, outcomes: list[TensorOutcome]) -> list
         if error := outcome.measurement.damage:
             errors.setdefault(error.file, (error, []))[1].append(outcome.key)
     return [replace(blocked_by(error), keys=keys) for error, keys in errors.values()]
-
-
-def _key_findings(
-    checkpoints: tuple[Checkpoint, Checkpoint],
-    plain: Pairing,
-    pairing: Pairing,
-    options: tuple[Options, Options],
-    outcomes: list[TensorOutcome],
-    executor: Executor | None,
-) -> list[Finding]:
-    """`plain` is the pairing under the options given, and `pairing` under those that we guessed."""
-    given, guessed = options
-    if given == guessed and not pairing.only_a and not pairing.only_b:
-        return []
-    findings, values_alone = [], False
-    for side, root in enumerate((guessed.a_root, guessed.b_root)):
-        left_out = outside(root, _all_of(plain, side))
-        unmatched = _unmatched(side, checkpoints[side], left_out, pairing, outcomes, executor)
-        values_alone |= unmatched.values_alone
-        # A damaged side may well have had these keys.
-        if (unmatched.entries or unmatched.outside) and not checkpoints[1 - side].flaws:
-            findings.append(unmatched_finding(side, unmatched, given, guessed))
-    before = {(id(x.item), id(y.item)) for x, y in plain.pairs}
-    new = [(x, y) for x, y in pairing.pairs if (id(x.item), id(y.item)) not in before]
-    if not new:
-        return findings
-    findings.append(renamed_finding(new, given, guessed, values_alone))
-    crossings = crossed([(x.original, y.original) for x, y in pairing.pairs if isinstance(x.item, Tensor)])
-    mixed_up = [(x, y) for x, y in new if (x.original, y.original) in crossings]
-    if not mixed_up:
-        return findings
-    # The flags that we guessed would make the mix-up pass.
-    return [*(replace(finding, fix=None) for finding in findings), crossed_finding(mixed_up, given)]
-
-
-def _unmatched(
-    side: int,
-    own: Checkpoint,
-    left: list[Entry],
-    pairing: Pairing,
-    outcomes: list[TensorOutcome],
-    executor: Executor | None,
-) -> Unmatched:
-    alone = (pairing.only_a, pairing.only_b)[side]
-    paired = [outcome.b if side else outcome.a for outcome in outcomes] if alone else []
-    sought = with_heads(own.source, alone, paired)
-    tied = {}
-    if sought:
-        known = [outcome.candidate(side) for outcome in outcomes]
-        tied = find_duplicates((own.source, own.source), known, sought, executor)
-    other_has_values = any(isinstance(entry.item, Value) for entry in _all_of(pairing, 1 - side))
-    return Unmatched(alone, left, tied, other_has_values)
-
-
-def _all_of(pairing: Pairing, side: int) -> list[Entry]:
-    return [pair[side] for pair in pairing.pairs] + (pairing.only_a, pairing.only_b)[side]
 
 
 def _same(a: Tensor | Value, b: Tensor | Value, options: Options) -> bool:

@@ -14,6 +14,7 @@ from samerun.checkpoints.pair import Sources
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
 from samerun.core.reader import Reader
+from samerun.core.rows import Rows
 from samerun.core.source import Source
 from samerun.core.work import run_units
 
@@ -83,4 +84,4 @@ def _read_head(source: Source, each: Candidate) -> Head:
         items = Reader(source).read(tensor.window(head_box(tensor.grid, tensor.dtype.itemsize)))
     except DamageError:
         return None
-    return heads_of(items.reshape(1, -1), tensor.grid)[0]
+    return heads_of(Rows.of(tensor.dtype, items), tensor.grid)[0]

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from samerun.core.dtypes import DTYPES, DType
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array
+from samerun.core.rows import Rows
 from samerun.kernels.compare import Comparer, Differences
 
 MOST_SAMPLES = 8
@@ -63,7 +64,7 @@ class Evidence(msgspec.Struct, frozen=True, gc=False):
 
 
 def examine(
-    a: Array, b: Array, comparer: Comparer, order: float | None, earlier: Evidence | None = None
+    a: Rows, b: Rows, comparer: Comparer, order: float | None, earlier: Evidence | None = None
 ) -> list[Evidence]:
     """The evidence of each pair of rows. `order` is that of the norm to take, if any.
 
@@ -71,36 +72,30 @@ def examine(
     """
     differences = comparer.differences_by_row(a, b)
     if earlier and earlier.differences.mismatched > MOST_SAMPLES:
-        samples: list[tuple[Sample, ...]] = [()] * len(a)
+        samples: list[tuple[Sample, ...]] = [()] * a.count
     else:
-        samples = _samples(a, b, comparer, differences)
+        samples = [_samples(a, b, row, comparer, found) for row, found in enumerate(differences)]
     if earlier and earlier.factors[0] > earlier.factors[1]:
-        factors = [earlier.factors] * len(a)
+        factors = [earlier.factors] * a.count
     else:
         factors = comparer.factors_by_row(a, b)
-    casts: list[tuple[Cast, ...]] = [()] * len(a)
+    casts: list[tuple[Cast, ...]] = [()] * a.count
     for cast in earlier.casts if earlier else _possible_casts(comparer.a, comparer.b):
-        for row in itertools.compress(range(len(a)), comparer.is_cast_by_row(a, b, *cast)):
+        for row in itertools.compress(range(a.count), comparer.is_cast_by_row(a, b, *cast)):
             casts[row] += (cast,)
-    norms = [0.0] * len(a) if order is None else [_norm(comparer, x, y, order) for x, y in zip(a, b, strict=True)]
+    norms = [0.0] * a.count
+    if order is not None:
+        norms = [_norm(comparer, x, y, order) for x, y in zip(a.array(), b.array(), strict=True)]
     return list(map(Evidence, differences, samples, factors, casts, norms))
 
 
-def _samples(a: Array, b: Array, comparer: Comparer, differences: list[Differences]) -> list[tuple[Sample, ...]]:
-    firsts = [found.first for found in differences]
-    rows = np.arange(len(a))
-    samples: list[tuple[Sample, ...]] = list(zip(map(Sample, firsts, _bytes(a[rows, firsts]), _bytes(b[rows, firsts]))))
-    for row, found in enumerate(differences):
-        if not found.mismatched:
-            samples[row] = ()
-        elif 1 < found.mismatched <= MOST_SAMPLES:
-            places = np.flatnonzero(comparer.mismatches(a[row], b[row]))
-            samples[row] = tuple(map(Sample, places.tolist(), _bytes(a[row, places]), _bytes(b[row, places])))
-    return samples
-
-
-def _bytes(items: Array) -> list[bytes]:
-    return list(items.view(f"V{items.itemsize}").tolist())
+def _samples(a: Rows, b: Rows, row: int, comparer: Comparer, found: Differences) -> tuple[Sample, ...]:
+    if not found.mismatched:
+        return ()
+    if not 1 < found.mismatched <= MOST_SAMPLES:
+        return (Sample(found.first, a.item(row, found.first), b.item(row, found.first)),)
+    places = np.flatnonzero(comparer.mismatches(a.array()[row], b.array()[row])).tolist()
+    return tuple([Sample(place, a.item(row, place), b.item(row, place)) for place in places])
 
 
 @functools.cache

@@ -3,16 +3,15 @@
 import functools
 import math
 
-import numpy as np
-
 from samerun.checkpoints.evidence import Evidence, Sample
 from samerun.checkpoints.heads import Heads
 from samerun.checkpoints.order import casts, permuted, transposed
 from samerun.checkpoints.pair import Explanation, TensorPair
 from samerun.checkpoints.zeros import zeroed
 from samerun.core import words
-from samerun.core.boxes import Shape
+from samerun.core.boxes import Shape, c_strides
 from samerun.core.dtypes import DType, epsilon
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import numbers
 
 _ELEMENTS_PER_FLIP = 8  # in a tensor much smaller, a real change is too often a single bit
@@ -77,13 +76,13 @@ def _simplest_between(low: float, high: float) -> str:
 
 
 def _reordered(pair: TensorPair, evidence: Evidence) -> Explanation | None:
-    found, dtypes = evidence.differences, [tensor.dtype for tensor in pair.tensors]
+    found = evidence.differences
     if found.mismatched < 2:
         return None
     if casts(pair) == [None]:
         may_be_reordered = not found.bit_balance
     else:
-        precision = max(map(epsilon, dtypes))
+        precision = max(epsilon(tensor.dtype) for tensor in pair.tensors)
         may_be_reordered = abs(found.aa - found.bb) <= 2 * precision * found.aa and found.dd > precision**2 * found.aa
     return (transposed(pair) or permuted(pair)) if may_be_reordered else None
 
@@ -178,7 +177,7 @@ def _place(pair: TensorPair, sample: Sample) -> str:
 
 
 def _index(position: int, grid: Shape) -> str:
-    return str([int(index) for index in np.unravel_index(position, grid)])
+    return str([position // stride % size for size, stride in zip(grid, c_strides(grid), strict=True)])
 
 
 def _before_and_after(pair: TensorPair, sample: Sample) -> str:

@@ -59,6 +59,6 @@ def _sum_part(part: Part, readers: Sequence[Reader]) -> list[int]:
     start = run_starts(part.box, part.grid, part.dtypes[0].itemsize)
     totals = [0] * len(part.indices)
     for [rows] in part.chunks(readers):
-        totals = [total + sum_runs(row, start) for total, row in zip(totals, rows, strict=True)]
-        start += rows[0].nbytes
+        totals = [total + sum_runs(row, start) for total, row in zip(totals, rows.array(), strict=True)]
+        start += rows.row_bytes
     return totals

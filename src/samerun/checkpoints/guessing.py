@@ -7,7 +7,8 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from samerun.checkpoints.keys import Entry
 from samerun.checkpoints.options import Options

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from samerun.checkpoints.pair import TensorPair
 from samerun.core.boxes import c_strides
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array, widened
 
 _MOST_CELLS = 48

@@ -17,8 +17,8 @@ from samerun.checkpoints.slabs import Chunk, Part, Slab, Stack, cut, run_parts
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.errors import DamageError
-from samerun.core.numbers import Array
 from samerun.core.reader import Reader
+from samerun.core.rows import Rows
 from samerun.kernels.compare import Comparer
 
 Pairs = Sequence[tuple[Tensor, Tensor]]
@@ -138,11 +138,11 @@ def _measure_stack(
     rows = [row for row, is_same in enumerate(same) if not is_same]
     if not rows:
         return found
-    if len(rows) < len(same):
-        a, b = a[rows], b[rows]
-    for row, held, evidence in zip(rows, zip(a, b, strict=True), examine(a, b, comparer, options.norm), strict=True):
+    unequal = (a, b) if len(rows) == len(same) else (a.select(rows), b.select(rows))
+    for row, evidence in zip(rows, examine(*unequal, comparer, options.norm), strict=True):
         heads, explanation = found[row].heads, None
         if evidence.differences.mismatched:
+            held = a.row(row), b.row(row)
             explanation = explain(TensorPair(sources, stack.tensors[row], options, comparer, held), evidence, heads)
         found[row] = Measurement(heads, figures_of(evidence), explanation)
     return found
@@ -156,24 +156,24 @@ def _measure_slab(
     heads = UNMEASURED.heads
     if not any(slab.box.start):
         heads = _head(slab, 0, readers[0], a), _head(slab, 1, readers[1], b)
-    if not (skip_equal and comparer.identical(a[0], b[0])):
+    if not (skip_equal and comparer.identical_by_row(a, b)[0]):
         return Measurement(heads, evidence=_examine_slab(slab, itertools.chain([first], chunks), comparer, order))
     if all(comparer.identical_by_row(a, b)[0] for a, b in chunks):
         return Measurement(heads)
     return Measurement(heads, evidence=_examine_slab(slab, slab.chunks(readers), comparer, order))
 
 
-def _head(slab: Slab, side: int, reader: Reader, first_chunk: Array) -> Head:
+def _head(slab: Slab, side: int, reader: Reader, first_chunk: Rows) -> Head:
     if slab.tops:
-        first_chunk = reader.read(slab.tops[side]).reshape(1, -1)
+        first_chunk = Rows.of(first_chunk.dtype, reader.read(slab.tops[side]))
     return heads_of(first_chunk, slab.grid)[0]
 
 
 def _examine_slab(slab: Slab, chunks: Iterator[Chunk], comparer: Comparer, order: float | None) -> Evidence:
     a, b = next(chunks)
-    [total], position = examine(a, b, comparer, order), a.size
+    [total], position = examine(a, b, comparer, order), a.columns
     for a, b in chunks:
         [evidence] = examine(a, b, comparer, order, earlier=total)
         total = total.then(evidence.moved(position.__add__), order)
-        position += a.size
+        position += a.columns
     return total.moved(functools.partial(slab.box.flat_position, slab.grid))

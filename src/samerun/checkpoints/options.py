@@ -1,13 +1,13 @@
 """What to compare, and how closely."""
 
 import math
-from dataclasses import dataclass
+
+import msgspec
 
 from samerun.core.errors import UsageError
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(msgspec.Struct, frozen=True, kw_only=True):
     """`samerun diff --help` describes each. `names` are what messages call the two sides."""
 
     names: tuple[str, str] = ("A", "B")

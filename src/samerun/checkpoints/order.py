@@ -5,12 +5,11 @@ import itertools
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
 from samerun.checkpoints.pair import Explanation, TensorPair
 from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core.boxes import Box, Shape, flat_boxes, tiles
 from samerun.core.dtypes import DType
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array, cast, numbers
 
 _TILE_ITEMS = 1 << 18
@@ -75,7 +74,7 @@ def permuted(pair: TensorPair) -> Explanation | None:
 
 def casts(pair: TensorPair) -> list[DType | None]:
     """The float types to which one side may have been rounded, to give the other. Just None if there is no cast."""
-    a, b = (tensor.dtype for tensor in pair.tensors)
+    a, b = pair.comparer.a, pair.comparer.b
     if a == b or not a.kind == b.kind == "float":
         return [None]
     return [dtype for dtype in (b, a) if dtype.itemsize == min(a.itemsize, b.itemsize)]

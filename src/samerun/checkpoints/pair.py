@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from samerun.checkpoints.options import Options
 from samerun.core.boxes import Box, slab_shape, tiles
 from samerun.core.checkpoint import Tensor
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array
 from samerun.core.reader import LARGEST_CHUNK_BYTES, UNIT_BYTES, Reader
 from samerun.core.source import Source
@@ -37,8 +37,8 @@ class TensorPair(msgspec.Struct, frozen=True, gc=False):
     tensors: tuple[Tensor, ...]
     options: Options
     comparer: Comparer
-    held: tuple[Array, Array] | None = None
-    """All of each side's items, flat, if they are in memory already."""
+    held: tuple[memoryview, memoryview] | None = None
+    """All of each side's bytes, if they are in memory already."""
 
     @classmethod
     def of(cls, sources: Sources, a: Tensor, b: Tensor, options: Options) -> "TensorPair":
@@ -48,7 +48,7 @@ class TensorPair(msgspec.Struct, frozen=True, gc=False):
         tensor = self.tensors[side]
         if self.held:
             index: tuple[Any, ...] = (*box.slices((0,) * len(box.start)), ...)
-            return np.array(self.held[side].reshape(tensor.grid)[index])
+            return np.array(np.frombuffer(self.held[side], tensor.dtype.bits).reshape(tensor.grid)[index])
         window = tensor.window(box)
         return Reader(self.sources[side], [window]).read(window)
 

@@ -1,8 +1,7 @@
 """Parts of a tensor, in words."""
 
-import numpy as np
-
 from samerun.core import words
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array
 
 Span = tuple[int, int]

@@ -24,7 +24,7 @@ def survey_tensors(source: Source, tensors: Sequence[Tensor]) -> list[Survey]:
 def _survey_part(part: Part, readers: Sequence[Reader]) -> list[Survey]:
     chunks = []
     for [rows] in part.chunks(readers):
-        chunks.append([survey(part.dtypes[0], row) for row in rows])
+        chunks.append([survey(part.dtypes[0], row) for row in rows.array()])
     return [functools.reduce(Survey.merged, surveys) for surveys in zip(*chunks, strict=True)]
 
 
@@ -38,8 +38,8 @@ def sha256_tensors(source: Source, tensors: Sequence[Tensor]) -> list[str]:
             digest = hashlib.sha256()
             for window in _slabs(tensor):
                 reader = small if tensor.nbytes <= UNIT_BYTES else Reader(source, [window])
-                for items in reader.chunks(window):
-                    digest.update(items.view("u1").data)
+                for chunk in reader.chunks(window):
+                    digest.update(chunk)
             digests.append(digest.hexdigest())
         return digests
 

@@ -6,12 +6,11 @@ Either way the work is given matrices, with a row for each tensor.
 
 import functools
 import math
+import mmap
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple, TypeVar
-
-import numpy as np
 
 from samerun.checkpoints.heads import head_box
 from samerun.core import reader
@@ -19,16 +18,16 @@ from samerun.core.boxes import Box, Shape, slab_shape, tile_shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError
-from samerun.core.numbers import Array
 from samerun.core.pieces import Window
 from samerun.core.progress import progress
 from samerun.core.reader import Reader
+from samerun.core.rows import Rows
 from samerun.core.source import Source
 from samerun.core.work import bounded, run_units
 
 Result = TypeVar("Result")
 _Numbered = tuple[int, tuple[Tensor, ...]]
-Chunk = Sequence[Array]
+Chunk = Sequence[Rows]
 """For each side, a matrix of raw items with a row for each tensor. It is overwritten by the next chunk."""
 
 _MOST_STACKED = 4096
@@ -38,11 +37,12 @@ _FEWEST_STACKED = 4
 class _Buffers(threading.local):
     """One buffer for each side. The page faults of new ones for each slab would take a tenth of the time."""
 
-    buffers: Array = np.empty((2, 0), "u1")
+    buffers: Sequence[memoryview] = (memoryview(b""),)
 
-    def of(self, size: int) -> Array:
-        if self.buffers.shape[1] < size:
-            self.buffers = np.empty((2, size + -size % 64), "u1")
+    def of(self, size: int) -> Sequence[memoryview]:
+        if len(self.buffers[0]) < size:
+            # Unlike a bytearray, anonymous pages start on a cache line.
+            self.buffers = [memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE)) for _ in range(2)]
         return self.buffers
 
 
@@ -78,10 +78,10 @@ class Slab(NamedTuple):
         sides = list(zip(readers, self.windows, strict=True))
         itemsize = max(dtype.itemsize for dtype in self.dtypes)
         size = max(itemsize, *(side.chunk_bytes(window) for side, window in sides))
-        buffers = iter(_buffers.of(size))
+        buffers, dtypes = iter(_buffers.of(size)), self.dtypes
         streams = [side.chunks(window, size // itemsize, next(buffers)) for side, window in sides]
         for chunk in zip(*streams, strict=True):
-            yield [items[None] for items in chunk]
+            yield [Rows(data, dtype, len(data)) for data, dtype in zip(chunk, dtypes, strict=True)]
 
 
 class Stack(NamedTuple):

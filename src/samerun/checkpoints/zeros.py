@@ -4,14 +4,13 @@ import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from samerun.checkpoints.evidence import Evidence
 from samerun.checkpoints.pair import Explanation, TensorPair
 from samerun.checkpoints.places import axis_noun, runs, spans
 from samerun.core import words
 from samerun.core.boxes import Box, Shape, c_strides, flat_boxes
 from samerun.core.dtypes import DType
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array, numbers
 
 _LONGEST_AXIS = 1 << 22

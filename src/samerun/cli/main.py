@@ -123,7 +123,7 @@ def cli() -> None:
 
 
 def _start_quickly() -> None:
-    """Switch off what slows the start, which is a third of the time of a 2 GB diff."""
+    """Switch off what slows the start, which is much of the time of a 2 GB diff."""
     # NumPy's BLAS would start a spinning thread on every core, and we never call it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # What is made here lives to the end, so searching it for cycles, also on the way out, is time lost.

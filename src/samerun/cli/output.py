@@ -6,7 +6,6 @@ import io
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,10 +26,16 @@ Printer = Callable[[Report, bool], None]
 
 
 def _print_text(report: Report, verbose: bool) -> None:
-    # In a pipe, lines stay whole, for grep.
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    text = terminal.render(report, verbose=verbose, width=width)
+    text = terminal.render(report, verbose=verbose, width=_width())
     click.echo(text, color=_colour(), err=report.verdict == "inconclusive" and not report.covered)
+
+
+def _width() -> int:
+    if not sys.stdout.isatty():
+        return sys.maxsize  # In a pipe, lines stay whole, for grep.
+    import shutil
+
+    return shutil.get_terminal_size().columns
 
 
 def wants_pictures() -> bool:

@@ -6,21 +6,45 @@ import operator
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
-import numpy as np
-
 from samerun.core.boxes import Box, Shape, c_strides
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array
 from samerun.core.pieces import FramedEncoding, Piece, extent
+from samerun.core.rows import Rows
 from samerun.core.source import Source
 
 _FEWEST_PIECES = 4  # fewer are read sooner one by one
+_MOST_RUNS = 16  # more are read sooner in one call, from a table
 _LONGEST_PIECE = 256 << 10
 _MOST_STAGED_BYTES = 16 << 20
 _LARGEST_OFFSET = 1 << 62
 
 _storage_of = operator.attrgetter("shape", "length", "strides", "encoding", "transforms")
+
+
+def read_runs(source: Source, tensors: Sequence[Sequence[Piece]], out: Rows) -> bool:
+    """Read a row for each tensor, given by its pieces, if all are stored as they are in a few runs of neighbours.
+
+    Otherwise returns False, having read nothing.
+    """
+    size = out.row_bytes
+    starts: list[tuple[int, Piece]] = []
+    file, end = "", -1
+    for row, pieces in enumerate(tensors):
+        piece = pieces[0]
+        if len(pieces) > 1 or piece.strides or piece.encoding or piece.transforms:
+            return False
+        if piece.offset != end or piece.file != file:
+            starts.append((row, piece))
+            if len(starts) > _MOST_RUNS:
+                return False
+        file, end = piece.file, piece.offset + size
+    stops = [row for row, _ in starts[1:]] + [out.count]
+    for (row, piece), stop in zip(starts, stops, strict=True):
+        source.read_into(piece.file, piece.offset, out.data[row * size : stop * size])
+    return True
 
 
 def read_pieces(source: Source, dtype: DType, box: Box, pieces: Sequence[Piece], rows: Array, out: Array) -> list[int]:

@@ -1,14 +1,20 @@
 """How the bits of each element type become numbers."""
 
 import functools
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+import math
+from typing import TYPE_CHECKING, Any
 
 from samerun.core.dtypes import FLOAT8, DType, epsilon
+from samerun.core.lazy_numpy import np
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = Any
+
+_EXPONENT_BIASES = {"float16": 15, "bfloat16": 127, "float32": 127, "float64": 1023}
 
 
 def numbers(dtype: DType, items: Array) -> Array:
@@ -17,7 +23,7 @@ def numbers(dtype: DType, items: Array) -> Array:
     if dtype.name == "bfloat16":
         return np.asarray(items.astype("u4") << np.uint32(16)).view("f4")
     if dtype.name in FLOAT8:
-        return np.asarray(_float8_values(dtype.name)[items])
+        return np.asarray(_float8_table(dtype.name)[items])
     if dtype.name == "complex32":
         return np.ascontiguousarray(items).reshape(-1).view("f2").astype("f4").view("c8").reshape(items.shape)
     if dtype.name == "bool":
@@ -35,11 +41,10 @@ def widened(dtype: DType, items: Array) -> Array:
 def float_limits(dtype: DType) -> tuple[float, float]:
     """The smallest normal number of a float type, and its largest finite one."""
     if dtype.name in FLOAT8:
-        values = _float8_values(dtype.name)
-        return 2.0 ** (1 - FLOAT8[dtype.name][2]), float(values[np.isfinite(values)].max())
-    if dtype.name == "bfloat16":
-        return 2.0**-126, (2 - epsilon(dtype)) * 2.0**127
-    return float(np.finfo(dtype.numpy).smallest_normal), float(np.finfo(dtype.numpy).max)
+        largest = max(filter(math.isfinite, _float8_values(dtype.name)))
+        return 2.0 ** (1 - FLOAT8[dtype.name][2]), largest
+    bias = _EXPONENT_BIASES[dtype.name]
+    return 2.0 ** (1 - bias), (2 - epsilon(dtype)) * 2.0**bias
 
 
 def rounded(values: Array, dtype: DType) -> Array:
@@ -64,19 +69,24 @@ def cast(values: Array, dtype: DType | None) -> Array:
 
 
 @functools.cache
-def _float8_values(name: str) -> Array:
+def _float8_table(name: str) -> Array:
+    return np.array(_float8_values(name), "f4")
+
+
+def _float8_values(name: str) -> list[float]:
+    """The value of each of the 256 codes."""
     exponent_bits, mantissa_bits, bias = FLOAT8[name]
-    codes = np.arange(256)
     if name == "float8_e8m0fnu":
-        return np.asarray(np.where(codes == 255, np.nan, np.ldexp(1.0, codes - bias)), "f4")
-    exponent = (codes & 127) >> mantissa_bits
-    fraction = (codes % (1 << mantissa_bits)) / (1 << mantissa_bits)
-    values = np.ldexp(fraction + (exponent > 0), np.maximum(exponent, 1) - bias)
+        return [2.0 ** (code - bias) for code in range(255)] + [math.nan]
+    mantissas, positive = 1 << mantissa_bits, []
+    for exponent in range(1 << exponent_bits):
+        for mantissa in range(mantissas):
+            positive.append(math.ldexp(mantissa / mantissas + (exponent > 0), max(exponent, 1) - bias))
+    if name.endswith("fn"):
+        positive[-1] = math.nan
+    elif not name.endswith("fnuz"):
+        positive[-mantissas:] = [math.inf] + [math.nan] * (mantissas - 1)
+    negative = [-value for value in positive]
     if name.endswith("fnuz"):
-        values[128] = np.nan
-    elif name.endswith("fn"):
-        values[(codes & 127) == 127] = np.nan
-    else:
-        top = exponent == (1 << exponent_bits) - 1
-        values[top] = np.where(fraction[top] == 0, np.inf, np.nan)
-    return np.asarray(np.where(codes >= 128, -values, values), "f4")
+        negative[0] = math.nan
+    return positive + negative

@@ -5,20 +5,20 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
-from samerun.core.batches import read_pieces
+from samerun.core.batches import read_pieces, read_runs
 from samerun.core.boxes import Box, Shape, c_strides, intersect, slab_shape
 from samerun.core.dtypes import DType, real_part
 from samerun.core.errors import DamageError
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array
 from samerun.core.pieces import Piece, Window
+from samerun.core.rows import Rows
 from samerun.core.source import Range, Source
 from samerun.core.work import bounded
 
 UNIT_BYTES = 16 << 20
 """How much of one checkpoint a work unit reads."""
-CHUNK_BYTES = 1 << 20  # smaller ones stay in cache, but lose more than that to threads handing over the GIL
+CHUNK_BYTES = 2 << 20  # smaller ones stay in cache, but lose more than that to threads handing over the GIL
 LARGEST_CHUNK_BYTES = 4 << 20
 PIECE_BYTES = 2 << 10  # DCP stores about this much for even the smallest piece
 _DENSE_SPAN = 1.1
@@ -88,13 +88,17 @@ class Reader:
             out[index], filled[index] = copy, True
         return out
 
-    def read_stack(self, dtype: DType, grid: Shape, tensors: list[Sequence[Piece]], room: Array) -> Array:
-        """A matrix in `room`, an array of bytes, with a row for each of these tensors of one type and shape.
+    def read_stack(self, dtype: DType, grid: Shape, tensors: list[Sequence[Piece]], room: memoryview) -> Rows:
+        """A row in `room` for each of these tensors of one type and shape.
 
         Each is given by its pieces, which leave no gap and do not overlap.
         """
         box = Box.whole(grid)
-        out = room[: len(tensors) * box.volume * dtype.itemsize].view(dtype.bits).reshape(len(tensors), *grid)
+        row_bytes = box.volume * dtype.itemsize
+        stack = Rows(room[: len(tensors) * row_bytes], dtype, row_bytes)
+        if read_runs(self._source, tensors, stack):
+            return stack
+        out = stack.array().reshape(len(tensors), *grid)
         pieces = list(itertools.chain.from_iterable(tensors))
         rows = np.arange(len(tensors)).repeat(list(map(len, tensors)))
         for position in read_pieces(self._source, dtype, box, pieces, rows, out):
@@ -103,30 +107,31 @@ class Reader:
                 part = Box(piece.start, piece.shape)
                 index: tuple[Any, ...] = (rows[position], *part.slices(box.start), ...)
                 self._fill(out[index], piece, part, dtype)
-        return out.reshape(len(tensors), -1)
+        return stack
 
-    def chunks(self, window: Window, items: int | None = None, room: Array | None = None) -> Iterator[Array]:
-        """The window's slabs of at most `items` items, flat. Each array is overwritten by the next.
+    def chunks(self, window: Window, items: int | None = None, room: memoryview | None = None) -> Iterator[memoryview]:
+        """The bytes of the window's slabs of at most `items` items. Each is overwritten by the next.
 
-        `room` is an array of bytes to read into, in place of a new one.
+        `room` is memory to read into, in place of new.
         """
         box, dtype = window.box, window.dtype
+        if not box.volume:
+            return
         items = items or max(self.chunk_bytes(window) // dtype.itemsize, 1)
         nbytes = min(items, box.volume) * dtype.itemsize
-        buffer = (np.empty(nbytes, "u1") if room is None else room[:nbytes]).view(dtype.bits)
-        if not buffer.size:
-            return
+        buffer = memoryview(bytearray(nbytes)) if room is None else room[:nbytes]
         run = self._single_run(window)
         if run is None:
             for slab in window.slabs(items):
-                yield self.read(slab, buffer).reshape(-1)
+                self.read(slab, np.frombuffer(buffer, dtype.bits))
+                yield buffer[: slab.nbytes]
             return
         source, (file, offset, _) = run
-        raw = buffer.view("u1").data
         for count in _slab_volumes(box, items):
-            source.read_into(file, offset, raw[: count * dtype.itemsize])
-            offset += count * dtype.itemsize
-            yield buffer[:count]
+            chunk = buffer[: count * dtype.itemsize]
+            source.read_into(file, offset, chunk)
+            offset += len(chunk)
+            yield chunk
 
     def chunk_bytes(self, window: Window) -> int:
         """The chunk size that reads this window fastest: larger where a chunk takes many small reads."""

@@ -1,17 +1,19 @@
-"""Comparing two flat arrays of raw items: in C for floats of up to 32 bits, else in NumPy.
+"""Comparing raw items: in C for floats of up to 32 bits, else in NumPy.
 
-Each `by_row` method takes two C-order matrices, and answers for every pair of rows in one call.
+Each `by_row` method answers for every pair of rows in one call.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import msgspec
-import numpy as np
 
 from samerun import kernels
 from samerun.core.dtypes import DType, epsilon
+from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array, float_limits, numbers, rounded, widened
+from samerun.core.rows import Rows
 
 _C_KINDS = {"float32": 0, "bfloat16": 1, "float16": 2}
 _TWIN_ITEMS = 1 << 15  # bounds the float64 temporaries, and keeps them in cache
@@ -79,13 +81,12 @@ class Comparer:
         self.noise = self.epsilon * (8 if self.epsilon < 1e-6 else 2)
         self._fits_c = all(dtype.kind == "float" and dtype.itemsize <= 4 for dtype in (a, b))
 
-    def identical(self, a: Array, b: Array) -> bool:
-        return self.identical_by_row(a[None], b[None])[0]
-
-    def identical_by_row(self, a: Array, b: Array) -> list[bool]:
+    def identical_by_row(self, a: Rows, b: Rows) -> list[bool]:
         if self.a != self.b:
-            return [False] * len(a)
-        return list(kernels.native.equal(a, b, len(a)) if kernels.native else (a == b).all(axis=1).tolist())
+            return [False] * a.count
+        if kernels.native:
+            return list(kernels.native.equal(a.data, b.data, a.count))
+        return list((a.array() == b.array()).all(axis=1).tolist())
 
     def mismatches(self, a: Array, b: Array) -> Array:
         if self.bitwise:
@@ -107,34 +108,31 @@ class Comparer:
         with np.errstate(all="ignore"):
             return np.asarray(np.abs(widened(self.a, a) - widened(self.b, b)))
 
-    def differences(self, a: Array, b: Array) -> Differences:
-        return self.differences_by_row(a[None], b[None])[0]
+    def differences_by_row(self, a: Rows, b: Rows) -> list[Differences]:
+        if kernels.native and self._fits_c and not (self.bitwise and _has_8_bit_nan(a)):
+            found = kernels.native.differences(*_for_c(a), *_for_c(b), a.count, self.rtol, self.atol, self.noise)
+            return list(itertools.starmap(Differences, found))
+        return self._twin_differences(a.array(), b.array())
 
-    def differences_by_row(self, a: Array, b: Array) -> list[Differences]:
-        if kernels.native and self._fits_c and (self.a.itemsize > 1 or not self.bitwise or not self._has_nan(a)):
-            operands = (*_for_c(self.a, a), *_for_c(self.b, b), len(a))
-            rows = kernels.native.differences(*operands, self.rtol, self.atol, self.noise)
-            return list(itertools.starmap(Differences, rows))
-        totals: list[Differences] = []
-        for rows in _row_steps(a):
-            found = self._differences(a[rows, :_TWIN_ITEMS], b[rows, :_TWIN_ITEMS])
-            for start in range(_TWIN_ITEMS, a.shape[1], _TWIN_ITEMS):  # Such long rows come one at a time.
-                step = rows, slice(start, start + _TWIN_ITEMS)
-                found = [found[0].then(self._differences(a[step], b[step])[0], start)]
-            totals += found
-        return totals
-
-    def factors(self, a: Array, b: Array) -> tuple[float, float]:
+    def factors_by_row(self, a: Rows, b: Rows) -> list[tuple[float, float]]:
         """The interval of all `s` for which `b` is `s * a`, to rounding. With none, its ends are reversed."""
-        return self.factors_by_row(a[None], b[None])[0]
-
-    def factors_by_row(self, a: Array, b: Array) -> list[tuple[float, float]]:
         if not {self.a.kind, self.b.kind} <= {"float", "int"}:
-            return [(np.inf, -np.inf)] * len(a)
+            return [(math.inf, -math.inf)] * a.count
         relative = self.epsilon + 4 * (2.0**-23 if self._fits_c else 2.0**-52)
         absolute = 2.0**-24 if self.b.name == "float16" else 2.0**-126
         if kernels.native and self._fits_c:
-            return list(kernels.native.factors(*_for_c(self.a, a), *_for_c(self.b, b), len(a), relative, absolute))
+            return list(kernels.native.factors(*_for_c(a), *_for_c(b), a.count, relative, absolute))
+        return self._twin_factors(a.array(), b.array(), relative, absolute)
+
+    def is_cast_by_row(self, a: Rows, b: Rows, side: int, via: DType) -> list[bool]:
+        """Whether one side, 0 for `a` or 1 for `b`, is the other rounded to `via`. An overflow may also saturate."""
+        source, target = (a, b) if side else (b, a)
+        if kernels.native and self._fits_c:
+            operands = (*_for_c(source), *_for_c(target), a.count)
+            return list(kernels.native.is_rounded(*operands, epsilon(via), *float_limits(via)))
+        return _twin_is_rounded(source, target, via)
+
+    def _twin_factors(self, a: Array, b: Array, relative: float, absolute: float) -> list[tuple[float, float]]:
         low, high = np.full(len(a), -np.inf), np.full(len(a), np.inf)
         for rows, columns in _search(a, lambda rows: low[rows] <= high[rows]):
             x, y = widened(self.a, a[rows, columns]), widened(self.b, b[rows, columns])
@@ -144,23 +142,15 @@ class Comparer:
                 high[rows] = np.fmin(high[rows], np.fmin.reduce((y + slack) / np.abs(x), axis=1))
         return list(zip(low.tolist(), high.tolist(), strict=True))
 
-    def is_cast_by_row(self, a: Array, b: Array, side: int, via: DType) -> list[bool]:
-        """Whether one side, 0 for `a` or 1 for `b`, is the other rounded to `via`. An overflow may also saturate."""
-        source, target = ((self.a, a), (self.b, b)) if side else ((self.b, b), (self.a, a))
-        if kernels.native and self._fits_c:
-            operands = (*_for_c(*source), *_for_c(*target), len(a))
-            return list(kernels.native.is_rounded(*operands, epsilon(via), *float_limits(via)))
-        holds, largest = np.ones(len(a), bool), float_limits(via)[1]
-        for rows, columns in _search(a, holds.__getitem__):
-            x, y = (widened(dtype, items[rows, columns]) for dtype, items in (source, target))
-            expected, y = rounded(np.abs(x), via), np.where(x < 0, -y, y)
-            overflowed = np.isnan(y) | ~np.isnan(x) & ((y == largest) | (y == np.inf))
-            holds[rows] &= np.where(expected <= largest, y == expected, overflowed).all(axis=1)
-        return list(holds.tolist())
-
-    def _has_nan(self, a: Array) -> bool:
-        # An 8-bit float can have several NaNs, which all widen to the same one.
-        return bool(np.isnan(numbers(self.a, a)).any())
+    def _twin_differences(self, a: Array, b: Array) -> list[Differences]:
+        totals: list[Differences] = []
+        for rows in _row_steps(a):
+            found = self._differences(a[rows, :_TWIN_ITEMS], b[rows, :_TWIN_ITEMS])
+            for start in range(_TWIN_ITEMS, a.shape[1], _TWIN_ITEMS):  # Such long rows come one at a time.
+                step = rows, slice(start, start + _TWIN_ITEMS)
+                found = [found[0].then(self._differences(a[step], b[step])[0], start)]
+            totals += found
+        return totals
 
     def _differences(self, a: Array, b: Array) -> list[Differences]:
         if not a.size:
@@ -190,6 +180,17 @@ class Comparer:
             return fields | {"dd": _dot(d, d), "aa": _dot(x, x), "bb": _dot(y, y), "ab": _dot(x, y)}
 
 
+def _twin_is_rounded(source: Rows, target: Rows, via: DType) -> list[bool]:
+    sources, targets = source.array(), target.array()
+    holds, largest = np.ones(source.count, bool), float_limits(via)[1]
+    for rows, columns in _search(sources, holds.__getitem__):
+        x, y = widened(source.dtype, sources[rows, columns]), widened(target.dtype, targets[rows, columns])
+        expected, y = rounded(np.abs(x), via), np.where(x < 0, -y, y)
+        overflowed = np.isnan(y) | ~np.isnan(x) & ((y == largest) | (y == np.inf))
+        holds[rows] &= np.where(expected <= largest, y == expected, overflowed).all(axis=1)
+    return list(holds.tolist())
+
+
 def _row_steps(matrix: Array, columns: int | None = None) -> Iterator[slice]:
     """As many rows at a time as the twin has room for, with this many columns of each."""
     step = max(_TWIN_ITEMS // max(columns or matrix.shape[1], 1), 1)
@@ -207,8 +208,15 @@ def _search(matrix: Array, is_open: Callable[[slice], Array]) -> Iterator[tuple[
                 yield rows, slice(start, end)
 
 
-def _for_c(dtype: DType, items: Array) -> tuple[Array, int]:
-    return (items, _C_KINDS[dtype.name]) if dtype.name in _C_KINDS else (numbers(dtype, items), _C_KINDS["float32"])
+def _for_c(rows: Rows) -> tuple[memoryview | Array, int]:
+    if rows.dtype.name in _C_KINDS:
+        return rows.data, _C_KINDS[rows.dtype.name]
+    return numbers(rows.dtype, rows.array()), _C_KINDS["float32"]
+
+
+def _has_8_bit_nan(rows: Rows) -> bool:
+    """An 8-bit float can have several NaNs, which all widen to the same one."""
+    return rows.dtype.itemsize == 1 and bool(np.isnan(numbers(rows.dtype, rows.array())).any())
 
 
 def _dot(x: Array, y: Array) -> Array:

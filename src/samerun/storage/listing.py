@@ -1,7 +1,6 @@
 """What a store's files were when it listed them."""
 
 import functools
-import pickle
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -24,11 +23,15 @@ class Listing:
 
     @functools.cached_property
     def _packed(self) -> bytes:
+        import pickle
+
         return zlib.compress(pickle.dumps(self.stamps), 1)
 
 
 @functools.lru_cache(maxsize=8)
 def _unpack(packed: bytes) -> Listing:
+    import pickle
+
     return Listing(pickle.loads(zlib.decompress(packed)))
 
 

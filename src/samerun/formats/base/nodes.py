@@ -1,6 +1,5 @@
 """A parsed state is made of Python's own containers and scalars, and of these."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -36,8 +35,7 @@ class Computation(Spelled):
     __slots__ = ()
 
 
-@dataclass(slots=True, eq=False)
-class Array:
+class Array(msgspec.Struct, eq=False):
     """A tensor that has no key yet."""
 
     dtype: DType
@@ -46,8 +44,7 @@ class Array:
     attributes: dict[Any, Any] | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Lazy:
+class Lazy(msgspec.Struct, eq=False):
     """A long string or bytes object that has not been read."""
 
     blob: Blob
@@ -58,8 +55,7 @@ class Lazy:
         return data.decode("utf-8", "surrogatepass") if self.text else data
 
 
-@dataclass(slots=True, frozen=True)
-class Global:
+class Global(msgspec.Struct, frozen=True):
     """The name of a class, function or constant. It is never imported."""
 
     name: str
@@ -97,8 +93,7 @@ class Attributed(dict[Any, Any]):
     state: Any = None
 
 
-@dataclass(slots=True, eq=False)
-class Deferred:
+class Deferred(msgspec.Struct, eq=False):
     """An object whose meaning is known only once its state is set. `finish(self)` gives the node that it stands for."""
 
     finish: Any

@@ -1,7 +1,6 @@
 """What PyTorch's rebuild functions would make, as descriptions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from samerun.core.checkpoint import Tensor
@@ -38,7 +37,6 @@ _PACKED = {"quint4x2": 2, "quint2x4": 4}
 _PLAIN_CLASSES = (Global("torch.Tensor"), Global("torch.nn.parameter.Parameter"))
 
 
-@dataclass(slots=True, eq=False)
 class Storage(nodes.Array):
     """Saved on its own, a storage is a tensor of one dimension."""
 
