@@ -4,18 +4,16 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from samerun.core.boxes import Box, Shape, intersect, miscovered
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, UsageError
+from samerun.core.numbers import Array, numbers
 from samerun.core.pieces import Piece, Window
 from samerun.core.source import Source
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 KeyPath = tuple[Any, ...]
 """The steps from the root to a leaf: dict keys as they were (`1` is not `"1"`), list positions, attribute names."""
@@ -131,9 +129,8 @@ class Checkpoint:
     def __repr__(self) -> str:
         return f"<Checkpoint {self.location}: {self.format}, {len(self.tensors)} tensors, {len(self.values)} values>"
 
-    def read(self, key: str) -> "Array":
+    def read(self, key: str) -> Array:
         """A whole tensor as a NumPy array. Float types that NumPy lacks come as float32, which holds them exactly."""
-        from samerun.core.numbers import numbers
         from samerun.core.reader import Reader
 
         matches = [tensor for tensor in self.tensors if tensor.key == key]

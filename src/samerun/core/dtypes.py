@@ -1,4 +1,4 @@
-"""Element types, by PyTorch's names. Free of NumPy, so that work on headers and bytes starts quickly."""
+"""Element types, by PyTorch's names."""
 
 from typing import Literal, NamedTuple
 

@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import msgspec
 
 from samerun.core.boxes import Box, Shape, c_strides, slab_shape, tiles
 from samerun.core.dtypes import DType
+from samerun.core.numbers import Array
 from samerun.core.source import Range, Source
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 
 class Encoding(Protocol):
@@ -32,7 +30,7 @@ class Encoding(Protocol):
 class FramedEncoding(Encoding, Protocol):
     """An encoding that leaves the items as they are, inside a frame that is alike for pieces of one shape."""
 
-    def open_rows(self, rows: "Array", shape: Shape, dtype: DType) -> "tuple[int, Shape | None, Array] | None":
+    def open_rows(self, rows: Array, shape: Shape, dtype: DType) -> tuple[int, Shape | None, Array] | None:
         """Each row is the bytes of a piece. Gives the items' offset and strides, and the rows for which they hold.
 
         The other rows, and with None all of them, are opened one by one.

@@ -1,10 +1,9 @@
 """The little that `core` needs to know of storage. `storage.Store` is the one implementation."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
+from samerun.core.numbers import Array
 
 
 class Range(NamedTuple):
@@ -26,13 +25,13 @@ class Source(Protocol):
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
         """Fill all of `buffer`, a flat view of bytes, or raise: DamageError past the file's end, else ReadError."""
 
-    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+    def read_ranges(self, name: str, table: Array, buffer: memoryview) -> None:
         """As `read_into` for each row of an int64 table: an offset, a length and a place in `buffer`.
 
         It is fastest when the rows are sorted by offset.
         """
 
-    def read_strided(self, whole: Range, offset: int, strides: tuple[int, ...], out: "Array") -> None:
+    def read_strided(self, whole: Range, offset: int, strides: tuple[int, ...], out: Array) -> None:
         """Fill `out` with items that start at `offset` and lie `strides` bytes apart along each axis.
 
         They are a box of the array in `whole`, whose other boxes are likely to be read next.

@@ -5,15 +5,12 @@ the buffer. Rows that are sorted by offset and lie close together take one syste
 """
 
 import os
-from typing import TYPE_CHECKING
 
 from samerun import kernels
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
+from samerun.core.numbers import Array
 
 
-def read_ranges(descriptor: int, table: "Array", buffer: memoryview) -> bool:
+def read_ranges(descriptor: int, table: Array, buffer: memoryview) -> bool:
     """False if the file ends before a range does. Raises OSError."""
     if kernels.native:
         return bool(kernels.native.read_ranges(descriptor, table, buffer))

@@ -8,16 +8,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from samerun.core.errors import DamageError, ReadError, UnsupportedError
+from samerun.core.numbers import Array
 from samerun.core.source import Range, Source
 from samerun.kernels.ranges import read_fully, read_ranges
 from samerun.storage.codecs import expand
 from samerun.storage.store import Store
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 _KEPT_IN_MEMORY = 128 << 10
 _SPOOL_BYTES = 1 << 30
@@ -182,7 +180,7 @@ class _Spooled(Derived):
         self.require(name, offset, len(buffer))
         self._read(read_fully, offset + self._shift, buffer)
 
-    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+    def read_ranges(self, name: str, table: Array, buffer: memoryview) -> None:
         self.require_ranges(name, table)
         shifted = table.copy()
         shifted[:, 0] += self._shift

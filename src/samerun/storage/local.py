@@ -6,9 +6,10 @@ import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from samerun.core.errors import NotFoundError, ReadError
+from samerun.core.numbers import Array
 from samerun.core.source import Range
 from samerun.core.work import usable_cores
 from samerun.kernels.ranges import read_fully, read_ranges
@@ -16,9 +17,6 @@ from samerun.storage.atomic import write_atomically
 from samerun.storage.listing import Listing, Stamp, changed
 from samerun.storage.preloaded import Preloaded
 from samerun.storage.store import Store
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 _MOST_OPEN_FILES = 64
 _SMALL_BYTES = 16 << 10
@@ -73,7 +71,7 @@ class LocalStore(Store):
         self.require(name, offset, len(buffer))
         self._read(name, read_fully, offset, buffer)
 
-    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+    def read_ranges(self, name: str, table: Array, buffer: memoryview) -> None:
         self.size(name)
         try:
             self._read(name, read_ranges, table, buffer)

@@ -3,13 +3,11 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from samerun.core.numbers import Array
 from samerun.core.source import Range
 from samerun.storage.store import Store
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 
 class Preloaded(Store):
@@ -47,7 +45,7 @@ class Preloaded(Store):
                 return
         self._store.read_into(name, offset, buffer)
 
-    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+    def read_ranges(self, name: str, table: Array, buffer: memoryview) -> None:
         absent = []
         for row, (offset, length, place) in enumerate(table.tolist()):
             data = self._held_from(name, offset)

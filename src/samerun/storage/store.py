@@ -4,13 +4,10 @@ import os
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from samerun.core.errors import DamageError, OutsideError, UsageError
+from samerun.core.numbers import Array
 from samerun.core.source import Range
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 
 class Store(ABC):
@@ -60,12 +57,12 @@ class Store(ABC):
         self.read_into(name, offset, memoryview(buffer))
         return bytes(buffer)
 
-    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+    def read_ranges(self, name: str, table: Array, buffer: memoryview) -> None:
         """As `read_into` for each row of an int64 table: an offset, a length and a place in `buffer`."""
         for offset, length, place in table.tolist():
             self.read_into(name, offset, buffer[place : place + length])
 
-    def read_strided(self, whole: Range, offset: int, strides: tuple[int, ...], out: "Array") -> None:
+    def read_strided(self, whole: Range, offset: int, strides: tuple[int, ...], out: Array) -> None:
         """`Source.read_strided` states the contract."""
         from samerun.storage.strided import read_strided  # Work on headers and bytes needs no NumPy.
 
@@ -75,7 +72,7 @@ class Store(ABC):
         """A store for many small reads within `needed`, when others elsewhere in `whole` are likely to follow."""
         return self
 
-    def require_ranges(self, name: str, table: "Array") -> None:
+    def require_ranges(self, name: str, table: Array) -> None:
         """As `require` for each row of a table of ranges."""
         room = self.size(name) - table[:, 1]
         outside = (table[:, 0] < 0) | (table[:, 1] < 0) | (table[:, 0] > room)

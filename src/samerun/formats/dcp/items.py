@@ -1,13 +1,15 @@
 """An item of a .distcp file is a torch.save zip of its own, perhaps inside a zstd frame."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from samerun.core.boxes import Shape
 from samerun.core.dtypes import DType
 from samerun.core.errors import DamageError, SamerunError
+from samerun.core.lazy_numpy import np
+from samerun.core.numbers import Array
 from samerun.core.pieces import Piece
 from samerun.core.source import Range, Source
 from samerun.formats.base import nodes
@@ -17,9 +19,6 @@ from samerun.formats.pytorch.archive import Archive
 from samerun.storage import Store
 from samerun.storage.expanded import Held, expanded
 from samerun.storage.memory import MemoryStore
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 _ONE_READ = 32 << 10
 _LONGEST_END = 8 << 10
@@ -56,7 +55,7 @@ class ItemEncoding(msgspec.Struct, frozen=True):
             ) from None
         return inner.encoding.open(file.store, inner, dtype) if inner.encoding else (file.store, inner)
 
-    def open_rows(self, rows: "Array", shape: Shape, dtype: DType) -> "tuple[int, Shape | None, Array] | None":
+    def open_rows(self, rows: Array, shape: Shape, dtype: DType) -> tuple[int, Shape | None, Array] | None:
         if self.compressed:
             return None
         key = rows.shape[1], dtype, shape
@@ -96,10 +95,8 @@ class _Template(NamedTuple):
         directory = file.store.read(file.name, file.offset + file.size - self.length, self.length)
         return int.from_bytes(directory) & self.mask == self.directory
 
-    def fitting(self, rows: "Array") -> "Array":
+    def fitting(self, rows: Array) -> Array:
         """As `fits`, for each row of bytes."""
-        import numpy as np
-
         head = np.frombuffer(self.head, "u1")
         directory = np.frombuffer(self.directory.to_bytes(self.length), "u1")
         mask = np.frombuffer(self.mask.to_bytes(self.length), "u1")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import KeyPath
 from samerun.core.errors import UnsupportedError
+from samerun.core.lazy_numpy import np
 from samerun.formats.base import limits
 from samerun.formats.base.files import File
 from samerun.formats.base.nodes import attributes_of, resolved
@@ -123,8 +124,6 @@ def _recalled(file: File) -> bytes | None:
     """A flag for every memo entry that might be fetched. Keeping all would take a gigabyte for a million chunks."""
     if file.size < _SCAN_BYTES or file.read(1, 1) < b"\x04":
         return None
-    import numpy as np
-
     entries, fetched = 256, [np.arange(256, dtype="u4")]
     for start in range(0, file.size, _SCAN_BYTES):
         data = np.frombuffer(file.read(start, min(_SCAN_BYTES + 4, file.size - start)), "u1")

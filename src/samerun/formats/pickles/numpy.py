@@ -8,6 +8,8 @@ from typing import Any
 from samerun.core.boxes import c_strides
 from samerun.core.dtypes import DType
 from samerun.core.errors import UnsupportedError
+from samerun.core.lazy_numpy import np
+from samerun.core.numbers import numbers
 from samerun.formats.base.blobs import Blob, byteswap, transformed
 from samerun.formats.base.nodes import Deferred, Global, Lazy, Object, Spelled, resolved
 from samerun.formats.base.numpy_types import dense_array, named_dtype, typestr_dtype
@@ -21,10 +23,6 @@ def scalar_value(dtype: DType, data: bytes) -> Any:
     """One little-endian item as a Python number."""
     if dtype.kind == "opaque":
         return Spelled(f"{dtype.name}({data!r})")
-    import numpy as np
-
-    from samerun.core.numbers import numbers
-
     value = numbers(dtype, np.frombuffer(data, dtype.bits)).item()
     if isinstance(value, complex):
         return Object(Global("builtins.complex"), (value.real, value.imag), called=True)
