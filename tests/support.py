@@ -1,6 +1,7 @@
 """What tests of every part share."""
 
 import json
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -27,3 +28,10 @@ def cli_json(name, *arguments, **options):
 
 def causes(report):
     return [finding.cause for finding in report.findings]
+
+
+def limit_to_one_gigabyte_and_ten_seconds():
+    """For the rest of this process: of memory, and of further CPU time."""
+    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+    spent = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 1
+    resource.setrlimit(resource.RLIMIT_CPU, (spent + 10, spent + 10))

@@ -1,21 +1,17 @@
 """`locate` on real commands and real ranks, and recordings."""
 
 import json
-import random
 import shlex
-import shutil
 import sys
 
 import psutil
 import pytest
 
 import samerun
-from samerun.locate.recordings import open_stored
-from tests.formats.test_mutations import ROUNDS, mutated
+from tests.locate.damage import STORED
 from tests.locate.support import command, errors
 from tests.support import ROOT, cli
 
-STORED = ROOT / "tests" / "locate" / "recording-v1"
 SMALL = [sys.executable, ROOT / "tests" / "locate" / "small.py"]
 
 
@@ -43,37 +39,6 @@ def test_a_recording_on_either_side(tmp_path):
     assert samerun.locate(tmp_path / "a", SMALL, at=2)
     assert "holds steps 1 to 3 only" in samerun.locate(tmp_path / "a", SMALL, at=4).summary
     assert samerun.diff(tmp_path / "a", tmp_path / "a")
-
-
-@pytest.mark.parametrize(
-    ("damage", "words"),
-    [
-        (lambda folder: next(folder.glob("*.bin")).write_bytes(b""), "cut short"),
-        (lambda folder: next(folder.glob("*.bin")).unlink(), ".bin"),
-        (lambda folder: next(folder.glob("*.jsonl")).write_text("[]\n"), "malformed"),
-        (lambda folder: (folder / "samerun-modules.json").write_text('{"version": 2}'), "version 2"),
-        (lambda folder: (folder / "samerun-modules.json").unlink(), "holds no recording"),
-    ],
-)
-def test_a_damaged_recording(tmp_path, damage, words):
-    damage(shutil.copytree(STORED, tmp_path / "a") / "modules")
-    report = samerun.locate(tmp_path / "a", SMALL)
-    assert (report.verdict, words in report.summary) == ("inconclusive", True), report.summary
-
-
-def test_mutated_recordings(tmp_path):
-    [journal] = (shutil.copytree(STORED, tmp_path / "a") / "modules").glob("*.jsonl")
-    data, chance, refused = journal.read_bytes(), random.Random(ROUNDS), 0
-    for _ in range(20 * ROUNDS):
-        journal.write_bytes(mutated(data, chance))
-        try:
-            recording = open_stored(str(tmp_path / "a"))
-        except samerun.SamerunError:
-            refused += 1
-            continue
-        for source in recording.batches():
-            assert source.batch is None or source.batch.read().shape == source.batch.shape
-    assert refused
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,14 @@
 """Programs that only infer, and ways to train that hide a fault or look like one."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from samerun.probe.modules.feeding import disturbed
+from samerun.probe.modules.values import distance
 from tests.locate.support import errors, locate_functions
 from tests.locate.test_steps import batches, mlp
 
@@ -138,6 +143,88 @@ def test_a_frozen_part_is_watched_in_every_step():
 
     assert locate_functions(probing(9), probing(9))
     assert errors(locate_functions(probing(9), probing(2))) == [("forward", "0")]
+
+
+def with_teacher(calls, wrong_from=99):
+    """In each step, a second model is called so many times without gradients."""
+
+    def train():
+        student, teacher = mlp(), mlp()
+        teacher[0].bias.data += 1
+        optimizer = torch.optim.SGD(student.parameters(), 0.1)
+        for x in batches():
+            student(x).square().mean().backward()
+            for call in range(1, calls + 1):
+                teacher[1].forward = torch.sigmoid if call >= wrong_from else torch.tanh
+                with torch.no_grad():
+                    teacher(x + call)
+            optimizer.step()
+
+    return train
+
+
+def test_passes_without_gradients_are_watched_up_to_a_limit_and_listed_beyond_it():
+    step = range(1, 2)
+    assert locate_functions(with_teacher(16), with_teacher(16), step).not_covered == []
+    assert errors(locate_functions(with_teacher(16), with_teacher(16, 16), step)) == [("forward", "model2.1")]
+    report = locate_functions(with_teacher(17), with_teacher(17, 17), step)
+    assert report.not_covered == ["in A and B, passes without gradients after the first 16 in a step"]
+
+
+def evaluate(model, x):
+    with torch.no_grad():
+        model(x)
+
+
+def in_a_thread(model, x):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(evaluate, model, x).result()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (None, evaluate, "in B, passes without gradients between steps"),
+        (
+            lambda model, x: [evaluate(model, x) for _ in range(3)],
+            None,
+            "in B, passes without gradients after the first 2",
+        ),
+        (None, in_a_thread, "in B, calls from other threads"),
+        (None, lambda model, x: torch.vmap(model)(x), "in B, calls under a tracer or a transform"),
+    ],
+)
+def test_what_went_unwatched_is_listed(before, after, words):
+    def train():
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        if before:
+            before(model, batches()[2])
+        for x in batches():
+            model(x).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            if after:
+                after(model, x)
+
+    report = locate_functions(training(), train)
+    [line] = report.not_covered
+    assert (report.verdict, line.startswith(words)) == ("pass", True), str(report)
+
+
+def test_outputs_past_the_limit_are_listed():
+    many = inferring(Attention(result=lambda y: tuple(y + number for number in range(33))))
+    assert "any inputs or outputs of a call after the first 32" in str(locate_functions(many, many).not_covered)
+    assert "after the first" not in str(locate_functions(inferring(Attention()), inferring(Attention())).not_covered)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_of_the_lowest_number_overflows_nothing():
+    scores = np.tile(np.float32([0.5, np.finfo("f4").min]), 50)
+    with np.errstate(all="raise"):
+        noisy = disturbed(scores, 0.01, seed=0)
+        assert 0.005 < distance(noisy, scores).relative < 0.02
+    assert np.array_equal(noisy[1::2], scores[1::2])
 
 
 def test_clipping_by_a_norm_taken_before():

@@ -7,10 +7,9 @@ from samerun.core.report import Report, check
 from samerun.launch.job import JobError
 from samerun.launch.workspace import Command, workspace
 from samerun.locate.commands import command_line, watch
-from samerun.locate.comparison import Pair, bytes_in, compare
-from samerun.locate.recordings import DISK_BUDGET_GB, budget_in_bytes, open_recording, open_stored, steps_wanted
-from samerun.probe.modules.recording import Recording
-from samerun.probe.plan import ModulePlan
+from samerun.locate.comparison import PairModel, bytes_in, compare
+from samerun.locate.recordings import budget_in_bytes, open_recording, open_stored, steps_held, steps_wanted
+from samerun.probe.plan import DISK_BUDGET_GB, ModulePlan
 from samerun.resume.report import failed_job
 
 Program = Command | os.PathLike[str]
@@ -39,12 +38,12 @@ def locate(
     is_swapped = _is_folder(b)
     first, second = (b, a) if is_swapped else (a, b)
     stored = open_stored(os.fspath(first)) if _is_folder(first) else None  # type: ignore[arg-type]
-    wanted = _steps_of(stored, steps, at) if stored and stored.ranks else steps_wanted(steps, at)
+    wanted = steps_held(stored, steps, at) if stored else steps_wanted(steps, at)
     budget = budget_in_bytes(disk_budget)
     command = command_line(_command(second))
     with workspace(keep, timeout, seed) as space:
 
-        def follow(name: str, plan: ModulePlan, pair: Pair) -> str:
+        def follow(name: str, plan: ModulePlan, pair: PairModel) -> str:
             title = "A" if is_swapped else "B"
             if plan.noise:
                 title += ", with noise to measure its rounding,"
@@ -71,16 +70,3 @@ def _is_folder(program: Program) -> bool:
 
 def _command(program: Program) -> Command:
     return [program] if isinstance(program, os.PathLike) else program
-
-
-def _steps_of(stored: Recording, steps: int | None, at: int | None) -> range:
-    """By default, all that were recorded."""
-    process = stored.ranks[0].process
-    held = range(process["first"], process["last"] + 1)
-    if steps is None and at is None:
-        return held
-    wanted = steps_wanted(steps, at or held[0])
-    if wanted[0] not in held or wanted[-1] not in held:
-        fix = "Record again, with --steps and --at."
-        raise UsageError(f"holds steps {held[0]} to {held[-1]} only", file=os.path.dirname(stored.folder), fix=fix)
-    return wanted

@@ -9,7 +9,7 @@ from samerun.core.errors import UsageError
 from samerun.launch.job import environment
 from samerun.launch.workspace import Command, arguments, require_fresh
 from samerun.probe.determinism import conflicts
-from samerun.probe.plan import ModulePlan, Plan
+from samerun.probe.plan import DISK_BUDGET_GB, ModulePlan, Plan
 
 
 def run(
@@ -24,7 +24,7 @@ def run(
     modules: bool = False,
     steps: int | None = None,
     at: int | None = None,
-    disk_budget: float = 20.0,
+    disk_budget: float = DISK_BUDGET_GB,
 ) -> NoReturn:
     """This process is replaced, so signals, the terminal and the exit status are the command's own."""
     split = arguments(command)

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from samerun.probe.plan import DISK_BUDGET_GB
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -47,7 +49,13 @@ gating_options = together(*_SERIES, *_RULES, *_READING)
 step_options = together(
     click.option("--steps", type=int, metavar="N", help="How many steps to look at: 5 by default, or 1 with --at."),
     click.option("--at", type=int, metavar="STEP", help="Begin at this step."),
-    click.option("--disk-budget", type=float, default=20.0, metavar="GB", help="The most to record; 20 by default."),
+    click.option(
+        "--disk-budget",
+        type=float,
+        default=DISK_BUDGET_GB,
+        metavar="GB",
+        help=f"The most to record; {DISK_BUDGET_GB:g} by default.",
+    ),
 )
 
 # For the commands that run a training job.

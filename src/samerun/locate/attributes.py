@@ -7,7 +7,7 @@ from samerun.locate.sides import Sides
 from samerun.probe.modules.recording import Record, Recording
 
 
-class Difference(NamedTuple):
+class AttributeDifference(NamedTuple):
     module: str
     name: str
     a: Any
@@ -21,7 +21,7 @@ class Difference(NamedTuple):
         return f"{self.key} is {words.brief(self.b)}, not {words.brief(self.a)}"
 
 
-def differing_attributes(sides: Sides) -> list[Difference]:
+def differing_attributes(sides: Sides) -> list[AttributeDifference]:
     """Of the modules that were paired, in the follower's order. Only attributes that both have count."""
     in_a, in_b = sides.modules
     parts = {visit["module"] for visit in sides.follower.records("visit") if visit["is_part"]}
@@ -36,7 +36,7 @@ def differing_attributes(sides: Sides) -> list[Difference]:
             if name == "training" and evaluates_first:
                 continue
             if name in theirs and theirs[name] != value and repr(theirs[name]) != repr(value):
-                found.append(Difference(module, name, theirs[name], value))
+                found.append(AttributeDifference(module, name, theirs[name], value))
     return found
 
 

@@ -67,7 +67,7 @@ def _missed_samples(sides: Sides, step: int, batches: list[Record]) -> tuple[int
             seen[each["rank"], each["number"]].update(each["rows"])
             sizes[each["rank"], each["number"]] = each["of"]
     missed = total = 0
-    for source in sides.reference.batches():
+    for source in sides.reference.batches:
         is_judged = source.step == step and source.trains if sides.reference.trains else source.number in sides.passes
         if is_judged and source.batch:
             size = sizes.get((source.rank, source.number), (*source.batch.shape, 1)[0])
@@ -83,7 +83,7 @@ def _other_batch(sides: Sides, batch: Record, step: int) -> str:
         return f"{start} has {words.count(batch['lacking'], 'sample')} that {sides.a} does not have in this step."
     if batch.get("step_a"):
         return f"{start} is one of {sides.a}'s step {batch['step_a']}."
-    shapes = [list(each.batch.shape) for each in sides.reference.batches() if each.step == step and each.batch]
+    shapes = [list(each.batch.shape) for each in sides.reference.batches if each.step == step and each.batch]
     if shapes and batch["shape"] not in shapes:
         return (
             f"{start} has none of {sides.a}'s samples. Its shape is {batch['shape']}, and {sides.a}'s is {shapes[0]}."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from samerun.core import words
 from samerun.core.report import Finding
 from samerun.locate import wording
-from samerun.locate.attributes import Difference
+from samerun.locate.attributes import AttributeDifference
 from samerun.locate.batches import is_data
 from samerun.locate.sides import Sides
 from samerun.probe.modules.recording import Record, Recording
@@ -16,7 +16,7 @@ from samerun.probe.modules.values import rounding_limit
 _RNG_FIX = "Check that both make the same draws there, or switch dropout off in both."
 
 
-def forward_findings(sides: Sides, step: int, attributes: list[Difference]) -> Iterator[Finding]:
+def forward_findings(sides: Sides, step: int, attributes: list[AttributeDifference]) -> Iterator[Finding]:
     for measure in sides.failing("forward", step):
         module = (measure["origin"] or measure)["module"]
         settings = [each for each in attributes if each.module == module]

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from samerun.launch.workspace import Command, Workspace, arguments
-from samerun.locate.comparison import Pair
+from samerun.locate.comparison import PairModel
 from samerun.locate.recordings import prepare
 from samerun.probe.plan import ASKING, BOOT, ENDED, ENOUGH, ModulePlan, Plan
 
@@ -34,7 +34,7 @@ def watch(
     modules: ModulePlan,
     *,
     exact: bool,
-    pair: Pair | None = None,
+    pair: PairModel | None = None,
 ) -> str:
     """Gives the folder of the records. Raises JobError if the command fails or hangs."""
     folder = prepare(space.root / name / "trace")
@@ -48,7 +48,7 @@ def watch(
 
 
 class _Progress:
-    def __init__(self, folder: Path, pair: Pair | None) -> None:
+    def __init__(self, folder: Path, pair: PairModel | None) -> None:
         self._folder = folder
         self._pair = pair
         self._paired: set[int] = set()

@@ -14,9 +14,9 @@ from samerun.probe.modules.recording import BudgetError, Recording
 from samerun.probe.modules.values import FLOAT32_EPSILON
 from samerun.probe.plan import ModulePlan
 
-Pair = Callable[[int, str], None]
+PairModel = Callable[[int, str], None]
 """Pairs one of B's models through its weights, given its number and the folder of B's records."""
-Follow = Callable[[str, ModulePlan, Pair], str]
+Follow = Callable[[str, ModulePlan, PairModel], str]
 """Runs B under a name and a plan, whose folder it fills in. Gives that folder."""
 
 _LARGER_BUDGET = "Ask for fewer --steps, use a smaller batch, or raise --disk-budget."

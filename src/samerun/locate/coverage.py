@@ -2,16 +2,25 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 
 from samerun.core import words
 from samerun.core.report import Finding, blocked
 from samerun.locate import wording
 from samerun.locate.sides import Sides
-from samerun.locate.weights import callers, owner
-from samerun.probe.modules.recording import Record, Recording
+from samerun.probe.modules.interface import MOST_TENSORS
+from samerun.probe.modules.paths import ancestors, owner
+from samerun.probe.modules.recording import Record, Recording, Unwatched
 
 _NO_DROPOUT = "Switch dropout off in both programs, or give both the same micro-batches and ranks."
+_UNWATCHED: dict[Unwatched, str] = {
+    "evaluation": "passes without gradients between steps, such as evaluations",
+    "later_pass": "passes without gradients after the first {watched} in a step",
+    "thread": "calls from other threads",
+    "traced": "calls under a tracer or a transform such as vmap",
+    "many_tensors": f"any inputs or outputs of a call after the first {MOST_TENSORS}",
+}
 
 
 def compared_modules(sides: Sides) -> set[str]:
@@ -80,6 +89,7 @@ def not_covered(sides: Sides) -> list[str]:
     for record in sides.follower.ranks[0].records["never_called"][-1:]:
         if record["classes"]:
             lines.append(f"models that {sides.b} never called, such as an EMA: {_folded(set(record['classes']))}")
+    lines += _unwatched(sides)
     if random := _random_modules(sides):
         lines.append(f"{_folded(set(random))} (other random numbers)")
     if constant := {key for pairing in sides.pairings for key in pairing["constant"]}:
@@ -97,6 +107,17 @@ def not_covered(sides: Sides) -> list[str]:
     if sides.reference.trains and not sides.follower.trains:
         lines.append(f"the backward pass and the update, which {sides.b} does not show")
     return lines
+
+
+def _unwatched(sides: Sides) -> list[str]:
+    programs: dict[str, set[str]] = defaultdict(set)
+    for name, side in ((sides.a, sides.reference), (sides.b, sides.follower)):
+        for record in side.records("unwatched"):
+            # Where A only infers, the later passes are later steps, and were not asked for.
+            is_later_step = record["reason"] == "later_pass" and not sides.reference.trains
+            if record["step"] in sides.steps and not is_later_step:
+                programs[_UNWATCHED[record["reason"]].format(watched=record.get("watched", 0))].add(name)
+    return [f"in {' and '.join(sorted(names))}, {what}" for what, names in programs.items()]
 
 
 def _unchecked_results(sides: Sides) -> Iterator[Finding]:
@@ -118,7 +139,7 @@ def _outermost(side: Recording, called: set[str]) -> set[str]:
     found = set()
     for model in side.records("model"):
         own = called & model["modules"].keys()
-        found |= {module for module in own if own.isdisjoint(callers(module))}
+        found |= {module for module in own if own.isdisjoint(ancestors(module))}
     return found
 
 

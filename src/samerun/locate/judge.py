@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from samerun.core import words
 from samerun.core.report import Finding
 from samerun.locate import batches, boundaries, weights, wording
-from samerun.locate.attributes import Difference, differing_attributes
+from samerun.locate.attributes import AttributeDifference, differing_attributes
 from samerun.locate.sides import Sides, is_failing
+from samerun.probe.modules.paths import ancestors, owner
 from samerun.probe.modules.recording import Record
 
 _MOST_ATTRIBUTES = 5
@@ -33,7 +34,7 @@ def findings_of(sides: Sides, *, exact: bool) -> list[Finding]:
 
 
 class _Judge:
-    def __init__(self, sides: Sides, attributes: list[Difference]) -> None:
+    def __init__(self, sides: Sides, attributes: list[AttributeDifference]) -> None:
         self.findings: dict[object, Finding] = {}
         self._sides = sides
         self._attributes = attributes
@@ -73,7 +74,7 @@ class _Judge:
         cuts = list(boundaries.cut_gradient_findings(self._sides, step))
         unfed = {self._module(cut) for cut in cuts} | (faulty if self._sides.pairings else set())
         explained = {module for module in faulty if module is not None}
-        callers = {caller for module in unfed for caller in weights.callers(module or "")}
+        callers = {caller for module in unfed for caller in ancestors(module or "")}
         found = list(boundaries.backward_findings(self._sides, step))
         found = [each for each in found if each.cause == "loss" or self._module(each) not in callers]
         return [each for each in (*cuts, *found) if self._module(each) not in explained]
@@ -84,7 +85,7 @@ class _Judge:
         random = {each["module"] for each in sides.failing("forward", step) if each["random"]}
         explained = faulty | random
         failing = sides.failing("gradients", step)
-        failing = [each for each in failing if weights.owner(each["name"]) not in explained]
+        failing = [each for each in failing if owner(each["name"]) not in explained]
         failing = [each for each in failing if each["is_fed"] or not explained]
         if faulty and any(record["step"] == step for record in sides.follower.records("no_gradient")):
             failing = [each for each in failing if each["lacking"] != "b"]
@@ -140,7 +141,7 @@ def _first_inexact(sides: Sides) -> Iterator[Finding]:
     if first is None:
         return
     if "name" in first:
-        module = weights.owner(first["name"])
+        module = owner(first["name"])
         what = {"gradients": "the gradient of ", "update": "the update of "}.get(first["what"], "") + first["name"]
     else:
         module = first["module"]
@@ -151,7 +152,7 @@ def _first_inexact(sides: Sides) -> Iterator[Finding]:
     yield sides.finding("rounding", message, first["step"], module, rank=first["rank"], fix="Leave out --exact.")
 
 
-def _attribute_warnings(sides: Sides, attributes: list[Difference]) -> Iterator[Finding]:
+def _attribute_warnings(sides: Sides, attributes: list[AttributeDifference]) -> Iterator[Finding]:
     groups = defaultdict(list)
     for each in attributes:
         groups[each.name, repr(each.a), repr(each.b)].append(each)

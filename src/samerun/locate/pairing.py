@@ -13,9 +13,10 @@ from samerun.core.checkpoint import Checkpoint, Tensor
 from samerun.core.dtypes import DTYPES
 from samerun.core.pieces import Piece
 from samerun.matching import Link, find_map
-from samerun.probe.modules.partners import COPY, GUESS, PART, SAME, Pair, answer_path
-from samerun.probe.modules.recording import Record, Recording, Writer, assembled
-from samerun.probe.modules.values import Array, Value
+from samerun.probe.modules.partners import COPY, GUESS, PART, SAME, ModulePair, answer_path
+from samerun.probe.modules.paths import ancestors, owner
+from samerun.probe.modules.recording import Record, Recording, StoredTensor, Writer, assembled
+from samerun.probe.modules.values import HostTensor
 from samerun.storage import open_store
 from samerun.storage.atomic import write_atomically
 
@@ -38,7 +39,7 @@ def answer(a: Recording, b: Recording, index: int, folder: str, budget: float) -
         "paired": len(sources.keys() & set(_trained(model_b)) - constant),
         "modules": _module_pairs(model_a, model_b, sources, rearranged, a.called_modules()),
         "copies": copies,
-        "translation": _translate(a, translated, os.path.join(folder, f"model-{index}"), budget),
+        "translation": _translate(a, model_a, translated, os.path.join(folder, f"model-{index}"), budget),
         "sources": sources,
         "only_a": [key for key in _trained(model_a) if key not in used and not _is_constant(a, key)],
         "only_b": [key for key in unpaired if key not in constant],
@@ -69,24 +70,31 @@ def _trained(model: Record) -> list[str]:
     return [key for key in model["shapes"] if key not in left_out]
 
 
-def _first_step(side: Recording, key: str) -> int:
-    held = side.ranks[0].tensors.items()
-    return min(step for (what, step), tensors in held if what == "weights" and key in tensors)
+def _first_shards(side: Recording, key: str) -> list[StoredTensor]:
+    """Of a weight as it was first recorded. Empty if the recording stopped before."""
+    steps = [step for (what, step), tensors in side.ranks[0].tensors.items() if what == "weights" and key in tensors]
+    return side.shards("weights", min(steps), key) if steps else []
+
+
+def _make_up(shards: list[StoredTensor], shape: list[int]) -> bool:
+    """True if they are of a tensor of this shape, and have all of its elements."""
+    is_fitting = all(shard.whole == tuple(shape) for shard in shards)
+    return bool(shards) and is_fitting and sum(math.prod(shard.shape) for shard in shards) == math.prod(shape)
 
 
 def _weights(side: Recording, model: Record) -> Checkpoint:
     """As they were when the model was first called. A tied weight is there once."""
     tensors = []
     for key, shape in model["shapes"].items():
-        shards = side.shards("weights", _first_step(side, key), key)
-        if shards and key not in model["tied"]:
+        shards = _first_shards(side, key)
+        if _make_up(shards, shape) and key not in model["tied"]:
             pieces = [Piece(s.start, s.shape, os.path.basename(s.file), s.offset, s.nbytes) for s in shards]
             tensors.append(Tensor((key,), DTYPES[shards[0].dtype], tuple(shape), pieces))
     return Checkpoint(location=side.folder, format="recording", source=open_store(side.folder), tensors=tensors)
 
 
 def _is_constant(side: Recording, key: str) -> bool:
-    shards = [shard.raw() for shard in side.shards("weights", _first_step(side, key), key)]
+    shards = [shard.raw() for shard in _first_shards(side, key)]
     return all((shard == shards[0].flat[0]).all() for shard in shards)
 
 
@@ -95,15 +103,11 @@ def _trusted(links: dict[str, Link], constant: set[str]) -> dict[str, Link]:
     trusted = {key: link for key, link in links.items() if key not in constant}
     owners: dict[str, set[str]] = defaultdict(set)
     for key, link in trusted.items():
-        owners[_owner(key)].update(map(_owner, link.sources))
+        owners[owner(key)].update(map(owner, link.sources))
     for key in constant & links.keys():
-        if set(map(_owner, links[key].sources)) == owners.get(_owner(key)):
+        if set(map(owner, links[key].sources)) == owners.get(owner(key)):
             trusted[key] = links[key]
     return trusted
-
-
-def _owner(key: str) -> str:
-    return key.rpartition(".")[0]
 
 
 def _keeps_order(link: Link) -> bool:
@@ -122,7 +126,7 @@ def _is_copy(link: Link, shapes: dict[str, list[int]]) -> bool:
 
 def _module_pairs(
     a: Record, b: Record, sources: dict[str, list[str]], rearranged: set[str], called_in_a: set[str]
-) -> dict[str, Pair]:
+) -> dict[str, ModulePair]:
     names_in_a = defaultdict(list)
     for key in a["shapes"]:
         names_in_a[a["tied"].get(key, key)].append(key)
@@ -136,32 +140,31 @@ def _module_pairs(
     for path, held in held_in_a.items():
         by_weights[frozenset(held)].append(path)
     root_a, root_b = next(iter(a["modules"])), next(iter(b["modules"]))
-    parents = {_owner(path) for path in b["modules"] if path != root_b}
+    parents = {owner(path) for path in b["modules"] if path != root_b}
     pairs = {}
     for path, held in held_in_b.items():
-        own = [key for key in b["shapes"] if key in sources and _owner(key) == path] if path not in parents else []
+        own = [key for key in b["shapes"] if key in sources and owner(key) == path] if path not in parents else []
         if own:
-            partners = [_owner(name) for source in sorted(held) for name in names_in_a[source]]
-            is_whole = len({*map(_owner, held)}) == 1 and all(len(uses[source]) == 1 for source in held)
+            partners = [owner(name) for source in sorted(held) for name in names_in_a[source]]
+            is_whole = len({*map(owner, held)}) == 1 and all(len(uses[source]) == 1 for source in held)
             is_copy = is_whole and rearranged.isdisjoint(own) and _size(b, own) == _size(a, held)
-            pairs[path] = Pair(list(dict.fromkeys(partners)), COPY if is_copy else PART)
+            pairs[path] = ModulePair(list(dict.fromkeys(partners)), COPY if is_copy else PART)
         elif partners := by_weights.get(frozenset(held), []):
             # Where a layer of a stack begins and ends is not a matter of taste.
             layers = [each for each in partners if each == path or (_is_numbered(each) and _is_numbered(path))]
-            pairs[path] = Pair(layers[:1], SAME) if layers else Pair(partners, GUESS)
+            pairs[path] = ModulePair(layers[:1], SAME) if layers else ModulePair(partners, GUESS)
     # A trainer's module may only hold the model, and never be called itself.
     whole_in_a = [root_a, *by_weights.get(frozenset(held_in_a.get(root_a, ())), [])]
     root_a = next((path for path in whole_in_a if path in called_in_a), root_a)
-    return pairs | {root_b: Pair([root_a], SAME)}
+    return pairs | {root_b: ModulePair([root_a], SAME)}
 
 
 def _held(weights: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
     """For each module, which of A's weights lie in it or below. Each item is a weight's key, and its name in A."""
     held = defaultdict(set)
     for key, source in weights:
-        while key:
-            key = _owner(key)
-            held[key].add(source)
+        for module in ancestors(key):
+            held[module].add(source)
     return held
 
 
@@ -173,7 +176,7 @@ def _is_numbered(path: str) -> bool:
     return path[-1:].isdigit() and path.rstrip("0123456789")[-1:] in ("", ".", "_")
 
 
-def _translate(a: Recording, links: dict[str, Link], folder: str, budget: float) -> str | None:
+def _translate(a: Recording, model: Record, links: dict[str, Link], folder: str, budget: float) -> str | None:
     """A recording of A's weights, gradients and optimizer state under B's names and in B's layout."""
     if not links:
         return None
@@ -185,19 +188,19 @@ def _translate(a: Recording, links: dict[str, Link], folder: str, budget: float)
             tensors = {}
             for key, link in links.items():
                 for suffix in suffixes:
-                    if value := _translated(a, what, step, link, suffix):
-                        tensors[key + suffix] = writer.store(value)
+                    shards = {source: a.shards(what, step, source + suffix) for source in link.sources}
+                    if all(_make_up(own, model["shapes"][source]) for source, own in shards.items()):
+                        tensors[key + suffix] = writer.store(_translated(link, shards, is_weight=what == "weights"))
             writer.write("tensors", what=what, step=step, tensors=tensors)
     finally:
         writer.close()
     return folder
 
 
-def _translated(a: Recording, what: str, step: int, link: Link, suffix: str) -> Value | None:
-    arrays: dict[str, Array] = {}
-    for source in link.sources:
-        shards = a.shards(what, step, source + suffix)
-        if not shards or (suffix and shards[0].whole != a.shards("weights", step, source)[0].whole):
-            return None
-        arrays[source] = assembled(shards, (0,) * len(shards[0].whole), shards[0].whole)
-    return Value(link.apply(arrays, arithmetic=what == "weights"), shards[0].dtype)
+def _translated(link: Link, shards: dict[str, list[StoredTensor]], *, is_weight: bool) -> HostTensor:
+    """`shards` has those of each of the link's sources. A gradient or a moment is only moved, and not scaled."""
+    arrays = {}
+    for source, own in shards.items():
+        whole = own[0].whole
+        arrays[source] = assembled(own, (0,) * len(whole), whole)
+    return HostTensor(link.apply(arrays, arithmetic=is_weight), own[0].dtype)

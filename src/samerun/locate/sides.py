@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from samerun.core.report import Finding
+from samerun.probe.modules.paths import owner
 from samerun.probe.modules.recording import Record, Recording
 
 _WELL_CONDITIONED = 2
@@ -66,7 +67,7 @@ class Sides:
     @functools.cached_property
     def parents(self) -> set[str]:
         """The follower's modules that have children."""
-        return {path.rpartition(".")[0] for path in self.modules[1] if path}
+        return {owner(path) for path in self.modules[1] if path}
 
     @functools.cached_property
     def partners(self) -> dict[str, str]:

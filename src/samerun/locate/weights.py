@@ -9,25 +9,16 @@ from typing import Any
 from samerun.core import words
 from samerun.core.report import Finding, blocked
 from samerun.locate import wording
-from samerun.locate.sides import Sides
+from samerun.locate.sides import Sides, is_failing
+from samerun.probe.modules.paths import owner
 from samerun.probe.modules.recording import Record, Recording
 
 _SETTING_TOLERANCE = 1e-6
 
 
-def owner(weight: str) -> str:
-    return weight.rpartition(".")[0]
-
-
-def callers(module: str) -> Iterator[str]:
-    """The modules that it lies in, from the nearest up."""
-    while module:
-        module = owner(module)
-        yield module
-
-
 def starting_findings(sides: Sides) -> Iterator[Finding]:
-    failing = [each for step in range(1, sides.steps.stop) for each in sides.failing("weights", step)]
+    starts = [each for each in sides.measures if each["what"] == "weights" and each["step"] < sides.steps.stop]
+    failing = sorted(filter(is_failing, starts), key=lambda each: each["step"])
     if failing:
         first = failing[0]
         if "shapes" in first:

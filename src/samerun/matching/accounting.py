@@ -13,7 +13,7 @@ from samerun.matching import describe, orders, roles
 from samerun.matching.conventions import Expectation
 from samerun.matching.leftovers import Leftovers, constant_value
 from samerun.matching.lines import Cut, read_lines
-from samerun.matching.links import Link, Part, copy_of
+from samerun.matching.links import Link, LinkPart, copy_of
 from samerun.matching.problems import Problem
 from samerun.matching.proof import count_nonzero_lines, prove
 from samerun.matching.sides import Side
@@ -30,7 +30,7 @@ class Accounts:
         self._a, self._b, self._expected = a, b, expected
         # A graph's exporter folds constants, stores equal tensors once, and adds constants of its own.
         self._is_graph = "onnx" in b.checkpoint.format.lower()
-        self._uses: dict[str, list[tuple[Link, Part]]] = defaultdict(list)
+        self._uses: dict[str, list[tuple[Link, LinkPart]]] = defaultdict(list)
         self._unsourced = dict(b.weights)
         for link in links:
             del self._unsourced[link.key]
@@ -147,11 +147,11 @@ class Accounts:
         return cut.length > 1 and bool((tail == tail[0]).all())
 
 
-def _is_whole(part: Part, source: Weight) -> bool:
+def _is_whole(part: LinkPart, source: Weight) -> bool:
     return part.along is None and orders.are_equal(part.picks, range(source.size // part.cut.length))
 
 
-def _unused_lines(source: Weight, parts: list[Part]) -> tuple[Cut, Array]:
+def _unused_lines(source: Weight, parts: list[LinkPart]) -> tuple[Cut, Array]:
     """The lines of which some element is in no part."""
     cut = parts[0].cut
     if all(part.cut == cut and part.along is None for part in parts):

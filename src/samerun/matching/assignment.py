@@ -8,7 +8,7 @@ import numpy as np
 from samerun.core.numbers import Array
 from samerun.matching import orders
 from samerun.matching.lines import Cut
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 from samerun.matching.similarity import LineIndex, similarities, threshold
 from samerun.matching.weights import Weight
 
@@ -88,7 +88,7 @@ class Assignment:
             owner = owners[group[0]]
             source, cut = self._sources[owner]
             picks = self._choices[places[group]] - self._starts[owner]
-            parts.append(Part(source.key, cut, orders.compact(picks), orders.compact(places[group])))
+            parts.append(LinkPart(source.key, cut, orders.compact(picks), orders.compact(places[group])))
         parts.sort(key=lambda part: part.places[0])
         return Link(self._target.key, self._target.shape, self._cut, tuple(parts)) if parts else None
 

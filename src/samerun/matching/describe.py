@@ -10,7 +10,7 @@ from samerun.matching import orders
 from samerun.matching.adapters import Merged
 from samerun.matching.arithmetic import Arithmetic
 from samerun.matching.lines import Cut
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 from samerun.matching.orders import Order
 from samerun.matching.rescaling import Rescaled
 from samerun.matching.weights import Weight, Weights
@@ -97,7 +97,7 @@ def _axis_order(link: Link, source: Weight) -> str | None:
     return None
 
 
-def _moves(link: Link, part: Part, source: Weight) -> list[str]:
+def _moves(link: Link, part: LinkPart, source: Weight) -> list[str]:
     noun, count = line_noun(part.cut, source), source.size // part.cut.length
     moves = [_order(part.picks, count, noun)]
     if part.along is not None:

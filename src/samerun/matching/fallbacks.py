@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from samerun.core.numbers import Array
 from samerun.matching import orders, similarity
 from samerun.matching.lines import SHORTEST, Cut, natural_cuts
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 from samerun.matching.proof import take_lines
 from samerun.matching.search import Hints, Search
 from samerun.matching.similarity import LineIndex, threshold
@@ -56,7 +56,7 @@ class CrosswiseSearch(Search):
             for link in self._assembled(target, cut, hints.get(cut, [])):
                 yield link._replace(parts=tuple(self._aligned(link, part, target) for part in link.parts))
 
-    def _aligned(self, link: Link, part: Part, target: Weight) -> Part:
+    def _aligned(self, link: Link, part: LinkPart, target: Weight) -> LinkPart:
         """The part with the order of the elements in its lines, found as that of the lines was."""
         source = self.sources[part.key]
         a = take_lines(source, part.cut, part.picks[:32], range(part.cut.length))

@@ -13,7 +13,7 @@ from samerun.core.numbers import cast
 from samerun.matching import orders
 from samerun.matching.arithmetic import Arithmetic
 from samerun.matching.lines import Cut, divisors
-from samerun.matching.links import Link, Part, copy_of
+from samerun.matching.links import Link, LinkPart, copy_of
 from samerun.matching.parallel import each_result
 from samerun.matching.weights import Weight
 
@@ -67,14 +67,14 @@ class Leftovers:
         for source in self._likeliest(start, (), target):
             taken = source.size - self._unused(source)
             if source.size % target.size == 0 and taken + target.size <= source.size:
-                part = Part(source.key, Cut(1), range(taken, taken + target.size), range(target.size), arithmetic)
+                part = LinkPart(source.key, Cut(1), range(taken, taken + target.size), range(target.size), arithmetic)
                 yield Link(target.key, target.shape, Cut(1), (part,))
             family = self._by_start[start, (names.parse(source.key).family,)]
             members = [member for member in family if self._unused(member) == member.size == source.size]
             if len(members) > 1 and len(members) * source.size == target.size:
                 cut = Cut(source.size)
                 parts = [
-                    Part(member.key, cut, range(1), range(i, i + 1), arithmetic) for i, member in enumerate(members)
+                    LinkPart(member.key, cut, range(1), range(i, i + 1), arithmetic) for i, member in enumerate(members)
                 ]
                 yield Link(target.key, target.shape, cut, tuple(parts))
 
@@ -95,7 +95,7 @@ def _rotary_links(source: Weight, target: Weight) -> Iterator[Link]:
     size = target.size
     for heads in divisors(size // 2)[:-1] if size % 2 == 0 else []:
         for order in (orders.rotary(size, heads), orders.unrotary(size, heads)):
-            yield Link(target.key, target.shape, Cut(1), (Part(source.key, Cut(1), order, range(size)),))
+            yield Link(target.key, target.shape, Cut(1), (LinkPart(source.key, Cut(1), order, range(size)),))
 
 
 def _first_value(weight: Weight) -> float:

@@ -14,7 +14,7 @@ from samerun.matching.orders import Order, are_equal, as_array, as_index
 from samerun.matching.weights import Weight
 
 
-class Part(NamedTuple):
+class LinkPart(NamedTuple):
     """The lines `picks` of the tensor `key` of A become the lines `places` of B. `places` rises."""
 
     key: str
@@ -25,7 +25,7 @@ class Part(NamedTuple):
     along: Order | None = None
     """For each element of a line in B, its position in A's line, or -1 for a zero. None if lines stay whole."""
 
-    def moves_like(self, other: "Part") -> bool:
+    def moves_like(self, other: "LinkPart") -> bool:
         pairs = ((self.picks, other.picks), (self.places, other.places), (self.along, other.along))
         return (self.key, self.cut) == (other.key, other.cut) and all(are_equal(*pair) for pair in pairs)
 
@@ -45,7 +45,7 @@ class Link(NamedTuple):
     key: str
     shape: Shape
     cut: Cut
-    parts: tuple[Part, ...]
+    parts: tuple[LinkPart, ...]
     any_padding: bool = False
     """True where a convention lets the padding hold more than zeros."""
 
@@ -102,4 +102,4 @@ def copy_of(source: Weight, target: Weight, arithmetic: Arithmetic | None = None
     """The link that keeps the elements in their order. The two have the same size."""
     cut = rows(target.shape)
     lines = range(target.size // cut.length)
-    return Link(target.key, target.shape, cut, (Part(source.key, cut, lines, lines, arithmetic or Arithmetic()),))
+    return Link(target.key, target.shape, cut, (LinkPart(source.key, cut, lines, lines, arithmetic or Arithmetic()),))

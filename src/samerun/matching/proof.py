@@ -11,9 +11,9 @@ from samerun.core.numbers import Array
 from samerun.kernels import transpose
 from samerun.matching import arithmetic, orders
 from samerun.matching.lines import Cut, read_lines
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 from samerun.matching.orders import Order
-from samerun.matching.quantization import Noise
+from samerun.matching.quantization import QuantizationErrors
 from samerun.matching.weights import Weight, Weights, as_numbers
 
 _TILE_ITEMS = 1 << 22
@@ -46,7 +46,7 @@ class Proof:
     """The sum of the squares of what the link gives."""
     drift: float = 0.0
     """The sum of the products of the two."""
-    noise: Noise | None = None
+    noise: QuantizationErrors | None = None
     """For a quantized tensor, which has this in place of mismatches."""
     filled_padding: int = 0
     """How many lines that no part fills hold more than zeros."""
@@ -72,10 +72,10 @@ class Proof:
         return (self.norm + self.drift) / math.sqrt(product) if product > 1e-6 * self.norm**2 else math.nan
 
 
-class Block(NamedTuple):
+class PairedLines(NamedTuple):
     """Raw items that a part pairs: rows of `a` and `b` are the lines `places` of B, from element `start` on."""
 
-    part: Part
+    part: LinkPart
     places: Order
     start: int
     a: Array
@@ -85,7 +85,7 @@ class Block(NamedTuple):
 
 def prove(link: Link, sources: Weights, target: Weight, *, thorough: bool = False) -> Proof:
     """Unless `thorough`, this stops at the first fault, and the figures cover only what came before."""
-    proof = Proof(link, noise=Noise(target.scheme) if target.scheme else None)
+    proof = Proof(link, noise=QuantizationErrors(target.scheme) if target.scheme else None)
     skipped = False
     with np.errstate(all="ignore"):
         for block in _blocks(link, sources, target):
@@ -118,7 +118,9 @@ def fitted(link: Link, sources: Weights, target: Weight) -> Link | None:
     return link._replace(parts=tuple(parts))
 
 
-def sample(link: Link, part: Part, source: Weight, target: Weight, lines: int, elements: int) -> tuple[Array, Array]:
+def sample(
+    link: Link, part: LinkPart, source: Weight, target: Weight, lines: int, elements: int
+) -> tuple[Array, Array]:
     """The numbers of A and of B in the first lines of a part. There are more lines where they are short."""
     span = range(min(link.cut.length, elements))
     count = lines * elements // len(span)
@@ -151,7 +153,7 @@ def count_nonzero_lines(weight: Weight, cut: Cut, lines: Array) -> int:
     return count
 
 
-def _blocks(link: Link, sources: Weights, target: Weight) -> Iterator[Block]:
+def _blocks(link: Link, sources: Weights, target: Weight) -> Iterator[PairedLines]:
     """Each tile of B is read once, and paired with what each part puts into it."""
     items = _TILE_ITEMS * 2 // max(target.dtype.itemsize * (2 if target.scheme else 1), 2)
     # A tile of a few long columns would be a few bytes of every row.
@@ -170,7 +172,7 @@ def _blocks(link: Link, sources: Weights, target: Weight) -> Iterator[Block]:
                 if len(places := part.places[inside]):
                     index = orders.as_index(places, first)
                     a = _read_part(sources[part.key], part, part.picks[inside], elements)
-                    yield Block(part, places, start, a, tile[index], None if allowed is None else allowed[index])
+                    yield PairedLines(part, places, start, a, tile[index], None if allowed is None else allowed[index])
 
 
 def _within(places: Order, lines: range) -> slice:
@@ -179,14 +181,14 @@ def _within(places: Order, lines: range) -> slice:
     return slice(*np.searchsorted(places, (lines.start, lines.stop)))
 
 
-def _read_part(source: Weight, part: Part, picks: Order, elements: range) -> Array:
+def _read_part(source: Weight, part: LinkPart, picks: Order, elements: range) -> Array:
     if part.along is None:
         return take_lines(source, part.cut, picks, elements)
     whole = take_lines(source, part.cut, picks, range(part.cut.length))
     return part.arranged(whole)[:, elements.start : elements.stop]
 
 
-def _chunks(block: Block) -> Iterator[Block]:
+def _chunks(block: PairedLines) -> Iterator[PairedLines]:
     """Pieces that stay in the cache. They are square where one side lies transposed."""
     height, length = block.b.shape
     if block.b.size <= _CHUNK_ITEMS:
@@ -200,7 +202,7 @@ def _chunks(block: Block) -> Iterator[Block]:
             index = np.s_[top : top + step, left : left + width]
             allowed = None if block.allowed is None else block.allowed[index]
             a, b = block.a[index], block.b[index]
-            yield Block(block.part, block.places[index[0]], block.start + left, _laid_out_as(a, b), b, allowed)
+            yield PairedLines(block.part, block.places[index[0]], block.start + left, _laid_out_as(a, b), b, allowed)
 
 
 def _laid_out_as(array: Array, model: Array) -> Array:
@@ -212,13 +214,13 @@ def _laid_out_as(array: Array, model: Array) -> Array:
     return copy
 
 
-def _is_same_bits(block: Block, source: Weight, target: Weight) -> bool:
+def _is_same_bits(block: PairedLines, source: Weight, target: Weight) -> bool:
     if source.dtype != target.dtype or block.part.arithmetic != arithmetic.Arithmetic():
         return False
     return not any((chunk.a != chunk.b).any() for chunk in _chunks(block))
 
 
-def _measure(chunk: Block, source: Weight, target: Weight, proof: Proof) -> None:
+def _measure(chunk: PairedLines, source: Weight, target: Weight, proof: Proof) -> None:
     part = chunk.part
     a, b = as_numbers(source.dtype, chunk.a), as_numbers(target.dtype, chunk.b)
     wanted = part.arithmetic.apply(a)
@@ -258,7 +260,7 @@ def _measure(chunk: Block, source: Weight, target: Weight, proof: Proof) -> None
         proof.first = proof.first or _first_mismatch(chunk, proof.link.cut, wrong, wanted, b)
 
 
-def _first_mismatch(chunk: Block, cut: Cut, wrong: Array, wanted: Array, found: Array) -> Mismatch:
+def _first_mismatch(chunk: PairedLines, cut: Cut, wrong: Array, wanted: Array, found: Array) -> Mismatch:
     row, column = divmod(int(wrong.argmax()), wrong.shape[1])
     position = cut.start(chunk.places[row]) + (chunk.start + column) * cut.stride
     return Mismatch(position, float(wanted[row, column]), float(found[row, column]))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from samerun.checkpoints import names
 from samerun.matching import orders
 from samerun.matching.lines import Cut
-from samerun.matching.links import Link, Part, copy_of
+from samerun.matching.links import Link, LinkPart, copy_of
 from samerun.matching.weights import Weight, Weights
 
 
@@ -21,7 +21,7 @@ def for_sibling(link: Link, target: Weight, sources: Weights) -> Iterator[Link]:
             yield link._replace(key=target.key, parts=tuple(filter(None, parts)))
 
 
-def _moved(part: Part, target: Weight, sources: Weights, changes: list[int], *, follows: bool) -> Part | None:
+def _moved(part: LinkPart, target: Weight, sources: Weights, changes: list[int], *, follows: bool) -> LinkPart | None:
     name = names.parse(part.key)
     followed = changes[: len(name.indices)] if follows else []
     indices = tuple(index + change for index, change in itertools.zip_longest(name.indices, followed, fillvalue=0))
@@ -34,7 +34,7 @@ def _moved(part: Part, target: Weight, sources: Weights, changes: list[int], *, 
     return part._replace(key=source.key, picks=picks) if is_inside else None
 
 
-def _shift_in_stack(part: Part, source: Weight, target: Weight, changes: list[int]) -> int:
+def _shift_in_stack(part: LinkPart, source: Weight, target: Weight, changes: list[int]) -> int:
     """The indices that the source's key lacks count along its first axes."""
     if len(source.shape) < len(target.shape) + len(changes):
         return sum(changes) * len(part.picks)
@@ -51,10 +51,10 @@ def for_bias(link: Link, bias: Weight, sources: Weights) -> Link | None:
         biases.append(found[0])
     pairs = list(zip(link.parts, biases, strict=True))
     if bias.shape == link.shape and all(own.shape == sources[part.key].shape for part, own in pairs):
-        parts = tuple(Part(own.key, part.cut, part.picks, part.places, along=part.along) for part, own in pairs)
+        parts = tuple(LinkPart(own.key, part.cut, part.picks, part.places, along=part.along) for part, own in pairs)
         return Link(bias.key, bias.shape, link.cut, parts)
     if bias.size == link.lines and all(_has_line_per_output(part, sources[part.key], own) for part, own in pairs):
-        parts = tuple(_scaled_like(part, Part(own.key, Cut(1), part.picks, part.places)) for part, own in pairs)
+        parts = tuple(_scaled_like(part, LinkPart(own.key, Cut(1), part.picks, part.places)) for part, own in pairs)
         return Link(bias.key, bias.shape, Cut(1), parts)
     part, own = pairs[0]
     if len(pairs) == 1 and own.size == bias.size == part.cut.length and part.along is None:
@@ -63,7 +63,7 @@ def for_bias(link: Link, bias: Weight, sources: Weights) -> Link | None:
     return None
 
 
-def _has_line_per_output(part: Part, weight: Weight, bias: Weight) -> bool:
+def _has_line_per_output(part: LinkPart, weight: Weight, bias: Weight) -> bool:
     if weight.size // part.cut.length != bias.size:
         return False
     # Only a name tells the two axes of a square apart. Flax, Keras and GPT-2's Conv1D have the outputs last.
@@ -71,5 +71,5 @@ def _has_line_per_output(part: Part, weight: Weight, bias: Weight) -> bool:
     return part.cut.length != bias.size or (part.cut.stride > 1) == has_outputs_last
 
 
-def _scaled_like(weight: Part, bias: Part) -> Part:
+def _scaled_like(weight: LinkPart, bias: LinkPart) -> LinkPart:
     return bias._replace(arithmetic=bias.arithmetic._replace(scale=weight.arithmetic.scale))

@@ -32,7 +32,7 @@ _MOST_RELATIVE_ERROR = 0.9  # a step so large that little is left of the weights
 
 
 @dataclass(slots=True)
-class Noise:
+class QuantizationErrors:
     """Sums over a tensor, added piece by piece."""
 
     scheme: str

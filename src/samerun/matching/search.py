@@ -19,7 +19,7 @@ from samerun.core.numbers import Array
 from samerun.matching import similarity
 from samerun.matching.assignment import Anchor, Assignment
 from samerun.matching.lines import Cut, cuts, natural_cuts
-from samerun.matching.links import Link, Part, copy_of
+from samerun.matching.links import Link, LinkPart, copy_of
 from samerun.matching.parallel import each_result
 from samerun.matching.similarity import LineIndex, threshold
 from samerun.matching.weights import Weight, Weights
@@ -116,7 +116,7 @@ class Search:
             for line in rivals[:_MOST_RIVALS]:
                 if line not in tried:
                     tried.add(line)
-                    part = Part(line.weight.key, line.cut, lines, lines)
+                    part = LinkPart(line.weight.key, line.cut, lines, lines)
                     is_copy = line.cut == cut
                     yield copy_of(line.weight, target) if is_copy else Link(target.key, target.shape, cut, (part,))
             if not tried and len(known.lines) > _MOST_PRODUCTS >> 14:

@@ -10,7 +10,7 @@ from samerun.checkpoints import names
 from samerun.core import words
 from samerun.matching import describe, orders, proposals
 from samerun.matching.engine import Engine
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 
 Faults = Iterator[tuple[str, str]]
 
@@ -66,7 +66,7 @@ def _ranked(groups: list[list[Link]], trusted: set[str]) -> list[list[Link]]:
     return sorted(groups, key=lambda group: (group[0].key not in trusted, -len(group)))
 
 
-def _treatment(engine: Engine, link: Link, part: Part, *, is_shared: bool) -> Hashable:
+def _treatment(engine: Engine, link: Link, part: LinkPart, *, is_shared: bool) -> Hashable:
     """Equal for parts that do the same, in different layers."""
     source, start = engine.sources[part.key], int(part.picks[0])
     if is_shared:
@@ -131,7 +131,7 @@ def uneven_stacks(engine: Engine, links: list[Link]) -> Faults:
                 yield link.key, fault
 
 
-def _uneven(engine: Engine, link: Link, parts: list[Part]) -> str | None:
+def _uneven(engine: Engine, link: Link, parts: list[LinkPart]) -> str | None:
     alike = {part.key: parts[0]._replace(key=part.key, places=part.places) for part in parts}
     odd = [part for part in parts if not part.moves_like(alike[part.key]) or part.arithmetic != parts[0].arithmetic]
     if twice := [part for part in odd if len(part.picks) > len(np.unique(orders.as_array(part.picks)))]:

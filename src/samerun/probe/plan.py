@@ -15,6 +15,7 @@ SNAPSHOT = "snapshot"
 MODULES = "modules"
 MODULES_MANIFEST = "samerun-modules.json"
 MODULES_VERSION = 1
+DISK_BUDGET_GB = 20.0
 ENDED = "ended-"
 ENOUGH = "enough-"
 ASKING = "asking-"

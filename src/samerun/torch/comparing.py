@@ -12,7 +12,7 @@ import torch
 
 from samerun.core.errors import SamerunError
 from samerun.core.report import Report, inconclusive
-from samerun.locate.comparison import Pair, compare
+from samerun.locate.comparison import PairModel, compare
 from samerun.locate.recordings import open_recording, prepare
 from samerun.probe.modules.session import Session
 from samerun.probe.plan import ModulePlan
@@ -33,7 +33,7 @@ def compare_modules(
     shared = {role for role, shape in shapes_a.items() if shapes_b.get(role) == shape}
     with tempfile.TemporaryDirectory(prefix="samerun-") as root:
 
-        def run(module: torch.nn.Module, name: str, plan: ModulePlan, pair: Pair | None = None) -> str:
+        def run(module: torch.nn.Module, name: str, plan: ModulePlan, pair: PairModel | None = None) -> str:
             with _restoring(module):
                 return watch(lambda: _step(module, inputs, keywords, shared), Path(root, name), plan, pair, module)
 
@@ -49,7 +49,7 @@ def watch(
     program: Callable[[], object],
     folder: Path,
     plan: ModulePlan,
-    pair: Pair | None = None,
+    pair: PairModel | None = None,
     model: torch.nn.Module | None = None,
 ) -> str:
     """Run a function as `locate` runs a command, and give the folder of its records.

@@ -9,7 +9,7 @@ import msgspec
 
 from samerun.matching import roles
 from samerun.matching.conventions import file, rules
-from samerun.matching.conventions.file import PLACEHOLDER, Convention, Rule, Setting, Source
+from samerun.matching.conventions.file import PLACEHOLDER, Convention, Rule, RuleSource, Setting
 from samerun.matching.conventions.settings import Disagreement, SettingPairs, shared_settings
 from samerun.matching.links import Link
 from samerun.matching.sides import Side
@@ -114,7 +114,9 @@ def _with_ending(rule: Rule, ending: str) -> Rule:
     def ended(key: str) -> str:
         return key[:-1] + ending if key.endswith("*") else key
 
-    sources: list[str | Source] = [msgspec.structs.replace(each, key=ended(each.key)) for each in rule.each_source()]
+    sources: list[str | RuleSource] = [
+        msgspec.structs.replace(each, key=ended(each.key)) for each in rule.each_source()
+    ]
     return msgspec.structs.replace(rule, to=ended(rule.to), sources=sources)
 
 

@@ -21,7 +21,7 @@ _LINES = Annotated[str, msgspec.Meta(pattern=r"\A(rows|columns|[1-9][0-9]{0,11}x
 _KEY = Annotated[str, msgspec.Meta(max_length=4096)]
 
 
-class Steps(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class Transform(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What happens to one tensor of A."""
 
     read: _LINES = "rows"
@@ -36,16 +36,16 @@ class Steps(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defau
             raise ValueError("`scale` and `add` must be finite, and `scale` not 0")
 
 
-class Source(Steps):
+class RuleSource(Transform):
     key: _KEY
     at: str | None = None
 
 
-class Rule(Steps):
+class Rule(Transform):
     """Its own steps apply to those of its sources that are bare keys."""
 
     to: _KEY
-    sources: _KEY | list[_KEY | Source] = msgspec.field(name="from")
+    sources: _KEY | list[_KEY | RuleSource] = msgspec.field(name="from")
     write: _LINES = "rows"
     groups: int | str = 1
     vocabulary: bool = False
@@ -58,10 +58,10 @@ class Rule(Steps):
         if re.search(r"\}[0-9]*\{[a-z]\}", self.to) or len(PLACEHOLDER.findall(self.to)) > _MOST_PLACEHOLDERS:
             raise ValueError("the placeholders of `to` must stand apart, and be few")
 
-    def each_source(self) -> list[Source]:
-        steps = {name: getattr(self, name) for name in Steps.__struct_fields__}
+    def each_source(self) -> list[RuleSource]:
+        steps = {name: getattr(self, name) for name in Transform.__struct_fields__}
         listed = [self.sources] if isinstance(self.sources, str) else self.sources
-        return [Source(key=source, **steps) if isinstance(source, str) else source for source in listed]
+        return [RuleSource(key=source, **steps) if isinstance(source, str) else source for source in listed]
 
 
 class Setting(msgspec.Struct, forbid_unknown_fields=True):

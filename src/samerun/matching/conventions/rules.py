@@ -9,9 +9,9 @@ from samerun.core.boxes import Shape
 from samerun.core.dtypes import DTYPES
 from samerun.matching import lines, orders
 from samerun.matching.arithmetic import Arithmetic
-from samerun.matching.conventions.file import PLACEHOLDER, Rule, Source
+from samerun.matching.conventions.file import PLACEHOLDER, Rule, RuleSource
 from samerun.matching.lines import Cut
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 from samerun.matching.orders import Order
 from samerun.matching.weights import Weight
 
@@ -31,7 +31,7 @@ def filled(template: str, numbers: Numbers) -> str:
     return PLACEHOLDER.sub(lambda match: numbers.get(match[1], match[0]), template)
 
 
-def stack_entries(rule: Rule, numbers: Numbers, weights: Mapping[str, Weight]) -> list[list[tuple[Source, Weight]]]:
+def stack_entries(rule: Rule, numbers: Numbers, weights: Mapping[str, Weight]) -> list[list[tuple[RuleSource, Weight]]]:
     """The rule's sources, once for each value of the placeholders that only they have. Empty if one is missing."""
     sources = rule.each_source()
     entries = []
@@ -57,7 +57,7 @@ def _counted(template: str, numbers: Numbers, weights: Mapping[str, Weight]) -> 
 
 
 def link_for(
-    rule: Rule, target: Weight, entries: list[list[tuple[Source, Weight]]], number: Callable[[str], int]
+    rule: Rule, target: Weight, entries: list[list[tuple[RuleSource, Weight]]], number: Callable[[str], int]
 ) -> Link:
     """`number` gives the value of a setting, or raises KeyError. Raises Misfit."""
     source, weight = entries[0][0]
@@ -88,18 +88,18 @@ def link_for(
     return Link(target.key, target.shape, cut, tuple(parts), any_padding=rule.vocabulary)
 
 
-def inverted(link: Link, part: Part, target: Weight) -> Link:
+def inverted(link: Link, part: LinkPart, target: Weight) -> Link:
     """The link that makes the part's source from the link's tensor."""
     if part.along is not None or len(np.unique(orders.as_array(part.picks))) < len(part.picks):
         raise Misfit("the rule cannot be undone")
     by_pick = np.argsort(orders.as_array(part.picks))
     picks, places = (orders.compact(orders.as_array(order)[by_pick]) for order in (part.places, part.picks))
     scale, offset, _ = part.arithmetic
-    reverse = Part(link.key, link.cut, picks, places, Arithmetic(1 / scale, 0 - offset / scale))
+    reverse = LinkPart(link.key, link.cut, picks, places, Arithmetic(1 / scale, 0 - offset / scale))
     return Link(target.key, target.shape, part.cut, (reverse,), link.any_padding)
 
 
-def _part(source: Source, weight: Weight, target_cut: Cut, number: Callable[[str], int], most: int) -> Part:
+def _part(source: RuleSource, weight: Weight, target_cut: Cut, number: Callable[[str], int], most: int) -> LinkPart:
     cut = _cut(source.read, weight)
     count = weight.size // cut.length
     picks = orders.parse(source.take, count, number, most) if source.take else range(count)
@@ -110,10 +110,10 @@ def _part(source: Source, weight: Weight, target_cut: Cut, number: Callable[[str
     if along is not None:
         _require_within(along, range(-1, cut.length))
     arithmetic = Arithmetic(source.scale, source.add, DTYPES[source.via] if source.via else None)
-    return Part(weight.key, cut, picks, range(0), arithmetic, along)
+    return LinkPart(weight.key, cut, picks, range(0), arithmetic, along)
 
 
-def _require_fit(parts: list[Part], count: int, *, may_pad: bool) -> None:
+def _require_fit(parts: list[LinkPart], count: int, *, may_pad: bool) -> None:
     for part in parts:
         _require_within(part.places, range(count))
         if len(part.places) != len(part.picks):

@@ -11,7 +11,7 @@ from samerun.matching import orders
 from samerun.matching.conventions import Expectation, rules
 from samerun.matching.conventions.file import LARGEST_FILE_BYTES, PLACEHOLDER, VERSION
 from samerun.matching.lines import Cut
-from samerun.matching.links import Link, Part
+from samerun.matching.links import Link, LinkPart
 from samerun.matching.weights import Weight, Weights
 
 HEADER = "# For `samerun match A B --map FILE`. Each rule makes a tensor of B from tensors of A."
@@ -128,7 +128,7 @@ def _groups(link: Link, per_entry: int) -> int | None:
     return groups
 
 
-def _steps(part: Part, source: Weight) -> _Table:
+def _steps(part: LinkPart, source: Weight) -> _Table:
     count = source.size // part.cut.length
     steps = {
         "read": _cut_name(part.cut, source),

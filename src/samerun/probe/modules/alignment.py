@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .recording import RecordedPass, Stored, decoded
+from .recording import RecordedPass, StoredTensor, decoded
 from .values import Array, Shape
 
-Fetch = Callable[[RecordedPass], Stored | None]
+Fetch = Callable[[RecordedPass], StoredTensor | None]
 """Gives one pass's version of a tensor."""
 
 _CHANNEL_ORDERS = ((0, 2, 3, 1), (0, 3, 1, 2))
 
 
-class Frame(NamedTuple):
+class RowMap(NamedTuple):
     """Where each of B's rows lies in A's passes. A row is a sample, or a token."""
 
     passes: Sequence[RecordedPass]
@@ -36,7 +36,7 @@ class Frame(NamedTuple):
 
 
 class Alignment(NamedTuple):
-    frame: Frame
+    row_map: RowMap
     axis: int = 0
     """The axis along which the rows run."""
     cut: tuple[int, int, int] | None = None
@@ -48,9 +48,9 @@ class Alignment(NamedTuple):
 
     def take(self, fetch: Fetch, own: Array) -> Array | None:
         """A's values in the shape of `own`, which also fills the rows that A lacks. None if the shapes do not fit."""
-        parts = [self._part(each, fetch) for each in self.frame.passes]
-        if self.frame.rows is not None:
-            return self._gathered(parts, self.frame.rows, own)
+        parts = [self._part(each, fetch) for each in self.row_map.passes]
+        if self.row_map.rows is not None:
+            return self._gathered(parts, self.row_map.rows, own)
         if parts[0] is None or not _is_reshape(parts[0].shape, own.shape):
             return None
         return decoded(parts[0]).reshape(own.shape)
@@ -77,7 +77,7 @@ class Alignment(NamedTuple):
         width = own.size // outer // len(rows)
         result = own.astype("f4" if own.dtype == "f2" else own.dtype).reshape(outer, len(rows), width)
         first = 0
-        for part, size in zip(parts, self.frame.sizes, strict=True):
+        for part, size in zip(parts, self.row_map.sizes, strict=True):
             chosen = (rows >= first) & (rows < first + size)
             if chosen.any():
                 if part is None or part.shape[: self.axis] != own.shape[: self.axis]:
@@ -89,17 +89,17 @@ class Alignment(NamedTuple):
         return result.reshape(own.shape)
 
 
-def alignments(frames: Sequence[Frame], ndim: int, world: int) -> Iterator[Alignment]:
+def alignments(row_maps: Sequence[RowMap], ndim: int, world: int) -> Iterator[Alignment]:
     """Every way in which a tensor of B may lie in A's, the plainest first. `world` is B's world size."""
     plain = []
-    for frame in frames:
-        axes = range(1 if frame.is_whole else min(ndim, 2))
-        plain += [Alignment(frame, axis) for axis in axes]
+    for row_map in row_maps:
+        axes = range(1 if row_map.is_whole else min(ndim, 2))
+        plain += [Alignment(row_map, axis) for axis in axes]
     yield from plain
     counts = [count for count in range(2, world + 1) if world % count == 0]
     for alignment in plain:
         for axis in reversed(range(ndim)):
-            if len(alignment.frame.passes[0].siblings) > 1:
+            if len(alignment.row_map.passes[0].siblings) > 1:
                 yield alignment._replace(join=axis)
             for count in counts:
                 yield from (alignment._replace(cut=(axis, index, count)) for index in range(count))

@@ -7,15 +7,15 @@ from fractions import Fraction
 
 import numpy as np
 
-from .feeding import Fed, disturbed
+from .feeding import FedSlot, disturbed
 from .recording import Record
 from .scopes import Scope
-from .values import Array, Distance, Value, distance, epsilon_of, rounding_limit
+from .values import Array, Distance, HostTensor, distance, epsilon_of, rounding_limit
 
 _LARGEST_DENOMINATOR = 64
 
 
-class Backward:
+class BackwardFollower:
     """A micro-batch's loss, or one under a loss scaler, is a multiple of A's. So are all of its gradients.
 
     The first gradient of a backward pass gives that factor. The weights' gradients show whether it is right.
@@ -35,7 +35,7 @@ class Backward:
         self._is_first = True
 
     def judge(
-        self, owner: Scope, place: Record, is_sure: bool, slot: Fed, value: Value, expected: Array
+        self, owner: Scope, place: Record, is_sure: bool, slot: FedSlot, value: HostTensor, expected: Array
     ) -> Array | None:
         """`owner` is the call whose code made the gradient. It returns A's, or None where B is to keep its own."""
         lacking = np.isnan(expected)

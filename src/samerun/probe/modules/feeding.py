@@ -7,26 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .alignment import Alignment, Fetch, Frame, alignments
-from .recording import Key, RecordedPass, Stored
-from .values import Array, Distance, Value, distance, epsilon_of
+from .alignment import Alignment, Fetch, RowMap, alignments
+from .recording import CallKey, RecordedPass, StoredTensor
+from .values import Array, Distance, HostTensor, distance, epsilon_of
 
 
-class Place(NamedTuple):
-    """Names a tensor in each of A's passes."""
+class TensorAddress(NamedTuple):
+    """Which tensor of a pass: that of this call, on this side, in this role."""
 
-    call: Key
+    call: CallKey
     side: str
     role: str
 
-    def value(self, source: RecordedPass) -> Stored | None:
+    def value(self, source: RecordedPass) -> StoredTensor | None:
         call = source.calls.get(self.call)
         return call.values[self.side].get(self.role) if call else None
 
     def gradient(self, count: int) -> Fetch:
-        """In the backward pass after `count` earlier ones."""
+        """Fetches its gradient in the backward pass after `count` earlier ones."""
 
-        def fetch(source: RecordedPass) -> Stored | None:
+        def fetch(source: RecordedPass) -> StoredTensor | None:
             call = source.calls.get(self.call)
             gradients = call.gradients.get((self.side, self.role), []) if call else []
             return gradients[count] if count < len(gradients) else None
@@ -34,8 +34,10 @@ class Place(NamedTuple):
         return fetch
 
 
-class Match(NamedTuple):
-    place: Place
+class Counterpart(NamedTuple):
+    """A tensor of A that one of B may stand for, and how far apart the two are."""
+
+    place: TensorAddress
     alignment: Alignment
     padding: Array | None
     """Where B's own values stay."""
@@ -50,11 +52,16 @@ class Match(NamedTuple):
 
 
 def closest(
-    value: Value, places: Iterable[Place], frames: Sequence[Frame], padding: Array | None, world: int, limit: float
-) -> Match | None:
+    value: HostTensor,
+    places: Iterable[TensorAddress],
+    row_maps: Sequence[RowMap],
+    padding: Array | None,
+    world: int,
+    limit: float,
+) -> Counterpart | None:
     """The first of A's tensors that agrees with the value. Failing that, the closest; a sure one if possible."""
     best = None
-    for match in _matches(value, places, frames, padding, world):
+    for match in _matches(value, places, row_maps, padding, world):
         if match.distance.relative <= limit:
             return match
         if best is None or _doubt(match) < _doubt(best):
@@ -62,29 +69,29 @@ def closest(
     return best
 
 
-def _doubt(match: Match) -> tuple[bool, float]:
+def _doubt(match: Counterpart) -> tuple[bool, float]:
     return not match.is_sure, match.distance.relative
 
 
 def _matches(
-    value: Value, places: Iterable[Place], frames: Sequence[Frame], padding: Array | None, world: int
-) -> Iterator[Match]:
+    value: HostTensor, places: Iterable[TensorAddress], row_maps: Sequence[RowMap], padding: Array | None, world: int
+) -> Iterator[Counterpart]:
     own = value.array
-    ways = [(alignment, alignment.order is None) for alignment in alignments(frames, own.ndim, world)]
-    if not frames[0].is_whole:
+    ways = [(alignment, alignment.order is None) for alignment in alignments(row_maps, own.ndim, world)]
+    if not row_maps[0].is_whole:
         # A table of positions is the same for any batch.
-        ways.append((Alignment(Frame(frames[0].passes[:1])), False))
+        ways.append((Alignment(RowMap(row_maps[0].passes[:1])), False))
     for place in places:
-        stored = next(filter(None, map(place.value, frames[0].passes)), None)
+        stored = next(filter(None, map(place.value, row_maps[0].passes)), None)
         if stored is None or bool(epsilon_of(stored.dtype)) != value.is_float:
             continue
         for alignment, is_sure in ways:
             expected = alignment.take(place.value, own)
             if expected is None:
                 continue
-            yield Match(place, alignment, None, distance(own, expected), is_sure)
+            yield Counterpart(place, alignment, None, distance(own, expected), is_sure)
             if padding is not None and (own.shape[:2] == padding.shape or own.shape[:1] == (padding.size,)):
-                yield Match(place, alignment, padding, distance(own, _outside(padding, expected, own)), is_sure)
+                yield Counterpart(place, alignment, padding, distance(own, _outside(padding, expected, own)), is_sure)
 
 
 def _outside(padding: Array, expected: Array, own: Array) -> Array:
@@ -93,20 +100,22 @@ def _outside(padding: Array, expected: Array, own: Array) -> Array:
 
 
 def disturbed(array: Array, noise: float, seed: int) -> Array:
-    """With each element off by about `noise` of itself."""
+    """With each element off by about `noise` of itself, but for those that this could take to infinity, as in masks."""
     if not noise or array.dtype.kind != "f":
         return array
-    return np.asarray(array * (1 + noise * np.random.default_rng(seed).standard_normal(array.shape, "f4")))
+    factors = 1 + noise * np.random.default_rng(seed).standard_normal(array.shape, "f4")
+    may_overflow = np.abs(array) > np.finfo(array.dtype).max / 2
+    return np.asarray(array * np.where(may_overflow, np.float32(1), factors))
 
 
 @dataclass(eq=False)
-class Fed:
+class FedSlot:
     """The slot of a tensor that A's takes the place of."""
 
-    match: Match
+    match: Counterpart
     noise: float
     seed: int
-    judge: "Callable[[Fed, Value, Array], Array | None] | None"
+    judge: "Callable[[FedSlot, HostTensor, Array], Array | None] | None"
     """Given B's gradient and A's, it measures the one against the other and says what B is to go on with."""
     gradients: int = 0
     """How many backward passes have reached it."""
@@ -120,7 +129,7 @@ class Fed:
     def expect_gradient(self) -> None:
         self.is_differentiable = True
 
-    def gradient(self, value: Value) -> Array | None:
+    def gradient(self, value: HostTensor) -> Array | None:
         if self.judge is None:
             return None
         fetch = self.match.place.gradient(self.gradients)
@@ -132,5 +141,5 @@ class Fed:
     @property
     def lacks_gradient(self) -> bool:
         """True if A's tensor got a gradient, and B's could have and did not."""
-        passes = self.match.alignment.frame.passes
+        passes = self.match.alignment.row_map.passes
         return self.is_differentiable and not self.gradients and all(map(self.match.place.gradient(0), passes))

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 
 from ..plan import ModulePlan
-from .alignment import Frame
-from .forward import Forward
-from .partners import GUESS, PART, SAME, Pair, answer_path, calls_of, unpaired_after
+from .alignment import RowMap
+from .forward import ForwardFollower
+from .interface import BoundarySlot, Generators, LiveShard, PendingUpdate, WatchedModel
+from .partners import GUESS, PART, SAME, ModulePair, answer_path, calls_of, unpaired_after
 from .recorder import store_shards
-from .recording import Key, Record, RecordedCall, RecordedPass, Recording
-from .samples import Samples, Source, padding_of
+from .recording import CallKey, Record, RecordedCall, RecordedPass, Recording
+from .samples import PassTensor, Samples, padding_of
 from .scopes import Scope
-from .state import State
-from .values import Array, Value, rounding_limit
-from .watcher import Generators, Model, Shard, Slot, Update, Watcher
+from .state import WeightFollower
+from .values import Array, HostTensor, rounding_limit
+from .watcher import ModuleWatcher
 
 _MOST_TRIED = 4
 
 
-class Follower(Watcher):
+class ModuleFollower(ModuleWatcher):
     def __init__(self, plan: ModulePlan, process: Record, generators: Generators, ask: Callable[[int], None]) -> None:
         """`ask` returns once the launcher has paired the model of that number through its weights."""
         super().__init__(plan, process, generators)
@@ -30,16 +31,16 @@ class Follower(Watcher):
         self._ask = ask
         self._reference = Recording(plan.reference)
         self._has_same_ranks = len(self._reference.ranks) == self.world
-        self._batches = [each.siblings[self.rank % len(each.siblings)] for each in self._reference.batches()]
+        self._batches = [each.siblings[self.rank % len(each.siblings)] for each in self._reference.batches]
         self._batches.sort(key=lambda each: each.rank != self.rank)
         if not self._reference.trains:
             self._batches = [each for each in self._batches if plan.first <= each.number <= plan.last]
         self._samples_found = Samples(self.rank, self.world)
         self._indices: set[int] = set()
-        self._pairs: dict[str, Pair] = {}
+        self._pairs: dict[str, ModulePair] = {}
         self._called_in_a = self._reference.called_modules()
-        self._forward = Forward(self._measure, self.world, plan.noise)
-        self._state = State(self._reference, self.rank if self._has_same_ranks else 0, self._measure_weight)
+        self._forward = ForwardFollower(self._measure, self.world, plan.noise)
+        self._state = WeightFollower(self._reference, self.rank if self._has_same_ranks else 0, self._measure_weight)
         self._visits: set[object] = set()
         self._strays = 0
         self._in_step = _StepSoFar()
@@ -49,11 +50,11 @@ class Follower(Watcher):
         super().backward(loss, epsilon)
         self._forward.backward.begin(is_scaled=is_scaled)
 
-    def choose(self, indices: Value) -> Array | None:
+    def choose(self, indices: HostTensor) -> Array | None:
         scope: Any = self.stack[-1]
         return self._forward.choice(scope, indices)
 
-    def index_for(self, weights: Mapping[str, Shard]) -> int:
+    def index_for(self, weights: Mapping[str, LiveShard]) -> int:
         """That of A's model with these weights, since a teacher may be called before its student, or after."""
         free = [each for each in self._reference.ranks[0].records["model"] if each["index"] not in self._indices]
         for model in free:
@@ -70,20 +71,20 @@ class Follower(Watcher):
     def _measure_weight(self, what: str, name: str, **fields: Any) -> None:
         self._measure(what, name=name, **fields)
 
-    def _meet(self, model: Model, index: int, weights: Mapping[str, Shard]) -> None:
+    def _meet(self, model: WatchedModel, index: int, weights: Mapping[str, LiveShard]) -> None:
         self._indices.add(index)
         theirs = next((each for each in self._reference.records("model") if each["index"] == index), None)
         if theirs is None:
             return
         ours = {name: list(shard.whole) for name, shard in weights.items() if name not in model.buffers}
         if ours == {name: shape for name, shape in theirs["shapes"].items() if name not in theirs["buffers"]}:
-            self._pairs |= {path: Pair([path], SAME) for path in model.modules if path in theirs["modules"]}
+            self._pairs |= {path: ModulePair([path], SAME) for path in model.modules if path in theirs["modules"]}
             self._state.pair({name: name for name in weights}, None)
         else:
             self._pair_through_weights(index, weights)
         self._state.start("weights", self.step, weights)
 
-    def _pair_through_weights(self, index: int, weights: Mapping[str, Shard]) -> None:
+    def _pair_through_weights(self, index: int, weights: Mapping[str, LiveShard]) -> None:
         assert self.plan.answers
         path = answer_path(self.plan.answers, index)
         if not os.path.exists(path):
@@ -91,16 +92,16 @@ class Follower(Watcher):
             self._ask(index)
         with open(path) as file:
             answer = json.load(file)
-        self._pairs |= {module: Pair(*pair) for module, pair in answer["modules"].items()}
+        self._pairs |= {module: ModulePair(*pair) for module, pair in answer["modules"].items()}
         self._state.pair(answer["copies"], Recording(answer["translation"]) if answer["translation"] else None)
 
-    def _take_weights(self, model: Model) -> None:
+    def _take_weights(self, model: WatchedModel) -> None:
         if self.step == self.plan.first:
             self._state.start("drift", self.step, model.weights())
         else:
             self._state.updated(self.step - 1, model.weights(), model.buffers, self._last_step.limit)
 
-    def _before_update(self, updates: Mapping[str, Update]) -> None:
+    def _before_update(self, updates: Mapping[str, PendingUpdate]) -> None:
         if self._reference.trains:
             self._state.gradients(self.step, updates, self._in_step.limit, self._in_step.fed - self._in_step.unfed)
 
@@ -113,8 +114,8 @@ class Follower(Watcher):
         return not self.has_ended
 
     def _begin_pass(self) -> None:
-        self._taken: dict[str, set[Key]] = {}
-        self._latest: Key | None = None
+        self._taken: dict[str, set[CallKey]] = {}
+        self._latest: CallKey | None = None
         self._has_looked = False
         self._in_step.passes += 1
 
@@ -132,13 +133,13 @@ class Follower(Watcher):
         self._forward.slots = []
         self._last_step, self._in_step = self._in_step, _StepSoFar()
 
-    def _new_call(self, key: Key, parent: Scope | None, site: str, epsilon: float) -> Scope:
+    def _new_call(self, key: CallKey, parent: Scope | None, site: str, epsilon: float) -> Scope:
         if parent is None:
             return Scope(key, None, site, epsilon)
-        rows = {"frames": parent.frames, "is_by_content": parent.is_by_content, "padding": parent.padding}
+        rows = {"row_maps": parent.row_maps, "is_by_content": parent.is_by_content, "padding": parent.padding}
         return Scope(key, parent, site, epsilon, **rows)  # type: ignore[arg-type]
 
-    def _cross(self, scope: Scope, side: str, values: Mapping[str, Value]) -> dict[str, Slot]:
+    def _cross(self, scope: Scope, side: str, values: Mapping[str, HostTensor]) -> dict[str, BoundarySlot]:
         assert scope.parent
         if side == "inputs":
             self._place(scope, values)
@@ -161,8 +162,8 @@ class Follower(Watcher):
             self._visits.add(visit)
             self.writer.write("visit", module=scope.key[0], partner=scope.partner, is_part=scope.trust == PART)
 
-    def _place(self, scope: Scope, inputs: Mapping[str, Value]) -> None:
-        """Give the call its partner; and the pass its frames, if this is the first call that can tell."""
+    def _place(self, scope: Scope, inputs: Mapping[str, HostTensor]) -> None:
+        """Give the call its partner; and the pass its row maps, if this is the first call that can tell."""
         assert scope.parent
         main = next(iter(inputs.values()), None)
         pair = self._pairs.get(scope.key[0])
@@ -170,10 +171,10 @@ class Follower(Watcher):
             scope.padding = scope.parent.padding = padding_of(list(inputs.values()))
         if pair and main and not self._has_looked and not self._called_in_a.isdisjoint(pair.partners):
             self._has_looked = scope.has_batch = True
-            frames = self._find_batch(scope, pair, main)
+            row_maps = self._find_batch(scope, pair, main)
             for each in scope.upwards():
-                each.frames = frames
-        if not scope.frames:
+                each.row_maps = row_maps
+        if not scope.row_maps:
             return
         scope.trust = pair.trust if pair else GUESS
         scope.partner = self._partner(scope, pair, main) if pair else self._guess(scope, main)
@@ -182,54 +183,54 @@ class Follower(Watcher):
             scope.parent.absorb(recorded.epsilon, 1)
             self._latest = recorded.key
 
-    def _find_batch(self, scope: Scope, pair: Pair, main: Value) -> list[Frame]:
+    def _find_batch(self, scope: Scope, pair: ModulePair, main: HostTensor) -> list[RowMap]:
         calls = self._first_calls(pair)
         sources = [(source, next(iter(call.values["inputs"].values()))) for source, call in calls.items()]
         limit = rounding_limit(max([scope.epsilon, *(call.epsilon for call in calls.values())]), 1)
         used_before = self._samples_found.count_used()
-        frames = self._samples_found.find(main, sources, limit)
-        rows = frames[0].rows if frames else None
+        row_maps = self._samples_found.find(main, sources, limit)
+        rows = row_maps[0].rows if row_maps else None
         lacking = 0 if rows is None else int((rows < 0).sum())
-        self._strays += not frames
-        record = {"step": self.step, "number": self.passes, "trains": self._trains, "module": scope.key[0]}
-        record |= {"is_found": bool(frames), "is_whole": bool(frames) and rows is None, "lacking": lacking}
+        self._strays += not row_maps
+        record = {"step": self.step, "number": self.passes, "trains": self.trains, "module": scope.key[0]}
+        record |= {"is_found": bool(row_maps), "is_whole": bool(row_maps) and rows is None, "lacking": lacking}
         record |= {"seen": self._samples_found.news(), "shape": main.array.shape, "site": scope.site}
         record["used"] = self._samples_found.count_used() - used_before
-        if not frames:
+        if not row_maps:
             others = [(each, each.batch) for each in self._batches if each.step != self.step and each.batch]
             elsewhere = Samples(0, 1).find(main, others, limit)
             record["step_a"] = elsewhere[0].first_source().step if elsewhere else None
-            frames = self._borrowed(sources, main)
+            row_maps = self._borrowed(sources, main)
         self.writer.write("batch", **record)
-        return frames
+        return row_maps
 
-    def _first_calls(self, pair: Pair) -> dict[RecordedPass, RecordedCall]:
+    def _first_calls(self, pair: ModulePair) -> dict[RecordedPass, RecordedCall]:
         """The partner's first call in each pass of A that B's may stand for. An evaluation is no training pass."""
         calls = {}
         for source in self._batches:
             keys = calls_of(pair.partners, [source]) if source.step == self.step else []
             if keys and source.calls[keys[0]].values["inputs"]:
                 calls[source] = source.calls[keys[0]]
-        if alike := {source: call for source, call in calls.items() if source.trains == self._trains}:
+        if alike := {source: call for source, call in calls.items() if source.trains == self.trains}:
             return alike
-        if self.has_optimizer and not self._trains:
+        if self.has_optimizer and not self.trains:
             return {source: call for source, call in calls.items() if not call.gradients}
         return calls
 
-    def _borrowed(self, sources: list[Source], main: Value) -> list[Frame]:
+    def _borrowed(self, sources: list[PassTensor], main: HostTensor) -> list[RowMap]:
         """With other data, B trains on a batch of A's in its place, so that other faults can still be seen."""
-        if not self._trains or not self._reference.trains:
+        if not self.trains or not self._reference.trains:
             return []
         for source, stored in sources:
             is_free = self._samples_found.is_untouched(source) and source not in self._in_step.borrowed
             if source.trains and is_free and stored.shape == main.array.shape:
                 self._in_step.borrowed.add(source)
-                return [Frame([source])]
+                return [RowMap([source])]
         return []
 
-    def _partner(self, scope: Scope, pair: Pair, main: Value | None) -> Key | None:
+    def _partner(self, scope: Scope, pair: ModulePair, main: HostTensor | None) -> CallKey | None:
         taken = self._taken.setdefault(scope.key[0], set())
-        free = [key for key in calls_of(pair.partners, scope.frames[0].passes) if key not in taken]
+        free = [key for key in calls_of(pair.partners, scope.row_maps[0].passes) if key not in taken]
         if len(pair.partners) > 1 and main:
             # Tied weights give a module several partners, and its input tells which is meant.
             fitting = [key for key in free[:_MOST_TRIED] if self._has_input(scope, key, main, agreeing=False)]
@@ -237,14 +238,14 @@ class Follower(Watcher):
         taken.update(free[:1])
         return free[0] if free else None
 
-    def _guess(self, scope: Scope, main: Value | None) -> Key | None:
+    def _guess(self, scope: Scope, main: HostTensor | None) -> CallKey | None:
         if main is None or any(path.startswith(f"{scope.key[0]}.") for path in self._pairs):
             return None
         paired = {partner for pair in self._pairs.values() for partner in pair.partners}
-        candidates = list(unpaired_after(self._latest, scope.frames[0].passes[0], paired))[:_MOST_TRIED]
+        candidates = list(unpaired_after(self._latest, scope.row_maps[0].passes[0], paired))[:_MOST_TRIED]
         return next((key for key in candidates if self._has_input(scope, key, main, agreeing=True)), None)
 
-    def _has_input(self, scope: Scope, key: Key, main: Value, *, agreeing: bool) -> bool:
+    def _has_input(self, scope: Scope, key: CallKey, main: HostTensor, *, agreeing: bool) -> bool:
         match = self._forward.match(scope, key, "inputs", "input", main)
         return self._forward.agrees(scope, match) if agreeing else match is not None
 
@@ -264,9 +265,9 @@ class Follower(Watcher):
     def _random_state_of_a(self, scope: Scope, side: str) -> Array | None:
         """None if it would not give B the same draws."""
         recorded = scope.recorded
-        if recorded is None or scope.trust != SAME or not scope.frames[0].is_whole:
+        if recorded is None or scope.trust != SAME or not scope.row_maps[0].is_whole:
             return None
-        source = scope.frames[0].passes[0]
+        source = scope.row_maps[0].passes[0]
         if not (source.draws and self._has_same_ranks and source.rank == self.rank):
             return None
         state = recorded.random[side == "outputs"].read()

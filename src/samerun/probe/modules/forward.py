@@ -4,23 +4,23 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping
 
-from .backward import Backward
-from .feeding import Fed, Match, Place, closest
+from .backward import BackwardFollower
+from .feeding import Counterpart, FedSlot, TensorAddress, closest
+from .interface import BoundarySlot
 from .partners import COPY, PART, SAME
-from .recording import Key, Record
-from .samples import Source, frame_by_content
+from .recording import CallKey, Record
+from .samples import PassTensor, row_map_by_content
 from .scopes import Scope
-from .values import Array, Value, distance, whereabouts
-from .watcher import Slot
+from .values import Array, HostTensor, distance, whereabouts
 
 _MOST_PICTURES = 8
 _MOST_OTHER_ROLES = 8
 
 
-class Forward:
+class ForwardFollower:
     def __init__(self, emit: Callable[..., None], world: int, noise: float) -> None:
-        self.backward = Backward(emit, noise)
-        self.slots: list[tuple[Fed, Record]] = []
+        self.backward = BackwardFollower(emit, noise)
+        self.slots: list[tuple[FedSlot, Record]] = []
         """This step's, each with where its gradient comes from."""
         self._emit = emit
         self._world = world
@@ -32,23 +32,28 @@ class Forward:
         """How near two values must be to count as the same tensor."""
         return scope.limit + 10 * self._noise
 
-    def match(self, scope: Scope, partner: Key, side: str, role: str, value: Value) -> Match | None:
+    def match(self, scope: Scope, partner: CallKey, side: str, role: str, value: HostTensor) -> Counterpart | None:
         """Among the partner's tensors on this side: the one in the same role if it fits, or else any other."""
-        calls = (source.calls.get(partner) for source in scope.frames[0].passes)
+        calls = (source.calls.get(partner) for source in scope.row_maps[0].passes)
         roles = list(next((call.values[side] for call in calls if call), ()))
         search = functools.partial(
-            closest, value, frames=scope.frames, padding=scope.padding, world=self._world, limit=self.tolerance(scope)
+            closest,
+            value,
+            row_maps=scope.row_maps,
+            padding=scope.padding,
+            world=self._world,
+            limit=self.tolerance(scope),
         )
-        if found := search([Place(partner, side, role)]):
+        if found := search([TensorAddress(partner, side, role)]):
             return found
-        return search(Place(partner, side, other) for other in roles[:_MOST_OTHER_ROLES] if other != role)
+        return search(TensorAddress(partner, side, other) for other in roles[:_MOST_OTHER_ROLES] if other != role)
 
-    def agrees(self, scope: Scope, match: Match | None) -> bool:
+    def agrees(self, scope: Scope, match: Counterpart | None) -> bool:
         return match is not None and match.distance.relative <= self.tolerance(scope)
 
-    def cross(self, scope: Scope, side: str, values: Mapping[str, Value], number: int) -> dict[str, Slot]:
+    def cross(self, scope: Scope, side: str, values: Mapping[str, HostTensor], number: int) -> dict[str, BoundarySlot]:
         """`number` is that of the pass. The scope has a partner."""
-        slots: dict[str, Slot] = {}
+        slots: dict[str, BoundarySlot] = {}
         for position, (role, value) in enumerate(values.items()):
             place = {"number": number, "at": scope.key, "side": side, "role": role}
             slot = self._follow(scope, place, value, is_main=position == 0)
@@ -61,15 +66,15 @@ class Forward:
             scope.is_fed = main in slots and (scope.input_agrees or main is None)
         return slots
 
-    def choice(self, scope: Scope, indices: Value) -> Array | None:
+    def choice(self, scope: Scope, indices: HostTensor) -> Array | None:
         scope.choices += 1
         if scope.partner is None:
             return None
-        place = Place(scope.partner, "choices", str(scope.choices - 1))
-        match = closest(indices, [place], scope.frames, None, self._world, 0)
+        place = TensorAddress(scope.partner, "choices", str(scope.choices - 1))
+        match = closest(indices, [place], scope.row_maps, None, self._world, 0)
         return match.expected(indices.array) if match and match.distance.dd else None
 
-    def _follow(self, scope: Scope, place: Record, value: Value, *, is_main: bool) -> Fed | None:
+    def _follow(self, scope: Scope, place: Record, value: HostTensor, *, is_main: bool) -> FedSlot | None:
         assert scope.parent and scope.partner
         side, role = place["side"], place["role"]
         owner = scope.parent if side == "inputs" else scope
@@ -106,7 +111,7 @@ class Forward:
         elif blame["side"] == "outputs" and scope.parent.parent is None:
             scope.parent.suspects.append(suspect)
 
-    def _is_decisive(self, scope: Scope, place: Place, value: Value, role: str, *, is_main: bool) -> bool:
+    def _is_decisive(self, scope: Scope, place: TensorAddress, value: HostTensor, role: str, *, is_main: bool) -> bool:
         """True if a difference here is a fault, and not just another way to say the same."""
         assert scope.parent
         is_outermost = scope.parent.parent is None
@@ -120,26 +125,26 @@ class Forward:
         is_data = is_outermost and not value.is_float
         return place.role == role and (is_main or value.differentiable or is_data)
 
-    def _is_in_another_order(self, scope: Scope, side: str, role: str, value: Value) -> bool:
+    def _is_in_another_order(self, scope: Scope, side: str, role: str, value: HostTensor) -> bool:
         """True if each of its vectors is one of A's. For a module's first input, those are its rows from now on."""
         assert scope.parent
         is_result = scope.parent.parent is None and role == "output"
-        if side == "outputs" and (scope.frames[0].is_whole or is_result):
+        if side == "outputs" and (scope.row_maps[0].is_whole or is_result):
             return False
-        frame = frame_by_content(value.array, self._sources(scope, side, role), self.tolerance(scope))
-        if frame and side == "inputs" and role == "input":
-            scope.frames = [frame]
+        row_map = row_map_by_content(value.array, self._sources(scope, side, role), self.tolerance(scope))
+        if row_map and side == "inputs" and role == "input":
+            scope.row_maps = [row_map]
             scope.is_by_content = True
             scope.padding = None
-        return frame is not None
+        return row_map is not None
 
-    def _sources(self, scope: Scope, side: str, role: str) -> list[Source]:
+    def _sources(self, scope: Scope, side: str, role: str) -> list[PassTensor]:
         assert scope.partner
-        place = Place(scope.partner, side, role)
-        found = [(source, place.value(source)) for source in scope.frames[0].passes]
+        place = TensorAddress(scope.partner, side, role)
+        found = [(source, place.value(source)) for source in scope.row_maps[0].passes]
         return [(source, stored) for source, stored in found if stored]
 
-    def _measure(self, scope: Scope, owner: Scope, blame: Record, value: Value, match: Match) -> None:
+    def _measure(self, scope: Scope, owner: Scope, blame: Record, value: HostTensor, match: Counterpart) -> None:
         limit = owner.limit if value.is_float else 0
         apart = match.distance
         if apart.dd and scope.parent:
@@ -151,7 +156,7 @@ class Forward:
             figures |= {"random": owner.is_random, "draws_otherwise": owner.both_draw and owner.draws_otherwise}
             figures["is_dropout"] = owner.is_random and _agree_where_kept(value.array, match, limit)
             figures["is_batch"] = scope.has_batch and blame["side"] == "inputs"
-            figures["is_split"] = not scope.frames[0].is_whole
+            figures["is_split"] = not scope.row_maps[0].is_whole
             figures["differing_inputs"] = [role for each in owner.upwards() for role in each.differing_inputs]
             figures["origin"] = (scope if scope.trust == COPY else owner).take_suspect()
             if value.array.ndim and not self._noise and self._pictures < _MOST_PICTURES:
@@ -159,20 +164,20 @@ class Forward:
                 figures |= whereabouts(value.array, match.expected(value.array), limit)
         self._emit("forward", **blame, **figures)
 
-    def _fed(self, scope: Scope, place: Record, match: Match) -> Fed:
+    def _fed(self, scope: Scope, place: Record, match: Counterpart) -> FedSlot:
         """Going backward, an input's gradient is the module's work, and an output's is its caller's."""
         assert scope.parent
         owner = scope if place["side"] == "inputs" else scope.parent
         blame = {"module": owner.module, "partner": owner.partner, **place}
         is_sure = match.is_sure and scope.trust == SAME and not scope.is_by_content
         judge = functools.partial(self.backward.judge, owner, blame, is_sure)
-        slot = Fed(match, self._noise, next(self._seeds), None if scope.trust == PART else judge)
+        slot = FedSlot(match, self._noise, next(self._seeds), None if scope.trust == PART else judge)
         if is_sure:
             self.slots.append((slot, blame))
         return slot
 
 
-def _agree_where_kept(own: Array, match: Match, limit: float) -> bool:
+def _agree_where_kept(own: Array, match: Counterpart, limit: float) -> bool:
     """True if the two differ only where one is zero, as they do after a dropout."""
     expected = match.expected(own)
     kept = (own != 0) & (expected != 0)

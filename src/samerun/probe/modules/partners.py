@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .recording import Key, RecordedPass
+from .recording import CallKey, RecordedPass
 
 SAME = "same"
 """The same code in the same place. Any difference at its boundary is a fault."""
@@ -16,7 +16,7 @@ GUESS = "guess"
 """Paired by its place. Values are fed where they agree, and a difference only guides the blame."""
 
 
-class Pair(NamedTuple):
+class ModulePair(NamedTuple):
     partners: list[str]
     trust: str
 
@@ -26,7 +26,7 @@ def answer_path(folder: str, model: int) -> str:
     return os.path.join(folder, f"model-{model}.json")
 
 
-def calls_of(partners: list[str], passes: Sequence[RecordedPass]) -> list[Key]:
+def calls_of(partners: list[str], passes: Sequence[RecordedPass]) -> list[CallKey]:
     """The calls of these modules in any of the passes, in order."""
     if len(partners) == 1:
         [module] = partners
@@ -37,7 +37,7 @@ def calls_of(partners: list[str], passes: Sequence[RecordedPass]) -> list[Key]:
     return list({key: None for each in passes for key in each.calls if key[0] in partners})
 
 
-def unpaired_after(last: Key | None, source: RecordedPass, paired: set[str]) -> Iterator[Key]:
+def unpaired_after(last: CallKey | None, source: RecordedPass, paired: set[str]) -> Iterator[CallKey]:
     """A's calls between `last` and the next call of a paired module that has no children: the places for a guess."""
     keys = list(source.calls)
     following = keys[keys.index(last) + 1 :] if last in source.calls else keys

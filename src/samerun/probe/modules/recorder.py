@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..plan import ModulePlan
-from .recording import Key, Record, Writer
-from .values import Array, Value
-from .watcher import Call, Generators, Model, Shard, Slot, Update, Watcher
+from .interface import BoundarySlot, Generators, LiveShard, PendingUpdate, WatchedModel
+from .recording import CallKey, Record, Writer
+from .running import RunningCall
+from .values import Array, HostTensor
+from .watcher import ModuleWatcher
 
 
 @dataclass(eq=False)
-class _Call(Call):
+class _Call(RunningCall):
     id: int = 0
     stored: Record = field(default_factory=lambda: {"inputs": {}, "outputs": {}, "choices": {}, "random": []})
 
@@ -30,26 +32,26 @@ class _Slot:
     def expect_gradient(self) -> None:
         return None
 
-    def gradient(self, value: Value) -> None:
+    def gradient(self, value: HostTensor) -> None:
         self.writer.write("gradient", call=self.call, side=self.side, role=self.role, tensor=self.writer.store(value))
 
 
-class Recorder(Watcher):
+class ModuleRecorder(ModuleWatcher):
     def __init__(self, plan: ModulePlan, process: Record, generators: Generators) -> None:
         super().__init__(plan, process, generators)
         self._ids = itertools.count()
 
-    def choose(self, indices: Value) -> None:
+    def choose(self, indices: HostTensor) -> None:
         call: Any = self.stack[-1]
         choices = call.stored["choices"]
         choices[str(len(choices))] = self.writer.store(indices)
 
-    def _new_call(self, key: Key, parent: Call | None, site: str, epsilon: float) -> Call:
+    def _new_call(self, key: CallKey, parent: RunningCall | None, site: str, epsilon: float) -> RunningCall:
         return _Call(key, parent, site, epsilon, id=next(self._ids))
 
-    def _cross(self, call: _Call, side: str, values: Mapping[str, Value]) -> dict[str, Slot]:
+    def _cross(self, call: _Call, side: str, values: Mapping[str, HostTensor]) -> dict[str, BoundarySlot]:
         call.stored[side] = {role: self.writer.store(value) for role, value in values.items()}
-        call.stored["random"].append(self.writer.store(Value(self._random, "uint8")))
+        call.stored["random"].append(self.writer.store(HostTensor(self._random, "uint8")))
         if side == "outputs":
             module, ordinal = call.key
             place = {"id": call.id, "pass": self.passes, "module": module, "ordinal": ordinal}
@@ -58,21 +60,23 @@ class Recorder(Watcher):
             )
         return {role: _Slot(self.writer, call.id, side, role) for role in values}
 
-    def _meet(self, model: Model, index: int, weights: Mapping[str, Shard]) -> None:
+    def _meet(self, model: WatchedModel, index: int, weights: Mapping[str, LiveShard]) -> None:
         store_shards(self.writer, "weights", self.step, weights)
 
-    def _take_weights(self, model: Model) -> None:
+    def _take_weights(self, model: WatchedModel) -> None:
         store_shards(self.writer, "weights", self.step, model.weights())
 
-    def _before_update(self, updates: Mapping[str, Update]) -> None:
+    def _before_update(self, updates: Mapping[str, PendingUpdate]) -> None:
         gradients = {name: update.gradient for name, update in updates.items() if update.gradient}
         store_shards(self.writer, "gradients", self.step, gradients)
         # From the first step on, B's own state follows from equal gradients. Before a later one it has drifted.
         if self.step == self.plan.first > 1:
-            state = {f"{name}/{key}": shard for name, each in updates.items() for key, shard in each.state.items()}
+            state = {}
+            for name, update in updates.items():
+                state.update({f"{name}/{key}": shard for key, shard in update.state.items()})
             store_shards(self.writer, "state", self.step, state)
 
 
-def store_shards(writer: Writer, what: str, step: int, shards: Mapping[str, Shard]) -> None:
+def store_shards(writer: Writer, what: str, step: int, shards: Mapping[str, LiveShard]) -> None:
     tensors = {name: writer.store(shard.read(), shard.start, shard.whole) for name, shard in shards.items()}
     writer.write("tensors", what=what, step=step, tensors=tensors)

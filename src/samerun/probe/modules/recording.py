@@ -8,28 +8,30 @@ import json
 import math
 import os
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .values import Array, Shape, Value
+from .values import DTYPES, Array, HostTensor, Shape
 
 Record = dict[str, Any]
-Key = tuple[str, int]
+CallKey = tuple[str, int]
 """A module's path, and how many calls of it came before in the same pass."""
+Unwatched = Literal["evaluation", "later_pass", "thread", "traced", "many_tensors"]
+"""Why a call, or some of its tensors, went unwatched."""
 
-_LARGEST_JOURNAL = 128 << 20
 _SAMPLED = 16
-_STORED_AS = {"bfloat16": "uint16"} | {
-    name: name for name in ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
-}
+_MOST_AXES = 32
+_MOST_ELEMENTS = 1 << 48
+_STORED_AS = {name: name for name in DTYPES} | {"bfloat16": "uint16"}
 
 
 class BudgetError(Exception):
     """The next tensor would not fit the disk budget."""
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     """A tensor in a `.bin` file. If it is a shard, it lies at `start` in a tensor of the shape `whole`."""
 
     file: str
@@ -66,24 +68,24 @@ class Writer:
         self._journal = open(f"{stem}.jsonl", "xb", buffering=0)  # noqa: SIM115
         self._tensors = open(f"{stem}.bin", "xb")  # noqa: SIM115
         self._budget = budget
-        self._earlier: dict[tuple[str, int, bytes], Stored] = {}
+        self._earlier: dict[tuple[str, int, bytes], StoredTensor] = {}
 
     def write(self, kind: str, **fields: Any) -> None:
         self._tensors.flush()
         self._journal.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
-    def store(self, value: Value, start: Shape | None = None, whole: Shape | None = None) -> list[Any]:
+    def store(self, value: HostTensor, start: Shape | None = None, whole: Shape | None = None) -> list[Any]:
         """What stands for the tensor in a record. One module's output is the next one's input, and is stored once."""
         shape = value.array.shape
         items = value.array.reshape(-1)
         if value.dtype == "bfloat16":
             items = (np.ascontiguousarray(items, "f4").view("u4") >> 16).astype("u2")
         items = np.ascontiguousarray(items, _STORED_AS[value.dtype])
-        sample = (value.dtype, items.size, items[:: items.size // _SAMPLED + 1].tobytes())
+        sample = (value.dtype, items.size, _sample(items))
         stored = self._earlier.get(sample)
         self._tensors.flush()
         if stored is None or not np.array_equal(stored.raw(), items):
-            stored = Stored(self._tensors.name, self._tensors.tell(), value.dtype, items.shape, (), ())
+            stored = StoredTensor(self._tensors.name, self._tensors.tell(), value.dtype, items.shape, (), ())
             if stored.offset + items.nbytes > self._budget:
                 raise BudgetError
             self._tensors.write(items.data)
@@ -97,16 +99,20 @@ class Writer:
 
 
 class RecordedCall(NamedTuple):
-    key: Key
+    key: CallKey
     epsilon: float
     draws: bool
     """Whether it drew random numbers, in its own code or below."""
-    random: list[Stored]
+    random: list[StoredTensor]
     """The generators' state as it began and as it ended."""
-    values: dict[str, dict[str, Stored]]
+    values: dict[str, dict[str, StoredTensor]]
     """By side, which is `inputs`, `outputs` or `choices`, and then by role."""
-    gradients: dict[tuple[str, str], list[Stored]]
+    gradients: dict[tuple[str, str], list[StoredTensor]]
     """By side and role: one for each backward pass that reached the value."""
+
+    @property
+    def main_input(self) -> StoredTensor | None:
+        return next(iter(self.values["inputs"].values()), None)
 
 
 class RecordedPass:
@@ -117,7 +123,7 @@ class RecordedPass:
         self.number = int(record["number"])
         self.step = int(record["step"])
         self.trains = bool(record["trains"])
-        self.calls: dict[Key, RecordedCall] = {}
+        self.calls: dict[CallKey, RecordedCall] = {}
         """In the order in which they began."""
         self.siblings = [self]
         """The passes of all ranks that got this same batch, as under tensor parallelism."""
@@ -127,12 +133,12 @@ class RecordedPass:
         return any(call.draws for call in self.calls.values())
 
     @property
-    def batch(self) -> Stored | None:
+    def batch(self) -> StoredTensor | None:
         """The first tensor that any module got."""
-        return next((value for call in self.calls.values() for value in call.values["inputs"].values()), None)
+        return next((call.main_input for call in self.calls.values() if call.main_input), None)
 
 
-class Rank:
+class RecordedRank:
     """One process's records."""
 
     def __init__(self, path: str) -> None:
@@ -145,7 +151,7 @@ class Rank:
         self.process: Record = self.records["process"][0]
         self.number = int(self.process["rank"])
         self.passes = self._passes()
-        self.tensors: dict[tuple[str, int], dict[str, Stored]] = defaultdict(dict)
+        self.tensors: dict[tuple[str, int], dict[str, StoredTensor]] = defaultdict(dict)
         """By kind, which is `weights`, `gradients` or `state`, and step; and then by name."""
         for record in self.records["tensors"]:
             named = {str(name): self._stored(tensor) for name, tensor in record["tensors"].items()}
@@ -165,16 +171,18 @@ class Rank:
             gradients.append(self._stored(record["tensor"]))
         return list(passes.values())
 
-    def _by_role(self, tensors: Record) -> dict[str, Stored]:
+    def _by_role(self, tensors: Record) -> dict[str, StoredTensor]:
         return {role: self._stored(tensor) for role, tensor in tensors.items()}
 
-    def _stored(self, tensor: list[Any]) -> Stored:
+    def _stored(self, tensor: list[Any]) -> StoredTensor:
         offset, dtype, shape, start, whole = tensor
         if any(type(number) is not int or number < 0 for number in (offset, *shape, *start, *whole)):
             raise ValueError("a size or an offset is not a whole number from 0 up")
+        if len(whole) > _MOST_AXES or math.prod(filter(None, whole)) > _MOST_ELEMENTS:
+            raise ValueError("a tensor has an impossible shape")
         if any(first + size > end for first, size, end in zip(start, shape, whole, strict=True)):
             raise ValueError("a shard lies outside its tensor")
-        stored = Stored(self._tensors, offset, dtype, tuple(shape), tuple(start), tuple(whole))
+        stored = StoredTensor(self._tensors, offset, dtype, tuple(shape), tuple(start), tuple(whole))
         if offset + stored.nbytes > self._size:
             raise ValueError(f"{os.path.basename(self._tensors)} is cut short")
         return stored
@@ -185,11 +193,7 @@ class Recording:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        names = sorted(name for name in os.listdir(folder) if name.endswith(".jsonl"))
-        paths = [os.path.join(folder, name) for name in names]
-        if sum(map(os.path.getsize, paths)) > _LARGEST_JOURNAL:
-            raise ValueError("its records are past the limit of 128 MiB")
-        processes = [Rank(path) for path in paths if os.path.getsize(path)]
+        processes = map(RecordedRank, journals_in(folder))
         # A helper process may call a model too. The one that did most is the rank.
         by_number = {rank.number: rank for rank in sorted(processes, key=lambda rank: len(rank.records["pass"]))}
         self.ranks = [by_number[number] for number in sorted(by_number)]
@@ -200,38 +204,54 @@ class Recording:
 
     def records(self, kind: str) -> list[Record]:
         """Of all ranks, each with its `rank`."""
-        return [record | {"rank": rank.number} for rank in self.ranks for record in rank.records[kind]]
+        records = []
+        for rank in self.ranks:
+            records += [record | {"rank": rank.number} for record in rank.records[kind]]
+        return records
 
     def called_modules(self) -> set[str]:
-        passes = [each for rank in self.ranks for each in rank.passes]
-        return {module for each in passes for module, _ in each.calls}
+        modules: set[str] = set()
+        for recorded in self._passes():
+            modules.update(module for module, _ in recorded.calls)
+        return modules
 
+    @functools.cached_property
     def batches(self) -> list[RecordedPass]:
         """The passes, rank by rank. Of those that got one batch on several ranks, the first stands for all."""
-        firsts: dict[int, list[RecordedPass]] = defaultdict(list)
+        lookalikes: dict[object, list[RecordedPass]] = defaultdict(list)
         batches = []
-        for each in (each for rank in self.ranks for each in rank.passes):
-            first = next((other for other in firsts[each.number] if _are_equal(other.batch, each.batch)), None)
+        for recorded in self._passes():
+            earlier = lookalikes[recorded.number, _sample(recorded.batch.raw())] if recorded.batch else []
+            first = next((other for other in earlier if _are_equal(other.batch, recorded.batch)), None)
             if first is None:
-                each.siblings = [each]
-                firsts[each.number].append(each)
-                batches.append(each)
+                earlier.append(recorded)
+                batches.append(recorded)
             else:
-                first.siblings.append(each)
-                each.siblings = first.siblings
+                first.siblings.append(recorded)
+                recorded.siblings = first.siblings
         return batches
 
-    def shards(self, what: str, step: int, name: str, rank: int = 0) -> list[Stored]:
+    def shards(self, what: str, step: int, name: str, rank: int = 0) -> list[StoredTensor]:
         """The distinct shards of a weight, a gradient or a tensor of optimizer state. Those of `rank` win."""
-        by_start: dict[Shape, Stored] = {}
+        by_start: dict[Shape, StoredTensor] = {}
         for each in sorted(self.ranks, key=lambda each: each.number != rank):
             stored = each.tensors.get((what, step), {}).get(name)
             if stored and stored.nbytes:
                 by_start.setdefault(stored.start, stored)
         return list(by_start.values())
 
+    def _passes(self) -> Iterator[RecordedPass]:
+        for rank in self.ranks:
+            yield from rank.passes
 
-def assembled(shards: list[Stored], start: Shape, shape: Shape) -> Array:
+
+def journals_in(folder: str) -> list[str]:
+    """The paths of the files of records, but for empty ones."""
+    paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".jsonl")]
+    return [path for path in paths if os.path.getsize(path)]
+
+
+def assembled(shards: list[StoredTensor], start: Shape, shape: Shape) -> Array:
     """A box of a tensor, from its shards."""
     for shard in shards:
         if (shard.start, shard.shape) == (start, shape):
@@ -246,11 +266,16 @@ def assembled(shards: list[Stored], start: Shape, shape: Shape) -> Array:
     return decoded(box)
 
 
-def _are_equal(a: Stored | None, b: Stored | None) -> bool:
+def _sample(items: Array) -> bytes:
+    """A few of the items, which tell most tensors apart."""
+    return items.reshape(-1)[:: items.size // _SAMPLED + 1].tobytes()
+
+
+def _are_equal(a: StoredTensor | None, b: StoredTensor | None) -> bool:
     return a is not None and b is not None and np.array_equal(a.raw(), b.raw())
 
 
 def _records(path: str) -> list[Record]:
-    """A last line with no end is what a kill leaves."""
+    """A last line with no end, as a kill leaves it, is skipped."""
     with open(path, "rb") as journal:
         return [json.loads(line) for line in journal if line.endswith(b"\n")]

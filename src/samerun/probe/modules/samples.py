@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .alignment import Frame
-from .recording import RecordedPass, Stored
-from .values import Array, Value, distance
+from .alignment import RowMap
+from .recording import RecordedPass, StoredTensor
+from .values import Array, HostTensor, distance
 
-Source = tuple[RecordedPass, Stored]
+PassTensor = tuple[RecordedPass, StoredTensor]
 """A pass of A, and the tensor that it gave the module."""
 
 _SKETCH_WIDTH = 32
@@ -45,38 +45,38 @@ class Samples:
         self._seen = {}
         return news
 
-    def find(self, value: Value, sources: Sequence[Source], limit: float) -> list[Frame]:
-        """A batch's frames: by sample, and also by token if it is padded to another length. Empty if A lacks it."""
+    def find(self, value: HostTensor, sources: Sequence[PassTensor], limit: float) -> list[RowMap]:
+        """A batch's row maps: by sample, and also by token if it is padded to another length. Empty if A lacks it."""
         array = value.array
         limit = limit if value.is_float else 0
         for source, stored in sorted(sources, key=lambda each: not self.is_untouched(each[0])):
             if stored.shape == array.shape and distance(array, stored.read()).relative <= limit:
                 self._sizes[source] = len(array) if array.ndim else 1
                 self._used[source] = self._seen[source] = set(range(self._sizes[source]))
-                return [Frame([source])]
+                return [RowMap([source])]
         is_padded_otherwise = any(stored.shape[1:] != array.shape[1:] for _, stored in sources)
         if (
             array.ndim == 2
             and not value.is_float
             and is_padded_otherwise
-            and (frames := self._by_tokens(array, sources))
+            and (row_maps := self._by_tokens(array, sources))
         ):
-            return frames
+            return row_maps
         for axis in range(min(array.ndim, 2)):
-            if frames := self._by_rows(array, axis, sources, limit):
-                return frames
+            if row_maps := self._by_rows(array, axis, sources, limit):
+                return row_maps
         return []
 
-    def _by_rows(self, array: Array, axis: int, sources: Sequence[Source], limit: float) -> list[Frame]:
+    def _by_rows(self, array: Array, axis: int, sources: Sequence[PassTensor], limit: float) -> list[RowMap]:
         fitting = [(source, stored) for source, stored in sources if _fits(stored, array, axis)]
         if not fitting:
             return []
         theirs = [np.moveaxis(stored.read(), axis, 0) for _, stored in fitting]
         copies = _copies(np.moveaxis(array, axis, 0), theirs, limit)
-        frame = self._assigned([source for source, _ in fitting], list(map(len, theirs)), copies)
-        return [frame] if frame else []
+        row_map = self._assigned([source for source, _ in fitting], list(map(len, theirs)), copies)
+        return [row_map] if row_map else []
 
-    def _by_tokens(self, tokens: Array, sources: Sequence[Source]) -> list[Frame]:
+    def _by_tokens(self, tokens: Array, sources: Sequence[PassTensor]) -> list[RowMap]:
         passes = [source for source, stored in sources if len(stored.shape) == 2]
         batches = [stored.read() for _, stored in sources if len(stored.shape) == 2]
         theirs = [row for batch in batches for row in batch]
@@ -86,12 +86,12 @@ class Samples:
             for place, row in enumerate(theirs):
                 places.setdefault(_unpadded(row, pad), []).append(place)
             copies = [places.get(_unpadded(row, pad), []) for row in tokens]
-            frame = self._assigned(passes, list(map(len, batches)), copies) if all(copies) else None
-            if frame:
-                return [frame, _token_frame(frame, tokens, theirs, pad, [batch.size for batch in batches])]
+            row_map = self._assigned(passes, list(map(len, batches)), copies) if all(copies) else None
+            if row_map:
+                return [row_map, _row_map_of_tokens(row_map, tokens, theirs, pad, [batch.size for batch in batches])]
         return []
 
-    def _assigned(self, passes: list[RecordedPass], sizes: list[int], copies: list[list[int]]) -> Frame | None:
+    def _assigned(self, passes: list[RecordedPass], sizes: list[int], copies: list[list[int]]) -> RowMap | None:
         """Of equal samples, each row takes one that is unused, starting from this rank's share of them all."""
         if not any(copies):
             return None
@@ -111,10 +111,10 @@ class Samples:
                 self._seen.setdefault(source, set()).add(row)
                 if place == rows[-1]:
                     self._used.setdefault(source, set()).add(row)
-        return Frame(passes, sizes, np.array(rows))
+        return RowMap(passes, sizes, np.array(rows))
 
 
-def frame_by_content(array: Array, sources: Sequence[Source], limit: float) -> Frame | None:
+def row_map_by_content(array: Array, sources: Sequence[PassTensor], limit: float) -> RowMap | None:
     """For a tensor whose every vector is one of A's, in whatever order: the tokens that an expert gets."""
     fitting = [(source, stored) for source, stored in sources if stored.shape[-1:] == array.shape[-1:]]
     if not fitting or array.ndim < 2:
@@ -130,10 +130,10 @@ def frame_by_content(array: Array, sources: Sequence[Source], limit: float) -> F
             return None
         rows.append(next((place for place in places if place not in taken), places[0]))
         taken.add(rows[-1])
-    return Frame([source for source, _ in fitting], list(map(len, theirs)), np.array(rows))
+    return RowMap([source for source, _ in fitting], list(map(len, theirs)), np.array(rows))
 
 
-def padding_of(inputs: Sequence[Value]) -> Array | None:
+def padding_of(inputs: Sequence[HostTensor]) -> Array | None:
     """Which tokens of a batch are padding, if one of the inputs is a mask with its gaps at one end of each row."""
     for value in inputs:
         mask = value.array
@@ -160,7 +160,7 @@ def _is_padding(gaps: Array, batch: Array) -> bool:
     return batch.shape[:2] == gaps.shape and bool((batch[gaps] == batch[gaps][0]).all())
 
 
-def _fits(stored: Stored, array: Array, axis: int) -> bool:
+def _fits(stored: StoredTensor, array: Array, axis: int) -> bool:
     others = [size for place, size in enumerate(stored.shape) if place != axis]
     return len(stored.shape) == array.ndim and others == [*array.shape[:axis], *array.shape[axis + 1 :]]
 
@@ -198,7 +198,7 @@ def _unpadded(row: Array, pad: int) -> bytes:
     return np.trim_zeros(row.astype("i8") - pad).tobytes()  # type: ignore[no-any-return]
 
 
-def _token_frame(samples: Frame, tokens: Array, theirs: list[Array], pad: int, sizes: list[int]) -> Frame:
+def _row_map_of_tokens(samples: RowMap, tokens: Array, theirs: list[Array], pad: int, sizes: list[int]) -> RowMap:
     assert samples.rows is not None
     starts = np.cumsum([0, *map(len, theirs)])
     rows = []
@@ -207,4 +207,4 @@ def _token_frame(samples: Frame, tokens: Array, theirs: list[Array], pad: int, s
         positions = np.arange(len(row)) + shift
         inside = (positions >= 0) & (positions < len(theirs[place]))
         rows.append(np.where(inside, starts[place] + positions, -1))
-    return Frame(samples.passes, sizes, np.concatenate(rows))
+    return RowMap(samples.passes, sizes, np.concatenate(rows))

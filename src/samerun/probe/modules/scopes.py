@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass, field
 
-from .alignment import Frame
-from .recording import Key, Record, RecordedCall
+from .alignment import RowMap
+from .recording import CallKey, Record, RecordedCall
+from .running import RunningCall
 from .values import Array, rounding_limit
-from .watcher import Call
 
 
 @dataclass(eq=False)
-class Scope(Call):
+class Scope(RunningCall):
     parent: "Scope | None"
-    frames: list[Frame] = field(default_factory=list)
+    row_maps: list[RowMap] = field(default_factory=list)
     """Where its rows lie in A. Empty until the batch has been found."""
     is_by_content: bool = False
     """True if its rows were found one by one, where two equal ones may have been taken for each other."""
     padding: Array | None = None
     has_batch: bool = False
     """True if it is the call by whose input the batch was found."""
-    partner: Key | None = None
+    partner: CallKey | None = None
     trust: str = ""
     input_agrees: bool = False
     is_fed: bool = False
@@ -35,7 +35,7 @@ class Scope(Call):
     def recorded(self) -> RecordedCall | None:
         if self.partner is None:
             return None
-        calls = (source.calls.get(self.partner) for frame in self.frames for source in frame.passes)
+        calls = (source.calls.get(self.partner) for row_map in self.row_maps for source in row_map.passes)
         return next(filter(None, calls), None)
 
     @property

@@ -8,13 +8,17 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
+
 from ..plan import ASKING, ModulePlan
-from .follower import Follower
+from .follower import ModuleFollower
+from .interface import Generators, PendingUpdate
+from .markers import mark
 from .partners import answer_path
-from .recorder import Recorder
-from .recording import BudgetError, Record
+from .recorder import ModuleRecorder
+from .recording import BudgetError, Record, Unwatched
 from .values import Array
-from .watcher import Generators, Update, Watcher
+from .watcher import ModuleWatcher
 
 _POLL_SECONDS = 0.02
 
@@ -26,7 +30,7 @@ class Session:
         self.compiles = False
         self.on_end: list[Callable[[], object]] = []
         self._ask = ask or self._ask_launcher
-        self._watcher: Watcher | None = None
+        self._watcher: ModuleWatcher | None = None
         self._is_paused = False
         self._pid = 0
         self._is_over = False
@@ -44,21 +48,23 @@ class Session:
         return not self._watcher.has_ended and self._pid == os.getpid()
 
     @property
-    def watcher(self) -> Watcher:
+    def watcher(self) -> ModuleWatcher:
         if self._watcher is None:
             process = self._process() | {"compiles": self.compiles}
             self._pid = os.getpid()
             if self.plan.reference:
-                self._watcher = Follower(self.plan, process, self._generators, self._ask)
+                self._watcher = ModuleFollower(self.plan, process, self._generators, self._ask)
             else:
-                self._watcher = Recorder(self.plan, process, self._generators)
+                self._watcher = ModuleRecorder(self.plan, process, self._generators)
         return self._watcher
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
         """An error within it ends the watch, and is recorded. Once the watch has ended, a launched program waits."""
         try:
-            yield
+            # A program's infinities are ours to report, not NumPy's to warn of or, after `np.seterr`, to raise.
+            with np.errstate(all="ignore"):
+                yield
         except BudgetError:
             self.watcher.end("budget")
         except OSError as error:
@@ -78,15 +84,20 @@ class Session:
         finally:
             self._is_paused = False
 
-    def finish(self, gradients: Callable[[], Mapping[str, Update]]) -> None:
+    def note_unwatched(self, reason: Unwatched) -> None:
+        if self._watcher and self.is_on:
+            with self.guard():
+                self._watcher.note_unwatched(reason)
+
+    def finish(self, gradients: Callable[[], Mapping[str, PendingUpdate]]) -> None:
         if self._watcher and self.is_on:
             with self.guard():
                 self._watcher.finish(gradients)
 
-    def at_exit(self, gradients: Callable[[], Mapping[str, Update]]) -> None:
+    def at_exit(self, gradients: Callable[[], Mapping[str, PendingUpdate]]) -> None:
         atexit.register(self.finish, gradients)
 
-    def _after_end(self, watcher: Watcher) -> None:
+    def _after_end(self, watcher: ModuleWatcher) -> None:
         for callback in self.on_end:
             callback()
         if watcher.ending in ("budget", "error") and not self.plan.is_launched:
@@ -99,6 +110,6 @@ class Session:
 
     def _ask_launcher(self, index: int) -> None:
         assert self.plan.answers
-        self.watcher.mark(f"{ASKING}{index}-")
+        mark(self.plan, f"{ASKING}{index}-", self.watcher.world)
         while not os.path.exists(answer_path(self.plan.answers, index)):
             time.sleep(_POLL_SECONDS)

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .recording import Record, Recording, Stored, assembled
-from .values import CHUNK, FLOAT32_EPSILON, Array, Distance, Value, distance, epsilon_of, rounding_limit
-from .watcher import Shard, Update
+from .interface import LiveShard, PendingUpdate
+from .paths import owner
+from .recording import Record, Recording, StoredTensor, assembled
+from .values import CHUNK, FLOAT32_EPSILON, Array, Distance, HostTensor, distance, epsilon_of, rounding_limit
 
 # Adam's 1 - beta ** step loses three digits where it is taken in float32.
 _UPDATE_LIMIT = 1000 * FLOAT32_EPSILON
 
 
-class State:
+class WeightFollower:
     def __init__(self, reference: Recording, rank: int, emit: Callable[..., None]) -> None:
         """`rank` is the one of A whose copies count. `emit` takes the fields of a measure."""
         self._reference = reference
@@ -31,7 +32,7 @@ class State:
         if translation:
             self._translations.append(translation)
 
-    def holds(self, step: int, root: str, weights: Mapping[str, Shard]) -> bool:
+    def holds(self, step: int, root: str, weights: Mapping[str, LiveShard]) -> bool:
         """True if A has these weights below the path `root`, to a cast."""
         for name, shard in weights.items():
             shards = self._reference.shards("weights", step, f"{root}.{name}".lstrip("."), self._rank)
@@ -42,7 +43,7 @@ class State:
                 return False
         return True
 
-    def start(self, what: str, step: int, weights: Mapping[str, Shard]) -> None:
+    def start(self, what: str, step: int, weights: Mapping[str, LiveShard]) -> None:
         """The weights with which the watch begins: they may differ by a cast, and no more."""
         for name, shard in weights.items():
             shards = self._shards("weights", step, name)
@@ -59,7 +60,7 @@ class State:
             if apart.dd:
                 shard.write(expected)
 
-    def gradients(self, step: int, updates: Mapping[str, Update], limit: float, fed: set[str]) -> None:
+    def gradients(self, step: int, updates: Mapping[str, PendingUpdate], limit: float, fed: set[str]) -> None:
         """`fed` has the modules that got A's values at both of their boundaries."""
         found = {}
         for name, update in updates.items():
@@ -73,10 +74,10 @@ class State:
                 self._feed_state(step, f"{name}/{key}", shard)
         scales = _scales({name: (figures["norm"], figures["count"]) for name, figures in found.items()})
         for name, figures in found.items():
-            is_fed = name.rpartition(".")[0] in fed
+            is_fed = owner(name) in fed
             self._emit("gradients", name, **_rescaled(figures, scales[name]), limit=limit, is_fed=is_fed)
 
-    def updated(self, step: int, weights: Mapping[str, Shard], buffers: set[str], limit: float) -> None:
+    def updated(self, step: int, weights: Mapping[str, LiveShard], buffers: set[str], limit: float) -> None:
         """The change since `step` began. `limit` is that of its gradients."""
         found = {}
         for name, shard in weights.items():
@@ -92,7 +93,7 @@ class State:
             self._emit("update", name, **_rescaled(figures, scale), limit=own_limit, step=step, **knowledge)
             self._fed.discard(name)
 
-    def _feed_gradient(self, name: str, gradient: Shard, shards: list[Stored]) -> Record:
+    def _feed_gradient(self, name: str, gradient: LiveShard, shards: list[StoredTensor]) -> Record:
         own = gradient.read()
         expected = assembled(shards, gradient.start, own.array.shape) if shards else np.zeros_like(own.array)
         apart = distance(own.array, expected)
@@ -103,12 +104,12 @@ class State:
         own_norm = math.sqrt(max(apart.aa + 2 * apart.da + apart.dd, 0)) if is_whole else None
         return _figures(apart) | {"count": own.array.size, "own_norm": own_norm, "lacking": None if shards else "a"}
 
-    def _feed_state(self, step: int, name: str, shard: Shard) -> None:
+    def _feed_state(self, step: int, name: str, shard: LiveShard) -> None:
         shards = self._shards("state", step, name)
         if shards and shards[0].whole == shard.whole:
             shard.write(assembled(shards, shard.start, shard.read().array.shape))
 
-    def _feed_weight(self, step: int, name: str, weight: Shard) -> Record:
+    def _feed_weight(self, step: int, name: str, weight: LiveShard) -> Record:
         own = weight.read()
         shards = self._shards("weights", step + 1, name)
         before = assembled(self._shards("weights", step, name), weight.start, own.array.shape)
@@ -119,11 +120,11 @@ class State:
         epsilon = max(epsilon_of(own.dtype), epsilon_of(shards[0].dtype))
         return _figures(apart) | {"count": own.array.size, "size": size, "epsilon": epsilon}
 
-    def _is_paired(self, step: int, name: str, shard: Shard) -> bool:
+    def _is_paired(self, step: int, name: str, shard: LiveShard) -> bool:
         shards = self._shards("weights", step, name)
         return bool(shards) and shards[0].whole == shard.whole
 
-    def _shards(self, what: str, step: int, name: str) -> list[Stored]:
+    def _shards(self, what: str, step: int, name: str) -> list[StoredTensor]:
         weight, slash, key = name.rpartition("/") if what == "state" else (name, "", "")
         if weight in self._copies:
             return self._reference.shards(what, step, self._copies[weight] + slash + key, self._rank)
@@ -139,7 +140,7 @@ def _update_limit(figures: Record, scale: float, gradient_limit: float) -> float
     return max(_UPDATE_LIMIT, rounding_limit(epsilon, 1), gradient_limit) + of_the_weight
 
 
-def _cast_limit(own: Value, shards: list[Stored]) -> float:
+def _cast_limit(own: HostTensor, shards: list[StoredTensor]) -> float:
     return 2 * max(epsilon_of(own.dtype), epsilon_of(shards[0].dtype))
 
 
@@ -161,11 +162,11 @@ def _scales(sizes: Mapping[str, tuple[float, int]]) -> dict[str, float]:
     """
     largest: dict[str, float] = defaultdict(float)
     for name, (norm, count) in sizes.items():
-        module = name.rpartition(".")[0]
+        module = owner(name)
         largest[module] = max(largest[module], norm / math.sqrt(count or 1))
     scales = {}
     for name, (norm, count) in sizes.items():
-        typical = largest[name.rpartition(".")[0]] * math.sqrt(count)
+        typical = largest[owner(name)] * math.sqrt(count)
         # A tensor of an ordinary size is measured by its own.
         scales[name] = norm if norm > typical / 16 else typical
     return scales
@@ -184,7 +185,7 @@ def _worst_element(own: Array, expected: Array, apart: Distance) -> float:
     return worst
 
 
-def _distance_of_changes(own: Value, after: Array, before: Array) -> tuple[Distance, float]:
+def _distance_of_changes(own: HostTensor, after: Array, before: Array) -> tuple[Distance, float]:
     """Between B's change and A's; and the norm of the weight, whose own rounding blurs both."""
     arrays = [array.reshape(-1) for array in (own.array, after, before)]
     sums = np.zeros(4)

@@ -8,6 +8,8 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 
+DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+"""Those of the tensors that are watched."""
 FLOAT32_EPSILON = 2.0**-23
 # Programs in float64 often take a softmax or a table in float32.
 _EPSILONS = {"float64": FLOAT32_EPSILON, "float32": FLOAT32_EPSILON, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -19,8 +21,8 @@ _MASKED = -9000
 _LARGEST_SCORE = 1000
 
 
-class Value(NamedTuple):
-    """NumPy has no bfloat16, so such an `array` is float32."""
+class HostTensor(NamedTuple):
+    """A tensor's numbers, and the type that it has in the program. For bfloat16, `array` is float32."""
 
     array: Array
     dtype: str
@@ -115,7 +117,7 @@ def _has_masked_scores(array: Array) -> bool:
     masked, scores = array[array <= _MASKED], array[array > _MASKED]
     if not scores.size or np.abs(scores).max() > _LARGEST_SCORE:
         return False
-    alike = np.count_nonzero(masked >= 1.05 * float(masked.max()))
+    alike = np.count_nonzero(masked / 1.05 >= masked.max())  # a product would overflow at the type's lowest number
     return bool(alike > 1 + array.size // 256)
 
 
@@ -137,5 +139,8 @@ def whereabouts(actual: Array, expected: Array, limit: float) -> dict[str, Any]:
     for axis in (0, 1):
         step = -(-cells.shape[axis] // _PICTURE_CELLS)
         cells = np.maximum.reduceat(cells, np.arange(0, cells.shape[axis], step), axis)
-    picture = [[float(f"{size:.3g}") for size in row] for row in cells.tolist()]
-    return {"first": [int(index) for index in first], "picture": picture}
+    return {"first": [int(index) for index in first], "picture": [_three_digits(row) for row in cells.tolist()]}
+
+
+def _three_digits(numbers: list[float]) -> list[float]:
+    return [float(f"{number:.3g}") for number in numbers]

@@ -5,9 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...modules.values import Array, Value
-
-_DTYPES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+from ...modules.values import DTYPES, Array, HostTensor
 
 
 def concrete(thing: Any) -> Any:
@@ -15,7 +13,7 @@ def concrete(thing: Any) -> Any:
     if isinstance(thing, jax.core.Tracer):
         thing = thing.to_concrete_value()
     is_array = isinstance(thing, jax.Array | np.ndarray)
-    return thing if is_array and str(thing.dtype) in _DTYPES and thing.size else None
+    return thing if is_array and str(thing.dtype) in DTYPES and thing.size else None
 
 
 def is_abstract(tree: Any) -> bool:
@@ -23,12 +21,12 @@ def is_abstract(tree: Any) -> bool:
     return any(tracer.to_concrete_value() is None for tracer in tracers)
 
 
-def value_of(thing: Any) -> Value:
+def value_of(thing: Any) -> HostTensor:
     array = np.array(concrete(thing))
     array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-    return Value(array.astype("f4") if array.dtype.name == "bfloat16" else array, array.dtype.name)
+    return HostTensor(array.astype("f4") if array.dtype.name == "bfloat16" else array, array.dtype.name)
 
 
 def like(live: Any, array: Array) -> Any:
-    """No gradient flows through it, so a program is not followed beyond the first pass that it differentiates."""
+    """The array as JAX's, in the type of `live`. No gradient flows through it."""
     return jax.numpy.asarray(array, jax.dtypes.canonicalize_dtype(live.dtype))

@@ -11,19 +11,19 @@ import jax
 import numpy as np
 
 from ...environment import common_environment
+from ...modules.interface import MOST_TENSORS, BoundarySlot, LiveShard
+from ...modules.paths import owner
 from ...modules.session import Session
 from ...modules.values import Array, epsilon_of
-from ...modules.watcher import Shard, Slot
 from ...sites import user_site
 from . import arrays
 
 _PLAIN = (bool, int, float, str, type(None))
-_MOST_ARRAYS = 32
 
 
 @dataclasses.dataclass(eq=False)
-class Model:
-    """One model, as `Watcher` wants it. Flax makes new modules for each call, so a model is known by its shapes."""
+class FlaxModel:
+    """A `WatchedModel`. Flax makes new modules for each call, so a model is known by its shapes."""
 
     modules: dict[str, dict[str, Any]]
     given: dict[str, Any]
@@ -37,26 +37,26 @@ class Model:
     def path(self, own: str) -> str:
         return f"{self.prefix}.{own}".strip(".")
 
-    def weights(self) -> dict[str, Shard]:
+    def weights(self) -> dict[str, LiveShard]:
         return {self.path(name): self._shard(name) for name in self.given}
 
     def sample(self) -> object:
         return None
 
-    def _shard(self, name: str) -> Shard:
+    def _shard(self, name: str) -> LiveShard:
         live = self.given[name]
 
         def write(array: Array) -> None:
             self.written[name] = arrays.like(live, array)
 
-        return Shard((0,) * live.ndim, live.shape, lambda: arrays.value_of(self.written.get(name, live)), write)
+        return LiveShard((0,) * live.ndim, live.shape, lambda: arrays.value_of(self.written.get(name, live)), write)
 
 
 class Calls:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._models: dict[Any, Model] = {}
-        self._model: Model | None = None
+        self._models: dict[Any, FlaxModel] = {}
+        self._model: FlaxModel | None = None
 
     @property
     def may_begin(self) -> bool:
@@ -96,7 +96,10 @@ class Calls:
 
     def call(self, path: str, module: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         session, model = self._session, self._model
-        if not (model and session.is_on and session.watcher.stack) or arrays.is_abstract((args, kwargs)):
+        if not (model and session.is_on and session.watcher.stack):
+            return function(*args, **kwargs)
+        if arrays.is_abstract((args, kwargs)):
+            session.note_unwatched("traced")
             return function(*args, **kwargs)
         watcher, slots = session.watcher, {}
         named = {f"argument {place + 1}": each for place, each in enumerate(args)} | kwargs
@@ -115,7 +118,7 @@ class Calls:
                     slots = watcher.leave({role: arrays.value_of(array) for role, array in outputs.items()})
         return self._fed(result, outputs, slots)
 
-    def _fed(self, tree: Any, found: Mapping[str, Any], slots: Mapping[str, Slot]) -> Any:
+    def _fed(self, tree: Any, found: Mapping[str, Any], slots: Mapping[str, BoundarySlot]) -> Any:
         new = {}
         with self._session.guard():
             for role in slots.keys() & found.keys():
@@ -124,8 +127,8 @@ class Calls:
                     new[id(found[role])] = arrays.like(found[role], theirs)
         return jax.tree_util.tree_map(lambda leaf: new.get(id(leaf), leaf), tree, is_leaf=_is_module) if new else tree
 
-    def _new_model(self, modules: Mapping[str, Any], weights: dict[str, Any], buffers: set[str]) -> Model:
-        model = Model({}, weights, set(), f"model{len(self._models) + 1}" if self._models else "")
+    def _new_model(self, modules: Mapping[str, Any], weights: dict[str, Any], buffers: set[str]) -> FlaxModel:
+        model = FlaxModel({}, weights, set(), f"model{len(self._models) + 1}" if self._models else "")
         model.buffers.update(map(model.path, buffers))
         for path in sorted(modules, key=bool):  # the root comes first
             model.modules[model.path(path)] = _describe(modules[path])
@@ -146,16 +149,17 @@ def _arrays_in(named: Mapping[str, Any], main: str) -> dict[str, Any]:
     found: dict[int, tuple[str, Any]] = {}
     for name, thing in named.items():
         for keys, leaf in jax.tree_util.tree_flatten_with_path(thing, _is_module)[0]:
-            if len(found) < _MOST_ARRAYS and arrays.concrete(leaf) is not None:
+            if len(found) < MOST_TENSORS and arrays.concrete(leaf) is not None:
                 path = "".join(f"[{jax.tree_util.keystr((key,), simple=True)}]" for key in keys)
                 found.setdefault(id(leaf), (name + path, leaf))
     ordered = sorted(found.values(), key=lambda each: each[1].ndim == 0)
     return {role if place else main: array for place, (role, array) in enumerate(ordered)}
 
 
-def _epsilon(model: Model, path: str, module: Any) -> float:
-    dtypes = [weight.dtype for name, weight in model.given.items() if name.rpartition(".")[0] == path]
-    if isinstance(dtype := getattr(module, "dtype", None), type | np.dtype):
+def _epsilon(model: FlaxModel, path: str, module: Any) -> float:
+    dtypes = [weight.dtype for name, weight in model.given.items() if owner(name) == path]
+    dtype = getattr(module, "dtype", None)
+    if isinstance(dtype, type | np.dtype):
         dtypes.append(dtype)
     if jax.default_backend() != "cpu":
         dtypes.append(jax.numpy.bfloat16 if jax.default_backend() == "tpu" else "float16")  # as matrix products round

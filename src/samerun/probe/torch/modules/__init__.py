@@ -8,9 +8,9 @@ from ...modules.session import Session
 from ...torch_version import refusal
 from .calls import watch_calls
 from .compiled import watch_compiler
-from .models import Models
+from .models import KnownModels
 from .process import describe_process, read_random_state, write_random_state
-from .steps import Steps
+from .steps import StepHooks
 
 
 def install(session: Session) -> None:
@@ -22,10 +22,10 @@ def install(session: Session) -> None:
     session.at_exit(steps.gradients)
 
 
-def attach(session: Session, undo: ExitStack, model: torch.nn.Module | None = None) -> Steps:
+def attach(session: Session, undo: ExitStack, model: torch.nn.Module | None = None) -> StepHooks:
     """Until `undo` is closed. `model` is watched even if it has no weights."""
-    models = Models(model)
+    models = KnownModels(model)
     models.track(undo)
     session.use(describe_process, read_random_state, write_random_state)
     watch_calls(session, models, undo)
-    return Steps(session, models, undo)
+    return StepHooks(session, models, undo)

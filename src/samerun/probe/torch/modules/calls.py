@@ -10,14 +10,17 @@ from typing import Any
 
 import torch
 
+from ...modules.interface import BoundarySlot
+from ...modules.recording import Unwatched
+from ...modules.running import RunningCall
 from ...modules.session import Session
 from ...modules.values import Array, epsilon_of, rounding_limit
-from ...modules.watcher import Call, Slot, Watcher
+from ...modules.watcher import ModuleWatcher
 from ...patching import wrap_until
 from .arguments import hand_back, in_order
 from .choices import watching_choices
 from .compiled import checking_compiled
-from .models import Models, Tree
+from .models import KnownModels, TorchModel
 from .process import uses_tf32, write_random_state
 from .tensors import copy_with, is_readable, local, replaced, tensors_in, value_of
 
@@ -26,7 +29,7 @@ _SIGNATURE_ITEMS = 16
 _TIE = 2
 
 
-def watch_calls(session: Session, models: Models, undo: contextlib.ExitStack) -> None:
+def watch_calls(session: Session, models: KnownModels, undo: contextlib.ExitStack) -> None:
     wrap_until(undo, torch.nn.Module, "_call_impl", _Calls(session, models).call)
 
 
@@ -35,10 +38,10 @@ def in_backward() -> bool:
 
 
 class _Tap(torch.autograd.Function):
-    """Its result is a copy, so that the gradient with respect to it is the one through this boundary alone."""
+    """Replaces a tensor and its gradient as the slot says. It copies, so that only this boundary's gradient comes."""
 
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, session: Session, slot: Slot) -> torch.Tensor:
+    def forward(ctx: Any, tensor: torch.Tensor, session: Session, slot: BoundarySlot) -> torch.Tensor:
         ctx.session, ctx.slot = session, slot
         ctx.set_materialize_grads(False)
         return copy_with(tensor, _replacement(slot, tensor))
@@ -58,15 +61,15 @@ class _Visit:
     """What was done in one call, to be done again if activation checkpointing recomputes it."""
 
     signature: object
-    call: Call
-    inputs: Mapping[str, Slot]
-    outputs: Mapping[str, Slot] = field(default_factory=dict)
+    call: RunningCall
+    inputs: Mapping[str, BoundarySlot]
+    outputs: Mapping[str, BoundarySlot] = field(default_factory=dict)
     choices: list[Array | None] = field(default_factory=list)
     chosen: int = 0
 
 
 class _Calls:
-    def __init__(self, session: Session, models: Models) -> None:
+    def __init__(self, session: Session, models: KnownModels) -> None:
         self._session = session
         self._models = models
         self._depth = 0
@@ -76,9 +79,11 @@ class _Calls:
         self._running: list[_Visit] = []
 
     def call(self, original: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or not self._session.is_on or _is_traced():
+        if torch.compiler.is_compiling() or not self._session.is_on:
             return original(module, *args, **kwargs)
-        if self._thread not in (None, threading.get_ident()) and not in_backward():
+        if reason := self._why_unwatchable():
+            if self._models.path(module) is not None:
+                self._session.note_unwatched(reason)
             return original(module, *args, **kwargs)
         with contextlib.ExitStack() as afterwards:
             if not self._depth:
@@ -89,6 +94,13 @@ class _Calls:
             afterwards.callback(self._ascend)
             with checking_compiled(self._session, self._models, module, args, kwargs) as check:
                 return check(self._watched(original, module, args, kwargs))
+
+    def _why_unwatchable(self) -> Unwatched | None:
+        if torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active():
+            return "traced"
+        if self._thread not in (None, threading.get_ident()) and not in_backward():
+            return "thread"
+        return None
 
     def _ascend(self) -> None:
         self._depth -= 1
@@ -107,7 +119,7 @@ class _Calls:
             watcher.has_optimizer = self._models.has_optimizer
             watcher.begin(module, tree, trains=_trains(), is_frozen=self._models.is_frozen(module))
             if root is not None and not watcher.has_ended:
-                index = watcher.index_for(Tree(root, "").weights())
+                index = watcher.index_for(TorchModel(root, "").weights())
                 watcher.add_model(self._models.add(root, index), index)
             if watcher.step != self._visits_step:
                 self._visits.clear()
@@ -152,7 +164,9 @@ class _Calls:
                 tensor.copy_(new.get(id(tapped[id(tensor)]), tapped[id(tensor)]))
         return replaced(result, new, containers=True)
 
-    def _enter(self, watcher: Watcher, module: torch.nn.Module, path: str, inputs: dict[str, torch.Tensor]) -> _Visit:
+    def _enter(
+        self, watcher: ModuleWatcher, module: torch.nn.Module, path: str, inputs: dict[str, torch.Tensor]
+    ) -> _Visit:
         values = {role: value_of(tensor) for role, tensor in inputs.items()}
         slots = watcher.enter(path, _caller(), _epsilon(module), values)
         visit = _Visit(_signature(inputs), watcher.stack[-1], slots)
@@ -168,7 +182,7 @@ class _Calls:
         _set_random_state(visit, 0)
         return visit
 
-    def _tapped(self, tensors: dict[str, torch.Tensor], slots: Mapping[str, Slot]) -> dict[int, torch.Tensor]:
+    def _tapped(self, tensors: dict[str, torch.Tensor], slots: Mapping[str, BoundarySlot]) -> dict[int, torch.Tensor]:
         """What takes the place of each tensor, by its id."""
         new = {}
         for role, tensor in tensors.items():
@@ -194,20 +208,17 @@ class _Calls:
         return theirs, _TIE * rounding_limit(visit.call.epsilon, 1) + 20 * self._session.plan.noise
 
 
-def _replacement(slot: Slot, tensor: torch.Tensor) -> Array | None:
+def _replacement(slot: BoundarySlot, tensor: torch.Tensor) -> Array | None:
     return slot.replacement(lambda: value_of(tensor).array)
 
 
 def _trains() -> bool:
-    """Reentrant checkpointing runs a model inside an autograd function, where both kinds of gradient are off."""
+    """True if gradients are on, or within reentrant checkpointing, which alone switches off both kinds of them."""
     return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
-def _is_traced() -> bool:
-    return bool(torch._C._get_tracing_state()) or torch._C._are_functorch_transforms_active()
-
-
 def _set_random_state(visit: _Visit, event: int) -> None:
+    """As it was set when the call began, which is event 0, or when it ended."""
     state = visit.call.random[event] if event < len(visit.call.random) else None
     if state is not None:
         write_random_state(state)

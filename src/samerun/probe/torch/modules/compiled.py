@@ -8,7 +8,7 @@ import torch
 
 from ...modules.session import Session
 from ...patching import wrap
-from .models import Models
+from .models import KnownModels
 from .process import read_random_state, write_random_state
 from .tensors import tensors_in, value_of
 
@@ -28,7 +28,7 @@ def watch_compiler(session: Session) -> None:
 
 @contextlib.contextmanager
 def checking_compiled(
-    session: Session, models: Models, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    session: Session, models: KnownModels, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[Callable[[Any], Any]]:
     """Gives a function to pass the module's result through. That does nothing but in a compiled model's first call."""
     inner = dict(module._modules.items()).get("_orig_mod")

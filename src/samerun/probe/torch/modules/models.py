@@ -3,14 +3,14 @@
 import inspect
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from types import CodeType
 from typing import Any
 
 import torch
 
-from ...modules.watcher import Shard
+from ...modules.interface import LiveShard
 from ...patching import wrap_until
 from .tensors import is_readable, local, shard_of
 
@@ -22,8 +22,8 @@ _PLAIN = (bool, int, float, str, type(None))
 _SAMPLED_WEIGHTS = 8
 
 
-class Tree:
-    """One model, as `Watcher` wants it."""
+class TorchModel:
+    """A `WatchedModel`."""
 
     def __init__(self, root: torch.nn.Module, prefix: str) -> None:
         self._root = root
@@ -43,8 +43,8 @@ class Tree:
             }
         self.weights()
 
-    def weights(self) -> dict[str, Shard]:
-        """They are looked up anew, since a cast or an update by hand replaces the tensors."""
+    def weights(self) -> dict[str, LiveShard]:
+        """By key. They are looked up anew, since a cast or an update by hand replaces the tensors."""
         self.tensors = {}
         first_names: dict[int, str] = {}
         for path, module in _walk(self._root, self._prefix, set()):
@@ -66,10 +66,10 @@ class Tree:
         return [repr(local(tensor).reshape(-1)[:256].tolist()) for tensor in trained]
 
 
-class Models:
+class KnownModels:
     def __init__(self, given: torch.nn.Module | None = None) -> None:
         self._given = given
-        self.trees: list[Tree] = []
+        self.trees: list[TorchModel] = []
         self._living: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         self._known: dict[int, torch.nn.Module] = {}
         self.has_optimizer = False
@@ -100,14 +100,14 @@ class Models:
         path = self.path(module)
         return bool(path and self.updated) and not any(name.startswith(f"{path}.") for name in self.updated)
 
-    def tree_of(self, module: torch.nn.Module) -> Tree | None:
+    def tree_of(self, module: torch.nn.Module) -> TorchModel | None:
         while _is_wrapper(module):
             module = _children(module)[0]
         return next((tree for tree in self.trees if id(module) in tree.paths), None)
 
     def root_of(self, module: torch.nn.Module) -> torch.nn.Module | None:
         """The top of its tree. None if that has no weights, as a loss or a transform of the data has not."""
-        parents = {id(child): parent for parent in list(self._living.values()) for child in _children(parent)}
+        parents = _parents(self._living.values())
         visited = set()
         while id(module) in parents and id(module) not in visited and id(parents[id(module)]) not in self._known:
             visited.add(id(module))
@@ -118,14 +118,14 @@ class Models:
     def never_called(self) -> list[str]:
         """The classes of the models that exist but are not known, as an average of the weights may be."""
         others = [module for module in list(self._living.values()) if id(module) not in self._known]
-        children = {id(child) for module in others for child in _children(module)}
-        roots = [module for module in others if id(module) not in children]
+        parents = _parents(others)
+        roots = [module for module in others if id(module) not in parents]
         weights = {id(tensor) for _, tensor in self.tensors()}
         return [type(root).__name__ for root in roots if not weights.issuperset(map(id, root.parameters()))]
 
-    def add(self, root: torch.nn.Module, index: int) -> Tree:
+    def add(self, root: torch.nn.Module, index: int) -> TorchModel:
         self._known |= {id(module): module for module in root.modules()}
-        self.trees.append(Tree(root, f"model{index + 1}" if index else ""))
+        self.trees.append(TorchModel(root, f"model{index + 1}" if index else ""))
         return self.trees[-1]
 
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
@@ -139,6 +139,14 @@ def forward_code(module: torch.nn.Module) -> CodeType | None:
 
 def _children(module: torch.nn.Module) -> list[torch.nn.Module]:
     return [child for child in vars(module).get("_modules", {}).values() if child is not None]
+
+
+def _parents(modules: Iterable[torch.nn.Module]) -> dict[int, torch.nn.Module]:
+    """By the id of each child of these modules."""
+    parents = {}
+    for parent in list(modules):
+        parents.update({id(child): parent for child in _children(parent)})
+    return parents
 
 
 def _is_wrapper(module: torch.nn.Module) -> bool:

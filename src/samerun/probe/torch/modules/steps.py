@@ -7,20 +7,20 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from ...modules.interface import LiveShard, PendingUpdate
 from ...modules.session import Session
-from ...modules.values import Array, Value, epsilon_of
-from ...modules.watcher import Shard, Update
+from ...modules.values import Array, HostTensor, epsilon_of
 from ...patching import wrap_until
 from ..optimizers import plain
 from .calls import in_backward
-from .models import Models
+from .models import KnownModels
 from .tensors import copy_with, is_dtensor, is_readable, shard_of, value_of
 
 Function = Callable[..., Any]
 
 
-class Steps:
-    def __init__(self, session: Session, models: Models, undo: contextlib.ExitStack) -> None:
+class StepHooks:
+    def __init__(self, session: Session, models: KnownModels, undo: contextlib.ExitStack) -> None:
         self._session = session
         self._models = models
         self._loss_scale = 1.0
@@ -34,9 +34,9 @@ class Steps:
         wrap_until(undo, torch.amp.GradScaler, "step", self._scaled_step)
         undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
 
-    def gradients(self) -> dict[str, Update]:
+    def gradients(self) -> dict[str, PendingUpdate]:
         """Of all weights, for a program that has no optimizer."""
-        return {name: Update({}, _gradient(weight, 1.0), {}) for name, weight in self._models.tensors()}
+        return {name: PendingUpdate({}, _gradient(weight, 1.0), {}) for name, weight in self._models.tensors()}
 
     @property
     def _is_watching(self) -> bool:
@@ -126,14 +126,14 @@ class Steps:
             for name, weight in self._models.tensors():
                 if id(weight) in settings:
                     gradient = _gradient(weight, 1.0 if scale is None else float(scale))
-                    updates[name] = Update(settings[id(weight)], gradient, _state(optimizer, weight))
+                    updates[name] = PendingUpdate(settings[id(weight)], gradient, _state(optimizer, weight))
             self._models.updated.update(name for name, update in updates.items() if update.gradient)
             if self._session.watcher.is_following:
                 self._session.watcher.never_called(self._models.never_called())
             self._session.watcher.update(type(optimizer).__name__, updates)
 
 
-def _gradient(weight: torch.Tensor, scale: float) -> Shard | None:
+def _gradient(weight: torch.Tensor, scale: float) -> LiveShard | None:
     gradient = weight.grad if weight.is_leaf else None
     if gradient is None or not (gradient.is_sparse or is_readable(gradient)):
         return None
@@ -141,14 +141,14 @@ def _gradient(weight: torch.Tensor, scale: float) -> Shard | None:
     if scale == 1:
         return shard
 
-    def read() -> Value:
+    def read() -> HostTensor:
         value = shard.read()
         return value._replace(array=value.array / scale)
 
     return shard._replace(read=read, write=lambda array: shard.write(array * scale))
 
 
-def _sparse_shard(weight: torch.Tensor, gradient: torch.Tensor) -> Shard:
+def _sparse_shard(weight: torch.Tensor, gradient: torch.Tensor) -> LiveShard:
     """An embedding's gradient, as if it were dense."""
     # Applied one by one, repeated rows would round the weight many times over.
     weight.grad = gradient.coalesce()
@@ -156,10 +156,10 @@ def _sparse_shard(weight: torch.Tensor, gradient: torch.Tensor) -> Shard:
     def write(array: Array) -> None:
         weight.grad = copy_with(gradient.to_dense(), array).to_sparse(gradient.sparse_dim())
 
-    return Shard((0,) * weight.dim(), tuple(weight.shape), lambda: value_of(gradient.to_dense()), write)
+    return LiveShard((0,) * weight.dim(), tuple(weight.shape), lambda: value_of(gradient.to_dense()), write)
 
 
-def _state(optimizer: Any, weight: torch.Tensor) -> dict[str, Shard]:
+def _state(optimizer: Any, weight: torch.Tensor) -> dict[str, LiveShard]:
     entry = optimizer.state.get(weight)
     tensors = entry.items() if isinstance(entry, dict) else ()
     return {str(key): shard_of(tensor) for key, tensor in tensors if is_readable(tensor) and tensor.dim()}

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...modules.values import Array, Value
-from ...modules.watcher import Shard
+from ...modules.interface import MOST_TENSORS, LiveShard
+from ...modules.values import DTYPES, Array, HostTensor
 
-_NAMES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
-_DTYPES = {getattr(torch, name): name for name in _NAMES}
-_MOST_TENSORS = 32
+_DTYPES = {getattr(torch, name): name for name in DTYPES}
 _DEEPEST = 3
 
 
@@ -40,10 +38,10 @@ def local(tensor: Any) -> torch.Tensor:
     return part.detach()  # type: ignore[no-any-return]
 
 
-def value_of(tensor: torch.Tensor) -> Value:
+def value_of(tensor: torch.Tensor) -> HostTensor:
     part = local(tensor).cpu()
     array = (part.float() if part.dtype == torch.bfloat16 else part).numpy(force=True)
-    return Value(array, _DTYPES[tensor.dtype], tensor.requires_grad)
+    return HostTensor(array, _DTYPES[tensor.dtype], tensor.requires_grad)
 
 
 def write(tensor: torch.Tensor, array: Array) -> None:
@@ -63,14 +61,14 @@ def copy_with(tensor: torch.Tensor, array: Array | None) -> torch.Tensor:
     return result
 
 
-def shard_of(tensor: Any) -> Shard:
+def shard_of(tensor: Any) -> LiveShard:
     start = (0,) * tensor.dim()
     if is_dtensor(tensor):
         from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
         _, offset = compute_local_shape_and_global_offset(tensor.shape, tensor.device_mesh, tensor.placements)
         start = tuple(offset) if local(tensor).numel() else start
-    return Shard(start, tuple(tensor.shape), lambda: value_of(tensor), lambda array: write(tensor, array))
+    return LiveShard(start, tuple(tensor.shape), lambda: value_of(tensor), lambda array: write(tensor, array))
 
 
 def tensors_in(named: Mapping[str, Any], main: str, *, containers: bool) -> dict[str, torch.Tensor]:
@@ -81,7 +79,7 @@ def tensors_in(named: Mapping[str, Any], main: str, *, containers: bool) -> dict
     found: dict[int, tuple[str, torch.Tensor]] = {}
     for name, thing in named.items():
         for role, tensor in _walk(thing, name, containers, _DEEPEST):
-            if len(found) < _MOST_TENSORS:
+            if len(found) < MOST_TENSORS:
                 found.setdefault(id(tensor), (role, tensor))
     ordered = sorted(found.values(), key=lambda each: each[1].dim() == 0)
     return {role if position else main: tensor for position, (role, tensor) in enumerate(ordered)}
@@ -116,7 +114,7 @@ def _walk(thing: Any, role: str, containers: bool, depth: int) -> Iterator[tuple
 
 
 def _members(thing: Any, containers: bool) -> dict[Any, Any]:
-    if isinstance(thing, tuple) or (containers and isinstance(thing, list) and len(thing) <= _MOST_TENSORS):
+    if isinstance(thing, tuple) or (containers and isinstance(thing, list) and len(thing) <= MOST_TENSORS):
         return dict(enumerate(thing))
     if containers and isinstance(thing, MutableMapping):
         return dict(thing.items())
