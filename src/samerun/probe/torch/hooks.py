@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ..patching import after_import, wrap
 from ..sites import stack
 from . import keras
+from .closures import when_gradients_are_ready
 from .graphs import UNSEEN_UPDATES, is_capturing
 from .loaders import watch_loaders
 from .models import track_modules
@@ -135,17 +136,11 @@ class _Update:
             self._stack, self._observed = [], False  # the last step raised, and the job went on
         nested, known = bool(self._stack), optimizer in self._stack
         self._stack.append(optimizer)
-        if nested:
-            if not known:
-                with self._recorder.looking():
-                    self._recorder.inner_update(optimizer)
-        # Lightning and LBFGS run forward and backward inside the step.
-        elif callable(kwargs.get("closure")):
-            return args, kwargs | {"closure": self._observing(optimizer, kwargs["closure"])}
-        elif len(args) > 1 and callable(args[1]):
-            return (args[0], self._observing(optimizer, args[1]), *args[2:]), kwargs
-        else:
-            self._observe(optimizer)
+        if not nested:
+            return when_gradients_are_ready(lambda: self._observe(optimizer), args, kwargs)
+        if not known:
+            with self._recorder.looking():
+                self._recorder.inner_update(optimizer)
         return None
 
     def leave(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
@@ -192,11 +187,3 @@ class _Update:
             if not self._observed and not self._recorder.is_dummy(optimizer):
                 self._observed = True
                 self._recorder.before_update(optimizer)
-
-    def _observing(self, optimizer: torch.optim.Optimizer, closure: Function) -> Function:
-        def observing(*args: Any, **kwargs: Any) -> Any:
-            loss = closure(*args, **kwargs)
-            self._observe(optimizer)
-            return loss
-
-        return observing

@@ -11,6 +11,7 @@ from ...modules.interface import LiveShard, PendingUpdate
 from ...modules.session import Session
 from ...modules.values import Array, HostTensor, epsilon_of
 from ...patching import wrap_until
+from ..closures import when_gradients_are_ready
 from ..optimizers import plain
 from .calls import in_backward
 from .models import KnownModels
@@ -95,21 +96,7 @@ class StepHooks:
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self._session.is_on:
             return None
-        # Lightning and LBFGS run forward and backward inside the step.
-        if callable(kwargs.get("closure")):
-            return args, kwargs | {"closure": self._then_update(optimizer, kwargs["closure"])}
-        if len(args) > 1 and callable(args[1]):
-            return (args[0], self._then_update(optimizer, args[1]), *args[2:]), kwargs
-        self._update(optimizer)
-        return None
-
-    def _then_update(self, optimizer: Any, closure: Function) -> Function:
-        def run(*args: Any, **kwargs: Any) -> Any:
-            loss = closure(*args, **kwargs)
-            self._update(optimizer)
-            return loss
-
-        return run
+        return when_gradients_are_ready(lambda: self._update(optimizer), args, kwargs)
 
     def _update(self, optimizer: Any) -> None:
         self._updates += 1
