@@ -1,5 +1,7 @@
 """ONNX models, against the onnx package."""
 
+import gzip
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -93,6 +95,12 @@ def test_external_data_that_is_cut_or_missing(tmp_path):
     data.unlink()
     for path in (model, tmp_path):
         assert only_fault(path, "missing", "missing").file == str(data)
+
+
+def test_a_compressed_model_is_not_read_with_the_data_beside_it(tmp_path):
+    model = external(tmp_path / "model.onnx")
+    (tmp_path / "model.onnx.gz").write_bytes(gzip.compress(model.read_bytes()))
+    refusal(tmp_path / "model.onnx.gz", "its tensors lie in")
 
 
 def test_external_data_outside_the_folder_is_refused(tmp_path):

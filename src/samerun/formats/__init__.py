@@ -13,8 +13,8 @@ from samerun.core import words
 from samerun.core.checkpoint import Checkpoint
 from samerun.core.errors import UnsupportedError
 from samerun.formats.base import limits
-from samerun.formats.base.files import File, Folder, ForeignError, NeedsNeighboursError
-from samerun.formats.base.part import Part
+from samerun.formats.base.files import File, Folder, ForeignError
+from samerun.formats.base.part import NeedsNeighboursError, Part
 from samerun.formats.registry import describe_named
 from samerun.seals import is_ours
 from samerun.storage import Location, Store, name_of, open_store
@@ -68,11 +68,13 @@ def _describe_stored(what: Location | Store) -> tuple[Store, Part]:
     try:
         return store, _describe_file(store)
     except NeedsNeighboursError as error:
-        if isinstance(what, Store):
+        [name] = store.files()
+        is_in_an_archive = error.model != File.whole(store, name)
+        if isinstance(what, Store) or is_in_an_archive:
             raise
-        from samerun.formats.neighbours import describe_with_neighbours
+        from samerun.formats.neighbours import with_neighbours
 
-        return describe_with_neighbours(what, store, error.names)
+        return with_neighbours(what, store, error.part, error.names), error.part
 
 
 def _describe_file(store: Store) -> Part:

@@ -5,13 +5,15 @@ import posixpath
 from samerun.core.errors import NotFoundError
 from samerun.formats.base.files import File, Folder
 from samerun.formats.base.part import Part
-from samerun.formats.onnx.graph import describe_model
 from samerun.storage import Location, Store, display, join, open_store, parent
 from samerun.storage.gathered import Gathered
 
 
-def describe_with_neighbours(location: Location, model: Store, names: list[str]) -> tuple[Store, Part]:
-    """Raises DamageError if one of the names is missing, and refuses one that leads out of the model's folder."""
+def with_neighbours(location: Location, model: Store, part: Part, names: list[str]) -> Store:
+    """A store of the model and the files of these names, from which `part` can be read.
+
+    Raises DamageError if one of them is missing or too short, and refuses one that leads out of the model's folder.
+    """
     [model_name] = model.files()
     folder = Folder(display(parent(location)), "")
     stores = {model_name: model}
@@ -25,4 +27,9 @@ def describe_with_neighbours(location: Location, model: Store, names: list[str])
             raise folder.missing(name)
         stores[name] = store
     gathered = Gathered(model.location, stores)
-    return gathered, describe_model(File.whole(gathered, model_name), lambda name: File.whole(gathered, name))
+    for tensor in part.tensors:
+        for piece in tensor.pieces:
+            file = File.whole(gathered, piece.file)
+            if piece.offset + piece.length > file.size:
+                raise file.cut_short(piece.offset + piece.length)
+    return gathered

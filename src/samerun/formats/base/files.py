@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from samerun.core.errors import DamageError, DamageKind, OutsideError, UnsupportedError
 from samerun.core.source import Range
-from samerun.core.words import natural, some
+from samerun.core.words import natural
 from samerun.formats.base import limits
 from samerun.storage import Store
 from samerun.storage.text import decode_unicode
@@ -22,15 +22,6 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 class ForeignError(UnsupportedError):
     """No kind of checkpoint. In a folder such a file is listed as unread; any other UnsupportedError stops the read."""
-
-
-class NeedsNeighboursError(UnsupportedError):
-    """A file keeps its tensors in other files. `names` are their paths from its folder."""
-
-    def __init__(self, file: "File", names: list[str]) -> None:
-        reason = f"its tensors lie in {some(names)}"
-        super().__init__(reason, file=file.store.describe(file.name), fix="Give the folder that holds them.")
-        self.names = names
 
 
 class File(NamedTuple):

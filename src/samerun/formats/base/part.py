@@ -12,6 +12,7 @@ from samerun.core.checkpoint import Guard, KeyPath, Tensor, Value
 from samerun.core.dtypes import dtype_named
 from samerun.core.errors import DamageError, UnsupportedError
 from samerun.core.pieces import moved, whole_piece
+from samerun.core.words import some
 from samerun.formats.base import limits
 from samerun.formats.base.blobs import Blob
 from samerun.formats.base.files import File
@@ -87,6 +88,17 @@ class Part:
 
 def _key_path(path: KeyPath | str) -> KeyPath:
     return (path,) if isinstance(path, str) else tuple(path)
+
+
+class NeedsNeighboursError(UnsupportedError):
+    """A file keeps tensors in others. `names` are their paths from its folder, as the pieces of `part` have them."""
+
+    def __init__(self, model: File, part: Part, names: list[str]) -> None:
+        reason = f"its tensors lie in {some(names)}"
+        super().__init__(reason, file=model.store.describe(model.name), fix="Give the folder that holds them.")
+        self.model = model
+        self.part = part
+        self.names = names
 
 
 def natural_number(value: Any) -> int:

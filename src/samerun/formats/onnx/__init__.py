@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from samerun.core.errors import DamageError
-from samerun.formats.base.files import File, Folder, NeedsNeighboursError
-from samerun.formats.base.part import Part
+from samerun.formats.base.files import File, Folder
+from samerun.formats.base.part import NeedsNeighboursError, Part
 from samerun.formats.onnx.graph import describe_model
 from samerun.formats.registry import module_for
 
@@ -15,11 +15,11 @@ def describe(file: File) -> Part:
 
     def note(name: str) -> File:
         needed[name] = None
-        return file._replace(offset=0, size=1 << 64)
+        return File(file.store, name, 0, 1 << 64)  # its size is not known yet
 
     part = describe_model(file, note)
     if needed:
-        raise NeedsNeighboursError(file, list(needed))
+        raise NeedsNeighboursError(file, part, list(needed))
     return part
 
 
