@@ -1,5 +1,6 @@
 """The differences after a load, as findings."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ from samerun.checkpoints import Comparison, Options, compare
 from samerun.core.checkpoint import Checkpoint, KeyPath, Tensor, Value, join_key
 from samerun.core.report import BLOCKING_CAUSES, Finding
 from samerun.core.words import brief
-from samerun.roundtrip.loading import Differences, Item, Kind
+from samerun.roundtrip.loading import Item, Kind, LoadDifferences
 from samerun.roundtrip.results import Loader, Saver
 from samerun.roundtrip.snapshot import Snapshot
 from samerun.roundtrip.wording import finding, named
@@ -53,7 +54,7 @@ _WORDS: dict[Kind, tuple[str, str, str | None]] = {
 }
 
 
-def explain(found: Differences, saver: Saver, loader: Loader) -> tuple[list[Finding], list[dict[str, Any]]]:
+def explain(found: LoadDifferences, saver: Saver, loader: Loader) -> tuple[list[Finding], list[dict[str, Any]]]:
     """The findings, and the statistics of each tensor that differs."""
     findings = [_finding_of(kind, found, saver, loader) for kind in _WORDS if found.kinds.get(kind)]
     if not found.pairs:
@@ -76,7 +77,7 @@ def explain(found: Differences, saver: Saver, loader: Loader) -> tuple[list[Find
     return findings, statistics
 
 
-def _finding_of(kind: Kind, found: Differences, saver: Saver, loader: Loader) -> Finding:
+def _finding_of(kind: Kind, found: LoadDifferences, saver: Saver, loader: Loader) -> Finding:
     cause, template, fix = _WORDS[kind]
     paths = found.kinds[kind]
     first = next(iter(paths))
@@ -94,7 +95,7 @@ def _finding_of(kind: Kind, found: Differences, saver: Saver, loader: Loader) ->
     )
 
 
-def _right_tensors(found: Differences, saver: Saver, loader: Loader) -> dict[KeyPath, tuple[Item, Item]]:
+def _right_tensors(found: LoadDifferences, saver: Saver, loader: Loader) -> dict[KeyPath, tuple[Item, Item]]:
     """The recorded and the loaded item of each declared tensor that came back exactly."""
     pairs: dict[KeyPath, tuple[Item, Item]] = {}
     for path in saver.trained.copies:
@@ -107,11 +108,12 @@ def _right_tensors(found: Differences, saver: Saver, loader: Loader) -> dict[Key
 
 
 def _agree(path: KeyPath, saver: Saver, loader: Loader) -> bool:
-    odd = saver.trained.odd_ranks(path) or loader.loaded.odd_ranks(path)
-    return not odd and all(saver.trained.has(path, None, leaf) for leaf in loader.loaded.copies[path].values())
+    if saver.trained.odd_ranks(path) or loader.loaded.odd_ranks(path):
+        return False
+    return all(saver.trained.has(path, None, leaf) for leaf in loader.loaded.copies[path].values())
 
 
-def _example(kind: Kind, path: KeyPath, found: Differences) -> str:
+def _example(kind: Kind, path: KeyPath, found: LoadDifferences) -> str:
     if kind == "junk" and path in found.junk_boxes:
         return f" Only a part was left out: {join_key(path)}{found.junk_boxes[path]}."
     a, b = found.pairs.get(path, (None, None))
@@ -134,10 +136,11 @@ def _as_checkpoint(name: str, snapshot: Snapshot, items: list[Item]) -> Checkpoi
 
 def _with_ranks(of_diff: Finding, ranks_by_key: dict[str, list[int]], world: int) -> Finding:
     """A finding of `diff`, with its ranks, and without its fix (a flag of `diff`) and its file (a snapshot)."""
-    ranks = sorted({rank for key in of_diff.keys for rank in ranks_by_key.get(key, ())})
-    ranks = ranks if len(ranks) < world else []
-    message = (
-        of_diff.message[0].upper() + of_diff.message[1:] if of_diff.message.startswith("the ") else of_diff.message
-    )
+    differing: set[int] = set()
+    for key in of_diff.keys:
+        differing.update(ranks_by_key.get(key, ()))
+    ranks = sorted(differing) if len(differing) < world else []
+    # A message that begins with a key keeps the key's spelling.
+    message = re.sub("^the ", "The ", of_diff.message)
     details = {**of_diff.details, "ranks": ranks or None}
     return replace(of_diff, message=message, fix=None, file=None, rank=ranks[0] if ranks else None, details=details)

@@ -1,6 +1,7 @@
 """Is the save or the load at fault? If the files hold what was recorded, it is the load."""
 
 import functools
+import itertools
 import math
 import re
 from dataclasses import replace
@@ -33,7 +34,8 @@ class SavedFiles:
         """The finding, with the side that is at fault if the files show it."""
         if finding.severity != "error" or finding.details.get("at_fault") or self._contents is None:
             return finding
-        answers = {self._holds(self._paths[key]) for key in finding.keys if key in self._paths} - {None}
+        paths = [self._paths[key] for key in finding.keys if key in self._paths]
+        answers = set(map(self._holds, paths)) - {None}
         if not answers:
             return finding
         # A tensor that is all zeros, say, survives a save that harms the rest.
@@ -53,12 +55,14 @@ class SavedFiles:
             leaf = self._record.first(path)
             if not leaf.dtype or leaf.role == "attribute":
                 continue
-            if any(_ends_with(word, ending) for ending in _endings(path, leaf) for word in mentioned):
+            pairs = itertools.product(mentioned, _endings(path, leaf))
+            if any(_ends_with(word, ending) for word, ending in pairs):
                 keys.append(key)
         return self.blame(replace(finding, keys=keys))
 
     @functools.cached_property
     def _contents(self) -> tuple[Checkpoint, dict[Tensor, bytes]] | None:
+        """The checkpoint, and the digest of each of its tensors. None if it cannot be read."""
         # A save may also have written beside its path, as `f"{path}.pt"` does.
         beside = any(entry != self._path for entry in self._path.parent.iterdir())
         if not any(entry.is_file() for entry in self._path.parent.rglob("*")):
@@ -114,18 +118,22 @@ class SavedFiles:
 
     def _forms(self, path: KeyPath) -> list[set[bytes]]:
         """The sets of digests under which a tensor may be stored: whole, or shard by shard."""
-        copies = self._record.copies[path]
-        shards = {shard.digest for copy in copies.values() for shard in copy.shards}
+        shards: set[bytes] = set()
+        for copy in self._record.copies[path].values():
+            shards.update(shard.digest for shard in copy.shards)
         if not shards:
             return []
-        return [shards, {digest(self._record.read(path))}] if self._record.first(path).sharded else [shards]
+        if not self._record.first(path).sharded:
+            return [shards]
+        return [shards, {digest(self._record.read(path))}]
 
 
 def _stored_under(checkpoint: Checkpoint, endings: list[list[str]]) -> list[Tensor | Value]:
     """The items whose keys have the first of these endings that any key has."""
     items: list[Tensor | Value] = [*checkpoint.tensors, *checkpoint.values]
     for ending in endings:
-        if matching := [item for item in items if _ends_with(_parts(item.key), ending)]:
+        matching = [item for item in items if _ends_with(_parts(item.key), ending)]
+        if matching:
             return matching
     return []
 
@@ -136,7 +144,8 @@ def _ends_with(parts: list[str], ending: list[str]) -> bool:
 
 def _endings(path: KeyPath, leaf: Leaf) -> list[list[str]]:
     """How the stored key may end, longest first. A save may rename the first step of a path, and drop "state"."""
-    return [_parts(join_key(path[skip:])) for skip in range(min(3 if leaf.owner else 2, len(path)))]
+    most_skipped = min(2 if leaf.owner else 1, len(path) - 1)
+    return [_parts(join_key(path[skip:])) for skip in range(most_skipped + 1)]
 
 
 @functools.lru_cache(1 << 16)

@@ -31,8 +31,8 @@ Kind = Literal[
 
 
 @dataclass
-class Differences:
-    """What is amiss, sorted by kind. Each key comes with the ranks where that is so."""
+class LoadDifferences:
+    """How the loaded state differs from the record, by kind. Each key comes with the ranks on which it does."""
 
     kinds: dict[Kind, dict[KeyPath, list[int]]] = field(default_factory=lambda: defaultdict(dict))
     pairs: dict[KeyPath, tuple[Item, Item]] = field(default_factory=dict)
@@ -42,29 +42,29 @@ class Differences:
     """Where the junk lies, in tensors that were loaded in part."""
 
 
-def find_differences(saver: Saver, loader: Loader, per_rank: set[KeyPath]) -> Differences:
+def find_differences(saver: Saver, loader: Loader, per_rank: set[KeyPath]) -> LoadDifferences:
     """Compare the loaded state with the record. `per_rank` are the keys that differ by rank in any layout."""
-    judge = _Judge(saver, loader, per_rank)
+    comparison = _LoadComparison(saver, loader, per_rank)
     drifted = set(drifted_copies(saver))
     for path in saver.trained.copies:
         if saver.trained.first(path).role != "attribute" and path not in drifted:
-            judge.recorded_key(path)
+            comparison.check_recorded_key(path)
     for path in loader.loaded.copies:
         if path not in saver.trained.copies and path not in saver.saved.copies:
-            judge.new_key(path)
-    judge.ties()
-    return judge.found
+            comparison.check_new_key(path)
+    comparison.check_ties()
+    return comparison.found
 
 
-class _Judge:
+class _LoadComparison:
     def __init__(self, saver: Saver, loader: Loader, per_rank: set[KeyPath]) -> None:
         self.saver, self.loader, self.per_rank = saver, loader, per_rank
         self.record, self.loaded = saver.trained, loader.loaded
         self.same_layout = saver.task.layout == loader.task.layout
         self.world = range(loader.task.layout.world)
-        self.found = Differences()
+        self.found = LoadDifferences()
 
-    def recorded_key(self, path: KeyPath) -> None:
+    def check_recorded_key(self, path: KeyPath) -> None:
         leaf, got = self.record.first(path), self.loaded.copies.get(path, {})
         own_copies = bool(self.record.odd_ranks(path))
         wrong = [rank for rank in self.world if not self._is_right(path, rank)]
@@ -81,18 +81,21 @@ class _Judge:
             by_hand = self.saver.shards_by_hand or self.loader.shards_by_hand
             reshaped = by_hand and any(copy.shape != leaf.shape for copy in got.values())
             if leaf.role in MODEL_ROLES and got and (own_copies or reshaped) and not self._holds_junk(path):
-                self._sharded_by_hand(path)
+                self._check_manual_shards(path)
                 return
-        self._wrong(path, wrong or list(self.world), own_copies)
+        self._add_wrong_key(path, wrong or list(self.world), own_copies)
 
-    def new_key(self, path: KeyPath) -> None:
-        role, before = self.loaded.first(path).role, path in self.loader.junked.copies
-        # A load may leave a note of its own, but may not lengthen a list or keep what training had removed.
-        stale = self.same_layout if before else isinstance(path[-1], int) and self._has_siblings(path)
-        if role in MODEL_ROLES or (role != "attribute" and stale):
+    def check_new_key(self, path: KeyPath) -> None:
+        role = self.loaded.first(path).role
+        # A load may leave a note of its own, but may not keep what training had removed, or lengthen a list.
+        if path in self.loader.junked.copies:
+            is_stale = self.same_layout
+        else:
+            is_stale = isinstance(path[-1], int) and self._has_siblings(path)
+        if role in MODEL_ROLES or (role != "attribute" and is_stale):
             self.found.pairs[path] = None, self.loaded.item(path)
 
-    def ties(self) -> None:
+    def check_ties(self) -> None:
         for rank, (before, after) in enumerate(zip(self.loader.junked.ranks, self.loaded.ranks, strict=True)):
             for path, first in before.ties.items():
                 leaf = before.leaves.get(path)
@@ -105,7 +108,8 @@ class _Judge:
         return (*path[:-1], 0) in self.record.copies
 
     def _is_right(self, path: KeyPath, rank: int) -> bool:
-        got, peer = self.loaded.get(path, rank), rank if self.same_layout else None
+        got = self.loaded.get(path, rank)
+        peer = rank if self.same_layout else None
         if got is None and not self.same_layout:
             return path in self.loaded.copies and not self._should_hold(path, rank)
         if self.record.has(path, peer, got) or (path in self.saver.touched and self.saver.saved.has(path, peer, got)):
@@ -118,7 +122,8 @@ class _Judge:
 
     def _should_hold(self, path: KeyPath, rank: int) -> bool:
         """True if this rank of another layout needs the key. It may hold no part of a layer, or of its state."""
-        if owner := self.record.first(path).owner:
+        owner = self.record.first(path).owner
+        if owner:
             return owner in self.loaded.ranks[rank].owners
         return path not in self.loader.built.copies or rank in self.loader.built.copies[path]
 
@@ -137,21 +142,23 @@ class _Judge:
             return True
         return False
 
-    def _sharded_by_hand(self, path: KeyPath) -> None:
-        fit = best_fit(path, (self.record, self.loaded), (self.saver.task.layout, self.loader.task.layout))
-        saved, loaded = set(self.record.contents(path).values()), set(self.loaded.contents(path).values())
-        if fit and fit[0] == "same":
+    def _check_manual_shards(self, path: KeyPath) -> None:
+        joined = best_fit(path, (self.record, self.loaded), (self.saver.task.layout, self.loader.task.layout))
+        if joined and joined.fit == "same":
             return
+        saved = set(self.record.contents(path).values())
+        loaded = set(self.loaded.contents(path).values())
         if loaded < saved:
             self.found.kinds["own_copy_lost"][path] = []
-        elif fit and (fit[0] == "different" or loaded == saved):
-            self.found.pairs[path] = fit[1:]
+        elif joined and (joined.fit == "different" or loaded == saved):
+            self.found.pairs[path] = joined.recorded, joined.loaded
         else:
             all_back = loaded == saved and self.record.first(path).role == "buffer"
             self.found.kinds["per_rank" if all_back else "unplaced"][path] = []
 
-    def _wrong(self, path: KeyPath, ranks: list[int], own_copies: bool) -> None:
-        rank, kinds, got = ranks[0], self.found.kinds, self.loaded.copies.get(path, {})
+    def _add_wrong_key(self, path: KeyPath, ranks: list[int], own_copies: bool) -> None:
+        rank, kinds = ranks[0], self.found.kinds
+        got = self.loaded.copies.get(path, {})
         if own_copies and rank in got and got[rank].content in self.record.contents(path).values():
             kinds["own_copy_lost"][path] = ranks
             return
@@ -179,8 +186,11 @@ class _Judge:
         return np.asarray(self.loaded.read_item(item) == np.frombuffer(junk, item.dtype.bits)[0])
 
     def _holds_junk(self, path: KeyPath) -> bool:
-        masks = (self._junk_mask(path, self.loaded.item(path, rank)) for rank in self.loaded.copies.get(path, ()))
-        return any(mask is not None and mask.size and mask.all() for mask in masks)
+        for rank in self.loaded.copies.get(path, ()):
+            mask = self._junk_mask(path, self.loaded.item(path, rank))
+            if mask is not None and mask.size and mask.all():
+                return True
+        return False
 
     def _is_mostly_junk(self, path: KeyPath, recorded: Item, item: Item) -> bool:
         """Whether junk accounts for more of the difference than chance would."""
@@ -194,9 +204,7 @@ class _Judge:
         if 10 * (junk & differs).sum() < max(differs.sum(), 1):
             return False
         if not junk.all():
-            places = np.nonzero(junk & differs)
-            low, high = [int(axis.min()) for axis in places], [int(axis.max()) + 1 for axis in places]
-            self.found.junk_boxes[path] = Box(tuple(low), tuple(b - a for a, b in zip(low, high, strict=True)))
+            self.found.junk_boxes[path] = _bounding_box(junk & differs)
         return True
 
     def _is_a_copy_or_mean(self, path: KeyPath) -> bool:
@@ -213,3 +221,11 @@ class _Judge:
             return got is not None and got.shape == slack.shape and bool((abs(got - stacked.mean(0)) <= slack).all())
 
         return path in self.loaded.copies and all(map(fits, self.loaded.copies[path]))
+
+
+def _bounding_box(mask: np.ndarray) -> Box:
+    start, shape = [], []
+    for indices in np.nonzero(mask):
+        start.append(int(indices.min()))
+        shape.append(int(indices.max() - indices.min()) + 1)
+    return Box(tuple(start), tuple(shape))

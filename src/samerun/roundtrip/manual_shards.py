@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,9 +16,17 @@ Fit = Literal["same", "reordered", "different"]
 _BEST_FIRST: list[Fit] = ["same", "reordered", "different"]
 
 
+class JoinedPair(NamedTuple):
+    """The whole tensors that the two sides' shards make up, and how well they agree."""
+
+    fit: Fit
+    recorded: Tensor
+    loaded: Tensor
+
+
 def best_fit(
     path: KeyPath, sides: tuple[Snapshot, Snapshot], layouts: tuple[ParallelLayout, ParallelLayout]
-) -> tuple[Fit, Tensor, Tensor] | None:
+) -> JoinedPair | None:
     """How well the two sides agree when each one's shards are laid end to end. None if no way gives equal shapes."""
     fits = []
     for a, b in itertools.product(_joined(path, sides[0], layouts[0]), _joined(path, sides[1], layouts[1])):
@@ -29,8 +37,8 @@ def best_fit(
         fit: Fit = "different"
         if a.dtype == b.dtype and np.array_equal(np.sort(x), np.sort(y)):
             fit = "same" if np.array_equal(x, y) else "reordered"
-        fits.append((fit, a, b))
-    return min(fits, key=lambda found: _BEST_FIRST.index(found[0]), default=None)
+        fits.append(JoinedPair(fit, a, b))
+    return min(fits, key=lambda pair: _BEST_FIRST.index(pair.fit), default=None)
 
 
 def _joined(path: KeyPath, snapshot: Snapshot, layout: ParallelLayout) -> Iterator[Tensor]:

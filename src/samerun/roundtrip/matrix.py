@@ -17,7 +17,7 @@ from samerun.core.boxes import Box
 from samerun.core.checkpoint import KeyPath
 from samerun.core.progress import progress
 from samerun.core.report import BLOCKING_CAUSES, Finding, blocked
-from samerun.launch.ranks import Failure, Launcher, Outcome, imports_of
+from samerun.launch.ranks import Failure, JobOutcome, Launcher, imports_of
 from samerun.roundtrip.explaining import explain
 from samerun.roundtrip.fault_side import SavedFiles
 from samerun.roundtrip.layouts import ParallelLayout
@@ -32,7 +32,7 @@ from samerun.roundtrip.wording import failure_finding
 _JOBS = "samerun.roundtrip.ranks.jobs"
 # torch imports the second when the first optimizer is made.
 _IMPORTS = [_JOBS, "torch._dynamo"]
-# The case's error is known only by its text: torch and safetensors raise general classes that carry no errno.
+# torch and safetensors raise general classes with no errno, and a TypeError names its types only in its text.
 # A save that failed for any other reason, such as a race to make a subfolder, must not get a second chance.
 _WANTS_FILE = ("Is a directory", "IsADirectoryError", "File exists: '{}'", "{} cannot be opened")
 _WANTS_STR = re.compile(r"(TypeError|AttributeError).*Path")
@@ -54,6 +54,8 @@ def start_hosts(case: Path | None = None) -> Iterator[Hosts]:
 
 @dataclass(kw_only=True)
 class Cell:
+    """One pair of layouts: saved in one, and loaded in the other."""
+
     save: ParallelLayout
     load: ParallelLayout
     findings: list[Finding] = field(default_factory=list)
@@ -79,7 +81,7 @@ class Cell:
 
 
 @dataclass
-class Save:
+class SaveResult:
     saver: Saver
     findings: list[Finding]
     files: SavedFiles | None = None
@@ -89,7 +91,7 @@ class Save:
 class Matrix:
     def __init__(self, hosts: Hosts, task: Task, timeout: float) -> None:
         """`task` holds what all jobs share, and the folder to work in."""
-        self.saves: dict[ParallelLayout, Save] = {}
+        self.saves: dict[ParallelLayout, SaveResult] = {}
         self.cells: dict[tuple[ParallelLayout, ParallelLayout], Cell] = {}
         """The pairs that were asked for, and each save's own layout where another pair needed it."""
         self.unsupported: dict[ParallelLayout, str] = {}
@@ -118,19 +120,21 @@ class Matrix:
                     cell.findings += _shown_by(self._cell(cell.save, cell.save), cell, asked=cell.save in loads)
         return asked
 
-    def _save(self, layout: ParallelLayout) -> Save:
+    def _save(self, layout: ParallelLayout) -> SaveResult:
         task = self._new_task(layout)
         path = task.folder.with_suffix(".files") / "checkpoint"
         (path.parent if self._as_file else path).mkdir(parents=True)
         saver = Saver(dataclasses.replace(task, path=str(path) if self._as_str else path))
         if self._stopped:
-            return Save(saver, [])
-        outcome = self._run(self._hosts.saving, "train_and_save", saver.task)
-        if failure := outcome.failure:
+            return SaveResult(saver, [])
+        failure = self._run(self._hosts.saving, "train_and_save", saver.task).failure
+        if failure:
             if self._try_another_path(failure, saver.task):
                 return self._save(layout)
-            return Save(saver, [self._failed(failure, layout, "save")])
-        return Save(saver, []) if layout in self.unsupported else Save(saver, judge_save(saver), SavedFiles(saver))
+            return SaveResult(saver, [self._failed(failure, layout, "save")])
+        if layout in self.unsupported:
+            return SaveResult(saver, [])
+        return SaveResult(saver, judge_save(saver), SavedFiles(saver))
 
     def _try_another_path(self, failure: Failure, task: Task) -> bool:
         """`path` is an empty folder, as a Path, unless the first save wants a file, or any call wants a string."""
@@ -143,8 +147,8 @@ class Matrix:
         return before != (self._as_file, self._as_str)
 
     def _cell(self, save_layout: ParallelLayout, layout: ParallelLayout) -> Cell:
-        if cell := self.cells.get((save_layout, layout)):
-            return cell
+        if (save_layout, layout) in self.cells:
+            return self.cells[save_layout, layout]
         save, started = self.saves[save_layout], time.monotonic()
         cell = self.cells[save_layout, layout] = Cell(save=save_layout, load=layout, findings=list(save.findings))
         if layout in self._unbuilt and save.files:
@@ -160,7 +164,7 @@ class Matrix:
         cell.seconds = time.monotonic() - started
         return cell
 
-    def _judge(self, cell: Cell, save: Save, loader: Loader, failure: Failure | None) -> None:
+    def _judge(self, cell: Cell, save: SaveResult, loader: Loader, failure: Failure | None) -> None:
         assert save.files
         found = find_differences(save.saver, loader, self._per_rank())
         findings, cell.tensors = explain(found, save.saver, loader)
@@ -197,14 +201,18 @@ class Matrix:
         return Loader(task), outcome.failure
 
     def _per_rank(self) -> set[KeyPath]:
-        return {path for save in self.saves.values() if save.files for path in save.saver.per_rank}
+        paths: set[KeyPath] = set()
+        for save in self.saves.values():
+            if save.files:
+                paths |= save.saver.per_rank
+        return paths
 
     def _new_task(self, layout: ParallelLayout) -> Task:
         folder = self._task.folder / str(next(self._numbers))
         folder.mkdir()
         return dataclasses.replace(self._task, layout=layout, folder=folder)
 
-    def _run(self, host: Launcher, job: str, task: Task, *arguments: object) -> Outcome:
+    def _run(self, host: Launcher, job: str, task: Task, *arguments: object) -> JobOutcome:
         world = task.layout.world
         outcome = host.run(
             f"{_JOBS}:{job}",
@@ -216,7 +224,8 @@ class Matrix:
             gpus_needed=self._largest_world,
         )
         self.devices.add(outcome.device)
-        if reasons := [reason for reason in map(pickle.loads, outcome.results) if reason is not None]:
+        reasons = [reason for reason in map(pickle.loads, outcome.results) if reason is not None]
+        if reasons:
             self.unsupported[task.layout] = reasons[0]
         return outcome
 
@@ -230,12 +239,13 @@ class Matrix:
 
 
 def _shown_by(same: Cell, cell: Cell, *, asked: bool) -> list[Finding]:
-    """What a load in the `same` layout as the save adds to a `cell` that loads in another."""
+    """The findings that `cell`, which loads in another layout, takes from `same`, a load in the save's own."""
     findings = same.of_next_step if cell.in_doubt else []
-    # A pair that was asked for speaks for itself. Otherwise the case need not be able to load it at all.
+    # A pair that was asked for reports its own findings. One that was not may fail to load without blame.
     if not asked and same.compared:
         findings = same.findings
-    if errors := [each for each in findings if each.severity == "error"]:
+    errors = [each for each in findings if each.severity == "error"]
+    if errors:
         note = f" A load at {cell.save} shows this."
         return [dataclasses.replace(each, message=each.message + note) for each in errors]
     if not asked and same.verdict != "pass" and (cell.in_doubt or cell.per_rank):

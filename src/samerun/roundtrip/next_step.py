@@ -1,7 +1,7 @@
 """Does the loaded state take the same next step as the one that was saved?
 
 This also settles attributes, which nobody declared as state. One that differs after the load and no longer after the
-step is a cache. One that still differs has a memory, and that was lost.
+step is a cache. One that still differs is state, and was lost.
 """
 
 import functools
@@ -24,7 +24,7 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
     """`load_again` gives the state after a second load and step, to tell a step that does not repeat by itself."""
     straight, resumed = saver.stepped, loader.stepped
     differing = {path: ranks for path, ranks in straight.differing(resumed).items() if _is_comparable(path, saver)}
-    noise = {path for path, ranks in differing.items() if all(_is_noise(path, r, straight, resumed) for r in ranks)}
+    noise = {path for path, ranks in differing.items() if _is_noise_on(ranks, path, straight, resumed)}
     declared = [path for path in differing if _role(path, straight, resumed) != "attribute"]
     apart = [path for path in declared if path not in noise]
     unrestored = list(saver.trained.differing(loader.loaded, _attributes(saver.trained)))
@@ -35,6 +35,7 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
         return set() if again is None else set(resumed.differing(again))
 
     def is_clock(path: KeyPath) -> bool:
+        """True for a float that two loads of one checkpoint do not agree on, such as a time taken."""
         leaf = (straight if path in straight.copies else resumed).first(path)
         return (isinstance(leaf.value, float) or "float" in leaf.dtype) and path in unrepeatable()
 
@@ -63,7 +64,8 @@ def judge_next_step(saver: Saver, loader: Loader, load_again: Callable[[], Snaps
             message += f" After the load, {named(unrestored)} differed, which no state_dict() declares."
         fix = "Look for state in a global, a closure, an iterator or a gradient that is left over."
         return [finding("changed", message, [*apart, *unrestored], fix=fix)]
-    if noisy := [path for path in declared if path in noise or path in unsteady]:
+    noisy = [path for path in declared if path in noise or path in unsteady]
+    if noisy:
         message = f"The state was restored exactly, and the next step differs by rounding in {named(noisy)}."
         return [finding("rounding", message, noisy, severity="warning")]
     return []
@@ -94,11 +96,10 @@ def judge_gradients(
 
 def _apart(straight: Snapshot, resumed: Snapshot) -> bool:
     """Whether the model or the optimizer differs by more than rounding."""
-    return any(
-        _role(path, straight, resumed) in MODEL_ROLES
-        and not all(_is_noise(path, rank, straight, resumed) for rank in ranks)
-        for path, ranks in straight.differing(resumed).items()
-    )
+    for path, ranks in straight.differing(resumed).items():
+        if _role(path, straight, resumed) in MODEL_ROLES and not _is_noise_on(ranks, path, straight, resumed):
+            return True
+    return False
 
 
 def is_in_doubt(saver: Saver, loader: Loader) -> bool:
@@ -128,7 +129,8 @@ def _is_cause(path: KeyPath, saver: Saver, step_differs: bool) -> bool:
 
 def _lost(paths: list[KeyPath], apart: list[KeyPath], loader: Loader) -> Finding:
     effect = f" The next step gives other results in {named(apart)}." if apart else ""
-    if changed := [path for path in paths if loader.changed_in_loading(path)]:
+    changed = [path for path in paths if loader.changed_in_loading(path)]
+    if changed:
         return finding("changed", f"The load changes {named(changed)}.{effect}", paths, at_fault="load")
     message = f"The load does not bring back {named(paths)}, which no state_dict() declares, nor does the next step."
     fix = "Make it a persistent buffer, or add it to state_dict(). If it does not matter, --ignore it."
@@ -154,9 +156,15 @@ def _is_comparable(path: KeyPath, saver: Saver) -> bool:
     return not (saver.stepped.first(path).statistic and saver.trained.odd_ranks(path))
 
 
+def _is_noise_on(ranks: list[int], path: KeyPath, straight: Snapshot, resumed: Snapshot) -> bool:
+    return all(_is_noise(path, rank, straight, resumed) for rank in ranks)
+
+
 def _is_noise(path: KeyPath, rank: int, straight: Snapshot, resumed: Snapshot) -> bool:
-    """Whether the difference is within the last bits of the tensor's largest element. DDP, for one, adds gradients in
-    another order in its first step."""
+    """True if the difference is within the last bits of the tensor's largest element.
+
+    Such noise is usual: DDP, for one, adds gradients in another order in its first step.
+    """
     leaf, other = straight.get(path, rank), resumed.get(path, rank)
     if not leaf or not other:
         return False
@@ -169,11 +177,12 @@ def _is_noise(path: KeyPath, rank: int, straight: Snapshot, resumed: Snapshot) -
     # A moment whose gradient cancels to almost nothing still has the noise of the others of its kind.
     related = []
     if leaf.owner:
-        related = [
-            each for each in straight.copies if each[-1] == path[-1] and straight.first(each).role == "optimizer"
-        ]
+        for other_path in straight.copies:
+            if other_path[-1] == path[-1] and straight.first(other_path).role == "optimizer":
+                related.append(other_path)
     with np.errstate(invalid="ignore"):
-        gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0)
+        equal = (a == b) | (np.isnan(a) & np.isnan(b))
+        gap = np.where(equal, 0, abs(a - b)).max(initial=0)
     allowed = min(_NOISE_ULPS * epsilon(dtype), _MOST_NOISE)
     return any(gap <= allowed * _largest(straight, each) for each in (path, *related))
 

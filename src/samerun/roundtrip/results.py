@@ -29,13 +29,16 @@ class JobResult:
     @functools.cached_property
     def shards_by_hand(self) -> bool:
         """Whether ranks begin with different plain parameters, so that we cannot take these for copies."""
-        leaves = ((path, self.built.first(path)) for path in self.built.copies)
-        return any(
-            leaf.role == "parameter" and not leaf.sharded and self.built.odd_ranks(path) for path, leaf in leaves
-        )
+        for path in self.built.copies:
+            leaf = self.built.first(path)
+            if leaf.role == "parameter" and not leaf.sharded and self.built.odd_ranks(path):
+                return True
+        return False
 
 
 class Saver(JobResult):
+    """The snapshots of the job that trained and saved."""
+
     @functools.cached_property
     def trained(self) -> Snapshot:
         """The record: the live state just before the save."""
@@ -44,6 +47,11 @@ class Saver(JobResult):
     @functools.cached_property
     def saved(self) -> Snapshot:
         return self._at("saved")
+
+    @functools.cached_property
+    def declared(self) -> list[KeyPath]:
+        """The recorded keys that are state, and not mere attributes."""
+        return [path for path in self.trained.copies if self.trained.first(path).role != "attribute"]
 
     @functools.cached_property
     def touched(self) -> dict[KeyPath, list[int]]:
@@ -67,6 +75,8 @@ class Saver(JobResult):
 
 
 class Loader(JobResult):
+    """The snapshots of a job that was filled with junk and then loaded."""
+
     @functools.cached_property
     def junked(self) -> Snapshot:
         return self._at("junked")

@@ -8,18 +8,22 @@ from samerun.roundtrip.wording import finding, named
 
 def judge_save(saver: Saver) -> list[Finding]:
     findings = []
-    if drifted := drifted_copies(saver):
+    drifted = drifted_copies(saver)
+    if drifted:
         message = (
             f"Before the save, ranks already hold different copies of {named(drifted)}, so no one copy is the state."
         )
         fix = "Look for a gradient that is not reduced, or a random draw that differs between ranks."
-        ranks = (rank for path in drifted for rank in saver.trained.odd_ranks(path))
+        ranks = []
+        for path in drifted:
+            ranks += saver.trained.odd_ranks(path)
         findings.append(finding("replica", message, drifted, ranks=ranks, fix=fix))
-    if harmed := [path for path in saver.touched if _must_not_change(saver, path)]:
+    harmed = [path for path in saver.touched if _must_not_change(saver, path)]
+    if harmed:
         message = f"save() changes the live {named(harmed)}, so a run that saves parts from one that does not."
         fix = "Change a copy. On an optimizer with no state yet, get_optimizer_state_dict takes a step."
         findings.append(finding("changed", message, harmed, fix=fix, at_fault="save"))
-    if not any(saver.trained.first(path).dtype for path in saver.trained.copies if is_declared(saver, path)):
+    if not any(saver.trained.first(path).dtype for path in saver.declared):
         findings.append(blocked("The state that build() returns holds no tensors to compare."))
     return findings
 
@@ -35,10 +39,6 @@ def drifted_copies(saver: Saver) -> list[KeyPath]:
         if (leaf.sharded or is_copied) and saver.trained.odd_ranks(path):
             drifted.append(path)
     return drifted
-
-
-def is_declared(saver: Saver, path: KeyPath) -> bool:
-    return saver.trained.first(path).role != "attribute"
 
 
 def _must_not_change(saver: Saver, path: KeyPath) -> bool:

@@ -29,7 +29,7 @@ WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 Moment = Literal["built", "trained", "saved", "junked", "loaded", "stepped"]
 
 
-class Shard(NamedTuple):
+class ShardDigest(NamedTuple):
     box: Box
     digest: bytes
     offset: int
@@ -43,7 +43,7 @@ class Leaf(NamedTuple):
     value: Any = None
     dtype: str = ""
     shape: Shape = ()
-    shards: tuple[Shard, ...] = ()
+    shards: tuple[ShardDigest, ...] = ()
     sharded: bool = False
     """Whether the tensor itself says which part this is, as a DTensor does."""
     owner: KeyPath = ()
@@ -110,12 +110,12 @@ class Snapshot:
 
     @property
     def gradients(self) -> set[KeyPath]:
-        return {path for state in self.ranks for path in state.gradients}
+        return set().union(*(state.gradients for state in self.ranks))
 
     @property
     def tied(self) -> set[KeyPath]:
         """The keys that are further names of something else, on any rank."""
-        return {path for state in self.ranks for path in state.ties}
+        return set().union(*(state.ties for state in self.ranks))
 
     def first(self, path: KeyPath) -> Leaf:
         return next(iter(self.copies[path].values()))
@@ -169,7 +169,8 @@ class Snapshot:
         """True if `other`, however it is sharded, equals the same region of `item(path, rank)`."""
         if other is None or path not in self.copies:
             return other is None and (rank is None or self.get(path, rank) is None)
-        own = self.copies[path].get(-1 if rank is None else rank) or self.first(path)
+        own = None if rank is None else self.get(path, rank)
+        own = own or self.first(path)
         if own.content == other.content:
             return True
         if not own.dtype or (own.dtype, own.shape) != (other.dtype, other.shape):
@@ -181,7 +182,9 @@ class Snapshot:
     def differing(self, other: "Snapshot", paths: Iterable[KeyPath] | None = None) -> dict[KeyPath, list[int]]:
         """Where a snapshot of the same layout differs, rank by rank."""
         found: dict[KeyPath, list[int]] = {}
-        for path in self.copies | other.copies if paths is None else paths:
+        if paths is None:
+            paths = self.copies | other.copies
+        for path in paths:
             ranks = [rank for rank in range(len(self.ranks)) if not self.has(path, rank, other.get(path, rank))]
             if ranks:
                 found[path] = ranks

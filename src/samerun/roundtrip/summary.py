@@ -9,13 +9,13 @@ from samerun.core.checkpoint import KeyPath
 from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked
 from samerun.roundtrip.matrix import Cell, Matrix
 from samerun.roundtrip.results import Saver
-from samerun.roundtrip.saving import is_declared
 from samerun.roundtrip.task import Task
 from samerun.roundtrip.wording import keys_of
 
 
 def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Report:
-    findings, verdicts = _merged(matrix, cells), [cell.verdict for cell in cells]
+    findings = _merged(matrix, cells)
+    verdicts = [cell.verdict for cell in cells]
     if not findings and "pass" not in verdicts:
         findings.append(blocked("The case supports none of these pairs of layouts."))
     savers = [save.saver for save in matrix.saves.values() if save.files]
@@ -35,18 +35,15 @@ def summarise(matrix: Matrix, cells: list[Cell], task: Task, case: str) -> Repor
             "device": " and ".join(sorted(matrix.devices)),
             "saves": list(dict.fromkeys(str(cell.save) for cell in cells)),
             "loads": list(dict.fromkeys(str(cell.load) for cell in cells)),
-            "cells": [
-                {
-                    **_where(cell),
-                    "verdict": cell.verdict,
-                    "causes": list(dict.fromkeys(finding.cause for finding in cell.findings)),
-                    "seconds": round(cell.seconds, 2),
-                }
-                for cell in cells
-            ],
+            "cells": [_cell_details(cell) for cell in cells],
             "tensors": list(tensors.values()),
         },
     )
+
+
+def _cell_details(cell: Cell) -> dict[str, Any]:
+    causes = list(dict.fromkeys(finding.cause for finding in cell.findings))
+    return {**_where(cell), "verdict": cell.verdict, "causes": causes, "seconds": round(cell.seconds, 2)}
 
 
 def _where(cell: Cell) -> dict[str, str]:
@@ -55,9 +52,11 @@ def _where(cell: Cell) -> dict[str, str]:
 
 def _summary(verdicts: list[str]) -> str:
     tried = words.count(len(verdicts) - verdicts.count("skipped"), "pair")
-    if failed := verdicts.count("fail"):
+    failed = verdicts.count("fail")
+    unknown = verdicts.count("inconclusive") + verdicts.count("not_run")
+    if failed:
         return f"Save and load do not keep the state in {failed:,} of {tried} of layouts."
-    if unknown := verdicts.count("inconclusive") + verdicts.count("not_run"):
+    if unknown:
         return f"Save and load could not be checked in {unknown:,} of {tried} of layouts."
     return f"Save and load keep the state in {tried} of layouts." if "pass" in verdicts else "Nothing was checked."
 
@@ -73,7 +72,8 @@ def _merged(matrix: Matrix, cells: list[Cell]) -> list[Finding]:
             groups.setdefault(kind, (finding, []))[1].append(cell)
     merged = []
     for finding, members in groups.values():
-        first, pairs = members[0], {(cell.save, cell.load): _where(cell) for cell in members}
+        first = members[0]
+        pairs = {(cell.save, cell.load): _where(cell) for cell in members}
         if finding in matrix.saves[first.save].findings:
             where = "At " + "; ".join(dict.fromkeys(str(cell.save) for cell in members))
         else:
@@ -90,7 +90,7 @@ def _covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: Task)
     if not compared:
         return []
     record = savers[0].trained
-    leaves = [record.first(path) for path in record.copies if is_declared(savers[0], path)]
+    leaves = [record.first(path) for path in savers[0].declared]
     tensors = sum(bool(leaf.dtype) for leaf in leaves)
     covered = [
         f"every bit of {words.count(tensors, 'tensor')} and {words.count(len(leaves) - tensors, 'value')} "
@@ -108,7 +108,8 @@ def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: T
     for layout, why in matrix.unsupported.items():
         note = f"{layout}, which the case does not support"
         notes.append(f"{note} ({why})" if why else note)
-    if unrun := [cell.verdict for cell in cells].count("not_run"):
+    unrun = sum(cell.verdict == "not_run" for cell in cells)
+    if unrun:
         notes.append(f"{words.count(unrun, 'pair')} of layouts, not run after that")
     if not savers:
         return notes
@@ -116,15 +117,19 @@ def _not_covered(matrix: Matrix, cells: list[Cell], savers: list[Saver], task: T
         if matrix.cells[layout, layout].verdict != "pass":
             notes.append(f"the result of the next step after a save at {layout}, which takes a sound load at {layout}")
     saver = savers[0]
-    declared = [path for path in saver.trained.copies if is_declared(saver, path)]
-    if task.steps and not any(map(saver.changed_in_training, declared)):
+    if task.steps and not any(map(saver.changed_in_training, saver.declared)):
         notes.append("anything that training makes, since step() changed nothing")
-    uniform = [path for path in declared if all(leaf.uniform for leaf in saver.trained.copies[path].values())]
-    opaque = []
+    per_rank, opaque, uniform = [], [], []
+    for cell in cells:
+        per_rank += cell.per_rank
     for each in savers:
-        opaque += [path for state in each.trained.ranks for path in state.opaque]
+        for state in each.trained.ranks:
+            opaque += state.opaque
+    for path in saver.declared:
+        if all(leaf.uniform for leaf in saver.trained.copies[path].values()):
+            uniform.append(path)
     lists: dict[str, list[KeyPath]] = {
-        "in another layout, what each rank has its own of": [path for cell in cells for path in cell.per_rank],
+        "in another layout, what each rank has its own of": per_rank,
         "what we cannot look into": opaque,
         "the order within tensors whose elements are all equal": uniform,
     }

@@ -55,7 +55,8 @@ def finding(
 
 def failure_finding(failure: Failure, after: str) -> Finding:
     """`after` is the call under test, "save" or "load". A failure before that call only blocks the check."""
-    subject = _STAGES.get(failure.stage, f"The step after the {after}" if failure.stage == "next step" else "step()")
+    other_stage = f"The step after the {after}" if failure.stage == "next step" else "step()"
+    subject = _STAGES.get(failure.stage, other_stage)
     under_test = failure.stage in (after, "next step")
     return Finding(
         cause=failure.kind if under_test else "unchecked",

@@ -44,7 +44,8 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'samerun.torch' has no attribute {name!r}")
-        if reason := refusal(import_module("torch").__version__):
+        reason = refusal(import_module("torch").__version__)
+        if reason:
             raise UsageError(reason)
         return getattr(import_module(f"samerun.torch.{_HOMES[name]}"), name)
 

@@ -27,11 +27,13 @@ class Item:
 
     def check_crcs(self) -> bool:
         """Raise DamageError if a CRC is wrong. Returns False if the writer stored none."""
-        for name, entry in self._zip.entries.items() if self._zip.has_crcs else ():
+        if not self._zip.has_crcs:
+            return False
+        for name, entry in self._zip.entries.items():
             stored = self._zip.blob(name).file
             if zlib_ng.crc32(self.data[stored.offset : stored.offset + stored.size]) != entry.crc:
                 raise crc_mismatch(name, stored)
-        return self._zip.has_crcs
+        return True
 
     def tensor(self) -> Any:
         """What `torch.load` gives. A plain tensor is only a view of the item: the time saved pays for the check."""
@@ -64,7 +66,8 @@ class _PlainUnpickler(pickle.Unpickler):
         self._entry = entry
 
     def find_class(self, module: str, name: str) -> Any:
-        if (found := _plain_names().get(f"{module}.{name}")) is None:
+        found = _plain_names().get(f"{module}.{name}")
+        if found is None:
             raise _NotPlainError
         return found
 

@@ -39,9 +39,8 @@ def load(
     stream = _Stream(file.store)
     with file.naming_damage():
         try:
-            loaded = torch.load(
-                os.fspath(path) if options.get("mmap") else io.BufferedReader(stream), map_location, **options
-            )
+            source = os.fspath(path) if options.get("mmap") else io.BufferedReader(stream)
+            loaded = torch.load(source, map_location, **options)
         finally:
             if stream.error:
                 raise stream.error from None
@@ -58,7 +57,8 @@ def load_safetensors(
 ) -> dict[str, torch.Tensor]:
     """`safetensors.torch.load_file`, but damage raises SamerunError. Only the tensors that match `only` are read."""
     file = VerifiedFile(path, sealed_as(path, seal), require_seal)
-    if not (patterns := as_tuple(only)):
+    patterns = as_tuple(only)
+    if not patterns:
         file.require_sealed_size()
     if file.sealed is None:
         file.warn_unchecked()
@@ -94,12 +94,13 @@ def _read(file: VerifiedFile, tensor: Tensor) -> torch.Tensor:
 def _check_first(path: Location, seal: Location | None, file: VerifiedFile) -> None:
     audit = Audit(path, seal=seal)
     audit.run()
-    if findings := audit.findings():
+    findings = audit.findings()
+    if findings:
         first = findings[0]
         reason = first.message.removeprefix(f"{file.name}: ")
         raise DamageError(reason, file=file.store.location, offset=first.offset, length=first.length)
-    if error := next(iter(audit.scan_result.unreadable.values()), None):
-        raise error
+    if audit.scan_result.unreadable:
+        raise next(iter(audit.scan_result.unreadable.values()))
     if audit.unvouched or not (audit.scan_result.by_seal or audit.scan_result.by_crc):
         file.warn_unchecked()
 

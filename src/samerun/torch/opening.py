@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from samerun.core.errors import DamageError
+from samerun.core.errors import DamageError, DamageKind
 from samerun.integrity.damage import findings_of, from_error
 from samerun.seals import seal_is_required
 from samerun.seals.checked import CheckedStore
@@ -34,11 +34,11 @@ class VerifiedFile:
         self.store = CheckedStore(self._plain, sealed) if sealed else self._plain
 
     def require_sealed_size(self) -> None:
-        if self.sealed and (size := self._plain.size(self.name)) != self.sealed.size:
+        size = self._plain.size(self.name)
+        if self.sealed and size != self.sealed.size:
             reason = f"the file has {size:,} bytes, and was sealed with {self.sealed.size:,}"
-            raise DamageError(
-                reason, kind="truncated" if size < self.sealed.size else "corrupt", file=self.store.location
-            )
+            kind: DamageKind = "truncated" if size < self.sealed.size else "corrupt"
+            raise DamageError(reason, kind=kind, file=self.store.location)
 
     def warn_unchecked(self) -> None:
         _log.warning("%s: neither a seal nor a checksum vouches for what is loaded from it", self.store.location)

@@ -86,7 +86,9 @@ class VerifyingReader(FileSystemReader):
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         if self.use_collectives:
-            asked = {request.storage_index.fqn for plan in plans for request in plan.items}
+            asked: set[str] = set()
+            for plan in plans:
+                asked.update(request.storage_index.fqn for request in plan.items)
             for key, entry in self._tensors.items():
                 # A tensor with no pieces at all is in no plan, whether or not it is wanted.
                 if key in asked or not any(all(chunk.sizes) for chunk in entry.chunks):
@@ -110,7 +112,7 @@ class VerifyingReader(FileSystemReader):
         return future
 
     def _keep_url(self, path: Location) -> None:
-        if is_url(path):  # which the base class has spoilt, by making it a Path
+        if is_url(path):  # the base class makes it a Path, which loses one slash of the two
             self.path = path
 
     def _read_metadata(self, name: str) -> Metadata:
@@ -124,7 +126,8 @@ class VerifyingReader(FileSystemReader):
             metadata: Metadata = pickle.loads(data)
         except (*MALFORMED, EOFError, pickle.UnpicklingError) as error:
             raise DamageError(f"DCP's metadata is malformed ({error})", file=file.store.location) from None
-        if (meta := getattr(metadata, "storage_meta", None)) is None:
+        meta = getattr(metadata, "storage_meta", None)
+        if meta is None:
             meta = metadata.storage_meta = StorageMeta()
         meta.load_id = self.load_id
         return metadata
@@ -171,7 +174,8 @@ class VerifyingReader(FileSystemReader):
             return DamageError(reason, file=file.store.location, offset=offset, length=len(stored))
 
         item = Item(stored)
-        if transforms := getattr(self.storage_data[request.storage_index], "transform_descriptors", None):
+        transforms = getattr(self.storage_data[request.storage_index], "transform_descriptors", None)
+        if transforms:
             stream = self.transforms.transform_load_stream(request, transforms, io.BytesIO(stored))
             try:
                 item = Item(memoryview(bytearray(stream.read(-1))))
@@ -208,9 +212,8 @@ class VerifyingReader(FileSystemReader):
         """Raise unless the plan fills this rank's tensors. Per-rank metadata does not show the whole tensor."""
         boxes: dict[str, list[Box]] = {}
         for request in plan.items:
-            boxes.setdefault(request.dest_index.fqn, []).append(
-                Box(tuple(request.dest_offsets), tuple(request.lengths))
-            )
+            box = Box(tuple(request.dest_offsets), tuple(request.lengths))
+            boxes.setdefault(request.dest_index.fqn, []).append(box)
         for key, target in getattr(planner, "state_dict", {}).items():
             local = target.to_local() if hasattr(target, "to_local") else target
             if key in self._tensors and type(local) in (torch.Tensor, torch.nn.Parameter):

@@ -21,20 +21,10 @@ def check_replicas(state: Any, *, group: Any = None, only: Patterns = (), ignore
     by_ranks: dict[tuple[int, ...], list[str]] = {}
     for key, ranks in sums.drifted.items():
         by_ranks.setdefault(tuple(ranks), []).append(key)
-    findings = [
-        Finding(
-            cause="replica",
-            message=f"The copy of {words.some(list(words.fold(keys)))} on rank "
-            f"{words.some([str(rank) for rank in ranks], 8)} differs from the one that the other ranks hold.",
-            keys=keys,
-            rank=ranks[0],
-            fix=_FIX,
-            details={"ranks": list(ranks)},
-        )
-        for ranks, keys in by_ranks.items()
-    ]
+    findings = [_drift_finding(keys, ranks) for ranks, keys in by_ranks.items()]
     findings += [blocked(f"No tensor matches {pattern!r}.", cause="usage") for pattern in sums.unmatched]
-    compared, alone = words.count(sums.replicated, "replicated tensor"), sums.tensors - sums.replicated
+    compared = words.count(sums.replicated, "replicated tensor")
+    alone = sums.tensors - sums.replicated
     if sums.drifted:
         summary = f"Copies differ in {len(sums.drifted):,} of {compared}."
     elif sums.unmatched:
@@ -56,3 +46,10 @@ def check_replicas(state: Any, *, group: Any = None, only: Patterns = (), ignore
         covered=[f"every bit of {compared}"] if sums.replicated else [],
         not_covered=[what for what, applies in left_out.items() if applies],
     )
+
+
+def _drift_finding(keys: list[str], ranks: tuple[int, ...]) -> Finding:
+    tensors = words.some(list(words.fold(keys)))
+    where = words.some([str(rank) for rank in ranks], 8)
+    message = f"The copy of {tensors} on rank {where} differs from the one that the other ranks hold."
+    return Finding(cause="replica", message=message, keys=keys, rank=ranks[0], fix=_FIX, details={"ranks": list(ranks)})

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from samerun.probe.torch import random_state
-from samerun.torch.shards import is_distributed
+from samerun.roundtrip.ranks.shards import is_distributed
 
 
 def get_rng_state(**generators: torch.Generator) -> dict[str, Any]:
@@ -35,7 +35,8 @@ def set_rng_state(state: Mapping[str, Any], **generators: torch.Generator) -> No
     if len(state) != size:
         raise ValueError(f"this random state was saved by {len(state)} ranks, and cannot be restored on {size}")
     own = state[f"rank{rank}"]
-    if missing := generators.keys() - own["generators"].keys():
+    missing = generators.keys() - own["generators"].keys()
+    if missing:
         raise ValueError(f"this random state holds no generator named {', '.join(sorted(missing))}")
     python, numpy = own["python"], own["numpy"]
     random.setstate((python["version"], tuple(python["words"].tolist()), python["gauss"]))

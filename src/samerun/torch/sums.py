@@ -14,12 +14,12 @@ from samerun.core.checkpoint import KeyPath, join_key
 from samerun.core.errors import UsageError
 from samerun.core.globs import Patterns, as_tuple, matcher
 from samerun.kernels.fingerprint import MODULUS, run_starts, sum_runs
-from samerun.torch.shards import Local, is_distributed, is_tensor, local_part, raw_bytes
+from samerun.roundtrip.ranks.shards import LocalPart, is_distributed, is_tensor, local_part, raw_bytes
 
 _COPY_BYTES = 32 << 20  # the most that is copied at once from a device, or out of a strided view
 
 
-class Part(NamedTuple):
+class BoxSum(NamedTuple):
     """The sum over one box of one tensor."""
 
     key: str
@@ -51,7 +51,7 @@ class Sums(NamedTuple):
 def sum_state(state: Any, group: Any, only: Patterns, ignore: Patterns) -> Sums:
     """The sums of the whole state. With a process group this is a collective, and each rank gets the same."""
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD) if is_distributed() else [0]
-    parts: list[Part] = []
+    parts: list[BoxSum] = []
     whole = drift = tensors = replicated = 0
     patterns, unwanted = as_tuple(only), matcher(ignore)
     found = [(path, join_key(path), tensor) for path, tensor in _tensors(state, ())]
@@ -102,20 +102,20 @@ def _tensors(thing: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
         yield from _tensors(fields | getattr(thing, "__dict__", {}), path)
 
 
-def _local(path: KeyPath, tensor: Any) -> Local:
+def _local(path: KeyPath, tensor: Any) -> LocalPart:
     try:
         local = local_part(tensor)
     except ValueError as error:
         raise UsageError(f"{join_key(path)}: {error}") from None
     # However a tensor with no elements is cut, every rank has all of it.
-    return local if all(local.shape) else Local(local.shape, local.dtype, [])
+    return local if all(local.shape) else LocalPart(local.shape, local.dtype, [])
 
 
-def _parts(path: KeyPath, local: Local) -> list[Part]:
+def _parts(path: KeyPath, local: LocalPart) -> list[BoxSum]:
     sums = [(box, _sum_shard(box, shard, local.shape)) for box, shard in local.shards]
     if not all(local.shape):
         sums = [(Box.whole(local.shape), 0)]
-    return [Part(join_key(path), repr(path), local.dtype, local.shape, box, total) for box, total in sums]
+    return [BoxSum(join_key(path), repr(path), local.dtype, local.shape, box, total) for box, total in sums]
 
 
 def _sum_shard(box: Box, shard: torch.Tensor, shape: Shape) -> int:
@@ -150,11 +150,11 @@ def _all_reduce(numbers: list[int], group: Any, device: torch.device) -> list[in
     return [((high << 32) + low) % MODULUS for high, low in halves.tolist()]
 
 
-def _by_part(own: list[Part], ranks: list[int], group: Any, unmatched: list[str]) -> Sums:
+def _by_part(own: list[BoxSum], ranks: list[int], group: Any, unmatched: list[str]) -> Sums:
     """Gather every rank's parts, to tell copies that differ from ranks that hold different tensors."""
     gathered: list[Any] = [None] * len(ranks)
     dist.all_gather_object(gathered, own, group=group)
-    holders: dict[tuple[str, Shape], dict[Part, list[int]]] = {}
+    holders: dict[tuple[str, Shape], dict[BoxSum, list[int]]] = {}
     for rank, parts in zip(ranks, gathered, strict=True):
         for part in parts:
             holders.setdefault((part.path, part.box.start), {}).setdefault(part, []).append(rank)

@@ -40,10 +40,9 @@ class SealingWriter(FileSystemWriter):
         if len(results) != len(plan.items):
             raise SamerunError(f"only {len(results)} of {len(plan.items)} items were written", file=str(self.path))
         labels = _labels(plan, results) if self._writes_torch_items() else {}
-        records = {
-            name: FileRecord(size, "data", table, pack_labels(labels.get(name, ())))
-            for name, (size, table) in written.items()
-        }
+        records = {}
+        for name, (size, table) in written.items():
+            records[name] = FileRecord(size, "data", table, pack_labels(labels.get(name, ())))
         # The records travel to the coordinator as one more result, which `finish` takes out.
         future: Future[list[WriteResult]] = Future()
         future.set_result([*results, WriteResult(MetadataIndex("seal"), 0, records)])

@@ -5,7 +5,7 @@ job. The user's own code only ever runs in a rank, so it finds the rank's enviro
 """
 
 from samerun.launch.ranks.imports import imports_of
-from samerun.launch.ranks.job import Failure, Outcome
+from samerun.launch.ranks.job import Failure, JobOutcome
 from samerun.launch.ranks.launcher import Launcher
 
-__all__ = ["Failure", "Launcher", "Outcome", "imports_of"]
+__all__ = ["Failure", "JobOutcome", "Launcher", "imports_of"]

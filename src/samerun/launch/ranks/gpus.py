@@ -9,10 +9,10 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-from samerun.launch.ranks.job import Job
+from samerun.launch.ranks.job import RankJob
 
 
-def device_for(job: Job) -> str:
+def device_for(job: RankJob) -> str:
     """The device type of the job's ranks: "cuda" if its backend allows that and there are enough GPUs, or "cpu"."""
     wants_nccl = job.backend is not None and (job.backend == "auto" or "nccl" in job.backend)
     if not wants_nccl or not dist.is_nccl_available():

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from samerun.launch.ranks.gpus import device_for, forks_lose_cuda
 from samerun.launch.ranks.imports import preload
-from samerun.launch.ranks.job import Failure, Job, Outcome
+from samerun.launch.ranks.job import Failure, JobOutcome, RankJob
 from samerun.launch.ranks.rank import Rank, Stages
 from samerun.launch.ranks.stacks import dumped_at, in_collective
 
@@ -58,7 +58,7 @@ def main(descriptor: str, folder: str) -> None:
 class _Ranks:
     """The ranks of one job. They wait to be killed: an exit would fail their peers, and hide the first failure."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
+    def __init__(self, job: RankJob, folder: Path) -> None:
         self.job = job
         self.stages = Stages(job.world)
         self.device = device_for(job)
@@ -66,7 +66,7 @@ class _Ranks:
         self.pids: list[int] = []
         self.deaths: dict[int, str] = {}
 
-    def run(self, connection: Connection) -> Outcome:
+    def run(self, connection: Connection) -> JobOutcome:
         try:
             # The port is ours from before any rank knows it, so two jobs cannot pick the same.
             with socket.create_server(("127.0.0.1", 0)) as server:
@@ -81,7 +81,7 @@ class _Ranks:
             self._kill()
         results = [] if failure else [rank.file("result").read_bytes() for rank in self.ranks]
         output = [_tail(rank.file("log")) for rank in self.ranks]
-        return Outcome(results=results, failure=failure, output=output, device=self.device)
+        return JobOutcome(results=results, failure=failure, output=output, device=self.device)
 
     def _watch(self) -> Failure | None:
         reached, deadline = -1, 0.0
@@ -127,9 +127,10 @@ class _Ranks:
                 return Failure(kind="died", ranks=[rank.number], stage=stage, reason=death, traceback=where)
         if not raised:
             return None
-        first = min(raised, key=lambda failed: failed[0])[1]
+        _, first = min(raised, key=lambda failed: failed[0])
         alike = [other for _, other in raised if (other.stage, other.reason) == (first.stage, first.reason)]
-        return replace(alike[0], ranks=sorted({number for other in alike for number in other.ranks}))
+        ranks = set().union(*(other.ranks for other in alike))
+        return replace(alike[0], ranks=sorted(ranks))
 
     def _hang(self, seconds: float) -> Failure | None:
         slowest = self.stages.slowest()

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class RankJob:
     work: str
     """The "module:function" that each rank calls, with its `Rank` and the arguments."""
     arguments: bytes
@@ -36,7 +36,7 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class JobOutcome:
     results: list[bytes]
     """What each rank returned, pickled. Empty after a failure."""
     failure: Failure | None

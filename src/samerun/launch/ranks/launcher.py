@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from samerun.core.errors import UsageError
-from samerun.launch.ranks.job import Job, Outcome
+from samerun.launch.ranks.job import JobOutcome, RankJob
 from samerun.launch.tree import Tree
 from samerun.probe.torch_version import refusal
 
@@ -61,14 +61,14 @@ class Launcher:
         backend: str | None = "auto",
         imports: Sequence[str] = (),
         gpus_needed: int = 0,
-    ) -> Outcome:
+    ) -> JobOutcome:
         """Call `work`, a "module:function", as `work(rank, *arguments)` on `world` ranks.
 
         Ranks get this process's environment, folder and import path as they are now. Each stage that the work enters
         has `timeout` seconds. With no `backend` they get no process group, only the variables that torchrun sets.
         They use GPUs if there is one for each, and at least `gpus_needed`.
         """
-        job = Job(
+        job = RankJob(
             work=work,
             arguments=pickle.dumps(arguments),
             world=world,
@@ -86,7 +86,7 @@ class Launcher:
             self.close()  # the host may be in the middle of the job; the next one starts another
             raise
 
-    def _run(self, job: Job) -> Outcome:
+    def _run(self, job: RankJob) -> JobOutcome:
         if self._connection.closed:
             self._start(())
         if not self._accepts(job):
@@ -97,7 +97,7 @@ class Launcher:
             if not self._accepts(job):
                 raise self._lost()
         try:
-            outcome: Outcome = self._connection.recv()
+            outcome: JobOutcome = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._lost() from None
         return outcome
@@ -114,7 +114,7 @@ class Launcher:
             self._connection.send(list(imports) if self._preloading else None)
             self._stack = stack.pop_all()
 
-    def _accepts(self, job: Job) -> bool:
+    def _accepts(self, job: RankJob) -> bool:
         try:
             self._connection.send(job if self._preloading else dataclasses.replace(job, imports=[]))
             return self._connection.poll(_IMPORT_SECONDS) and bool(self._connection.recv())
@@ -123,8 +123,10 @@ class Launcher:
 
     def _environment(self) -> dict[str, str]:
         # Ranks share one machine, whose own name need not resolve.
-        loopback = [name for _, name in socket.if_nameindex() if name in ("lo", "lo0")]
-        interfaces = {f"{library}_SOCKET_IFNAME": name for library in ("GLOO", "NCCL") for name in loopback}
+        interfaces = {}
+        for _, name in socket.if_nameindex():
+            if name in ("lo", "lo0"):
+                interfaces = {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": name}
         # Deterministic mode needs this from before CUDA starts.
         return {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", **os.environ, **interfaces, **self._fixed}
 
@@ -137,5 +139,6 @@ def _require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
         raise UsageError("starting ranks needs PyTorch", fix="Install samerun in your training environment.")
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a source tree has no metadata
-        if reason := refusal(importlib.metadata.version("torch")):
+        reason = refusal(importlib.metadata.version("torch"))
+        if reason:
             raise UsageError(reason)

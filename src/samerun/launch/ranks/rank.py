@@ -22,7 +22,7 @@ import torch
 import torch.distributed as dist
 
 from samerun.launch.ranks.imports import imported_since
-from samerun.launch.ranks.job import Failure, Job
+from samerun.launch.ranks.job import Failure, RankJob
 from samerun.launch.ranks.stacks import one_line, raised_at
 from samerun.launch.tree import TAGS
 
@@ -56,7 +56,7 @@ class Stages:
 @dataclass
 class Rank:
     number: int
-    job: Job
+    job: RankJob
     device: str
     folder: Path
     stages: Stages
@@ -163,7 +163,8 @@ class Rank:
 
     def _raised(self, error: BaseException) -> None:
         # DCP raises on every rank what went wrong on any, and keeps the originals.
-        if type(error).__name__ == "CheckpointException" and (originals := getattr(error, "failures", None)):
+        originals = getattr(error, "failures", None) if type(error).__name__ == "CheckpointException" else None
+        if originals:
             original, stack = originals[min(originals)]
             reason = one_line(original)
             inside = "".join(stack.format()[-3:]).splitlines()

@@ -12,7 +12,8 @@ _WAITING = ("torch/distributed/", "torch/nn/parallel/", "torch/autograd/", "torc
 
 def one_line(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).strip().splitlines()]
-    text = " ".join(lines[: 2 if lines and lines[0].endswith(":") else 1])
+    introduces_next_line = bool(lines) and lines[0].endswith(":")
+    text = " ".join(lines[: 2 if introduces_next_line else 1])
     return type(error).__name__ + (f": {text}" if text else "")
 
 

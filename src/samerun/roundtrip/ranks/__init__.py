@@ -1,1 +1,1 @@
-"""What runs in the ranks. Nothing else in the check imports torch."""
+"""What runs in the ranks. Nothing else in `roundtrip` imports torch."""

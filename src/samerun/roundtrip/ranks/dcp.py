@@ -20,8 +20,8 @@ from samerun.core.checkpoint import KeyPath, join_key
 from samerun.probe import walker
 from samerun.probe.torch import random_state
 from samerun.roundtrip.ranks import kinds
+from samerun.roundtrip.ranks.shards import is_tensor
 from samerun.roundtrip.ranks.walk import Walk
-from samerun.torch.shards import is_tensor
 
 _KEYS = "__keys__"
 _ON_DEVICE = "__on_device__"
@@ -103,7 +103,8 @@ class _Tree:
             return thing.state_dict()
         if random_state.is_generator(thing):
             return random_state.read(thing)
-        if (members := _members(thing)) is None:
+        members = _members(thing)
+        if members is None:
             return thing if kinds.items_of(thing) is not None or kinds.spelled_out(thing) else _ABSENT
         parts = {name: self.extract(member, (*path, name)) for name, member in members.items()}
         return {name: part for name, part in parts.items() if part is not _ABSENT}
@@ -128,18 +129,19 @@ class _Tree:
             thing.load_state_dict(saved)
         elif random_state.is_generator(thing):
             random_state.write(thing, saved)
-        elif (members := _members(thing)) is None:
-            return saved
         else:
-            saved = kinds.items_of(saved) or {}
-            parts = {
-                name: self.restore(members.get(name, _ABSENT), saved.get(name, _ABSENT), (*path, name))
-                for name in members | saved
-            }
-            for name, part in parts.items():
-                if part is not members.get(name, _ABSENT):
-                    _put(thing, name, part)
+            members = _members(thing)
+            if members is None:
+                return saved
+            self._restore_members(thing, members, kinds.items_of(saved) or {}, path)
         return thing
+
+    def _restore_members(self, thing: Any, members: dict[Any, Any], saved: dict[Any, Any], path: KeyPath) -> None:
+        for name in members | saved:
+            member = members.get(name, _ABSENT)
+            restored = self.restore(member, saved.get(name, _ABSENT), (*path, name))
+            if restored is not member:
+                _put(thing, name, restored)
 
     def _is_new(self, thing: Any) -> bool:
         new = not kinds.is_stateless(thing) and id(thing) not in self._seen
@@ -148,19 +150,22 @@ class _Tree:
         return new
 
     def _by_name(self, optimizer: Any) -> dict[str, Any]:
+        """Its `state_dict()`, with the parameters' names in place of their numbers."""
         local = kinds.local_optimizer(optimizer)
-        parameters = [parameter for group in local.param_groups for parameter in group["params"]]
-        names = dict(enumerate(self._names[id(parameter)] for parameter in parameters))
-        self.parameters |= zip(names.values(), parameters, strict=True)
+        names = {}
+        for index, parameter in enumerate(kinds.parameters_of(local)):
+            names[index] = self._names[id(parameter)]
+            self.parameters[names[index]] = parameter
+        groups = []
+        for group in optimizer.param_groups:
+            groups.append({**group, "params": [self._names[id(parameter)] for parameter in group["params"]]})
         own: dict[str, Any] = local.state_dict()
-        groups = [
-            {**group, "params": [self._names[id(p)] for p in group["params"]]} for group in optimizer.param_groups
-        ]
-        return {**own, "state": {names.get(i, i): slots for i, slots in own["state"].items()}, "param_groups": groups}
+        state = {names.get(index, index): slots for index, slots in own["state"].items()}
+        return {**own, "state": state, "param_groups": groups}
 
     def _load_by_name(self, optimizer: Any, saved: dict[str, Any]) -> None:
         local = kinds.local_optimizer(optimizer)
-        names = [self._names[id(parameter)] for group in local.param_groups for parameter in group["params"]]
+        names = [self._names[id(parameter)] for parameter in kinds.parameters_of(local)]
         state = {index: saved["state"][name] for index, name in enumerate(names) if name in saved.get("state", ())}
         groups = zip(saved["param_groups"], local.state_dict()["param_groups"], strict=True)
         settings = [{**group, "params": own["params"]} for group, own in groups]
@@ -171,7 +176,8 @@ class _Tree:
 
 def _members(thing: Any) -> dict[Any, Any] | None:
     """The parts of a dict or object, or of a list of live things. A list of data is stored whole."""
-    if (items := kinds.items_of(thing)) is None:
+    items = kinds.items_of(thing)
+    if items is None:
         return walker.attributes(thing) if kinds.is_record(thing) or not kinds.is_library(thing) else None
     return items if isinstance(thing, MutableMapping) or not _is_data(thing) else None
 
@@ -202,24 +208,29 @@ def _put(thing: Any, name: Any, part: Any) -> None:
 
 
 def _leaves(thing: Any, path: KeyPath) -> list[tuple[KeyPath, Any]]:
-    if (items := kinds.items_of(thing)) is None:
+    items = kinds.items_of(thing)
+    if items is None:
         return [(path, thing)]
-    return [leaf for name, item in items.items() for leaf in _leaves(item, (*path, name))]
+    leaves = []
+    for name, item in items.items():
+        leaves += _leaves(item, (*path, name))
+    return leaves
 
 
 def _packed(thing: Any) -> Any:
     """The same data, in containers that DCP gives back unchanged. `_unpacked` undoes it."""
-    if (items := kinds.items_of(thing)) is None:
+    items = kinds.items_of(thing)
+    if items is None:
         return thing
-    usual = bool(items) and type(thing) in (dict, list) and all(isinstance(key, str | int) for key in items)
-    usual &= isinstance(thing, list) or all(isinstance(key, str) for key in items)
-    leaves = [leaf for _, leaf in _leaves(thing, ())]
-    if not usual and not any(isinstance(leaf, torch.Tensor) for leaf in leaves):
+    has_text_keys = all(isinstance(key, str) for key in items)
+    survives_flattening = bool(items) and (type(thing) is list or (type(thing) is dict and has_text_keys))
+    has_tensors = any(isinstance(leaf, torch.Tensor) for _, leaf in _leaves(thing, ()))
+    if not survives_flattening and not has_tensors:
         return thing if isinstance(thing, tuple) else _Whole(copy.copy(thing))
     if not isinstance(thing, Mapping):
         return [_packed(item) for item in thing]
     packed = {str(key): _packed(item) for key, item in items.items()}
-    return packed if all(isinstance(key, str) for key in items) else {**packed, _KEYS: _Whole(list(items))}
+    return packed if has_text_keys else {**packed, _KEYS: _Whole(list(items))}
 
 
 def _unpacked(node: Any) -> Any:

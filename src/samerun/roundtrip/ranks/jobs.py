@@ -19,7 +19,7 @@ from samerun.launch.ranks.rank import Rank
 from samerun.probe.determinism import deterministic
 from samerun.roundtrip.ranks import dcp
 from samerun.roundtrip.ranks.kinds import CASE_MODULE_MARK
-from samerun.roundtrip.ranks.recorder import Recorder
+from samerun.roundtrip.ranks.snapshots import SnapshotWriter
 from samerun.roundtrip.task import Task
 
 # A restart that is seeded alike would hide whatever `build` draws at random and nobody saves.
@@ -31,22 +31,22 @@ def train_and_save(rank: Rank, task: Task) -> str | None:
     case, state = _build(rank, task, _SAVER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
-    recorder = Recorder(state, task.folder, rank.number, task.ignore)
-    built = recorder.record("built", data=False).leaves
+    snapshots = SnapshotWriter(state, task.folder, rank.number, task.ignore)
+    built = snapshots.record("built", data=False).leaves
     for number in range(task.steps):
         rank.enter(f"step {number + 1}")
         case.step(state)
     rank.enter("record")
-    trained = recorder.record("trained").leaves
+    trained = snapshots.record("trained").leaves
     rank.enter("save")
     if hasattr(case, "save"):
         _wait_for(case.save(state, task.path))
     else:
         constants = {path: None for path, leaf in trained.items() if not leaf.dtype and built.get(path) == leaf}
-        dcp.save(state, Path(task.path), recorder.walk(), constants, _place(rank, task), rank.device)
+        dcp.save(state, Path(task.path), snapshots.walk(), constants, _place(rank, task), rank.device)
     rank.enter("record")
-    recorder.record("saved")
-    _step_again(rank, task, case, state, recorder)
+    snapshots.record("saved")
+    _step_again(rank, task, case, state, snapshots)
     return None
 
 
@@ -55,20 +55,20 @@ def fill_and_load(rank: Rank, task: Task, first_items: Mapping[KeyPath, bytes], 
     case, state = _build(rank, task, _LOADER_SEED)
     if isinstance(state, NotImplementedError):
         return str(state)
-    recorder = Recorder(state, task.folder, rank.number, task.ignore)
-    recorder.record("built", data=False)
-    recorder.fill_with_junk(first_items, spared)
-    recorder.record("junked", data=False)
+    snapshots = SnapshotWriter(state, task.folder, rank.number, task.ignore)
+    snapshots.record("built", data=False)
+    snapshots.fill_with_junk(first_items, spared)
+    snapshots.record("junked", data=False)
     rank.enter("load")
     if hasattr(case, "load"):
         _wait_for(case.load(state, task.path))
     else:
-        dcp.load(state, Path(task.path), recorder.walk(), _place(rank, task), rank.device)
+        dcp.load(state, Path(task.path), snapshots.walk(), _place(rank, task), rank.device)
     rank.enter("record")
-    recorder.record("loaded")
+    snapshots.record("loaded")
     if task.zero_gradients:
-        recorder.zero_gradients(task.zero_gradients)
-    _step_again(rank, task, case, state, recorder)
+        snapshots.zero_gradients(task.zero_gradients)
+    _step_again(rank, task, case, state, snapshots)
     return None
 
 
@@ -91,13 +91,13 @@ def _build(rank: Rank, task: Task, seed: int) -> tuple[ModuleType, Any]:
     return case, state
 
 
-def _step_again(rank: Rank, task: Task, case: ModuleType, state: Any, recorder: Recorder) -> None:
+def _step_again(rank: Rank, task: Task, case: ModuleType, state: Any, snapshots: SnapshotWriter) -> None:
     rank.enter("next step")
     _seed(_NEXT_STEP_SEED)
     case.step(state)
     if task.record_next_step:
         rank.enter("record")
-        recorder.record("stepped")
+        snapshots.record("stepped")
 
 
 def _import(file: Path) -> ModuleType:

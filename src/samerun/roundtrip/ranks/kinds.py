@@ -75,6 +75,14 @@ def local_optimizer(optimizer: Any) -> Any:
     return inner if isinstance(inner, torch.optim.Optimizer) else optimizer
 
 
+def parameters_of(optimizer: Any) -> list[Any]:
+    """In the order in which `state_dict()` numbers them."""
+    parameters = []
+    for group in getattr(optimizer, "param_groups", []):
+        parameters += group["params"]
+    return parameters
+
+
 def sharded_originals(module: Any) -> dict[int, Any]:
     """FSDP2's real parameters, by the id of the gathered stand-in that a module may show after a forward pass."""
     if not hasattr(type(module), "_get_fsdp_state"):

@@ -19,8 +19,8 @@ from samerun.core.checkpoint import KeyPath, join_key
 from samerun.probe import walker
 from samerun.probe.torch import random_state
 from samerun.roundtrip.ranks import kinds
+from samerun.roundtrip.ranks.shards import is_tensor
 from samerun.roundtrip.snapshot import WRAPPED, Role
-from samerun.torch.shards import is_tensor
 
 _WRAPPER_NAMES = re.compile(rf"^(?:(?:module|_orig_mod)\.)+|(?:{'|'.join(WRAPPED)})\.")
 _MODULE_FIELDS = vars(nn.Module()).keys() - {"training"}
@@ -50,13 +50,14 @@ class Walk:
         self.names: dict[int, str] = {}
         """What the optimizers' parameters are called in their state."""
         self._known = known
-        self._homes: dict[int, KeyPath] = {}
+        self._first_paths: dict[int, KeyPath] = {}
+        """By the id of each tensor."""
         self._seen: dict[int, Any] = {}
         self._modules: set[KeyPath] = set()
         self._sharded: dict[int, Any] = {}
         self._later: list[Callable[[], None]] = []
         self._optimizers: list[tuple[Optimizer, KeyPath]] = []
-        self._places: dict[int, KeyPath] = {}
+        self._optimizer_paths: dict[int, KeyPath] = {}
         self._links: dict[KeyPath, Any] = {}
         """Further ways to an optimizer, such as its scheduler's."""
         self._seen[id(state)] = state
@@ -69,17 +70,19 @@ class Walk:
                 self._later.pop(0)()
             else:
                 self._optimizer(*self._optimizers.pop(0))
-        self.ties |= {path: self._places[id(held)] for path, held in self._links.items() if id(held) in self._places}
+        for path, optimizer in self._links.items():
+            if id(optimizer) in self._optimizer_paths:
+                self.ties[path] = self._optimizer_paths[id(optimizer)]
 
     def _visit(self, thing: Any, path: KeyPath, role: Role, owner: KeyPath = ()) -> None:
         if kinds.is_value(thing):
             self._add(path, Found(role, kinds.as_value(thing), owner))
         elif is_tensor(thing):
-            if role != "attribute" or id(thing) not in self._homes or path in self.found:
+            if role != "attribute" or id(thing) not in self._first_paths or path in self.found:
                 self._tensor(path, Found(role, thing, owner))
         elif len(path) > _DEEPEST:
             self.opaque.append(path)
-        elif id(thing) in self._places:
+        elif id(thing) in self._optimizer_paths:
             self._links[path] = thing
         elif not kinds.is_stateless(thing) and id(thing) not in self._seen:
             self._seen[id(thing)] = thing
@@ -97,7 +100,7 @@ class Walk:
             undeclared = any(path[:length] in self._modules for length in range(len(path)))
             self._module(thing, path, undeclared=undeclared, broadcast=False)
         elif isinstance(thing, Optimizer):
-            self._places[id(thing)] = path
+            self._optimizer_paths[id(thing)] = path
             self._optimizers.append((thing, path))
         elif random_state.is_generator(thing):
             state = random_state.read(thing)
@@ -112,10 +115,12 @@ class Walk:
             self._attributes(walker.attributes(thing), path)
         elif type(thing).__module__.startswith("transformers") and role == "attribute":
             return  # every layer holds the configuration, which is slow to spell out
-        elif (text := kinds.spelled_out(thing)) is not None:
-            self._add(path, Found(role, text, owner))
-        elif role != "attribute":
-            self.opaque.append(path)
+        else:
+            text = kinds.spelled_out(thing)
+            if text is not None:
+                self._add(path, Found(role, text, owner))
+            elif role != "attribute":
+                self.opaque.append(path)
 
     def _stateful(self, thing: Any, path: KeyPath, role: Role, owner: KeyPath) -> None:
         """Visit an object's `state_dict()` and, unless its class is a library's, its attributes."""
@@ -161,37 +166,37 @@ class Walk:
             self._attributes(own, path)
         for key, child in module._modules.items():
             if child is not None:
-                self._module(
-                    child, path if key in wrapped else (*path, key), undeclared=undeclared, broadcast=broadcast
-                )
+                child_path = path if key in wrapped else (*path, key)
+                self._module(child, child_path, undeclared=undeclared, broadcast=broadcast)
 
     def _optimizer(self, optimizer: Any, path: KeyPath) -> None:
-        groups = getattr(optimizer, "param_groups", [])
-        parameters = [parameter for group in groups for parameter in group["params"]]
-        homes = [self._known.get(id(parameter), ((),))[0] for parameter in parameters]
-        # With one model, names are as in that model. With more, they begin with the model's own key.
-        models = {self._outermost_module(home) for home in homes if home}
-        skip = len(models.pop()) if len(models) == 1 else 0
-        for index, (parameter, home) in enumerate(zip(parameters, homes, strict=True)):
-            name = self.names[id(parameter)] = join_key(home[skip:]) or str(index)
-            if id(parameter) in self._homes:
-                self.ties[(*path, "params", name)] = self._homes[id(parameter)]
-            elif not home:
-                self._tensor((*path, "params", name), Found("attribute", parameter), remember=False)
+        self._name_parameters(optimizer, path)
         local = kinds.local_optimizer(optimizer)
-        for group in getattr(local, "param_groups", []):
-            self.owners |= {
-                (*path, "state", self.names[id(parameter)]) for parameter in group["params"] if _has_data(parameter)
-            }
+        for parameter in kinds.parameters_of(local):
+            if _has_data(parameter):
+                self.owners.add((*path, "state", self.names[id(parameter)]))
         for key, slots in getattr(local, "state", {}).items():
             owner = (*path, "state", self.names.get(id(key), "?") if is_tensor(key) else str(key))
             self._visit(slots, owner, "optimizer", owner)
-        for index, group in enumerate(groups):
+        for index, group in enumerate(getattr(optimizer, "param_groups", [])):
             settings = {key: value for key, value in group.items() if key not in ("params", "param_names")}
             self._visit(settings, (*path, "param_groups", index), "setting")
         if not kinds.is_library(optimizer):
             own = walker.attributes(optimizer)
             self._attributes({key: own[key] for key in own if key not in ("state", "param_groups", "defaults")}, path)
+
+    def _name_parameters(self, optimizer: Any, path: KeyPath) -> None:
+        """With one model, names are as in that model. With more, they begin with the model's own key."""
+        parameters = kinds.parameters_of(optimizer)
+        known_paths = [self._known[id(each)][0] if id(each) in self._known else () for each in parameters]
+        models = {self._outermost_module(known_path) for known_path in known_paths if known_path}
+        skip = len(models.pop()) if len(models) == 1 else 0
+        for index, (parameter, known_path) in enumerate(zip(parameters, known_paths, strict=True)):
+            name = self.names[id(parameter)] = join_key(known_path[skip:]) or str(index)
+            if id(parameter) in self._first_paths:
+                self.ties[(*path, "params", name)] = self._first_paths[id(parameter)]
+            elif not known_path:
+                self._tensor((*path, "params", name), Found("attribute", parameter), remember=False)
 
     def _outermost_module(self, path: KeyPath) -> KeyPath:
         prefixes = (path[:length] for length in range(len(path)))
@@ -206,15 +211,16 @@ class Walk:
             self._add(path, found._replace(thing="<a tensor with no values yet>"))
         else:
             self._add(path, found)
-        first = self._homes.setdefault(id(tensor), path)
+        first = self._first_paths.setdefault(id(tensor), path)
         if first != path and found.role in ("parameter", "optimizer"):
             self.ties[path] = first
         if remember and first == path and found.role != "optimizer":
             self._known[id(tensor)] = path, tensor
 
     def _add(self, path: KeyPath, found: Found) -> None:
-        # An attribute is the truth about the entry of its name in `state_dict()`, and so is declared.
-        if (listed := self.found.get(path)) and found.role == "attribute":
+        # An attribute that `state_dict()` also lists is declared state, and its live value is the one that counts.
+        listed = self.found.get(path)
+        if listed and found.role == "attribute":
             found = listed._replace(thing=found.thing)
         self.found[path] = found
 
@@ -226,15 +232,16 @@ def _has_data(parameter: torch.Tensor) -> bool:
 
 def _named(items: Mapping[Any, Any]) -> dict[Any, Any]:
     """The items under plain keys, without the prefixes that wrappers give parameter names in some layouts."""
-    named = {_step(key, index): item for index, (key, item) in enumerate(items.items())}
+    named = {_plain_key(key, index): item for index, (key, item) in enumerate(items.items())}
     plain = {_WRAPPER_NAMES.sub("", key) if isinstance(key, str) else key: item for key, item in named.items()}
     return plain if len(plain) == len(named) else named
 
 
-def _step(key: Any, index: int) -> Any:
+def _plain_key(key: Any, index: int) -> Any:
     if kinds.is_value(key):
         return kinds.as_value(key)
-    return (None if is_tensor(key) else kinds.spelled_out(key)) or f"#{index}"
+    text = None if is_tensor(key) else kinds.spelled_out(key)
+    return text or f"#{index}"
 
 
 def _holds_optimizer(thing: Any, depth: int = 3) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from samerun.core.errors import SamerunError
-from samerun.launch.ranks import Failure, Launcher, Outcome, imports_of
+from samerun.launch.ranks import Failure, JobOutcome, Launcher, imports_of
 from samerun.testing.plugin.inside import RankedTest
 from samerun.testing.plugin.names import in_rank, name_in_file
 
@@ -58,13 +58,14 @@ def _launcher(config: pytest.Config) -> Launcher:
     return config.stash[_LAUNCHER]
 
 
-def _conclude(item: pytest.Item, outcome: Outcome) -> None:
+def _conclude(item: pytest.Item, outcome: JobOutcome) -> None:
     for rank, output in enumerate(outcome.output):
         if item.config.getoption("capture") == "no":
             print("".join(f"[rank {rank}] {line}\n" for line in output.splitlines()), end="")
         else:
             item.add_report_section("call", f"output of rank {rank}", output)
-    if failure := outcome.failure:
+    failure = outcome.failure
+    if failure:
         if failure.expected:
             pytest.xfail(failure.reason)
         pytest.fail(_failure_text(failure), pytrace=False)

@@ -14,7 +14,7 @@ from samerun.core.boxes import Box, Shape
 from samerun.core.numbers import Array
 
 
-class Local(NamedTuple):
+class LocalPart(NamedTuple):
     """This rank's part of a tensor. The shards are views, so writing to them changes the tensor."""
 
     shape: Shape
@@ -38,7 +38,7 @@ def is_tensor(thing: object) -> bool:
     return isinstance(thing, torch.Tensor)
 
 
-def local_part(tensor: Any) -> Local:
+def local_part(tensor: Any) -> LocalPart:
     """Takes a tensor, DTensor, ShardedTensor or NumPy array. For a DTensor with pending sums it is a collective."""
     if isinstance(tensor, np.ndarray):
         shared = tensor.flags.writeable and tensor.dtype.isnative and min(tensor.strides, default=0) >= 0
@@ -53,8 +53,8 @@ def local_part(tensor: Any) -> Local:
             if box.volume:
                 shards.append((box, shard.tensor))
         ranks = [shard.placement.rank() for shard in tensor.metadata().shards_metadata]
-        return Local(shape, dtype, shards, len(set(ranks)), True, ranks)
-    return Local(shape, dtype, [(Box.whole(shape), _plain(tensor))] if math.prod(shape) else [])
+        return LocalPart(shape, dtype, shards, len(set(ranks)), True, ranks)
+    return LocalPart(shape, dtype, [(Box.whole(shape), _plain(tensor))] if math.prod(shape) else [])
 
 
 def raw_bytes(shard: torch.Tensor) -> Array:
@@ -81,7 +81,7 @@ def _plain(tensor: Any) -> torch.Tensor:
     return plain if plain.layout == torch.strided else plain.to_dense()
 
 
-def _of_dtensor(tensor: Any) -> Local:
+def _of_dtensor(tensor: Any) -> LocalPart:
     from torch.distributed.tensor import Replicate
 
     mesh, shape, dtype = tensor.device_mesh, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
@@ -89,7 +89,7 @@ def _of_dtensor(tensor: Any) -> Local:
     cuts = zip(tensor.placements, mesh.shape, strict=True)
     ways = math.prod(size for placement, size in cuts if not (placement.is_replicate() or placement.is_partial()))
     if coordinate is None:
-        return Local(shape, dtype, [], ways, False, ranks)
+        return LocalPart(shape, dtype, [], ways, False, ranks)
     with torch.no_grad():
         if any(placement.is_partial() for placement in tensor.placements):
             tensor = tensor.redistribute(placements=[Replicate() if p.is_partial() else p for p in tensor.placements])
@@ -113,7 +113,7 @@ def _of_dtensor(tensor: Any) -> Local:
             f"a DTensor of shape {list(shape)} placed as {tensor.placements} should have a shard of "
             f"shape {list(expected)} on this rank, and has one of shape {list(local.shape)}"
         )
-    return Local(shape, dtype, _boxes(local, spans), ways, first_copy, ranks)
+    return LocalPart(shape, dtype, _boxes(local, spans), ways, first_copy, ranks)
 
 
 def _boxes(local: torch.Tensor, spans: list[list[range]]) -> list[tuple[Box, torch.Tensor]]:

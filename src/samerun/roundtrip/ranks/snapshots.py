@@ -10,16 +10,16 @@ import torch
 from samerun.core.checkpoint import KeyPath, join_key
 from samerun.core.globs import matcher
 from samerun.core.numbers import Array
+from samerun.roundtrip.ranks.shards import is_tensor, local_part, raw_bytes
 from samerun.roundtrip.ranks.walk import Found, Walk
-from samerun.roundtrip.snapshot import Leaf, Moment, RankState, Shard, data_file, digest, state_file
-from samerun.torch.shards import is_tensor, local_part, raw_bytes
+from samerun.roundtrip.snapshot import Leaf, Moment, RankState, ShardDigest, data_file, digest, state_file
 
 # Finite, small and not round. Two of each, so that one of them differs from what was saved.
 _FLOAT_JUNK = (0.7193, 0.3671)
 _INT_JUNK = (113, 0)
 
 
-class Recorder:
+class SnapshotWriter:
     def __init__(self, state: Mapping[Any, Any], folder: Path, rank: int, ignore: tuple[str, ...]) -> None:
         self._state, self._folder, self._rank = state, folder, rank
         self._ignored = matcher(ignore) if ignore else None
@@ -35,14 +35,14 @@ class Recorder:
         """Without `data`, only digests are kept."""
         walk = self.walk()
         with open(data_file(self._folder, self._rank), "ab") as file:
-            leaves = {
-                path: self._leaf(path, found, file if data else None)
-                for path, found in walk.found.items()
-                if self._wanted(path)
-            }
+            leaves = {}
+            for path, found in walk.found.items():
+                if self._wanted(path):
+                    leaves[path] = self._leaf(path, found, file if data else None)
         ties = {path: first for path, first in walk.ties.items() if self._wanted(path) and self._wanted(first)}
         gradients = {path for path in leaves if _has_gradient(walk.found[path].thing)}
-        state = RankState(leaves, walk.owners, ties, list(filter(self._wanted, walk.opaque)), self._junk, gradients)
+        opaque = [path for path in walk.opaque if self._wanted(path)]
+        state = RankState(leaves, walk.owners, ties, opaque, self._junk, gradients)
         partial = state_file(self._folder, moment, self._rank).with_suffix(".partial")
         partial.write_bytes(pickle.dumps(state))
         partial.rename(state_file(self._folder, moment, self._rank))
@@ -86,7 +86,7 @@ class Recorder:
             if file and own not in self._offsets:
                 self._offsets[own] = file.tell()
                 file.write(raw.data)
-            shards.append(Shard(box, own, self._offsets.get(own, -1)))
+            shards.append(ShardDigest(box, own, self._offsets.get(own, -1)))
             uniform = uniform and box.volume > 1 and _is_uniform(raw, shard.element_size())
         return Leaf(
             role=found.role,
