@@ -3,8 +3,10 @@
 import json
 import shutil
 import sqlite3
+import struct
 import subprocess
 import sys
+import zlib
 
 import pytest
 
@@ -72,6 +74,24 @@ def test_wandb_damage_is_refused_and_a_cut_is_not(tmp_path):
     assert "checksum" in refusal(samerun.metrics(path))
     path.write_bytes(data[: data.index(b"4.3125")])
     assert series_of(samerun.metrics(path))["loss"][-1][0] == 100
+
+
+@pytest.mark.parametrize(("steps", "warns"), [([1, 1, 2, 2], False), ([1, 2, 3, 2, 3], True)])
+def test_wandb_notes_a_restart_and_not_its_own_counters(tmp_path, steps, warns):
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data = b":W&B\xe1\xbe\x00"
+    for call, step in enumerate(steps):
+        record = Record()
+        record.history.step.num = call
+        for key, value in {"_runtime": call, "trainer/global_step": step, "loss": 1 / step}.items():
+            record.history.item.add(key=key, value_json=str(value))
+        payload = record.SerializeToString()
+        data += struct.pack("<IHB", zlib.crc32(b"\x01" + payload), len(payload), 1) + payload
+    (tmp_path / "run.wandb").write_bytes(data)
+    messages = [finding.message for finding in samerun.metrics(tmp_path / "run.wandb").findings]
+    assert len(messages) == warns
+    assert all("steps go back" in message and "(loss: " in message for message in messages)
 
 
 def test_wandb_without_its_package_names_the_extra(monkeypatch):

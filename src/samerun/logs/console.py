@@ -130,7 +130,10 @@ def _columns(
                 dropped.append(dropped_texts(name, spelt[~kept].tolist()))
     longest = max((len(rows) for rows, _ in tidied.values()), default=0)
     # A rare field, such as `devices: 0,1`, neither decides the decimal mark nor gets the whole log refused.
-    usual = {name for name, (rows, _) in tidied.items() if 2 * len(rows) > longest or "loss" in name or reading.pattern}
+    usual = set()
+    for name, (rows, _) in tidied.items():
+        if 2 * len(rows) > longest or "loss" in name or reading.pattern:
+            usual.add(name)
     marks = numbers.decimal_marks(*(tidied[name][1] for name in usual))
     columns = {}
     for name, (rows, texts) in tidied.items():

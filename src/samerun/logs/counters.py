@@ -36,15 +36,19 @@ class Placed(NamedTuple):
 def place(counters: Counters, shapes: list[RowShape]) -> Placed:
     """A row without a count takes the step of the main row before it."""
     steps = np.full(len(counters.counts), np.nan)
-    counted = {shape: shape.rows[~np.isnan(counters.counts[shape.rows])] for shape in shapes}
-    counted = {shape: rows for shape, rows in counted.items() if len(rows)}
+    counted = {}
+    for shape in shapes:
+        rows = shape.rows[~np.isnan(counters.counts[shape.rows])]
+        if len(rows):
+            counted[shape] = rows
     if not counted:
         return Placed(steps, np.empty(0, np.intp), [])
     leader = max(counted, key=lambda shape: (len(counted[shape]) > 1, shape.has_training_loss, len(counted[shape])))
-    total = counters.totals[counted[leader][0]]
-    same_total = {
-        shape for shape, rows in counted.items() if np.array_equal(counters.totals[rows[0]], total, equal_nan=True)
-    }
+    same_total = set()
+    main_total = counters.totals[counted[leader][0]]
+    for shape, rows in counted.items():
+        if np.array_equal(counters.totals[rows[0]], main_total, equal_nan=True):
+            same_total.add(shape)
     variants = [shape for shape in counted if shape in same_total and shape.is_variant_of(leader)]
     main = np.sort(np.concatenate([counted.pop(shape) for shape in variants]))
 
@@ -64,7 +68,7 @@ def place(counters: Counters, shapes: list[RowShape]) -> Placed:
     for shape, rows in counted.items():
         counts, before = counters.counts[rows], np.nan_to_num(steps[rows], nan=-1)
         if np.ptp(counts) == 0 and (np.ptp(before) > 0 or offsets.any()) and before.min() >= 0:
-            continue  # Such as the number of validation batches.
+            continue  # a count that never changes, such as the number of validation batches, is no step
         in_epoch = counts + np.interp(np.nan_to_num(epochs[rows]), known_epochs, offsets[first_rows])
         if shape in same_total and _all_among(in_epoch, main_steps):
             steps[rows] = in_epoch

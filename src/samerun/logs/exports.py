@@ -39,7 +39,8 @@ def _pandas_rows(document: Mapping[str, Any]) -> list[tuple[Any, dict[str, Any]]
         is_grid = all(isinstance(row, list) and len(row) == len(names) for row in data)
         if not (is_grid and isinstance(index, list) and len(index) == len(data)):
             return []
-        return [(at, dict(zip(map(str, names), row, strict=True))) for at, row in zip(index, data, strict=True)]
+        rows_by_name = [dict(zip(map(str, names), row, strict=True)) for row in data]
+        return list(zip(index, rows_by_name, strict=True))
     if not all(isinstance(entry, dict) for entry in document.values()):
         return []
     if all(map(_INDEX.fullmatch, document)):
@@ -53,7 +54,7 @@ def _pandas_rows(document: Mapping[str, Any]) -> list[tuple[Any, dict[str, Any]]
 
 def wandb_columns(cells: dict[str, list[str]], run: str | None, file: str, notes: list[str]) -> dict[str, list[str]]:
     """One run's columns under their own names. W&B calls them `RUN - NAME`, and adds two bounds to each."""
-    exported = [name for name in cells if " - " in name and all(name + bound in cells for bound in _BOUNDS)]
+    exported = [name for name in cells if " - " in name and cells.keys() >= {f"{name}__MIN", f"{name}__MAX"}]
     runs = sorted({name.rpartition(" - ")[0] for name in exported})
     if not runs:
         return cells
@@ -67,5 +68,7 @@ def wandb_columns(cells: dict[str, list[str]], run: str | None, file: str, notes
         owner, _, own = name.rpartition(" - ")
         if owner == (run or runs[0]):
             columns[own] = cells[name]
-            columns |= {own + bound: cells[name + bound] for bound in _BOUNDS if cells[name + bound] != cells[name]}
+            for bound in _BOUNDS:
+                if cells[name + bound] != cells[name]:
+                    columns[own + bound] = cells[name + bound]
     return columns

@@ -65,7 +65,8 @@ def read_folder(store: Store, reading: Reading) -> Run:
         run = mlflow.read_files(store, reading)
     else:
         if kind == "checkpoint":
-            names = list({re.sub(r"checkpoint-\d+/[^/]*$", "", name): name for name in names}.values())
+            last_of_each_run = {re.sub(r"checkpoint-\d+/[^/]*$", "", name): name for name in names}
+            names = list(last_of_each_run.values())
         if kind == "wandb":
             names = [name for name in names if "latest-run/" not in name] or names
         run = _merge(store, names, reading, skip_empty=kind == "console")
@@ -141,6 +142,7 @@ def split(names: Collection[str]) -> list[str]:
     if kind in ("events", "trainer") and any("/" not in name for name in inside):
         return [""]
     children = list(dict.fromkeys(name.partition("/")[0] for name in inside))
+    # Slurm's job.err belongs to its job.out.
     children = [child for child in children if re.sub(r"\.err$", ".out", child) not in set(children) - {child}]
     stems = [plain_name(posixpath.splitext(child)[0]) for child in children]
     if len(children) == 1 or any(_PHASE.fullmatch(stem) or _PART.fullmatch(stem) for stem in stems):

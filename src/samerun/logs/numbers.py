@@ -110,9 +110,9 @@ def parse(texts: Sequence[str], lines: _Lines, decimal: str | None, elsewhere: s
     if len(marks) != 1:
         doubtful = next((i for i, text in enumerate(texts) if "," in text or ("." in text and marks)), None)
         if doubtful is not None:
+            why = "the file has both decimal points and decimal commas" if marks else "the comma may mark thousands"
             raise UnsupportedError(
-                f"line {lines[doubtful]}: {texts[doubtful]!r} is ambiguous: "
-                + ("the file has both decimal points and decimal commas" if marks else "the comma may mark thousands"),
+                f"line {lines[doubtful]}: {texts[doubtful]!r} is ambiguous: {why}",
                 file=file,
                 fix="Give the decimal mark, with --decimal , or --decimal .",
             )

@@ -131,8 +131,9 @@ def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
             starts.append(start)
         rest = _blank(rest, start, end)
     if reports_progress:
+        counters_end = max(span.stop for span in (phrase.counter, phrase.epoch, slice(0)) if span)
         for found in _UNIT_AFTER.finditer(rest):
-            if found.start() >= max(span.stop for span in (phrase.counter, phrase.epoch, slice(0)) if span):
+            if found.start() >= counters_end:
                 phrase.fields.append(_named_by_unit(found))
                 starts.append(found.start())
                 rest = _blank(rest, *found.span())
@@ -143,7 +144,8 @@ def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     if rate:
         phrase.fields.append(Field("it/s", slice(0), slice(*rate.span(1)), SECONDS_EACH if rate[2] else ""))
     phrase.is_bar = bool(bar)
-    phrase.heading = " ".join(_WORD.findall(line[: min(first, bar.start()) if bar else first].lower()))
+    heading_end = min(first, bar.start()) if bar else first
+    phrase.heading = " ".join(_WORD.findall(line[:heading_end].lower()))
     phrase.unnamed = _unnamed(rest, first)
     return phrase
 

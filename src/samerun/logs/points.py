@@ -1,7 +1,7 @@
 """From points in the order they were logged to series: restarts, repeats and disorder are settled here alone."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,10 @@ def step_name(names: Iterable[str], wanted: str | None, file: str) -> str | None
 
 def step_among(counts: Mapping[str, int], rows: int, wanted: str | None, file: str) -> str | None:
     """As `step_name`, given how many rows have each name. A rare counter gives way to one that most rows have."""
+    if wanted is not None:
+        return step_name(counts, wanted, file)
     common = [name for name, count in counts.items() if 2 * count > rows and not plain_name(name).startswith("epoch")]
-    return (wanted is None and step_name(common, None, file)) or step_name(counts, wanted, file)
+    return step_name(common, None, file) or step_name(counts, None, file)
 
 
 def phase_key(columns: Mapping[str, Sequence[Any]]) -> str | None:
@@ -64,7 +66,8 @@ def phase_key(columns: Mapping[str, Sequence[Any]]) -> str | None:
     for name in sorted(columns, key=lambda name: plain_name(name) not in PHASE_KEYS):
         is_named = plain_name(name) in PHASE_KEYS
         head = columns[name][0] if columns[name] else None
-        if not (is_named or (isinstance(head, str) and head.isalpha() and plain_name(name) not in NAME_KEYS)):
+        holds_words = isinstance(head, str) and head.isalpha() and plain_name(name) not in NAME_KEYS
+        if not (is_named or holds_words):
             continue
         values = set(map(str, columns[name]))
         has_held_out = len(values) <= _MOST_PHASES and any(re.fullmatch(HELD_OUT, value.lower()) for value in values)
@@ -94,7 +97,8 @@ def dropped_from(why: Why, name: str | None, values: Floats, steps: Steps | None
 def dropped_texts(name: str | None, texts: list[str]) -> Dropped:
     """The numbers among some texts that found no place in a series."""
     found = [text for text in numbers.tidy_all(texts) if numbers.is_number(text)]
-    return Dropped("not_understood", name, len(found), sum("n" in text for text in found))
+    nonfinite = sum("n" in text for text in found)  # of all numbers, only nan and inf have an n
+    return Dropped("not_understood", name, len(found), nonfinite)
 
 
 def build_run(
@@ -103,8 +107,10 @@ def build_run(
     logged: Logged,
     notes: Iterable[str] = (),
     dropped: Iterable[Dropped] = (),
+    bookkeeping: Collection[str] = (),
     **fields: Any,
 ) -> Run:
+    """Put each series in order, and note what that loses. `bookkeeping` are the writer's own, and get no such note."""
     run = Run(location=location, format=format, series={}, notes=list(notes), **fields)
     run.dropped = [entry for entry in dropped if entry.fields]
     affected: dict[str, list[str]] = {}
@@ -114,13 +120,14 @@ def build_run(
             continue
         if len(points.steps) > 2 and not points.steps.any():
             points = Series(np.arange(1, len(points.steps) + 1), points.values)
-            affected.setdefault("values were logged without a step, so they are counted", []).append(name)
+            if name not in bookkeeping:
+                affected.setdefault("values were logged without a step, so they are counted", []).append(name)
         kept, note = _in_order(points)
         run.series[name] = points.where(kept)
         lost = len(points.steps) - len(kept)
         if lost:
             run.dropped.append(_superseded(name, points, kept))
-            if note:
+            if note and name not in bookkeeping:
                 affected.setdefault(note, []).append(f"{name}: {lost:,} of {len(points.steps):,} superseded")
         unit = _UNIT_IN_NAME.search(name)
         if unit:

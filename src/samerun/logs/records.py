@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ _DEEPEST = 8
 _LONGEST_NAME = 1000
 _LEAVES = frozenset({float, int, str, list, type(None)})
 # These writers keep one series for each name, whatever else a record holds.
-_ONE_MEANING_A_NAME = ("trainer_state", "wandb")
+_ONE_SERIES_PER_NAME = ("trainer_state", "wandb")
 
 Record = tuple[int, Mapping[str, Any]]
 """A line or position, for messages, and the object there."""
@@ -108,7 +108,15 @@ def read_trainer_state(state: Mapping[str, Any], file: str, reading: Reading) ->
     return run
 
 
-def from_records(records: Iterable[Record], file: str, format: str, reading: Reading, notes: list[str]) -> Run:
+def from_records(
+    records: Iterable[Record],
+    file: str,
+    format: str,
+    reading: Reading,
+    notes: list[str],
+    bookkeeping: Collection[str] = (),
+) -> Run:
+    """`bookkeeping` is as for `build_run`."""
     dropped: list[Dropped] = []
     lines, found = _columns(records, file, notes, dropped)
     step = step_among({name: len(column.rows) for name, column in found.items()}, len(lines), reading.step, file)
@@ -129,18 +137,18 @@ def from_records(records: Iterable[Record], file: str, format: str, reading: Rea
         else:
             columns[name] = Column(np.array(rows), parsed)
     if step is None:
-        logged = counted(columns, len(lines), by_shape=format not in _ONE_MEANING_A_NAME)
-        return build_run(file, format, logged, notes, dropped, units=units)
+        logged = counted(columns, len(lines), by_shape=format not in _ONE_SERIES_PER_NAME)
+        return build_run(file, format, logged, notes, dropped, bookkeeping, units=units)
     if step not in columns:
         raise UnsupportedError(f"{step!r} holds no steps", file=file, fix="Name another key with --step.")
     stepped, counts = columns.pop(step)
     steps = whole_steps(counts, step, file)
-    if format in _ONE_MEANING_A_NAME:
+    if format in _ONE_SERIES_PER_NAME:
         latest = np.searchsorted(stepped, np.arange(len(lines)), "right") - 1
         logged = {name: Series(steps[latest[rows]], values) for name, (rows, values) in columns.items()}
     else:
         logged = by_step(columns, len(lines), Column(stepped, counts), columns.get("epoch"), notes)
-    return build_run(file, format, logged, notes, dropped, units=units)
+    return build_run(file, format, logged, notes, dropped, bookkeeping, units=units)
 
 
 def _times(values: list[Any]) -> tuple[list[str], list[str]] | None:
@@ -201,16 +209,18 @@ def _from_first_step(
     """The columns without the set-up that precedes the first step. A later record without a step needs a number."""
     if len(found[step].rows) == len(lines):
         return found
+    stepped = found[step].rows
     kept = np.zeros(len(lines), bool)
     for rows, values in found.values():
-        kept[[row for row, value in zip(rows, values, strict=True) if not isinstance(value, str)]] = True
-    kept[: found[step].rows[0]] = kept[found[step].rows] = False
+        numeric = [row for row, value in zip(rows, values, strict=True) if not isinstance(value, str)]
+        kept[numeric] = True
+    kept[: stepped[0]] = kept[stepped] = False
     guessed = list(map(str, lines[kept].tolist()))
     if guessed:
         notes.append(f"records without {step!r} were put at the step before them (record {words.some(guessed)})")
-    kept[found[step].rows] = True
+    kept[stepped] = True
     for name, (rows, values) in found.items():
-        early = bisect_left(rows, found[step].rows[0])
+        early = bisect_left(rows, stepped[0])
         if "loss" in name.lower() and early < len(rows):
             dropped.append(dropped_texts(name, list(map(str, values[:early]))))
     columns = {}
@@ -222,6 +232,7 @@ def _from_first_step(
 
 
 def _by_phase(found: dict[str, _JsonColumn], step: str | None, file: str) -> dict[str, _JsonColumn]:
+    """If a key names each record's phase, its value goes before the other names, as in val/loss."""
     key = phase_key({name: column.values for name, column in found.items()})
     if key is None:
         return found

@@ -91,7 +91,8 @@ def with_variants(shapes: list[RowShape]) -> list[RowShape]:
     while shapes:
         variants = [shape for shape in shapes if shape.is_variant_of(shapes[0])]
         rows = np.sort(np.concatenate([shape.rows for shape in variants]))
-        joined.append(RowShape(shapes[0].heading, rows, set[str]().union(*(shape.names for shape in variants))))
+        names = set[str]().union(*(shape.names for shape in variants))
+        joined.append(RowShape(shapes[0].heading, rows, names))
         shapes = [shape for shape in shapes if shape not in variants]
     return joined
 
@@ -155,7 +156,9 @@ def _continues(leader: RowShape, shape: RowShape, column: Column, leading: Rows,
         same_value = np.isclose(column.values[at], column.values[leading[beside]], rtol=0, atol=0, equal_nan=True)
         clashes &= ~((ours == theirs[beside]) & same_value)
     # A progress bar is drawn several times at one step, and may gain a field in between.
-    return bool(clashes.mean() < 0.5 if is_variant and shape.heading == leader.heading else not clashes.any())
+    if is_variant and shape.heading == leader.heading:
+        return bool(clashes.mean() < 0.5)
+    return not clashes.any()
 
 
 def _other_name(name: str, shape: RowShape, leader: RowShape) -> str:

@@ -165,16 +165,21 @@ def _find_header(text: str, file: str) -> tuple[str, _Header] | None:
         counts = [_count_numbers(cells) for _, cells in rows]
         for i, (line, cells) in enumerate(rows):
             cells = [cells[0].lstrip("# "), *cells[1:]]
-            if counts[i] == 0 and any(counts[i + 1 : i + 3]) and not (delimiter == " " and _has_pairs(cells)):
-                width = sum(map(bool, cells))
-                has_step = step_name(cells, None, file) is not None and width > 1
-                score = (has_step and delimiter != " ", has_step, min(width, max(counts[i + 1 : i + 3])))
-                if score > best_score and (has_step or counts[i + 1]):
-                    best, best_score = (delimiter, _Header(line, cells)), score
+            if counts[i] or (delimiter == " " and _has_pairs(cells)):
+                continue
+            numbers_below = max(counts[i + 1 : i + 3], default=0)  # a row of units may come between
+            if not numbers_below:
+                continue
+            width = sum(map(bool, cells))
+            has_step = step_name(cells, None, file) is not None and width > 1
+            score = (has_step and delimiter != " ", has_step, min(width, numbers_below))
+            if score > best_score and (has_step or counts[i + 1]):
+                best, best_score = (delimiter, _Header(line, cells)), score
     return best
 
 
 def _has_pairs(cells: list[str]) -> bool:
+    """True if words that were split at spaces hold another delimiter, or are `name: value` pairs."""
     return not set("".join(cells)).isdisjoint(",;:=\t")
 
 
@@ -205,7 +210,8 @@ def _body(text: str, delimiter: str, header: _Header, file: str, notes: list[str
     if len(lines) > 1 and not text.endswith("\n") and widths[-1] < min(widths[:-1]):
         notes.append(f"line {lines.pop()} is cut short, and was left out")
         del widths[-1], flat[-width:]
-    if delimiter == " " and min(widths, default=width) < width - (not header.cells[-1]):
+    named_width = width if header.cells[-1] else width - 1
+    if delimiter == " " and min(widths, default=width) < named_width:
         raise DamageError(f"line {lines[widths.index(min(widths))]} has too few cells to tell their columns", file=file)
     table = _Table(np.array(lines, np.int64), {}, [])
     for position, cell in enumerate(header.cells):
@@ -298,11 +304,13 @@ def _steps(step: str | None, values: dict[str, Floats], count: int, file: str, n
 
 
 def _split(name: str, column: _TextColumn, labels: dict[str, list[str]]) -> list[tuple[str, slice | list[int]]]:
+    """The series in a column, each with its positions there. Without `labels`, the column is one series."""
     if not labels:
         return [(name, slice(None))]
     groups: dict[str, list[int]] = {}
     names = labels.get("name") if plain_name(name) == "value" else None
     for i, row in enumerate(column.rows.tolist()):
         own = names[row] if names else name
-        groups.setdefault(f"{labels['phase'][row]}/{own}" if "phase" in labels else own, []).append(i)
+        label = f"{labels['phase'][row]}/{own}" if "phase" in labels else own
+        groups.setdefault(label, []).append(i)
     return list(groups.items())

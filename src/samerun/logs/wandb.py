@@ -19,6 +19,8 @@ _BLOCK = 32768
 _BLOCKS_A_READ = 512
 _HEADER = struct.Struct("<IHB")
 _WHOLE, _FIRST, _LAST = 1, 2, 4
+# W&B adds these to each call of log(), and a trainer makes several calls at one step.
+_BOOKKEEPING = ("_step", "_runtime", "_timestamp")
 
 
 def read(store: Store, name: str, reading: Reading) -> Run:
@@ -37,16 +39,21 @@ def read(store: Store, name: str, reading: Reading) -> Run:
             for item in history.item:
                 row["/".join(item.nested_key) or item.key] = records.load_json(item.value_json, file)
             rows.append(row)
-    # `_step` counts calls to log(), so a trainer's own count wins.
-    own = next((key for key in ("trainer/global_step", "train/global_step") if any(key in row for row in rows)), None)
-    stepped = Reading(step=reading.step or own or "_step" if rows else None, decimal=".")
-    run = records.from_records(enumerate(rows, 1), file, "wandb", stepped, notes)
-    run.notes = [note for note in run.notes if "(_" not in note]
+    step = (reading.step or _step_key(rows)) if rows else None
+    run = records.from_records(enumerate(rows, 1), file, "wandb", Reading(step=step, decimal="."), notes, _BOOKKEEPING)
     runtime = run.series.get("_runtime")
     timing = timing_from(*runtime, start=0) if runtime else {}
     if timing:
         run.seconds, run.timer, run.clock = timing["seconds"], timing["timer"], timing["clock"]
     return run
+
+
+def _step_key(rows: list[dict[str, Any]]) -> str:
+    """`_step` counts calls to log(), so a trainer's own count wins."""
+    for key in ("trainer/global_step", "train/global_step"):
+        if any(key in row for row in rows):
+            return key
+    return "_step"
 
 
 def _messages(store: Store, name: str, notes: list[str]) -> Iterator[tuple[int, bytes]]:

@@ -51,15 +51,17 @@ def _join(scans: list[Scan], voided: list[Dropped]) -> dict[str, Series]:
     tags: dict[str, list[Series]] = {}
     for found in sorted(scans, key=lambda found: int(found.opened or 0)):
         for tag, parts in tags.items():
-            first = [found.restart] if found.restart is not None else []
+            restarts = [found.restart] if found.restart is not None else []
             if tag in found.tags:
-                first.append(int(found.tags[tag].steps[0]))
-            if first:
-                for part in parts:
-                    void = part.where(part.steps >= min(first))
-                    if len(void.steps):
-                        voided.append(dropped_from("superseded", tag, void.values, void.steps))
-                parts[:] = [part.where(part.steps < min(first)) for part in parts]
+                restarts.append(int(found.tags[tag].steps[0]))
+            if not restarts:
+                continue
+            first = min(restarts)
+            for index, part in enumerate(parts):
+                void = part.where(part.steps >= first)
+                if len(void.steps):
+                    voided.append(dropped_from("superseded", tag, void.values, void.steps))
+                parts[index] = part.where(part.steps < first)
         for tag, series in found.tags.items():
             tags.setdefault(tag, []).append(series)
     return {tag: Series(*map(np.concatenate, zip(*parts, strict=True))) for tag, parts in tags.items()}

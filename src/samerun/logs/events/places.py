@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 # Field numbers, from TensorBoard's event.proto, summary.proto and tensor.proto.
 _WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY, _SESSION_LOG = 1, 2, 3, 5, 7
+_STATUS, _VALUE = 1, 1
 _TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
 _DTYPE, _SHAPE, _CONTENT, _FLOAT_VAL, _DOUBLE_VAL, _HALF_VAL = 1, 2, 4, 5, 6, 13
 _VARINT_VALS = (7, 10, 11, 16, 17)
@@ -70,11 +71,22 @@ class _EventWalk:
             elif number == _FILE_VERSION:
                 places.opens = True
             elif (number, wire) == (_SESSION_LOG, _BYTES):
-                places.restarts = any(n == 1 and self.decide(s) == _SESSION_START for n, _, s in self.fields(span))
+                places.restarts = self.is_session_start(span)
             elif (number, wire) == (_SUMMARY, _BYTES):
-                values = [self.value(s) for n, w, s in self.fields(span) if (n, w) == (1, _BYTES)]
-                places.scalars += [value for value in values if value]
+                places.scalars += self.scalars(span)
         return places
+
+    def is_session_start(self, session_log: slice) -> bool:
+        for number, _, span in self.fields(session_log):
+            if number == _STATUS and self.decide(span) == _SESSION_START:
+                return True
+        return False
+
+    def scalars(self, summary: slice) -> Iterator[Scalar]:
+        for number, wire, span in self.fields(summary):
+            scalar = self.value(span) if (number, wire) == (_VALUE, _BYTES) else None
+            if scalar:
+                yield scalar
 
     def value(self, span: slice) -> Scalar | None:
         found = {(number, wire): inner for number, wire, inner in self.fields(span)}
