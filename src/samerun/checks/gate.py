@@ -1,6 +1,7 @@
 """Does this run learn and go as fast as the good ones?"""
 
 import dataclasses
+import functools
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -126,10 +127,11 @@ def _gate_folders(baselines: Store, runs: Location, request: _Request) -> Report
     else:
         summary = f"{total} within the limits"
     report = _report(all_results, summary)
-    report.details["configurations"] = [
-        {"name": results.configuration, "verdict": verdict, "summary": _summary(results), "fields": results.fields}
-        for results, verdict in zip(all_results, verdicts, strict=True)
-    ]
+    configurations = []
+    for results, verdict in zip(all_results, verdicts, strict=True):
+        outcome = {"verdict": verdict, "summary": _summary(results), "fields": results.fields}
+        configurations.append({"name": results.configuration, **outcome})
+    report.details["configurations"] = configurations
     known = {name.partition("/")[0] for name in files}
     extra = [name for name in folder.folders if name not in known]
     if extra:
@@ -149,9 +151,8 @@ def _gate_configuration(
         results.fail("missing", None, f"{display(folder.location)} has no run of this configuration.")
     else:
         document = baseline_file.load(baselines, file)
-        _gate_one(
-            results, document, baselines.describe(file), lambda reading: folder.read(name, source, reading), request
-        )
+        read = functools.partial(folder.read, name, source)
+        _gate_one(results, document, baselines.describe(file), read, request)
 
 
 def _baseline_files(store: Store) -> dict[str, str]:
@@ -162,8 +163,11 @@ def _baseline_files(store: Store) -> dict[str, str]:
     folders = [posixpath.dirname(name) for name in names]
     files = {}
     for name, folder in zip(names, folders, strict=True):
-        by_folder = folder and folders.count(folder) == 1 and posixpath.basename(name).startswith("golden_values")
-        files[folder if by_folder and f"{folder}.json" not in names else name.removesuffix(".json")] = name
+        is_lone_golden = folders.count(folder) == 1 and posixpath.basename(name).startswith("golden_values")
+        if folder and is_lone_golden and f"{folder}.json" not in names:
+            files[folder] = name
+        else:
+            files[name.removesuffix(".json")] = name
     return dict(sorted(files.items(), key=lambda item: words.natural(item[0])))
 
 

@@ -85,9 +85,8 @@ def _against_earlier_seals(audit: Audit, executor: Executor | None) -> Report | 
     if audit.scan_result.damage:
         fix = f"If the change was meant: samerun seal --force {shlex.quote(audit.store.location)}"
         first, *rest = audit.findings()
-        return _refusal(
-            audit.scan_result, [dataclasses.replace(first, fix=fix), *rest], "it no longer matches its seal"
-        )
+        findings = [dataclasses.replace(first, fix=fix), *rest]
+        return _refusal(audit.scan_result, findings, "it no longer matches its seal")
     if audit.scan_result.unreadable:
         return _refusal(audit.scan_result, [], "some of it could not be read")
     return None

@@ -64,7 +64,7 @@ def pair(band: Band, run: Series) -> Paired | None:
     to_band, to_run = _nearest(band.steps, run.steps), _nearest(run.steps, band.steps)
     mutual = to_run[to_band] == np.arange(len(run.steps))
     agree = band.steps[to_band] == run.steps
-    # Points that agree need no guess, so they alone serve if they are most, and reach the end.
+    # Points at the same steps need no interpolation, so only they are used if they are the majority and reach the end.
     if 2 * agree.sum() >= mutual.sum() and agree[mutual][-2:].any():
         mutual = agree
     run = run.where(mutual)

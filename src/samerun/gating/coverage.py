@@ -81,9 +81,8 @@ def check_unread(results: GateResults, name: str, good: list[Series], run: Run) 
         if entry.why == "blank":
             _check_blanks(results, name, good, run, entry.step)
         elif entry.why == "not_understood":
-            results.warn(
-                "missing", name, f"{values} of {name} could not be understood, and went unchecked.", entry.step
-            )
+            message = f"{values} of {name} could not be understood, and went unchecked."
+            results.warn("missing", name, message, entry.step)
         elif entry.fields >= kept:
             message = f"Later lines of the log superseded {values} of {name}, and only {kept:,} were checked."
             results.warn("missing", name, message, entry.step)

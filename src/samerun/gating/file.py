@@ -109,7 +109,8 @@ def from_document(document: Mapping[str, Any], file: str) -> Baseline:
 
 
 def _good_run(run: _Run, gated: Mapping[str, _Gated]) -> GoodRun:
-    if lacking := [name for name in gated if name not in run.series]:
+    lacking = [name for name in gated if name not in run.series]
+    if lacking:
         raise ValueError(f"the run from {run.source} lacks {lacking[0]!r}")
     nonfinite = None
     if run.nonfinite is not None:
@@ -133,9 +134,7 @@ def _unpack(series: _Series) -> Series:
     counts = [(last - first) // stride + 1 for first, last, stride in series.steps]
     if sum(counts) != len(series.values) or min(counts) < 1:
         raise ValueError(f"a series has {len(series.values)} values for {sum(counts)} steps")
-    steps = np.concatenate(
-        [first + stride * np.arange(n) for (first, _, stride), n in zip(series.steps, counts, strict=True)]
-    )
+    steps = np.concatenate([np.arange(first, last + 1, stride) for first, last, stride in series.steps])
     values = np.array(series.values)
     if not ((np.diff(steps) > 0).all() and (np.abs(values) < LARGEST_VALUE).all()):
         raise ValueError("steps must rise, and values be finite")
@@ -151,25 +150,26 @@ def to_document(baseline: Baseline) -> dict[str, Any]:
         time=baseline.time,
         rules=baseline.rules,
         reading=_Reading(list(reading.pattern), reading.step, reading.decimal),
-        runs=[
-            _Run(
-                source=run.location,
-                format=run.format,
-                recorded=run.recorded,
-                commit=run.commit,
-                seconds=run.seconds,
-                timer=run.timer,
-                clock=_pack(run.clock) if run.clock else None,
-                nonfinite=None if run.nonfinite is None else dict(run.nonfinite),
-                dropped_nonfinite=run.dropped_nonfinite,
-                never_blank=run.never_blank,
-                series={name: _pack(series) for name, series in run.series.items()},
-            )
-            for run in baseline.runs
-        ],
+        runs=[_stored_run(run) for run in baseline.runs],
     )
     document: dict[str, Any] = json.loads(json.dumps(msgspec.to_builtins(stored)))
     return document
+
+
+def _stored_run(run: GoodRun) -> _Run:
+    return _Run(
+        source=run.location,
+        format=run.format,
+        recorded=run.recorded,
+        commit=run.commit,
+        seconds=run.seconds,
+        timer=run.timer,
+        clock=_pack(run.clock) if run.clock else None,
+        nonfinite=None if run.nonfinite is None else dict(run.nonfinite),
+        dropped_nonfinite=run.dropped_nonfinite,
+        never_blank=run.never_blank,
+        series={name: _pack(series) for name, series in run.series.items()},
+    )
 
 
 def _pack(series: Series) -> _Series:

@@ -42,24 +42,21 @@ def tolerance(results: GateResults, name: str, paired: Paired, rules: Rules) -> 
     if rules.rtol is not None and center[worst]:
         measured, limit = measured / abs(center[worst]), limit / abs(center[worst])
         text = percent(measured), f"within {percent(limit, '')}"
-    if not results.measure(name, f"farthest point (step {steps[worst]:,})", measured, limit, text, not len(outside)):
+    rule = f"farthest point (step {steps[worst]:,})"
+    if not results.measure(name, rule, measured, limit, text, not len(outside)):
         first = int(outside[0])
-        results.fail(
-            "loss",
-            name,
+        message = (
             f"{name} leaves the tolerance at step {steps[first]:,}, with {paired.moved[first]:.6g} against the "
             f"baseline's {center[first]:.6g}; {len(outside):,} of {words.count(len(steps), 'step')} lie outside."
-            + constant_factor(paired, first),
-            int(steps[first]),
         )
+        results.fail("loss", name, message + constant_factor(paired, first), int(steps[first]))
     return allowed
 
 
 def final_loss(results: GateResults, name: str, run: Series, highest: float) -> None:
     final = float(run.values[-1])
-    if not results.measure(
-        name, "final value", final, highest, (f"{final:.6g}", f"<= {highest:.6g}"), final <= highest
-    ):
+    text = f"{final:.6g}", f"<= {highest:.6g}"
+    if not results.measure(name, "final value", final, highest, text, final <= highest):
         results.fail("loss", name, f"{name} ends at {final:.6g}, above the limit of {highest:.6g}.", run.end)
 
 
@@ -68,7 +65,8 @@ def speed_ratio(results: GateResults, name: str, kind: Kind, whole: Band, run: S
     if not good > 0:
         results.block(f"The baseline's {name} is never above zero.")
         return
-    ratio = _mean_speed(run.values[run.steps <= max(whole.steps[-1], run.steps[0])], kind) / good
+    within_baseline = run.steps <= max(whole.steps[-1], run.steps[0])
+    ratio = _mean_speed(run.values[within_baseline], kind) / good
     if not results.measure(name, "mean speed ratio", ratio, least, (f"{ratio:.3f}", f"> {least:g}"), ratio > least):
         message = f"By {name}, the mean speed is {ratio:.3f} of the baseline's, and must be above {least:g}."
         results.fail("speed", name, message)

@@ -77,6 +77,7 @@ class GateResults:
             low, high = center - tolerance, center + tolerance
         stride = math.ceil(len(center) / _CURVE_POINTS)
         distance = np.nan_to_num(np.abs(paired.moved - center), nan=np.inf)
+        # The last stretch is filled up with a distance that never wins.
         stretches = np.append(distance, np.full(-len(distance) % stride, -1)).reshape(-1, stride)
         kept = stretches.argmax(axis=1) + stride * np.arange(len(stretches))
         errors = self.errors(name)

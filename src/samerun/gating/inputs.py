@@ -41,7 +41,9 @@ class Configurations:
         folders, files = subfolders_and_files(location)
         self.folders = [name for name in folders if not name.startswith((".", "__"))]
         self.files: dict[str, list[str]] = {}
-        logs = [name for names in logs_by_kind(files).values() for name in names]
+        logs = []
+        for names in logs_by_kind(files).values():
+            logs += names
         other_json = [name for name in files if name.endswith(".json") and name not in logs]
         for name in logs + other_json:
             self.files.setdefault(posixpath.splitext(name)[0], []).append(name)
@@ -61,6 +63,7 @@ class Configurations:
         """Read a configuration's run. NAME.log beside it gives its end-to-end time, as in JAX-Toolbox's results."""
         run = read_run(source, reading)
         for file in self.files.get(name, ()):
-            if file.endswith(console.SUFFIXES) and (seconds := _real_time(join(self.location, file))):
+            seconds = _real_time(join(self.location, file)) if file.endswith(console.SUFFIXES) else None
+            if seconds:
                 run.seconds, run.timer = seconds, "real"
         return run

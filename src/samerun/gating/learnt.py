@@ -75,9 +75,8 @@ def _report_fall(results: GateResults, name: str, paired: Paired, fall: Fall, ri
     )
     results.low_losses.append(name)
     if rules.two_sided:
-        results.measure(
-            name, f"fall over {span}", fall.measured, fall.limit, (size, f">= {percent(fall.limit)}"), False
-        )
+        text = size, f">= {percent(fall.limit)}"
+        results.measure(name, f"fall over {span}", fall.measured, fall.limit, text, False)
         results.fail("loss", name, message, step)
     else:
         results.measure(name, f"rise over {span}", fall.measured, rise_limit, (size, f"<= {percent(rise_limit)}"), True)
@@ -134,17 +133,17 @@ def speed(results: GateResults, name: str, kind: Kind, paired: Paired, first_ste
         worst = typical if typical.failed else total
         step = int(steps[found.departs])
         what = "a typical step takes" if typical.failed else "typical steps keep pace, but all steps together take"
-        message = f"By {name}, {what} {percent(worst.measured, '')} longer than the baseline's"
-        results.fail(
-            "speed", name, f"{message}; the limit is {percent(worst.limit, '')}. It starts at step {step:,}.", step
+        message = (
+            f"By {name}, {what} {percent(worst.measured, '')} longer than the baseline's; "
+            f"the limit is {percent(worst.limit, '')}. It starts at step {step:,}."
         )
+        results.fail("speed", name, message, step)
     elif found.stall is not None:
         step = int(steps[found.stall])
         results.warn("speed", name, f"By {name}, the run stalls once, at step {step:,}. That step was left out.", step)
     elif typical.measured < _SUSPICIOUSLY_FAST:
-        results.warn(
-            "speed", name, f"By {name}, the run is over 5 times as fast as the baseline. Has the unit changed?"
-        )
+        message = f"By {name}, the run is over 5 times as fast as the baseline. Has the unit changed?"
+        results.warn("speed", name, message)
 
 
 def good_seconds(baseline: Baseline, end: int | None = None) -> tuple[list[float], int | None]:
@@ -181,9 +180,8 @@ def end_to_end(results: GateResults, baseline: Baseline, run: Run, end: int) -> 
         most = max(usual * (1 + limit.allowed(rules.least_slowdown)), usual + LEAST_SECONDS)
     where = "" if step is None else f" to step {step:,}"
     results.covered.append(TIME + where)
-    if not results.measure(
-        TIME, f"seconds{where}", seconds, most, (f"{seconds:,.1f}", f"< {most:,.1f}"), seconds < most
-    ):
+    text = f"{seconds:,.1f}", f"< {most:,.1f}"
+    if not results.measure(TIME, f"seconds{where}", seconds, most, text, seconds < most):
         message = f"The {TIME}{where} is {seconds:,.1f} s, against the baseline's {usual:,.1f} s"
         results.fail("time", TIME, f"{message}; the limit is {most:,.1f} s.")
     # A log's own times leave out start-up and the last save.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from samerun.core.series import Floats, Series
 from samerun.gating import noise
 from samerun.gating.align import WARM_UP, Band, progress, stretches
-from samerun.gating.noise import TUNING, Model, Tests, Tuning
+from samerun.gating.noise import TUNING, NoiseModel, Tests, Tuning
 
 _LARGEST_RESIDUAL = 1e6
 _LEAST_SPIKE = 0.005
@@ -106,7 +106,7 @@ class LossGate:
             signs = np.resize([1.0, -1.0], len(good))
             good = good + np.outer(signs - signs.mean(), alignment_error / unit)
         extra = np.zeros(len(center)) if extra_variance is None else extra_variance / unit**2
-        self.model: Model = noise.fit(self.where, good, alpha, tuning, extra)
+        self.model: NoiseModel = noise.fit(self.where, good, alpha, tuning, extra)
         self.point_variances = good.var(axis=0, ddof=1) + extra
 
         farthest = np.abs(good).max(axis=0) + 2 * np.sqrt(extra)

@@ -149,4 +149,6 @@ def _is_held_out(name: str) -> bool:
 
 
 def _words(name: str) -> str:
-    return " ".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    """The name in lower case, as words with spaces between: `train/GradNorm` gives `train grad norm`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[a-z0-9]+", spaced.lower()))

@@ -48,7 +48,7 @@ class Tests(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class NoiseModel:
     starts: Steps
     """The first point of each block. Earlier points are warm-up."""
     counts: Steps
@@ -74,7 +74,7 @@ class Model:
 
 def fit(
     progress: Floats, residuals: Floats, alpha: float, tuning: Tuning = TUNING, extra_variance: Floats | None = None
-) -> Model:
+) -> NoiseModel:
     """Learn the noise and its limits. `residuals` has a row for each of two or more good runs.
 
     `extra_variance` is white noise that the run under test has at each point, and the good runs have not.
@@ -113,7 +113,7 @@ def fit(
         limits = _quantiles(posterior, variances, freedom, alpha * shares)
         return Tests(windows, weights, np.sqrt(posterior @ variances), np.maximum(limits, tuning.least_limit))
 
-    return Model(starts, counts, positions, np.sqrt(covariance.diagonal()), tests(gls), tests(plain))
+    return NoiseModel(starts, counts, positions, np.sqrt(covariance.diagonal()), tests(gls), tests(plain))
 
 
 @functools.lru_cache(maxsize=16)

@@ -78,7 +78,8 @@ def check_blanks(results: GateResults, baseline: Baseline, run: Run) -> None:
     if run.format not in _FORMATS_WITH_BLANKS or not run.series:
         return
     rows = _row_steps(run)
-    for name in sorted(set.intersection(*(set(good.never_blank) for good in baseline.runs))):
+    always_filled = [set(good.never_blank) for good in baseline.runs]
+    for name in sorted(set.intersection(*always_filled)):
         series = run.find(name)
         if series is None and not any(entry.why == "blank" and entry.series == name for entry in run.dropped):
             continue
@@ -187,7 +188,7 @@ def _has_no_gradient(name: str, pattern: _Pattern) -> bool:
 
 
 def _is_placeholder(series: Series, pattern: _Pattern) -> bool:
-    """True if NaN may stand for "not measured": before the first value, or between values that are the fewer."""
+    """True if NaN may stand for "not measured": it comes only before the first value, or at most of the steps."""
     missing = int((~np.isfinite(series.values)).sum())
     return missing == pattern.at_start or (2 * missing >= len(series.steps) and pattern.recovers())
 

@@ -16,7 +16,7 @@ from samerun.storage import Location, display, is_url, join, open_store, parent,
 
 
 @dataclass
-class Plan:
+class BaselinePlan:
     configuration: str | None
     target: Location | None
     sources: list[tuple[Configurations | None, Any]] = field(default_factory=list)
@@ -65,20 +65,20 @@ def write_with_folders(target: Location, data: bytes) -> None:
     write(target, data)
 
 
-def plan(sources: list[Any], output: Location | None) -> list[Plan]:
+def plan(sources: list[Any], output: Location | None) -> list[BaselinePlan]:
     if output is None or not _wants_folder(output, sources):
-        return [Plan(None, output, [(None, source) for source in sources])]
+        return [BaselinePlan(None, output, [(None, source) for source in sources])]
     if not all(map(_is_a_folder, sources)):
         message = "a folder of baselines needs folders with a sub-folder for each configuration"
         raise UsageError(message, file=display(output), fix="Give -o a file's name.")
-    plans: dict[str, Plan] = {}
+    plans: dict[str, BaselinePlan] = {}
     for folder in map(Configurations, sources):
         names = folder.folders or folder.names()
         if not names:
             raise UsageError("the folder holds no configuration", file=display(folder.location))
         for name in names:
             if name not in plans:
-                plans[name] = Plan(name, join(output, f"{name}.json"))
+                plans[name] = BaselinePlan(name, join(output, f"{name}.json"))
             plans[name].sources.append((folder, folder.locate(name)))
     return [plans[name] for name in sorted(plans, key=words.natural)]
 

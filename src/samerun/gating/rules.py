@@ -46,10 +46,12 @@ class Rules(msgspec.Struct, kw_only=True, omit_defaults=True, forbid_unknown_fie
 
     def __post_init__(self) -> None:
         for name, (low, high, wanted) in _RANGES.items():
-            if (value := getattr(self, name)) is not None:
-                if not (isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)):
-                    raise UsageError(f"{option(name)} must be {wanted}, not {value!r}")
-                setattr(self, name, float(value))
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if not (isinstance(value, Real) and low <= float(value) <= high and math.isfinite(value)):
+                raise UsageError(f"{option(name)} must be {wanted}, not {value!r}")
+            setattr(self, name, float(value))
         if self.exact and self.has_tolerance:
             raise UsageError("--exact rules out --rtol and --atol")
 

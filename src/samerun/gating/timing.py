@@ -103,7 +103,7 @@ class SpeedGate:
         if total.failed and not typical.failed and len(times) >= _FEWEST_TO_FORGIVE_A_STALL:
             worst = int((times - self.median).argmax())
             without_stall = self._total(np.where(np.arange(len(times)) == worst, self.median, times))
-            # Only a stall that is most of the excess, and is over before the end, is a lone one.
+            # A stall is forgiven only if it is most of the excess, and is over before the end.
             if not without_stall.failed and without_stall.measured < total.measured / 2 and worst < len(times) - 1:
                 total, stall = without_stall, int(self.points[worst])
         if not (typical.failed or total.failed):

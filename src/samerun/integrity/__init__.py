@@ -1,1 +1,1 @@
-"""A store against its seals, its format's own CRCs and its headers: findings."""
+"""Checks a store's bytes against its seals, its format's own CRCs and its headers."""

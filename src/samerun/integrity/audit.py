@@ -8,7 +8,7 @@ from samerun.core import words
 from samerun.core.errors import NotFoundError, UsageError
 from samerun.core.report import Finding
 from samerun.core.source import Range
-from samerun.integrity.damage import Contents, Damage, findings_of, wrong_size
+from samerun.integrity.damage import Damage, LabelledFile, findings_of, wrong_size
 from samerun.integrity.hidden import with_hidden_files
 from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.sealed import check_blocks, check_names_and_sizes, gather_seals
@@ -84,7 +84,7 @@ class Audit:
         if not quick:
             check_blocks(self.seals.files, self.selection, self.scan_result, executor)
 
-    def contents(self) -> Mapping[str, Contents]:
+    def contents(self) -> Mapping[str, LabelledFile]:
         """What each file holds. A seal overrides the file's own header, which may be damaged."""
         return {**(self.structure.files if self.structure else {}), **self.seals.files}
 
@@ -141,7 +141,7 @@ class Audit:
         if self.structure and self.structure.refusal and not self.structure.is_foreign and self.unsealed:
             raise self.structure.refusal
         # A seal of a part has that part's keys, and the headers have the whole's.
-        contents: list[tuple[str, Contents]] = [*self.seals.files.items()]
+        contents: list[tuple[str, LabelledFile]] = [*self.seals.files.items()]
         contents += self.structure.files.items() if self.structure else ()
         try:
             return ranges_of_keys(patterns, contents)

@@ -18,7 +18,7 @@ from samerun.core.source import Range
 from samerun.core.work import run_units
 from samerun.formats.guards import Checked, check_guard, entry_guards, stored_crc
 from samerun.integrity.damage import Damage, from_error
-from samerun.integrity.scan import Block, Job, Reading, Task, cut, scan
+from samerun.integrity.scan import BlockJob, BlockResult, FunctionJob, ScanJob, cut, scan
 from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.selection import Selection
 from samerun.integrity.structure import Structure
@@ -32,7 +32,7 @@ _MOST_READ_AGAIN_BYTES = 256 << 20
 
 
 @dataclass
-class _Sum:
+class _EntryCrc:
     """A stored zip entry, and the CRC-32 of as much of it as has been read."""
 
     name: str
@@ -60,7 +60,7 @@ class Checksums:
         self._store = scan_result.store
         self._names = [name for name in names if name in structure.files]
         self._whole: dict[str, list[Guard]] = {name: [] for name in self._names}
-        self._sums: dict[str, list[_Sum]] = {name: [] for name in self._names}
+        self._sums: dict[str, list[_EntryCrc]] = {name: [] for name in self._names}
         self._vouched: dict[str, list[Span]] = {name: [] for name in self._names}
         self._read_again = 0
         self._sort_guards()
@@ -75,20 +75,22 @@ class Checksums:
         for job, result in scan(self._store, jobs, total=total, executor=self._executor):
             self.note(job, result)
 
-    def jobs(self, name: str, blocks: Iterable[Block]) -> Iterable[Job]:
+    def jobs(self, name: str, blocks: Iterable[BlockJob]) -> Iterable[ScanJob]:
         """A file's `blocks`, which cover at least its large entries, together with the work on its checksums."""
         if name not in self._sums:
             return blocks
-        tasks = [Task(name, g.offset, g.offset + g.length, check_guard, (g,)) for g in self._whole[name]]
-        tasks += self._openings(name)
+        tasks = []
+        for guard in self._whole[name]:
+            tasks.append(FunctionJob(name, guard.offset, guard.offset + guard.length, check_guard, (guard,)))
+        tasks += self._decoding_jobs(name)
         tasks.sort(key=_start)
         if self._sums[name]:
             blocks = map(self._with_crc_spans, blocks)
         return heapq.merge(tasks, blocks, key=_start) if tasks else blocks
 
-    def note(self, job: Job, result: Any) -> None:
+    def note(self, job: ScanJob, result: Any) -> None:
         """Take the result of each of `jobs`, in order."""
-        if isinstance(result, Reading) and isinstance(job, Block):
+        if isinstance(result, BlockResult) and isinstance(job, BlockJob):
             for position, crc in enumerate(result.crcs):
                 self._extend(job.file, job.crc_spans[position], crc)
         elif isinstance(result, DamageError):
@@ -145,40 +147,40 @@ class Checksums:
         """False if the file is missing or too short, which the structure's flaws already report."""
         return span[1] <= self._store.files().get(name, -1)
 
-    def _openings(self, name: str) -> Iterator[Task]:
-        """Tasks that decode each encoded piece, to check that it has the dtype and shape that the index gives."""
+    def _decoding_jobs(self, name: str) -> Iterator[FunctionJob]:
+        """Jobs that decode each encoded piece, to check that it has the dtype and shape that the index gives."""
         file = self._structure.files[name]
-        spans: dict[Span, Task] = {}
+        spans: dict[Span, FunctionJob] = {}
         for tensor, piece in zip(file.tensors, file.pieces, strict=True):
             span = piece.offset, piece.offset + piece.length
             if piece.encoding is not None and self._wanted(name, span) and self._is_there(name, span):
                 # Of a large zip that is checked in parts only the ends are read, so nothing is fetched ahead for it.
                 end = span[0] if piece.length > _SMALL_BYTES and self._sums[name] else span[1]
-                spans[span] = Task(name, span[0], end, _open_piece, (piece, tensor.dtype))
+                spans[span] = FunctionJob(name, span[0], end, _open_piece, (piece, tensor.dtype))
         return iter(spans.values())
 
-    def _blocks_of_sums(self, name: str) -> Iterator[Block]:
+    def _blocks_of_sums(self, name: str) -> Iterator[BlockJob]:
         for span in Spans((entry.start, entry.end) for entry in self._sums[name]):
             for start, end in cut(span):
-                yield Block(name, start, end)
+                yield BlockJob(name, start, end)
 
-    def _with_crc_spans(self, block: Block) -> Block:
+    def _with_crc_spans(self, block: BlockJob) -> BlockJob:
         sums, spans = self._sums[block.file], []
         index = bisect_right(sums, block.start, key=_end)
         while index < len(sums) and sums[index].start < block.end:
             spans.append((max(sums[index].start, block.start), min(sums[index].end, block.end)))
             index += 1
-        return Block(block.file, block.start, block.end, block.algorithm, block.expected, tuple(spans))
+        return BlockJob(block.file, block.start, block.end, block.algorithm, block.expected, tuple(spans))
 
     def _extend(self, name: str, span: Span, crc: int) -> None:
-        one = self._sums[name][bisect_right(self._sums[name], span[0], key=_end)]
+        entry = self._sums[name][bisect_right(self._sums[name], span[0], key=_end)]
         length = span[1] - span[0]
-        one.crc = zlib_ng.crc32_combine(one.crc, crc, length)
-        one.done += length
+        entry.crc = zlib_ng.crc32_combine(entry.crc, crc, length)
+        entry.done += length
         self._scan_result.by_crc[name] += length
-        if one.done == one.end - one.start and one.crc != one.expected:
-            reason = f"the zip entry {one.name} does not match its CRC-32"
-            self._add(Damage("corrupt", name, reason, (one.start, one.end)))
+        if entry.done == entry.end - entry.start and entry.crc != entry.expected:
+            reason = f"the zip entry {entry.name} does not match its CRC-32"
+            self._add(Damage("corrupt", name, reason, (entry.start, entry.end)))
 
     def _add(self, damage: Damage, *, unless_known: bool = False) -> None:
         last = self._scan_result.damage[-1] if self._scan_result.damage else None
@@ -201,13 +203,14 @@ class Checksums:
 
 def _payload(guard: Guard, tensors: Spans) -> Span:
     """A guard's bytes without the zip headers, which a selection of other tensors also includes."""
-    if stored := stored_crc(guard):
+    stored = stored_crc(guard)
+    if stored:
         return stored.offset, stored.offset + stored.length
     whole = guard.offset, guard.offset + guard.length
     return tensors.hull_within(whole) or whole
 
 
-def _sums_in(unit: tuple[Store, Guard]) -> list[_Sum] | None:
+def _sums_in(unit: tuple[Store, Guard]) -> list[_EntryCrc] | None:
     """The stored entries within a guard. None if it must be checked whole; that check reports any read error."""
     store, guard = unit
     found = [stored_crc(guard)]
@@ -218,9 +221,13 @@ def _sums_in(unit: tuple[Store, Guard]) -> list[_Sum] | None:
             found = [stored_crc(entry) for entry in entry_guards(store, guard)]
         except SamerunError:
             return None
-    if None in found:
-        return None
-    return [_Sum(one.name, one.offset, one.offset + one.length, one.crc) for one in found if one and one.length]
+    entries = []
+    for stored in found:
+        if stored is None:
+            return None
+        if stored.length:
+            entries.append(_EntryCrc(stored.name, stored.offset, stored.offset + stored.length, stored.crc))
+    return entries
 
 
 def _open_piece(store: Store, piece: Piece, dtype: DType) -> None:
@@ -228,9 +235,9 @@ def _open_piece(store: Store, piece: Piece, dtype: DType) -> None:
     piece.encoding.open(store, piece, dtype)
 
 
-def _start(job: Job) -> int:
+def _start(job: ScanJob) -> int:
     return job.start
 
 
-def _end(one: _Sum) -> int:
-    return one.end
+def _end(entry: _EntryCrc) -> int:
+    return entry.end

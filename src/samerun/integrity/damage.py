@@ -13,7 +13,7 @@ from samerun.storage import Store
 _MOST_NAMED = 3
 
 
-class Contents(Protocol):
+class LabelledFile(Protocol):
     """What is known of one file, from a seal or from the checkpoint's headers."""
 
     @property
@@ -54,7 +54,7 @@ def wrong_size(name: str, size: int | None, needed: int) -> Damage:
     return Damage("unexpected", name, reason, (needed, size))
 
 
-def findings_of(damage: Iterable[Damage], contents: Mapping[str, Contents]) -> Iterator[Finding]:
+def findings_of(damage: Iterable[Damage], contents: Mapping[str, LabelledFile]) -> Iterator[Finding]:
     by_file: dict[str | None, list[Damage]] = {}
     for one in dict.fromkeys(damage):
         by_file.setdefault(one.file, []).append(one)
@@ -87,17 +87,20 @@ def _finding(damage: Damage, labels: list[Label], role: Role) -> Finding:
     if header and (not names or damage.cause == "corrupt") and damage.cause != "missing":
         names.append("the header")
     if names:
-        message += f"; {'in' if damage.cause == 'corrupt' else 'lost:'} {', '.join(names)}"
+        lead = "in" if damage.cause == "corrupt" else "lost:"
+        message += f"; {lead} {', '.join(names)}"
+    keys = [key for key, _ in boxes]
+    slices = [{"key": key, "start": list(box.start), "shape": list(box.shape)} for key, box in boxes if box]
     return Finding(
         cause=damage.cause,
         message=message,
-        keys=list(dict.fromkeys([*(key for key, _ in boxes), *damage.keys])),
+        keys=list(dict.fromkeys([*keys, *damage.keys])),
         file=damage.file,
         offset=start,
         length=end - start,
         fix=damage.fix,
         details={
-            "slices": [{"key": key, "start": list(box.start), "shape": list(box.shape)} for key, box in boxes if box],
+            "slices": slices,
             "header": header,
             "zeros": damage.zeros[1] - damage.zeros[0] if damage.zeros else 0,
         },

@@ -27,13 +27,16 @@ class _Joined(Store):
         super().__init__(folder.location)
         self.readers = folder.readers
         self._folder, self._hidden = folder, hidden
-        self._sizes = {**folder.files(), **{name: sum(file.files().values()) for name, file in hidden.items()}}
+        self._sizes = dict(folder.files())
+        for name, file in hidden.items():
+            self._sizes[name] = sum(file.files().values())
 
     def files(self) -> Mapping[str, int]:
         return self._sizes
 
     def read_into(self, name: str, offset: int, buffer: memoryview) -> None:
-        if file := self._hidden.get(name):
+        file = self._hidden.get(name)
+        if file:
             file.read_into(next(iter(file.files())), offset, buffer)
         else:
             self._folder.read_into(name, offset, buffer)

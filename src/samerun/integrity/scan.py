@@ -23,8 +23,8 @@ _UNIT_JOBS = 4096
 _SMALL_JOB_BYTES = 64 << 10
 
 
-class Block(msgspec.Struct, frozen=True, gc=False):
-    """A job that hashes the bytes `[start, end)`. Its result is a `Reading`."""
+class BlockJob(msgspec.Struct, frozen=True, gc=False):
+    """A job that hashes the bytes `[start, end)`. Its result is a `BlockResult`."""
 
     file: str
     start: int
@@ -35,14 +35,14 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     crc_spans: tuple[Span, ...] = ()
 
 
-class Reading(msgspec.Struct, frozen=True, gc=False):
+class BlockResult(msgspec.Struct, frozen=True, gc=False):
     digest: bytes
     crcs: list[int]
     zeros: Span | None
     """In a block whose digest is not the expected one: its longest run of zeros."""
 
 
-class Task(msgspec.Struct, frozen=True):
+class FunctionJob(msgspec.Struct, frozen=True):
     """A picklable job whose result is `function(store, *arguments)`. The function reads `[start, end)` itself."""
 
     file: str
@@ -52,12 +52,12 @@ class Task(msgspec.Struct, frozen=True):
     arguments: tuple[Any, ...]
 
 
-Job = Block | Task
+ScanJob = BlockJob | FunctionJob
 
 
 class _Unit(NamedTuple):
     store: Store
-    jobs: list[Job]
+    jobs: list[ScanJob]
     nbytes: int
 
 
@@ -68,7 +68,9 @@ def cut(span: Span) -> Iterable[Span]:
     return ((start, min(start + BLOCK_BYTES, span[1])) for start in range(*span, BLOCK_BYTES))
 
 
-def scan(store: Store, jobs: Iterable[Job], *, total: int, executor: Executor | None) -> Iterator[tuple[Job, Any]]:
+def scan(
+    store: Store, jobs: Iterable[ScanJob], *, total: int, executor: Executor | None
+) -> Iterator[tuple[ScanJob, Any]]:
     """Each job, in order, with its result or the SamerunError that it raised.
 
     Give a file's jobs in the order of their starts: those that overlap then share one fetch. `total` counts bytes.
@@ -79,8 +81,8 @@ def scan(store: Store, jobs: Iterable[Job], *, total: int, executor: Executor | 
             advance(unit.nbytes)
 
 
-def _units(store: Store, jobs: Iterable[Job]) -> Iterator[_Unit]:
-    gathered: list[Job] = []
+def _units(store: Store, jobs: Iterable[ScanJob]) -> Iterator[_Unit]:
+    gathered: list[ScanJob] = []
     nbytes, file, reach = 0, None, 0
     for job in jobs:
         if job.end - job.start > _UNIT_BYTES:
@@ -88,8 +90,8 @@ def _units(store: Store, jobs: Iterable[Job]) -> Iterator[_Unit]:
             continue
         if job.file != file:
             file, reach = job.file, 0
-        room = 1 if job.start >= reach else 3  # overlapping jobs stay together, within reason
-        if nbytes >= room * _UNIT_BYTES or len(gathered) >= room * _UNIT_JOBS:
+        slack = 1 if job.start >= reach else 3  # a unit may grow to keep overlapping jobs together
+        if nbytes >= slack * _UNIT_BYTES or len(gathered) >= slack * _UNIT_JOBS:
             yield _Unit(store, gathered, nbytes)
             gathered, nbytes = [], 0
         gathered.append(job)
@@ -106,16 +108,16 @@ def _run(unit: _Unit) -> list[Any]:
     buffer = memoryview(bytearray(min(max(span.length for span, _ in stretches), BLOCK_BYTES)))
     results: list[Any] = []
     for span, jobs in stretches:
-        if len(jobs) > 1 and _is_read(store, span, buffer):
-            results += _run_held(unit.store, span, jobs, buffer[: span.length])
+        if len(jobs) > 1 and _try_read(store, span, buffer):
+            results += _run_on_buffer(unit.store, span, jobs, buffer[: span.length])
         else:
             results += [_run_alone(job, store, buffer, unit.store) for job in jobs]
     return results
 
 
-def _stretches(jobs: list[Job]) -> Iterator[tuple[Range, list[Job]]]:
+def _stretches(jobs: list[ScanJob]) -> Iterator[tuple[Range, list[ScanJob]]]:
     """The jobs in order, with small neighbours together in ranges of at most `BLOCK_BYTES`, which take one read."""
-    members: list[Job] = []
+    members: list[ScanJob] = []
     file, start, end = "", 0, 0
     for job in jobs:
         is_neighbour = job.file == file and start <= job.start <= end and job.end - start <= BLOCK_BYTES
@@ -130,8 +132,8 @@ def _stretches(jobs: list[Job]) -> Iterator[tuple[Range, list[Job]]]:
     yield Range(file, start, end - start), members
 
 
-def _is_read(store: Store, span: Range, buffer: memoryview) -> bool:
-    """False after an error, which the jobs then meet one by one, so that it spoils only those that it touches."""
+def _try_read(store: Store, span: Range, buffer: memoryview) -> bool:
+    """Read the span into the buffer. After a failure each job reads for itself, so that only those it hits fail."""
     if span.length > len(buffer):
         return False
     try:
@@ -141,13 +143,13 @@ def _is_read(store: Store, span: Range, buffer: memoryview) -> bool:
     return True
 
 
-def _run_held(store: Store, span: Range, jobs: list[Job], data: memoryview) -> list[Any]:
+def _run_on_buffer(store: Store, span: Range, jobs: list[ScanJob], data: memoryview) -> list[Any]:
     held, first = Preloaded(store, {span: data}), span.offset
     results: list[Any] = []
     for job in jobs:
         try:
-            if isinstance(job, Block):
-                results.append(_reading(job, data[job.start - first : job.end - first], store))
+            if isinstance(job, BlockJob):
+                results.append(_hash_block(job, data[job.start - first : job.end - first], store))
             else:
                 results.append(job.function(held, *job.arguments))
         except SamerunError as error:
@@ -155,30 +157,30 @@ def _run_held(store: Store, span: Range, jobs: list[Job], data: memoryview) -> l
     return results
 
 
-def _run_alone(job: Job, store: Store, buffer: memoryview, fresh: Store) -> Any:
+def _run_alone(job: ScanJob, store: Store, buffer: memoryview, fresh: Store) -> Any:
     try:
-        if isinstance(job, Task):
+        if isinstance(job, FunctionJob):
             return job.function(store, *job.arguments)
         data = buffer[: job.end - job.start]
         store.read_into(job.file, job.start, data)
-        return _reading(job, data, fresh)
+        return _hash_block(job, data, fresh)
     except SamerunError as error:
         return error.with_traceback(None)
 
 
-def _reading(block: Block, data: memoryview, store: Store) -> Reading:
+def _hash_block(block: BlockJob, data: memoryview, store: Store) -> BlockResult:
     """`store` is for reading again, so it must not be a preloaded one."""
     crcs = []
     for start, end in block.crc_spans:
         crcs.append(zlib_ng.crc32(data[start - block.start : end - block.start]))
     if block.algorithm is None:
-        return Reading(b"", crcs, None)
+        return BlockResult(b"", crcs, None)
     digest = digest_of(block.algorithm, data)
     if block.expected in (None, digest):
-        return Reading(digest, crcs, None)
+        return BlockResult(digest, crcs, None)
     # People delete what we call damaged, so a read that went wrong once must not look like it.
     again = store.read(block.file, block.start, len(data))
     if digest_of(block.algorithm, again) != digest:
         raise ReadError(f"two reads at byte {block.start:,} gave different bytes", file=store.describe(block.file))
     was_zeros = digest_of(block.algorithm, bytes(len(data))) == block.expected
-    return Reading(digest, crcs, None if was_zeros else longest_zeros(again, block.start))
+    return BlockResult(digest, crcs, None if was_zeros else longest_zeros(again, block.start))

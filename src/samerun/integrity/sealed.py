@@ -9,7 +9,7 @@ from itertools import chain
 from samerun.core.errors import DamageError, SamerunError
 from samerun.core.words import masked, natural
 from samerun.integrity.damage import Damage, wrong_size
-from samerun.integrity.scan import Block, scan
+from samerun.integrity.scan import BlockJob, scan
 from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.selection import Selection
 from samerun.integrity.zeros import longer
@@ -19,7 +19,7 @@ from samerun.seals.labels import Spans, byte_range
 from samerun.seals.manifest import ONLY_FILE, Seal, SealedFile
 from samerun.storage import Location
 
-_SHARE = re.compile(
+_RANK_OR_SHARD = re.compile(
     r"(?<![a-z])(rank|shard|part|layer|expert|[tpd]p|consolidated|(rng|random)_states?)[-_.]?[0-9]+"
     r"|[0-9]+-of-[0-9]+|[0-9_]+\.distcp",
     re.IGNORECASE,
@@ -58,7 +58,8 @@ def gather_seals(
     """A seal that is damaged is noted and not used. With `whole`, every page of each is checked now."""
     store, seals = scan_result.store, Seals()
     try:
-        if scope := find_seal(location, single=store.single, given=given):
+        scope = find_seal(location, single=store.single, given=given)
+        if scope:
             seals.add(scope, whole=whole)
             seals.main = scope.seal
     except DamageError as error:
@@ -83,8 +84,8 @@ def gather_seals(
 
 def _place_in_series(name: str) -> tuple[str, list[str | int]]:
     """A file's series and its sort key there. Each rank or shard is a series of its own; metrics are ignored."""
-    shares = [match[0] for match in _SHARE.finditer(name)]
-    return "/".join([masked(name), *shares]), natural(_METRIC.sub("", name))
+    shards = [match[0] for match in _RANK_OR_SHARD.finditer(name)]
+    return "/".join([masked(name), *shards]), natural(_METRIC.sub("", name))
 
 
 def check_names_and_sizes(seals: Seals, selection: Selection | None, scan_result: ScanResult) -> None:
@@ -107,22 +108,25 @@ def check_blocks(
 ) -> None:
     """Damaged blocks that touch each other count as one."""
     sizes = scan_result.store.files()
-    wanted = {
-        name: Spans([(0, file.size)]) if selection is None else selection[name]
-        for name, file in sealed.items()
-        if name in sizes and (selection is None or name in selection)
-    }
+    wanted = {}
+    for name, file in sealed.items():
+        if name not in sizes:
+            continue
+        if selection is None:
+            wanted[name] = Spans([(0, file.size)])
+        elif name in selection:
+            wanted[name] = selection[name]
     blocks = chain.from_iterable(_blocks(name, sealed[name], spans, sizes[name]) for name, spans in wanted.items())
     total = sum(spans.nbytes for spans in wanted.values())
     runs: list[Damage] = []
-    for block, reading in scan(scan_result.store, blocks, total=total, executor=executor):
-        assert isinstance(block, Block)
-        if isinstance(reading, SamerunError):
-            scan_result.note(reading, block.file)
+    for block, result in scan(scan_result.store, blocks, total=total, executor=executor):
+        assert isinstance(block, BlockJob)
+        if isinstance(result, SamerunError):
+            scan_result.note(result, block.file)
             continue
         scan_result.by_seal[block.file] += block.end - block.start
-        if reading.digest != block.expected:
-            span, zeros = (block.start, block.end), reading.zeros
+        if result.digest != block.expected:
+            span, zeros = (block.start, block.end), result.zeros
             last = runs[-1] if runs else None
             if last and last.span and (last.file, last.span[1]) == (block.file, block.start):
                 runs.pop()
@@ -132,7 +136,7 @@ def check_blocks(
     scan_result.damage += runs
 
 
-def _blocks(name: str, file: SealedFile, wanted: Spans, size: int) -> Iterator[Block]:
+def _blocks(name: str, file: SealedFile, wanted: Spans, size: int) -> Iterator[BlockJob]:
     done = 0
     for start, end in wanted:
         span = (max(start, done), min(end, file.size))
@@ -140,7 +144,7 @@ def _blocks(name: str, file: SealedFile, wanted: Spans, size: int) -> Iterator[B
             for (first, last), digest in file.blocks(span):
                 if last > size:
                     return
-                yield Block(name, first, last, file.seal.algorithm, digest)
+                yield BlockJob(name, first, last, file.seal.algorithm, digest)
                 done = last
 
 

@@ -8,7 +8,7 @@ from samerun.core.checkpoint import Guard
 from samerun.core.pieces import Piece
 from samerun.formats.guards import stored_crc
 from samerun.integrity.checksums import Checksums
-from samerun.integrity.scan import Block, Job, Reading, cut, scan
+from samerun.integrity.scan import BlockJob, BlockResult, ScanJob, cut, scan
 from samerun.integrity.scan_result import ScanResult
 from samerun.integrity.structure import FileStructure, Structure
 from samerun.seals.manifest import FileRecord, pack_labels, table_row
@@ -22,18 +22,18 @@ def record_files(
     files = {name: structure.files.get(name) or FileStructure(store.size(name), "other") for name in names}
     tables = {name: bytearray() for name in names}
 
-    def jobs() -> Iterator[Job]:
+    def jobs() -> Iterator[ScanJob]:
         for name, file in files.items():
             # Opened here whoever reads it, so that a later change shows; and a dangling link is listed as empty.
             store.read(name, 0, 0)
             parts = itertools.pairwise(_breaks(file, store.size(name)))
             spans = itertools.chain.from_iterable(map(cut, parts))
-            blocks = (Block(name, start, end, algorithm) for start, end in spans)
+            blocks = (BlockJob(name, start, end, algorithm) for start, end in spans)
             yield from checksums.jobs(name, blocks)
 
     for job, result in scan(store, jobs(), total=sum(map(store.size, names)), executor=executor):
         checksums.note(job, result)
-        if isinstance(result, Reading):
+        if isinstance(result, BlockResult):
             tables[job.file] += table_row(job.end, result.digest)
     return {
         name: FileRecord(store.size(name), file.role, bytes(tables[name]), pack_labels(file.labels()))

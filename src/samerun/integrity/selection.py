@@ -6,7 +6,7 @@ from samerun.core import words
 from samerun.core.errors import UsageError
 from samerun.core.globs import matcher
 from samerun.core.source import Range
-from samerun.integrity.damage import Contents
+from samerun.integrity.damage import LabelledFile
 from samerun.seals.labels import Span, Spans
 
 Selection = Mapping[str, Spans]
@@ -19,7 +19,7 @@ def select_ranges(ranges: Iterable[Range]) -> dict[str, Spans]:
     return {file: Spans(its) for file, its in spans.items()}
 
 
-def ranges_of_keys(patterns: tuple[str, ...], contents: Iterable[tuple[str, Contents]]) -> list[Range]:
+def ranges_of_keys(patterns: tuple[str, ...], contents: Iterable[tuple[str, LabelledFile]]) -> list[Range]:
     """The matching tensors and values, and the headers and indexes that a loader needs to find them."""
     wanted = matcher(patterns)
     ranges: list[Range] = []
@@ -27,7 +27,8 @@ def ranges_of_keys(patterns: tuple[str, ...], contents: Iterable[tuple[str, Cont
     unlabelled: dict[str, int] = {}
     labelled: set[str] = set()
     for name, file in contents:
-        if labels := file.labels():
+        labels = file.labels()
+        if labels:
             labelled.add(name)
         elif file.role == "data":
             unlabelled[name] = file.size

@@ -37,7 +37,8 @@ def _data_file(location: Location, file: File, ranges: Sequence[Range]) -> Check
     if ranges and all(items and items[-1].offset == span.offset for items, span in zip(found, ranges, strict=True)):
         described.guards = list(dict.fromkeys(itertools.chain.from_iterable(found)))
         return described
-    if in_folder := _from_folder_metadata(location, file):
+    in_folder = _from_folder_metadata(location, file)
+    if in_folder:
         return in_folder
     if module_for(file.head()) not in (None, "zipped"):
         return None
@@ -71,7 +72,10 @@ def _from_folder_metadata(location: Location, file: File) -> Checkpoint | None:
 
 def _items(file: File, start: int, end: int) -> Iterator[Guard]:
     """The zips that lie back to back before `end`, last first, for as long as there are any."""
-    while start < end <= file.size and (length := _zip_length(file, end)):
+    while start < end <= file.size:
+        length = _zip_length(file, end)
+        if not length:
+            return
         end -= length
         yield Guard("zip", file.name, end, length)
 

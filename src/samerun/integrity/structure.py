@@ -103,7 +103,8 @@ def _read(location: Location, store: Store, ranges: Sequence[Range]) -> Structur
         except ForeignError:
             from samerun.integrity.standalone_dcp import describe_standalone
 
-            if store.single and (described := describe_standalone(location, store, ranges)):
+            described = describe_standalone(location, store, ranges) if store.single else None
+            if described:
                 return _structure_of(described, store)
             raise
     except DamageError as error:
@@ -114,11 +115,10 @@ def _read(location: Location, store: Store, ranges: Sequence[Range]) -> Structur
 
 def _structure_of(checkpoint: Checkpoint, store: Store) -> Structure:
     others = {*checkpoint.unread, *(value.file for value in checkpoint.values)}
-    files = {
-        name: FileStructure(size, "other" if name in others else "index")
-        for name, size in store.files().items()
-        if not is_ours(name)
-    }
+    files = {}
+    for name, size in store.files().items():
+        if not is_ours(name):
+            files[name] = FileStructure(size, "other" if name in others else "index")
 
     def file_holding(part: Piece | Guard) -> FileStructure:
         """The part's file, with its size raised to include the part."""

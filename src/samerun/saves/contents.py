@@ -22,7 +22,7 @@ _OPTIMIZER = re.compile(r"(^|[._/])(optim|optimizers?|opt_state|exp_avg|momentum
 
 
 @dataclass
-class Contents:
+class SaveContents:
     """Empty for a file that is gone, or whose headers make no sense."""
 
     shapes: dict[str, Shape] = field(default_factory=dict)
@@ -36,16 +36,16 @@ class Contents:
         return {key for key, shape in self.shapes.items() if 0 in shape}
 
 
-def read_contents(location: Location) -> Contents:
+def read_contents(location: Location) -> SaveContents:
     """Raises ReadError if a read fails."""
     try:
         checkpoint = open_checkpoint(location)
     except (DamageError, NotFoundError, UnsupportedError, UsageError):
-        return Contents()
+        return SaveContents()
     shapes = {tensor.key: tensor.shape for tensor in checkpoint.tensors}
     keys = [*shapes, *(value.key for value in checkpoint.values)]
     counters = _counters(checkpoint)
-    return Contents(
+    return SaveContents(
         shapes=shapes,
         step=_first_of(_STEP_KEYS, counters),
         epoch=_first_of(_EPOCH_KEYS, counters),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from samerun import storage
 from samerun.core.errors import NotFoundError
-from samerun.saves.contents import Contents, read_contents
-from samerun.saves.series import Save, Series, find_series
+from samerun.saves.contents import SaveContents, read_contents
+from samerun.saves.series import Save, SaveSeries, find_series
 from samerun.seals import is_ours
 from samerun.storage import Location
 
@@ -26,7 +26,7 @@ class RunFolder:
         self.location = location
         self.folders, self.files = storage.subfolders_and_files(location)
         self.series = find_series(self.folders, self.files, pattern)
-        self._contents: dict[str, Contents] = {}
+        self._contents: dict[str, SaveContents] = {}
         self._listings: dict[str, dict[str, SavedFile]] = {}
         for series in self.series:
             self._order_slots(series)
@@ -38,7 +38,7 @@ class RunFolder:
         """The path of an entry, or of the folder, as reports show it."""
         return storage.display(self.path(name) if name else self.location)
 
-    def contents(self, name: str) -> Contents:
+    def contents(self, name: str) -> SaveContents:
         if name not in self._contents:
             self._contents[name] = read_contents(self.path(name))
         return self._contents[name]
@@ -54,8 +54,8 @@ class RunFolder:
         files = self.listing(save.name).values()
         return max(files, key=lambda file: file.size).time if files else None
 
-    def _order_slots(self, series: Series) -> None:
-        """`ckpt_0.pt` and `ckpt_1.pt` may be written in turns, so a few low numbers yield to the stored steps."""
+    def _order_slots(self, series: SaveSeries) -> None:
+        """Order a few low-numbered saves by their stored steps: `ckpt_0.pt` and `ckpt_1.pt` may take turns."""
         steps = [save.step for save in series.saves if save.step and save.step.unit not in ("step", "epoch")]
         if not 1 < len(steps) <= _MOST_SLOTS or steps[0].number > len(steps):
             return

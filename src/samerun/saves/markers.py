@@ -9,7 +9,7 @@ from samerun import storage
 from samerun.formats.unfinished import missing_ranks
 from samerun.saves import names
 from samerun.saves.folder import RunFolder
-from samerun.saves.series import Save, Series
+from samerun.saves.series import Save, SaveSeries
 
 # `latest` (DeepSpeed), `latest_checkpointed_iteration.txt` (Megatron, verl), `last_checkpoint` (mmengine,
 # detectron2) and their like. Each is written after the save that it names.
@@ -43,7 +43,7 @@ def read_trackers(run: RunFolder) -> list[Tracker]:
     return trackers
 
 
-def why_untracked(save: Save, series: Series, trackers: list[Tracker]) -> str | None:
+def why_untracked(save: Save, series: SaveSeries, trackers: list[Tracker]) -> str | None:
     """The reason, if a tracker names a save before this one."""
     for tracker in trackers:
         if tracker.names_save(save):

@@ -20,6 +20,8 @@ class Doubt(NamedTuple):
 
 
 class Order:
+    """Compares saves of different series. A "regular" save is one of a series whose names count progress."""
+
     def __init__(self, run: RunFolder, trackers: list[Tracker]) -> None:
         self._run = run
         self._trackers = trackers
@@ -46,7 +48,7 @@ class Order:
         is_later = self._is_written_later(other, newest)
         stored_lead = self._stored_lead(newest, other)
         are_plain = stored_lead is not None and not any(save.step or save.label for save in (newest, other))
-        if not (is_regular or are_plain) or self._is_lesser(other, newest):
+        if not (is_regular or are_plain) or self._lacks_optimizer(other, newest):
             is_unknown = stored_lead is None and bool(other.step or other.label in ("last", "final"))
             is_ahead = stored_lead is not None and stored_lead < 0
             if is_ahead or (is_unknown and is_later):
@@ -66,7 +68,7 @@ class Order:
 
     def doubt_within_series(self, newest: Save, before: Save) -> Doubt | None:
         """A name with several bare numbers may have been read by the wrong one: `model_top95_90.pt`."""
-        if not (newest.step and before.step and newest.step.rivals) or newest.step.surely_follows(before.step):
+        if not (newest.step and before.step and newest.step.other_numbers) or newest.step.surely_follows(before.step):
             return None
         if newest.step.number == before.step.number or self._is_written_later(before, newest) is False:
             return None
@@ -90,7 +92,8 @@ class Order:
     def _furthest(self, saves: list[Save]) -> Save:
         if any(map(self._is_tracked, saves)):
             saves = list(filter(self._is_tracked, saves))
-        saves = [save for save in saves if not any(self._is_lesser(save, other) for other in saves)]
+        with_optimizer = list(filter(self._has_optimizer, saves))
+        saves = with_optimizer or list(saves)
         saves.sort(key=_by_name, reverse=True)
         furthest = saves[0]
         for save in saves[1:]:
@@ -109,7 +112,7 @@ class Order:
             return False
         if self._is_tracked(save):
             return True
-        if self._is_lesser(save, newest):
+        if self._lacks_optimizer(save, newest):
             return False
         if save.label == "last":
             return True
@@ -132,12 +135,13 @@ class Order:
         if other.step is None:
             return None
         unit, contents = other.step.unit, self._run.contents(save.name)
-        stored = contents.epoch if unit == "epoch" or (unit != "step" and contents.step is None) else contents.step
+        by_epoch = unit == "epoch" or (unit != "step" and contents.step is None)
+        stored = contents.epoch if by_epoch else contents.step
         if save.step and save.step.unit and save.step.unit == unit:
             return int(save.step.number - other.step.number)
         return None if stored is None else stored - int(other.step.number)
 
-    def _is_lesser(self, save: Save, other: Save) -> bool:
+    def _lacks_optimizer(self, save: Save, other: Save) -> bool:
         """True if `save` has only weights, and the other has an optimizer's state too."""
         return self._has_optimizer(other) and not self._has_optimizer(save)
 
@@ -164,7 +168,7 @@ class Order:
 
 
 def _is_within_epoch(save: Save) -> bool:
-    return bool(save.step and (save.step.minor or save.step.rivals))
+    return bool(save.step and (save.step.minor or save.step.other_numbers))
 
 
 def _by_name(save: Save) -> tuple[Decimal, bool, bool, list[str | int]]:

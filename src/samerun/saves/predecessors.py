@@ -1,4 +1,4 @@
-"""Compares a save with those before it. One of several files can stop between two, and show no other sign."""
+"""Compares a save with those before it. A kill between two of a save's files may leave no other sign."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from samerun.saves import names
 from samerun.saves.families import family
 from samerun.saves.folder import RunFolder, SavedFile
 from samerun.saves.markers import why_unfinished
-from samerun.saves.series import Save, Series
+from samerun.saves.series import Save, SaveSeries
 
 _MOST_COMPARED = 3
 _LONGEST_SAVE_SECONDS = 120
@@ -25,7 +25,9 @@ _WEIGHTS_SUFFIX = re.compile(r"(pytorch_)?(?P<stem>[a-z_]*model)\.(safetensors|b
 _LAST_FILES = ("trainer_state.json", "_CHECKPOINT_METADATA", ".metadata.json")
 
 
-class Lack(NamedTuple):
+class MissingFiles(NamedTuple):
+    """What a save lacks, compared with those before it."""
+
     reason: str
     is_explained: bool = False
     """The save shows in another way that it is finished, or that the trainer now writes other files."""
@@ -45,7 +47,7 @@ class _Parts(NamedTuple):
     """When each kind's last file was written, where that is known."""
 
 
-def find_lack(run: RunFolder, save: Save, series: Series) -> Lack | None:
+def find_missing_files(run: RunFolder, save: Save, series: SaveSeries) -> MissingFiles | None:
     """The files that a save lacks and that all its whole predecessors have, if there are any."""
     before = _predecessors(run, save, series)
     if not before:
@@ -62,21 +64,22 @@ def find_lack(run: RunFolder, save: Save, series: Series) -> Lack | None:
     lacking = expected - ours.counts
     if not lacking:
         return None
-    model = theirs[whole[0]]
-    examples = sorted(model.examples[kind] for kind in lacking)
+    reference = theirs[whole[0]]
+    examples = sorted(reference.examples[kind] for kind in lacking)
     reason = f"it has no file like {words.some(examples)}, as {before[whole[0]].name} has"
     if any(map(names.is_done_marker, examples)):
-        return Lack(reason)
+        return MissingFiles(reason)
     has_marker = any(map(names.is_done_marker, ours.examples.values()))
-    has_new_kinds = bool(ours.with_tensors - set(model.counts))
+    has_new_kinds = bool(ours.with_tensors - set(reference.counts))
     has_last_file = any(name in _LAST_FILES for name in ours.examples.values())
     is_only_ranks = all(kind in ours.counts for kind in lacking)
-    is_only_notes = model.with_tensors.isdisjoint(lacking)
+    is_only_notes = reference.with_tensors.isdisjoint(lacking)
     is_explained = has_marker or has_new_kinds or (has_last_file and (is_only_ranks or is_only_notes))
     is_explained = is_explained or (alike[0] and is_only_notes)
     saved_at = run.written(save)
-    are_later = saved_at is not None and all(model.times.get(kind, 0) > saved_at for kind in lacking)
-    return Lack(reason, is_explained, is_only_ranks, is_doubtful=alike[0] or (are_later and _is_late(model, lacking)))
+    are_later = saved_at is not None and all(reference.times.get(kind, 0) > saved_at for kind in lacking)
+    is_doubtful = alike[0] or (are_later and _is_late(reference, lacking))
+    return MissingFiles(reason, is_explained, is_only_ranks, is_doubtful)
 
 
 def _is_late(parts: _Parts, kinds: Counter[str]) -> bool:
@@ -101,7 +104,7 @@ def why_placeholders(run: RunFolder, name: str, before: list[Save]) -> str | Non
     return None
 
 
-def _predecessors(run: RunFolder, save: Save, series: Series) -> list[Save]:
+def _predecessors(run: RunFolder, save: Save, series: SaveSeries) -> list[Save]:
     found = []
     for other in series.before(save):
         if other.label == save.label and why_unfinished(run, other) is None:
@@ -137,7 +140,8 @@ def _parts(run: RunFolder, save: Save) -> _Parts:
             kind = f"{entry.kind}/{family(path)}"
             parts.counts[kind] = 1 if is_counted else parts.counts[kind] + 1
             parts.examples[kind] = name
-            if written := listing[inner].time:
+            written = listing[inner].time
+            if written:
                 parts.times[kind] = written
             if holds_tensors and not name.startswith("."):
                 parts.with_tensors.add(kind)

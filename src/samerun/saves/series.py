@@ -21,7 +21,7 @@ _SUFFIXES = re.compile(r"(\.[a-z][a-z0-9]{0,11})+$")
 _WIDEST_GAP_BETWEEN_PARTS = 8
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """A file or folder right in the run's folder."""
 
     name: str
@@ -40,8 +40,8 @@ class Entry(NamedTuple):
 class Save:
     """The entries of one step. The first is the one that a trainer is most likely to be given."""
 
-    entries: list[Entry]
-    notes: list[Entry] = field(default_factory=list)
+    entries: list[FolderEntry]
+    notes: list[FolderEntry] = field(default_factory=list)
     """Files of the same step that hold no tensors, such as `meta_100.json` or `step_100.done`."""
 
     @property
@@ -63,7 +63,7 @@ class Save:
 
 
 @dataclass(eq=False)
-class Series:
+class SaveSeries:
     """Saves that are named alike, newest first."""
 
     saves: list[Save]
@@ -74,7 +74,7 @@ class Series:
         return self.saves[self.saves.index(save) + 1 :]
 
 
-def find_series(folders: list[str], files: list[str], pattern: str | None = None) -> list[Series]:
+def find_series(folders: list[str], files: list[str], pattern: str | None = None) -> list[SaveSeries]:
     """The series among a folder's entries. Side products count only where there is nothing else."""
     entries = _entries(folders, files, pattern)
     saves = _saves([entry for entry in entries if not entry.is_notes])
@@ -104,7 +104,7 @@ def _may_be_checkpoint(save: Save) -> bool:
     return bool(save.label) if lead.is_folder else is_part_name(lead.name)
 
 
-def _entries(folders: list[str], files: list[str], pattern: str | None) -> list[Entry]:
+def _entries(folders: list[str], files: list[str], pattern: str | None) -> list[FolderEntry]:
     files = [name for name in files if not names.is_report(name) and names.marked_unfinished(name) is None]
     wanted = [name for name in [*folders, *files] if not _HIDDEN_OR_RANDOM.fullmatch(name)]
     if pattern:
@@ -118,7 +118,7 @@ def _entries(folders: list[str], files: list[str], pattern: str | None) -> list[
         step = steps.get(plain[name])
         if pattern and "{step}" in pattern:
             step = step_by_pattern(name, pattern)
-        entries.append(Entry(name, name in folder_names, step, _kind(plain[name], step), name in temporary))
+        entries.append(FolderEntry(name, name in folder_names, step, _kind(plain[name], step), name in temporary))
     return entries
 
 
@@ -140,15 +140,18 @@ def _temporary(entries: list[str], pattern: str | None) -> set[str]:
     return {name for name in entries if names.is_temporary(name.removeprefix(shared))}
 
 
-def _saves(entries: list[Entry]) -> list[Save]:
+def _saves(entries: list[FolderEntry]) -> list[Save]:
     sharded = _kinds_with_bare_ranks(entries)
-    groups: dict[Hashable, list[Entry]] = {}
+    groups: dict[Hashable, list[FolderEntry]] = {}
     for entry in sorted(entries, key=_precedence):
         groups.setdefault(_save_key(entry, entry.kind in sharded), []).append(entry)
-    return [Save(_without_rewrites(save)) for group in groups.values() for save in _by_inner_count(group)]
+    saves = []
+    for group in groups.values():
+        saves += [Save(_without_rewrites(one_save)) for one_save in _by_inner_count(group)]
+    return saves
 
 
-def _by_inner_count(entries: list[Entry]) -> list[list[Entry]]:
+def _by_inner_count(entries: list[FolderEntry]) -> list[list[FolderEntry]]:
     """`e1_b100.pt` and `e1_b900.pt` are two saves. The parts of one save have numbers that lie close together."""
     first = entries[0]
     alike = sorted(counters(entry.name) for entry in entries if entry.kind == first.kind)
@@ -156,13 +159,13 @@ def _by_inner_count(entries: list[Entry]) -> list[list[Entry]]:
     gaps = [later - earlier for earlier, later in itertools.pairwise(lasts)]
     if names.is_shard(first.name) or min(gaps, default=0) <= _WIDEST_GAP_BETWEEN_PARTS:
         return [entries]
-    saves: dict[tuple[int, ...], list[Entry]] = {}
+    saves: dict[tuple[int, ...], list[FolderEntry]] = {}
     for entry in entries:
         saves.setdefault(tuple(counters(entry.name)[-1:]), []).append(entry)
     return list(saves.values())
 
 
-def _without_rewrites(entries: list[Entry]) -> list[Entry]:
+def _without_rewrites(entries: list[FolderEntry]) -> list[FolderEntry]:
     """`model_5.pt.tmp` beside `model_5.pt` is a second write, which leaves the first whole."""
     finished = {_stem(entry.name) for entry in entries if not entry.is_temporary}
     return [entry for entry in entries if not (entry.is_temporary and _stem(entry.name) in finished)]
@@ -172,7 +175,7 @@ def _stem(name: str) -> str:
     return _SUFFIXES.sub("", names.without_temporary_mark(name).lower()).strip("-_.")
 
 
-def _save_key(entry: Entry, has_bare_rank: bool) -> Hashable:
+def _save_key(entry: FolderEntry, has_bare_rank: bool) -> Hashable:
     """The same for all entries of one save: the files of one step. A folder is a save by itself."""
     name, step = entry.name.lower(), entry.step
     label = names.label_of(name)
@@ -185,7 +188,7 @@ def _save_key(entry: Entry, has_bare_rank: bool) -> Hashable:
     return step.number, step.epoch, None if has_bare_rank else step.minor, copy
 
 
-def _kinds_with_bare_ranks(entries: list[Entry]) -> set[str]:
+def _kinds_with_bare_ranks(entries: list[FolderEntry]) -> set[str]:
     """The kinds whose names have a second number that only runs from 0 up, as in `ckpt_100_0.pt`, `ckpt_100_1.pt`."""
     seconds: dict[str, set[int]] = {}
     for entry in entries:
@@ -194,13 +197,13 @@ def _kinds_with_bare_ranks(entries: list[Entry]) -> set[str]:
     return {kind for kind, numbers in seconds.items() if numbers == set(range(len(numbers)))}
 
 
-def _precedence(entry: Entry) -> tuple[bool, bool, bool, list[str | int]]:
+def _precedence(entry: FolderEntry) -> tuple[bool, bool, bool, list[str | int]]:
     is_model = re.search(r"model|weights|params|ckpt|checkpoint", entry.name.lower()) is not None
     return names.is_auxiliary(entry.name), entry.is_temporary, not is_model, natural(entry.name)
 
 
-def _attach_notes(saves: list[Save], notes: list[Entry]) -> None:
-    by_number: dict[Decimal, list[Entry]] = {}
+def _attach_notes(saves: list[Save], notes: list[FolderEntry]) -> None:
+    by_number: dict[Decimal, list[FolderEntry]] = {}
     for entry in notes:
         if entry.step and not entry.is_temporary:
             by_number.setdefault(entry.step.number, []).append(entry)
@@ -209,18 +212,18 @@ def _attach_notes(saves: list[Save], notes: list[Entry]) -> None:
             save.notes = by_number.get(save.step.number, [])
 
 
-def _series(saves: list[Save]) -> list[Series]:
+def _series(saves: list[Save]) -> list[SaveSeries]:
     """Two saves are of one series if they have an entry of the same kind."""
     groups: list[tuple[set[Hashable], list[Save]]] = []
     for save in saves:
         kinds: set[Hashable] = {(entry.kind, *save.run) if entry.step else save.name for entry in save.entries}
         members = [save]
-        for group in [group for group in groups if not kinds.isdisjoint(group[0])]:
-            groups.remove(group)
-            kinds |= group[0]
-            members += group[1]
+        for its_kinds, its_saves in [group for group in groups if not kinds.isdisjoint(group[0])]:
+            groups.remove((its_kinds, its_saves))
+            kinds |= its_kinds
+            members += its_saves
         groups.append((kinds, members))
-    return [Series(_newest_first(members)) for _, members in groups]
+    return [SaveSeries(_newest_first(members)) for _, members in groups]
 
 
 def _newest_first(saves: list[Save]) -> list[Save]:
@@ -242,17 +245,17 @@ def _steps_restart_each_epoch(steps: Iterable[Step]) -> bool:
     return any(earlier[1] >= later[1] for earlier, later in itertools.pairwise(pairs))
 
 
-def _is_side(series: Series) -> bool:
+def _is_side(series: SaveSeries) -> bool:
     """True for evaluations, bare arrays, and optimizers or averages that lie beside no model."""
     leads = [save.name for save in series.saves]
     return all(names.is_side_product(name) or names.is_auxiliary(name) or name.endswith(".npy") for name in leads)
 
 
-def _is_best(series: Series) -> bool:
+def _is_best(series: SaveSeries) -> bool:
     return all(save.label == "best" for save in series.saves)
 
 
-def _counts_progress(series: Series) -> bool:
+def _counts_progress(series: SaveSeries) -> bool:
     """True if the numbers surely count progress: a word says so, or they differ from save to save."""
     steps = [save.step for save in series.saves if save.step]
     if not steps or _is_best(series):
@@ -260,5 +263,5 @@ def _counts_progress(series: Series) -> bool:
     return bool(steps[0].unit) or len({step.number for step in steps}) > 1
 
 
-def _is_doubtful(series: Series) -> bool:
+def _is_doubtful(series: SaveSeries) -> bool:
     return all(save.step and save.step.is_doubtful for save in series.saves)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -46,6 +46,13 @@ _ENDS_IN_STEP = re.compile(rf"(?<![a-z])(?:global)?(?:{_STEP})[-_=:. ]?$")
 _ENDS_IN_OTHER_WORD = re.compile(r"(?:[a-z]|epoch.)$")
 
 
+class _Candidate(NamedTuple):
+    """A number in a name that may be its step."""
+
+    unit: str
+    match: re.Match[str]
+
+
 class Step(NamedTuple):
     number: Decimal
     unit: str
@@ -57,7 +64,7 @@ class Step(NamedTuple):
     """The number may be part of a model's name, as in `resnet50.pth`."""
     is_counter: bool
     """The number differs among names that start alike, and cannot be a model's size."""
-    rivals: tuple[Decimal, ...]
+    other_numbers: tuple[Decimal, ...]
     """The name's other bare numbers, which may be the true step."""
     minor: int | None = None
     """The number right after it, as in fairseq's `checkpoint_2_1000.pt`."""
@@ -66,8 +73,8 @@ class Step(NamedTuple):
         """Whether the two numbers count the same thing, as far as names can show."""
         if self.unit or other.unit:
             return bool(self.unit) and other.unit in (self.unit, "")
-        rivals = itertools.zip_longest(self.rivals, other.rivals, fillvalue=Decimal())
-        return other.is_doubtful or (self.is_counter and all(ours >= theirs for ours, theirs in rivals))
+        pairs = itertools.zip_longest(self.other_numbers, other.other_numbers, fillvalue=Decimal())
+        return other.is_doubtful or (self.is_counter and all(ours >= theirs for ours, theirs in pairs))
 
 
 def step_by_pattern(name: str, pattern: str) -> Step | None:
@@ -76,26 +83,26 @@ def step_by_pattern(name: str, pattern: str) -> Step | None:
     for match in re.finditer(r"[0-9]{1,18}", name):
         if fnmatchcase(name[: match.start()], before) and fnmatchcase(name[match.end() :], after):
             series = masked(name.lower())
-            return Step(Decimal(match[0]), "step", series, None, is_doubtful=False, is_counter=True, rivals=())
+            return Step(Decimal(match[0]), "step", series, None, is_doubtful=False, is_counter=True, other_numbers=())
     return None
 
 
 def steps_of(names: Iterable[str]) -> dict[str, Step]:
     """The step of each entry of one folder. Names that have none are left out."""
     plain = _ungrouped({name: _DATE.sub(r"\1\3\4", name.lower()) for name in names})
-    readings = {name: list(_readings(text)) for name, text in plain.items()}
-    seen: dict[str, set[Decimal]] = {}
-    for its in readings.values():
-        for _, match in its:
-            seen.setdefault(_place(match), set()).add(_value(match))
+    by_name = {name: _candidates(text) for name, text in plain.items()}
+    values_at: dict[str, set[Decimal]] = {}
+    for candidates in by_name.values():
+        for _, match in candidates:
+            values_at.setdefault(_place(match), set()).add(_value(match))
     steps = {}
-    for name, its in readings.items():
-        changing = [(unit, match) for unit, match in its if len(seen[_place(match)]) > 1]
-        likely = changing or _likeliest(its)
+    for name, candidates in by_name.items():
+        changing = [each for each in candidates if len(values_at[_place(each.match)]) > 1]
+        likely = changing or _likeliest(candidates)
         if not likely:
             continue
         unit, match = likely[0]
-        is_size = not unit and _is_a_size(match, seen[_place(match)])
+        is_size = not unit and _is_a_size(match, values_at[_place(match)])
         minor = _MINOR.match(match.string, match.end(1))
         epoch = _EPOCH.search(plain[name])
         steps[name] = Step(
@@ -105,7 +112,7 @@ def steps_of(names: Iterable[str]) -> dict[str, Step]:
             epoch=_value(epoch) if epoch else None,
             is_doubtful=not unit and not changing and _follows_a_letter(match),
             is_counter=bool(changing) and not is_size,
-            rivals=_rivals(match, its),
+            other_numbers=_other_numbers(match, candidates),
             minor=int(minor[1]) if minor else None,
         )
     return steps
@@ -122,8 +129,11 @@ def _series(step: re.Match[str], mark: str) -> str:
 
 def _ungrouped(names: dict[str, str]) -> dict[str, str]:
     """`step_1_000` is one number. `run_1_500` may be two, unless `run_1_000` lies beside it and no `run_1_1500`."""
-    padded = {_place(m, 0) for name in names.values() for m in _GROUPS.finditer(name) if "_0" in m[0]}
-    paired = {_place(m, 0) for name in names.values() for m in _NOT_GROUPS.finditer(name)}
+    padded: set[str] = set()
+    paired: set[str] = set()
+    for name in names.values():
+        padded.update(_place(match, 0) for match in _GROUPS.finditer(name) if "_0" in match[0])
+        paired.update(_place(match, 0) for match in _NOT_GROUPS.finditer(name))
 
     def joined(match: re.Match[str]) -> str:
         before = _place(match, 0)
@@ -133,30 +143,34 @@ def _ungrouped(names: dict[str, str]) -> dict[str, str]:
     return {name: _GROUPS.sub(joined, text) for name, text in names.items()}
 
 
-def _readings(name: str) -> Iterator[tuple[str, re.Match[str]]]:
-    """The numbers that may be the step, each with its unit."""
+def _candidates(name: str) -> list[_Candidate]:
+    """The numbers that may be the step: those that a word marks as one, or else epochs, or else bare numbers."""
     worded = []
     for unit, pattern in _WORDS:
-        worded += [(unit, match) for match in pattern.finditer(name)]
-    yield from (
-        worded
-        or [("epoch", match) for match in _EPOCH.finditer(name)]
-        or [("", match) for match in _NUMBER.finditer(_NO_STEP.sub("_", name))]
-    )
+        worded += [_Candidate(unit, match) for match in pattern.finditer(name)]
+    if worded:
+        return worded
+    epochs = [_Candidate("epoch", match) for match in _EPOCH.finditer(name)]
+    return epochs or [_Candidate("", match) for match in _NUMBER.finditer(_NO_STEP.sub("_", name))]
 
 
-def _likeliest(readings: list[tuple[str, re.Match[str]]]) -> list[tuple[str, re.Match[str]]]:
-    """Orders the readings of a name that has no neighbours: the last bare number first, and never a size (`7b`)."""
-    if readings and readings[0][0]:
-        return readings
-    counts = [(unit, match) for unit, match in reversed(readings) if not _may_be_a_size(match)]
-    return sorted(counts, key=lambda reading: _follows_a_letter(reading[1]))
+def _likeliest(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Orders the candidates of a name that has no neighbours: the last bare number first, and never a size (`7b`)."""
+    if candidates and candidates[0].unit:
+        return candidates
+    counts = [candidate for candidate in reversed(candidates) if not _may_be_a_size(candidate.match)]
+    return sorted(counts, key=lambda candidate: _follows_a_letter(candidate.match))
 
 
-def _rivals(chosen: re.Match[str], readings: list[tuple[str, re.Match[str]]]) -> tuple[Decimal, ...]:
+def _other_numbers(chosen: re.Match[str], candidates: list[_Candidate]) -> tuple[Decimal, ...]:
     """The other numbers of a name, but for those within a word, and a date and all that follows it."""
-    undated = itertools.takewhile(lambda match: len(match[1]) < len("20240101"), (match for _, match in readings))
-    return tuple(_value(match) for match in undated if match is not chosen and not _follows_a_letter(match))
+    numbers = []
+    for _, match in candidates:
+        if len(match[1]) >= len("20240101"):
+            break
+        if match is not chosen and not _follows_a_letter(match):
+            numbers.append(_value(match))
+    return tuple(numbers)
 
 
 def _is_a_size(match: re.Match[str], neighbours: set[Decimal]) -> bool:
@@ -174,6 +188,7 @@ def _follows_a_letter(match: re.Match[str]) -> bool:
 
 
 def _place(match: re.Match[str], group: int = 1) -> str:
+    """The text before a number, with other numbers masked. It is the same for that number in a neighbouring name."""
     return masked(match.string[: match.start(group)])
 
 

@@ -78,7 +78,9 @@ def encode(records: Mapping[str, FileRecord], algorithm: str, *, exhaustive: boo
     row_bytes = len(table_row(0, digest_of(algorithm, b"")))
     ordered = sorted(records.items())
     body = memoryview(b"".join(record.table + record.labels for _, record in ordered))
-    files = [_FileEntry(name, r.size, r.role, len(r.table) // row_bytes, len(r.labels)) for name, r in ordered]
+    files = []
+    for name, record in ordered:
+        files.append(_FileEntry(name, record.size, record.role, len(record.table) // row_bytes, len(record.labels)))
     pages = [digest_of(algorithm, body[at : at + _PAGE_BYTES]).hex() for at in range(0, len(body), _PAGE_BYTES)]
     head = _to_json({"exhaustive": exhaustive, "files": list(map(msgspec.structs.asdict, files)), "pages": pages})
     if not _is_within_limits(head):

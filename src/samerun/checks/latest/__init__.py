@@ -10,7 +10,7 @@ from samerun.core.report import Finding, Report, blocked, check, inconclusive
 from samerun.saves.folder import RunFolder
 from samerun.saves.markers import read_trackers
 from samerun.saves.order import Order
-from samerun.saves.series import Save, Series
+from samerun.saves.series import Save, SaveSeries
 from samerun.storage import Location
 
 _PATTERN_FIX = "Say which names are the run's saves, as in --pattern 'ckpt_{step}.pt'."
@@ -52,10 +52,11 @@ class _Search:
             if self._accept(*newest):
                 return self._found(*newest)
 
-    def _heads(self) -> dict[Save, Series]:
+    def _heads(self) -> dict[Save, SaveSeries]:
+        """The newest remaining save of each series."""
         return {saves[0]: series for series, saves in self._remaining.items() if saves}
 
-    def _newest(self) -> tuple[Save, Series] | None:
+    def _newest(self) -> tuple[Save, SaveSeries] | None:
         heads = self._heads()
         regular = [save for save, series in heads.items() if series.is_regular]
         others = [save for save, series in heads.items() if not series.is_regular]
@@ -74,7 +75,7 @@ class _Search:
                 if self._accept(saves[0], series):
                     break
 
-    def _accept(self, save: Save, series: Series) -> bool:
+    def _accept(self, save: Save, series: SaveSeries) -> bool:
         """Checks a save, once. One that is not whole is removed from those that remain."""
         outcome = self._accepted.get(save) or self._examiner.examine(save, series)
         if isinstance(outcome, Rejected):
@@ -84,7 +85,7 @@ class _Search:
         self._accepted[save] = outcome
         return True
 
-    def _found(self, save: Save, series: Series) -> Report:
+    def _found(self, save: Save, series: SaveSeries) -> Report:
         accepted = self._accepted[save]
         findings = [*self._unknown_formats(series), *accepted.findings, *self._doubts(save, series)]
         # A folder such as `version_1`, which holds no tensors and is of another series, was never a save.
@@ -100,7 +101,7 @@ class _Search:
         report.not_covered += ["older ones", *self._left_out(save, series)]
         return report
 
-    def _unknown_formats(self, series: Series) -> list[Finding]:
+    def _unknown_formats(self, series: SaveSeries) -> list[Finding]:
         """A large newer save in a format that we cannot read may be whole, so no older one is offered."""
         findings = []
         for one in self._rejected:
@@ -110,7 +111,7 @@ class _Search:
                 findings.append(blocked(f"{one.path} could not be checked: {one.reason}", file=one.path))
         return findings[:1]
 
-    def _doubts(self, newest: Save, series: Series) -> list[Finding]:
+    def _doubts(self, newest: Save, series: SaveSeries) -> list[Finding]:
         doubts = [self._order.doubt_within_series(newest, before) for before in series.before(newest)[:1]]
         for other, its_series in self._heads().items():
             if other is not newest and self._run.contents(other.name).shapes:
@@ -122,7 +123,7 @@ class _Search:
             findings.append(Finding(severity="warning", cause="unexpected", message=doubt.message))
         return findings[:1]
 
-    def _left_out(self, newest: Save, series: Series) -> list[str]:
+    def _left_out(self, newest: Save, series: SaveSeries) -> list[str]:
         same_step, unnumbered = [], []
         for one in self._run.series:
             for save in self._remaining.get(one, []):
@@ -154,5 +155,5 @@ class _Search:
         return Report(check="latest", summary=summary, findings=[*reasons, *findings], details=details)
 
 
-def _holds_saves(series: Series, rejected: list[Rejected]) -> bool:
+def _holds_saves(series: SaveSeries, rejected: list[Rejected]) -> bool:
     return any(one.foreign_bytes is None and one.save in series.saves for one in rejected)

@@ -10,8 +10,8 @@ from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked
 from samerun.saves import names
 from samerun.saves.folder import RunFolder
 from samerun.saves.markers import Tracker, why_unfinished, why_untracked
-from samerun.saves.predecessors import find_lack, why_placeholders
-from samerun.saves.series import Save, Series
+from samerun.saves.predecessors import find_missing_files, why_placeholders
+from samerun.saves.series import Save, SaveSeries
 
 
 class Rejected(NamedTuple):
@@ -39,14 +39,14 @@ class Examiner:
     quick: bool
     require_seal: bool
 
-    def looks_broken(self, save: Save, series: Series) -> bool:
+    def looks_broken(self, save: Save, series: SaveSeries) -> bool:
         """True if names or headers, which are cheap to read, suggest that `examine` will reject the save."""
         if why_unfinished(self.run, save) or why_untracked(save, series, self.trackers):
             return True
         contents = self.run.contents(save.name)
         return contents.has_flaws or not contents.shapes
 
-    def examine(self, save: Save, series: Series) -> Accepted | Rejected:
+    def examine(self, save: Save, series: SaveSeries) -> Accepted | Rejected:
         reason = why_unfinished(self.run, save)
         if reason:
             return Rejected(save, self.run.display(save.name), "incomplete", reason)
@@ -88,21 +88,21 @@ class Examiner:
         known = sorted(step for step in steps if step is not None)
         return f"its files are of two saves, at steps {known[0]:,} and {known[-1]:,}" if len(known) > 1 else None
 
-    def _compare(self, save: Save, series: Series, accepted: Accepted) -> str | None:
+    def _compare(self, save: Save, series: SaveSeries, accepted: Accepted) -> str | None:
         """Why the tracker or the earlier saves show it to be unfinished. Of a sealed save that is only a warning."""
         is_sealed = all(map(_has_a_seal, accepted.reports.values()))
         reason = why_untracked(save, series, self.trackers)
-        lack = None if reason else find_lack(self.run, save, series)
+        missing = None if reason else find_missing_files(self.run, save, series)
         if reason and not is_sealed:
             return reason
         is_tracked = any(tracker.names_save(save) for tracker in self.trackers)
-        if lack and not (is_sealed or lack.is_explained or (is_tracked and lack.is_only_ranks)):
-            if not lack.is_doubtful:
-                return lack.reason
+        if missing and not (is_sealed or missing.is_explained or (is_tracked and missing.is_only_ranks)):
+            if not missing.is_doubtful:
+                return missing.reason
             fix = f"If it is whole, seal it, or leave the older saves out with --pattern: samerun seal {accepted.path}"
-            accepted.findings.append(blocked(f"{accepted.path} may be unfinished: {lack.reason}", fix=fix))
-        elif reason or lack:
-            message = f"{accepted.path} may be unfinished: {lack.reason if lack else reason}"
+            accepted.findings.append(blocked(f"{accepted.path} may be unfinished: {missing.reason}", fix=fix))
+        elif reason or missing:
+            message = f"{accepted.path} may be unfinished: {missing.reason if missing else reason}"
             accepted.findings.append(Finding(severity="warning", cause="unsealed", message=message))
         return None
 
@@ -124,9 +124,8 @@ def _errors(report: Report) -> list[Finding]:
 def _notes_on(path: str, report: Report) -> list[Finding]:
     """What to say of an entry in which `verify` found no damage."""
     if is_merely_unchecked(report):
-        return [
-            Finding(severity="warning", cause="unsealed", message=f"{path}: {report.findings[0].message}", file=path)
-        ]
+        message = f"{path}: {report.findings[0].message}"
+        return [Finding(severity="warning", cause="unsealed", message=message, file=path)]
     blocking = [finding for finding in report.findings if finding.cause in BLOCKING_CAUSES]
     if blocking or report.verdict == "inconclusive":
         why = blocking[0] if blocking else blocked(report.summary)

@@ -74,9 +74,12 @@ def _doubts(audit: Audit, quick: bool) -> list[Finding]:
     if quick:
         return [] if structure.tensors or audit.seals.files else [blocked("there are no tensors")]
     checked = audit.scan_result.by_crc + audit.scan_result.by_seal
-    bare = _may_hold_tensors(audit) if audit.selection is None else [name for name in unsealed if name not in checked]
-    if not checked or (bare and (audit.selection is None or audit.ranges)):
-        what = words.some(bare or unsealed)
+    if audit.selection is None:
+        unchecked = _may_hold_tensors(audit)
+    else:
+        unchecked = [name for name in unsealed if name not in checked]
+    if not checked or (unchecked and (audit.selection is None or audit.ranges)):
+        what = words.some(unchecked or unsealed)
         return [blocked(f"neither a seal nor a checksum vouches for {what}", fix=_how_to_seal(audit))]
     return []
 
@@ -90,10 +93,10 @@ def _may_hold_tensors(audit: Audit) -> list[str]:
 
 
 def _warnings(audit: Audit) -> list[Finding]:
-    warnings = [
-        Finding(severity="warning", cause="missing", message=f"{name} is gone, and its seal is left", file=name)
-        for name in audit.seals.pruned
-    ]
+    warnings = []
+    for name in audit.seals.pruned:
+        message = f"{name} is gone, and its seal is left"
+        warnings.append(Finding(severity="warning", cause="missing", message=message, file=name))
     for flaw in audit.elsewhere:
         message = f"outside what was asked for, {flaw.file or 'the checkpoint'}: {flaw.reason}"
         warnings.append(Finding(severity="warning", cause=flaw.cause, message=message, file=flaw.file))

@@ -84,21 +84,26 @@ def _lost_slices(folder: Folder, model: dict[str, Any], slices: int) -> Iterator
 
 
 def _add_slice(part: Part, folder: Folder, number: str, slices: int) -> None:
-    lead = next((match[0].partition("zero_pp")[0] for match in folder.matching(_OPTIM.format(number))), "")
+    optim_names = [match[0] for match in folder.matching(_OPTIM.format(number))]
+    precision = optim_names[0].partition("zero_pp")[0] if optim_names else ""
     optim_files = take_ranks(folder, _OPTIM.format(number))
     model_files = take_ranks(folder, rf"zero_pp_rank_(\d{{1,9}})_mp_rank_{number}_model_states\.pt")
     sharded = bool(model_files)  # Stage 3.
     if not sharded:
         model_files = {0: folder.take(f"mp_rank_{number}_model_states.pt")}
     models, optims = list(load_ranks(part, model_files)), list(load_ranks(part, optim_files))
-    count = optims[0][2]["optimizer_state_dict"]["partition_count"] if optims else max(model_files) + 1
+    if optims:
+        _, _, first_optim = optims[0]
+        count = first_optim["optimizer_state_dict"]["partition_count"]
+    else:
+        count = max(model_files) + 1
     counts = {natural_number(each) for each in (count if isinstance(count, list) else [count])}
     if len(counts) != 1:
         raise ValueError("its groups are split over different numbers of ranks")
     world = counts.pop()
     if sharded and len(optim_files) > world and len(optim_files) % world == 0:
         raise ValueError("it has several replicas of each shard")
-    require_ranks(part, folder, optim_files, world, f"{lead}zero_pp_rank_{{}}_mp_rank_{number}_optim_states.pt")
+    require_ranks(part, folder, optim_files, world, f"{precision}zero_pp_rank_{{}}_mp_rank_{number}_optim_states.pt")
     if sharded:
         require_ranks(part, folder, model_files, world, f"zero_pp_rank_{{}}_mp_rank_{number}_model_states.pt")
     has_all_optimizers = len(optims) == world == max(optim_files) + 1
@@ -124,7 +129,8 @@ def _base_optimizer(saved: dict[str, Any], sharded: bool) -> dict[str, Any]:
 
 def _parameters(model: dict[str, Any], optims: list[Loaded], sharded: bool) -> list[zero.Parameter]:
     saved = [optim["optimizer_state_dict"] for _, _, optim in optims]
-    groups, states = model["param_shapes"], [_base_optimizer(each, sharded)["state"] for each in saved]
+    groups = model["param_shapes"]
+    states = [_base_optimizer(each, sharded)["state"] for each in saved]
     if sharded:
         return list(zero.stage3(groups, [each["fp32_flat_groups"] for each in saved], states))
     masters = [each["single_partition_of_fp32_groups"] for each in saved]

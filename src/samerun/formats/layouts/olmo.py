@@ -121,10 +121,10 @@ def _add_local(part: Part, folder: Folder, model: Folder) -> None:
     slices: dict[int, dict[str, tuple[tuple[int, ...], int, int]]] = {}
     for rank, _, state in load_ranks(part, files):
         slices[rank] = {}
-        for name, shape, run, position, first, count in _flat_slices(state):
+        for name, shape, buffer, position, first, count in _flat_slices(state):
             slices[rank][name] = shape, first, count
-            pieces = list(run.pieces(position, count, shape, first))
-            replicated.add_tensor(Tensor(("model", name), run.dtype, shape, pieces))
+            pieces = list(buffer.pieces(position, count, shape, first))
+            replicated.add_tensor(Tensor(("model", name), buffer.dtype, shape, pieces))
     optim = folder.folders.get("optim")
     if optim:
         files = take_ranks(optim, _RANK)
@@ -138,7 +138,7 @@ def _flat_slices(state: Any) -> Iterator[tuple[str, tuple[int, ...], FlatBuffer,
     """For each parameter: where the rank's slice starts in the flat parameter and in the parameter, and its size."""
     for module in state["modules"]:
         for handle in module["handles"]:
-            run = FlatBuffer([handle["flat_param.data"]])
+            buffer = FlatBuffer([handle["flat_param.data"]])
             names, shapes = handle["flat_param._fqns"], handle["flat_param._shapes"]
             places = [(0, 0, 0)] * len(names)
             if "flat_param._shard_indices" in handle:  # PyTorch 2.0, which has no padding between parameters.
@@ -147,11 +147,13 @@ def _flat_slices(state: Any) -> Iterator[tuple[str, tuple[int, ...], FlatBuffer,
                     places[handle["flat_param._shard_indices"][0] + index] = position, first, last - first + 1
                     position += last - first + 1
             else:
-                infos = [info.args for info in handle["flat_param._shard_param_infos"]]
-                places = [(info[1], info[3], info[2]) if info[0] else (0, 0, 0) for info in infos]
+                places = []
+                for info in handle["flat_param._shard_param_infos"]:
+                    in_shard, position, count, first = info.args[:4]
+                    places.append((position, first, count) if in_shard else (0, 0, 0))
             for name, shape, place in zip(names, shapes, places, strict=True):
                 position, first, count = shape_of(place)
-                yield _clean(f"{module['name']}.{name}"), tensor_shape(shape), run, position, first, count
+                yield _clean(f"{module['name']}.{name}"), tensor_shape(shape), buffer, position, first, count
 
 
 def _named_optimizer(optimizer: Any, slices: dict[str, tuple[tuple[int, ...], int, int]]) -> Any:

@@ -64,13 +64,14 @@ def _joined(key: str, entry: Any, shards: dict[str, dict[str, Tensor]]) -> Tenso
         if local is None:
             continue
         dtypes.add(local.dtype)
-        run, position = FlatBuffer([Array(local.dtype, local.shape, list(local.pieces))]), 0
+        buffer, position = FlatBuffer([Array(local.dtype, local.shape, list(local.pieces))]), 0
         if spec["flattened_offsets"] is None:
-            size = tensor_shape(spec["local_shape"])
-            pieces += [moved(piece, shape_of(spec["global_offset"]), shape) for piece in run.pieces(0, run.size, size)]
+            start = shape_of(spec["global_offset"])
+            for piece in buffer.pieces(0, buffer.size, tensor_shape(spec["local_shape"])):
+                pieces.append(moved(piece, start, shape))
             continue
         for first, end in map(shape_of, spec["flattened_offsets"]):
-            pieces += run.pieces(position, end - first, shape, first)
+            pieces += buffer.pieces(position, end - first, shape, first)
             position += end - first
     if len(dtypes) > 1:
         raise ValueError(f"the ranks disagree on the dtype of {key}")
@@ -81,12 +82,14 @@ def _joined(key: str, entry: Any, shards: dict[str, dict[str, Tensor]]) -> Tenso
 
 def _add(part: Part, tensor: Tensor, name: str, file: File) -> None:
     key = tensor.key
-    if name == "optim" and (match := re.fullmatch(r"param_group(\d{1,9})", key)):
+    group_key = re.fullmatch(r"param_group(\d{1,9})", key)
+    state_key = re.fullmatch(r"state\.(.*)\.__(\w+)", key)
+    if name == "optim" and group_key:
         group = _unpickled(tensor, file)
         group["params"] = group.pop("_param_names")
-        describe_tree(part, group, file.name, (name, "param_groups", int(match[1])))
-    elif name == "optim" and (match := re.fullmatch(r"state\.(.*)\.__(\w+)", key)):
-        tensor.path = (name, "state", match[1], match[2])
+        describe_tree(part, group, file.name, (name, "param_groups", int(group_key[1])))
+    elif name == "optim" and state_key:
+        tensor.path = (name, "state", state_key[1], state_key[2])
         part.tensors.append(tensor)
     elif name == "model" or key not in ("num_param_groups", "state_keys"):
         tensor.path = (name, key)

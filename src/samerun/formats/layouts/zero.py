@@ -37,16 +37,16 @@ def stage2(
     for index, shapes in enumerate(groups):
         sizes = [math.prod(flats[index].shape) for flats in masters]
         weights = FlatBuffer([flats[index] for flats in masters])
-        runs = {}
+        buffers = {}
         for name in flat_state(states[0].get(index, {})):
             arrays = [state[index][name] for state in states]
             _check_split(name, [math.prod(array.shape) for array in arrays], sizes)
-            runs[name] = FlatBuffer(arrays)
+            buffers[name] = FlatBuffer(arrays)
         position = 0
         gaps = paddings[index] if paddings else [0] * len(shapes)
         for (name, size), gap in zip(shapes.items(), gaps, strict=True):
             shape = tensor_shape(size)
-            found = {key: _whole(run, position, shape) for key, run in runs.items()}
+            found = {key: _whole(buffer, position, shape) for key, buffer in buffers.items()}
             yield Parameter(name, _whole(weights, position, shape), index, found)
             position += math.prod(shape) + natural_number(gap)
         if abs(weights.size - position) >= 2 * len(masters):
@@ -61,40 +61,40 @@ def stage3(
     starts = [0]
     for flat in masters[0]:
         starts.append(starts[-1] + math.prod(flat.shape))
-    runs: dict[int, dict[str, list[FlatBuffer]]] = {}
+    buffers: dict[int, dict[str, list[FlatBuffer]]] = {}
     for index, state in states[0].items():
-        runs[index] = {}
+        buffers[index] = {}
         for name in flat_state(state):
             by_rank = [FlatBuffer([each[index][name]]) for each in states]
-            _check_split(name, [run.size for run in by_rank], [starts[index + 1] - starts[index]] * len(masters))
-            runs[index][name] = by_rank
+            _check_split(name, [buffer.size for buffer in by_rank], [starts[index + 1] - starts[index]] * len(masters))
+            buffers[index][name] = by_rank
     position = 0
     for name, size in chain.from_iterable(shapes.items() for shapes in groups):
         shape, index = tensor_shape(size), weights[0].index_at(position)
         found = {}
-        for key, by_rank in runs.get(index, {}).items():
+        for key, by_rank in buffers.get(index, {}).items():
             found[key] = gathered(by_rank, position - starts[index], shape)
         yield Parameter(name, gathered(weights, position, shape), index, found)
         position += -(-math.prod(shape) // len(masters))
-    if any(run.size != position for run in weights):
+    if any(buffer.size != position for buffer in weights):
         raise ValueError(f"a rank holds {weights[0].size:,} elements, and its parameters need {position:,}")
 
 
-def gathered(runs: list[FlatBuffer], position: int, shape: Shape) -> Array:
+def gathered(buffers: list[FlatBuffer], position: int, shape: Shape) -> Array:
     """The tensor of which each rank holds an equal share from `position` on. The last shares are padded."""
     size = math.prod(shape)
-    share = -(-size // len(runs))
+    share = -(-size // len(buffers))
     pieces: list[Piece] = []
-    for rank, run in enumerate(runs):
+    for rank, buffer in enumerate(buffers):
         first = rank * share
-        pieces += run.pieces(position, min(share, size - first), shape, first)
-    if any(run.dtype != runs[0].dtype for run in runs):
+        pieces += buffer.pieces(position, min(share, size - first), shape, first)
+    if any(buffer.dtype != buffers[0].dtype for buffer in buffers):
         raise ValueError("the ranks disagree on a dtype")
-    return Array(runs[0].dtype, shape, pieces)
+    return Array(buffers[0].dtype, shape, pieces)
 
 
-def _whole(run: FlatBuffer, position: int, shape: Shape) -> Array:
-    return Array(run.dtype, shape, list(run.pieces(position, math.prod(shape), shape)))
+def _whole(buffer: FlatBuffer, position: int, shape: Shape) -> Array:
+    return Array(buffer.dtype, shape, list(buffer.pieces(position, math.prod(shape), shape)))
 
 
 def _check_split(name: str, sizes: list[int], master_sizes: list[int]) -> None:

@@ -8,9 +8,9 @@ from samerun.render.text import table
 def body(report: Report, verbose: bool) -> list[str]:
     if not verbose or "files" not in report.details:
         return []
-    rows = [
-        (file["name"], file["status"], words.size(file["size"]), words.size(file["checked"]), file["by"] or "")
-        for file in report.files
-    ]
+    rows = [("file", "status", "size", "checked", "against")]
+    for file in report.files:
+        sizes = words.size(file["size"]), words.size(file["checked"])
+        rows.append((file["name"], file["status"], *sizes, file["by"] or ""))
     seal = [*table([("seal", report.seal), ("root", report.root)]), ""] if report.seal else []
-    return seal + table([("file", "status", "size", "checked", "against"), *rows], right=(2, 3))
+    return seal + table(rows, right=(2, 3))

@@ -61,7 +61,7 @@ def _answer(error: BaseException) -> tuple[int | None, str]:
         if isinstance(response, dict):
             code = str(response.get("Error", {}).get("Code", ""))
             return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), code if code.isalpha() else ""
-        # For a 403, gcsfs keeps nothing but this word.
+        # For a 403, gcsfs raises a bare OSError with no status or errno: only this word shows it.
         if type(link) is OSError and str(link).startswith("Forbidden"):
             return HTTPStatus.FORBIDDEN.value, ""
         # Only gcsfs's `code` is the server's: aiohttp gives a broken connection the code 400.

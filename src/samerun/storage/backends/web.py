@@ -45,7 +45,8 @@ class WebBackend(Backend):
         return fsspec.filesystem(self.scheme, client_kwargs=ours | users.get("client_kwargs", {})), self.url
 
     def _contents(self) -> UrlContents:
-        if stamp := self._run(self._stamp, ""):
+        stamp = self._run(self._stamp, "")
+        if stamp:
             return UrlContents(True, {name_of(self.url): stamp})
         return UrlContents(False, self._run(self._walk, ""))
 
@@ -159,7 +160,9 @@ def linked_names(base: str, page: str) -> tuple[list[str], list[str]]:
         below = re.fullmatch(re.escape(unquote(here.path)) + "([^/]+/?)", unquote(there.path))
         if below and there.netloc == here.netloc and below[1].strip("./"):
             names.add(below[1])
-    return [name[:-1] for name in names if name[-1] == "/"], [name for name in names if name[-1] != "/"]
+    folders = [name.removesuffix("/") for name in names if name.endswith("/")]
+    files = [name for name in names if not name.endswith("/")]
+    return folders, files
 
 
 def _is_needed(hidden: str, listed: list[str]) -> bool:
