@@ -43,11 +43,12 @@ def test_a_healthy_job_passes(warm_jax, job):
     assert (report["verdict"], report["steps"]) == ("pass", 12), report["findings"]
 
 
-@pytest.mark.parametrize("form", ["bare", "numpy", "snapshots"])
+@pytest.mark.parametrize("form", ["bare", "numpy", "snapshots", "late", "best"])
 def test_an_average_in_any_form_must_be_saved(warm_jax, form):
     assert warm_jax("resume", JOBS / "averages.py", form, "saved", after=[8])["verdict"] == "pass"
     report = warm_jax("resume", JOBS / "averages.py", form, after=[8])
     assert [error["cause"] for error in errors(report)] == ["weights"], report["findings"]
+    assert {key.partition(".")[0] for key in errors(report)[0]["keys"]} == {"kept"}
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ HEALTHY = [
     Case("by_hand", "idle-generator"),
     Case("by_hand", "", options=DURING),
     Case("rounds", "pickle random-folder", options={"after": 4}),
-    Case("rounds", "champion", options={"ignore": "champion"}),
+    Case("rounds", "champion"),
     Case("rounds", "", options=DURING),
     Case("agent", "rollouts diary needs-flag", options={"restart_args": "--resume {checkpoint}"}),
     Case("agent", "", options=DURING),
@@ -89,7 +89,7 @@ ROUNDING = [
     Case("stream", "noise"),
     Case("gan", "noise"),
     Case("critic", "noise"),
-    Case("rounds", "noise champion", options={"after": 4, "ignore": "champion"}),
+    Case("rounds", "noise champion", options={"after": 4}),
     Case("ranks", "three", words="buckets"),
 ]
 
@@ -117,7 +117,7 @@ FAULTS = [
     Case("loader", "loader-draws", "rng", "iter(DataLoader)"),
     Case("loader", "global-augmentation lose-numpy-rng", "rng", "NumPy"),
     # The kill at an epoch's end also loses the loader's own generator, from which it seeds its workers.
-    Case("loader", "global-augmentation workers", "rng data", "while they are loaded"),
+    Case("loader", "global-augmentation workers", "rng", "while they are loaded"),
     Case("loader", "global-shuffle loader-draws", "data", "twice"),
     Case("loader", "global-shuffle no-dropout lose-torch-rng", "rng", options={"after": 12}),
     # Persistent workers also keep their copy of the dataset at epoch 0, which the restart's do not.
@@ -210,6 +210,9 @@ FAULTS = [
     Case("by_hand", "one-file read-and-ignore", "checkpoint", "from scratch"),
     Case("by_hand", "one-file not-atomic", "checkpoint", options=DURING),
     Case("rounds", "pickle lose-server", "weights", "initial ones"),
+    Case("rounds", "champion lose-champion", "weights", "keeps in `champion`"),
+    Case("rounds", "noise champion lose-champion", "weights", "keeps in `champion`", options={"after": 4}),
+    Case("rounds", "champion lose-champion lose-chooser", "weights rng", "keeps in `champion`"),
     Case("rounds", "lose-chooser", "rng", "`choose.chance`"),
     Case("rounds", "noise lose-momentum", "weights", options={"after": 4}),
     Case("rounds", "noise drop-spread", "weights", "only one run has it"),

@@ -85,6 +85,46 @@ def test_a_status_file_does_not_excuse_a_lost_variable(warm):
     assert (report["verdict"], report["findings"][0]["file"]) == ("fail", "status.json")
 
 
-def test_a_copy_of_the_model_that_the_restart_lacks_is_named_though_a_later_one_replaces_it(warm):
-    [finding] = Case("rounds", "champion").run(warm, after=4)["findings"]
-    assert (finding["severity"], finding["keys"]) == ("warning", ["champion"])
+def slow(*row):
+    return pytest.param(*row, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        "dict improving",  # a later copy replaces it in both runs
+        "model",
+        slow("dict"),
+        slow("list"),
+        slow("flat"),
+        slow("dict unbound lose-record"),
+        slow("model unbound lose-record"),
+        slow("dict improving own-file"),
+    ],
+)
+def test_best_weights_that_the_restart_lacks_are_an_error(warm, switches):
+    report = Case("best", switches).run(warm, after=6)
+    [error] = [finding for finding in report["findings"] if finding["severity"] == "error"]
+    assert (error["cause"], error["keys"], error["confirmed"]) == ("weights", ["kept"], True)
+
+
+@pytest.mark.parametrize(
+    ("switches", "options"),
+    [
+        ("dict saved", {"after": 6}),
+        slow("dict saved", {"kills": 2}),
+        slow("model saved", {"kills": 2}),
+        slow("list saved improving", {"kills": 2}),
+        slow("dict saved noise", {"kills": 2}),
+        slow("model", {"ignore": "kept", "after": 6}),
+    ],
+)
+def test_copies_for_saving_evaluating_or_logging_may_be_lacking(warm, switches, options):
+    report = Case("best", switches).run(warm, **options)
+    assert [finding for finding in report["findings"] if finding["cause"] != "rounding"] == []
+    assert report["verdict"] == "pass"
+
+
+def test_best_weights_that_the_restart_takes_from_the_checkpoints_model_are_an_error(warm):
+    report = Case("best", "dict guess").run(warm, after=9, confirm=False)
+    assert [finding["cause"] for finding in report["findings"]] == ["weights"]

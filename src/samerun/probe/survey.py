@@ -1,13 +1,16 @@
 """Sorting what the job's variables lead to: numbers, collections, arrays and generators."""
 
+import math
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import generators, values
 from .walker import MOST_VISITS, Members, Place, is_users_class, items, members, walk
+
+Shape = tuple[int, ...]
 
 MOST_ITEMS, MOST_KEYS, MOST_ARRAYS = 16, 64, 100
 _DEPTH = 5
@@ -90,6 +93,22 @@ class BaseSurvey:
     def _parts(self, thing: Any) -> Members:
         is_end = values.is_scalar(thing) or self.is_array(thing) or self.is_generator(thing)
         return [] if is_end else self.members(thing)
+
+
+def shaped_like_weights(floats: Mapping[str, Shape], groups: Sequence[Sequence[Shape]]) -> set[str]:
+    """Those shaped like a matrix among the weights, the vectors kept beside such, and all the weights laid flat.
+
+    Each of `groups` is one optimizer's weights. If there is no matrix among them, vectors count by themselves.
+    """
+    shapes = {shape for group in groups for shape in group}
+    flat = {(sum(map(math.prod, group)),) for group in groups if len(group) > 1}
+    matrices = {shape for shape in shapes if len(shape) > 1} or {shape for shape in shapes if math.prod(shape) > 1}
+    found = {path for path, shape in floats.items() if shape in matrices}
+    collections = {path.partition(".")[0] for path in found if "." in path}
+    for path, shape in floats.items():
+        if shape in flat or (shape in shapes and path.partition(".")[0] in collections):
+            found.add(path)
+    return found
 
 
 def is_plain(thing: Any) -> bool:

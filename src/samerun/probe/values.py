@@ -10,7 +10,7 @@ from typing import Any
 from .walker import Place, items
 
 CONTAINERS = (list, tuple, deque, dict, set)
-OBJECT = "an object"
+OBJECT, EMPTY = "an object", "a collection of 0"
 _SCALARS = frozenset({int, float, bool, str, type(None)})
 MOST_SHOWN_ITEMS = 256
 _MOST_STORED_ITEMS = 200_000

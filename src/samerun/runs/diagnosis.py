@@ -11,7 +11,7 @@ from samerun.runs.differences import Kind
 from samerun.runs.observe import Outcome, observe
 from samerun.runs.pairs import Runs
 from samerun.runs.suspects import ORDER, Remedy
-from samerun.runs.variables import Behaviour, Variable
+from samerun.runs.variables import Behaviour
 from samerun.runs.wording import idle, proofs
 
 
@@ -30,40 +30,38 @@ class Diagnosis(NamedTuple):
 
 def diagnose(runs: Runs, lab: Lab | None = None, proved: Container[str] = ()) -> Diagnosis:
     """Without a `lab` no experiment is made, nor is one made for causes that are `proved` already."""
-    outcome = observe(runs)
-    if not outcome.differences:
-        return _without_departure(runs, outcome, lab)
-    likeliest = suspects.theories(outcome)[0]
+    outcome, differing = observe(runs), variables.differing(runs)
+    findings = _of_departure(Result(runs, outcome), lab, proved) if outcome.differences else []
+    named = {key for finding in findings for key in finding.keys}
+    unnamed = [
+        variable for variable in differing if variable.behaviour is Behaviour.LOST and variable.name not in named
+    ]
+    if copies := [variable for variable in unnamed if variable.is_own and variable.is_copy]:
+        findings.append(idle.lost_copy(copies, confirmed=lab is not None))
+    findings.sort(key=lambda finding: (finding.step, ORDER.index(finding.cause)))
+    lost = [variable for variable in unnamed if variable.is_own and not variable.is_copy]
+    if outcome.differences:
+        # State that no step used leaves the variables as they were, so those that differ are lost too.
+        if lost and runs.end_alike and all(difference.kind is Kind.COPIES for difference in outcome.differences):
+            findings.append(idle.finding(lost, saved=False))
+        return Diagnosis(outcome, findings, [], [])
+    if saved := [variable for variable in lost if variable.is_saved]:
+        findings.append(_confirmed(idle.finding(saved, saved=True), runs, lab))
+    if unsaved := [variable for variable in lost if not variable.is_saved]:
+        findings.append(idle.finding(unsaved, saved=False))
+    foreign = [variable.name for variable in unnamed if not variable.is_own]
+    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), foreign)
+
+
+def _of_departure(observed: Result, lab: Lab | None, proved: Container[str]) -> list[Finding]:
+    likeliest = suspects.theories(observed.outcome)[0]
     if lab is None or all(suspect.cause in proved for suspect in likeliest):
         findings = [finding for suspect in likeliest for finding in wording.findings(suspect)]
-        findings = [proofs.unproved(finding, tried=False) for finding in findings] if runs.restart else findings
-    else:
-        proof = prove(lab, Result(runs, outcome))
-        findings = [found for suspect in proof.cured for found in proofs.findings(suspect, proof)]
-        left = [finding for suspect in proof.open for finding in wording.findings(suspect)]
-        findings += [proofs.unproved(finding, tried=True) for finding in left]
-    findings.sort(key=lambda finding: (finding.step, ORDER.index(finding.cause)))
-    # State that no step used leaves the variables as they were, so those that differ are lost too.
-    if all(difference.kind is Kind.COPIES for difference in outcome.differences) and runs.end_alike:
-        named = {key for finding in findings for key in finding.keys}
-        lost = [variable for variable in _lost(variables.differing(runs)) if variable.name not in named]
-        findings += [idle.finding(lost, saved=False)] if lost else []
-    return Diagnosis(outcome, findings, [], [])
-
-
-def _lost(differing: list[Variable]) -> list[Variable]:
-    return [variable for variable in differing if variable.behaviour is Behaviour.LOST and variable.is_own]
-
-
-def _without_departure(runs: Runs, outcome: Outcome, lab: Lab | None) -> Diagnosis:
-    """Variables that no step uses may still be lost. That is an error if the checkpoint holds them."""
-    differing = variables.differing(runs)
-    saved = [variable for variable in _lost(differing) if variable.is_saved]
-    unsaved = [variable for variable in _lost(differing) if not variable.is_saved]
-    findings = [_confirmed(idle.finding(saved, saved=True), runs, lab)] if saved else []
-    findings += [idle.finding(unsaved, saved=False)] if unsaved else []
-    foreign = [variable.name for variable in differing if variable.behaviour is Behaviour.LOST and not variable.is_own]
-    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), foreign)
+        return [proofs.unproved(finding, tried=False) for finding in findings] if observed.runs.restart else findings
+    proof = prove(lab, observed)
+    findings = [finding for suspect in proof.cured for finding in proofs.findings(suspect, proof)]
+    left = [finding for suspect in proof.open for finding in wording.findings(suspect)]
+    return findings + [proofs.unproved(finding, tried=True) for finding in left]
 
 
 def _confirmed(finding: Finding, runs: Runs, lab: Lab | None) -> Finding:

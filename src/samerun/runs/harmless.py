@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from statistics import median
 
+from samerun.runs.copies import empty_holder
 from samerun.runs.pairs import Pair
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
@@ -31,27 +32,20 @@ def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
         return _SCRATCH
     if not pair.runs.restart:
         return None
-    first = get(pair.timeline[0])
-    if (
-        is_copy
-        and not _is_made_in_mid_run(pair, get, name)
-        and not any(moves)
-        and not _gap(first, get(pair.a), name) + _gap(get(pair.a), get(pair.timeline[-1]), name)
-    ):
+    if is_copy and name not in get(pair.in_straight_run):
+        return "only a restart holds it"
+    # In the first update, a copy of the starting weights may still be those very arrays.
+    first = get(pair.timeline[min(1, pair.index)]) | get(pair.timeline[0])
+    now, last = get(pair.a), get(pair.timeline[-1])
+    if is_copy and name in first and not any([*moves, _gap(first, now, name), _gap(now, last, name)]):
         return _CONSTANT
-    # Weights that a variable keeps from the start, such as the best so far, are state.
-    if not (is_copy and name in first) and _is_snapshot(pair, get, name):
+    # A variable that is there from the start is meant to last, as one for the best weights is.
+    is_kept = is_copy and (name in get(pair.timeline[0]) or empty_holder(pair.timeline[0], name))
+    if not is_kept and _is_snapshot(pair, get, name):
         return _SNAPSHOT
     if pair.rank and _is_rank_0s(pair, get, name):
         return _OTHER_RANK
     return "it is overwritten before it has any effect" if _heals(pair, get, name) else None
-
-
-def _is_made_in_mid_run(pair: Pair, get: Getter, name: str) -> bool:
-    """True for a snapshot that the straight run takes on its way, and not for a checkpoint that a restart loaded."""
-    straight = pair.runs.straight.get(pair.rank, pair.timeline)
-    # In the first update, a copy of the starting weights may still be those very arrays.
-    return name in get(straight[-1]) and not any(name in get(update) for update in straight[:2])
 
 
 def _gap(a: Summaries, b: Summaries, name: str) -> float:

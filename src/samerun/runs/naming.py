@@ -83,6 +83,7 @@ def _renamed(update: Update, names: dict[str, str]) -> Update:
         ties={new(name): new(first) for name, first in update.ties.items()},
         evaluating=list(map(new, update.evaluating)),
         calls=calls,
+        models={variable: new(model) for variable, model in update.models.items()},
         carried=update.carried and keyed(update.carried),
         **{field: keyed(getattr(update, field)) for field in fields},
     )

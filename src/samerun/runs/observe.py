@@ -6,7 +6,7 @@ Nothing after that is looked at, as it may be a mere consequence. Experiments fi
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from samerun.runs import batches, differences, harmless, streams
+from samerun.runs import batches, copies, differences, harmless, streams
 from samerun.runs.differences import TENSORS, Difference, Kind
 from samerun.runs.pairs import Pair, Runs
 from samerun.traces import summaries
@@ -27,10 +27,12 @@ class Outcome:
     """The tensors, modules and streams that differed with no effect when they first did, each with the reason."""
     dormant: list[Difference] = field(default_factory=list)
     """The tensors among those. They are suspects again if the results differ."""
+    lacking: list[str] = field(default_factory=list)
+    """The variables with a copy of the weights that a restart lacks. What they hold later is not compared."""
 
 
 def observe(runs: Runs) -> Outcome:
-    outcome = Outcome()
+    outcome = Outcome(lacking=[found.variable for found in copies.lacking(runs) if found.mirrors_weights])
     for index in runs.compared:
         pairs = runs.pairs(index)
         if all(pair.a == pair.b for pair in pairs):
@@ -74,7 +76,8 @@ def _going_in(pair: Pair, outcome: Outcome, drifting: bool) -> list[Difference]:
 
 def _tensors(pair: Pair, kind: Kind, get: Callable[[Update], Summaries], outcome: Outcome) -> list[Difference]:
     runs, a, b = pair.runs, get(pair.a), get(pair.b)
-    names = [name for name in summaries.differing(a, b) if name not in outcome.excused and not runs.ignored(name)]
+    known = outcome.excused.keys() | copies.tensor_names(pair.a, outcome.lacking)
+    names = [name for name in summaries.differing(a, b) if name not in known and not runs.ignored(name)]
     trained = [name for name in names if name in runs.held]
     reasons = {name: harmless.reason(pair, get, name, kind is Kind.COPIES) for name in names if name not in runs.held}
     excused = {name: reason for name, reason in reasons.items() if reason}

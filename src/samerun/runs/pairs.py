@@ -138,6 +138,16 @@ class Pair:
         return self.runs.a[self.rank]
 
     @property
+    def straight(self) -> Sequence[Update]:
+        """This rank's updates in a run that was never restarted."""
+        return self.runs.straight.get(self.rank, self.timeline)
+
+    @property
+    def in_straight_run(self) -> Update:
+        """This update there, or the last one if that run was cut off sooner."""
+        return self.straight[min(self.index, len(self.straight) - 1)]
+
+    @property
     def calls(self) -> list[tuple[Call, Call]]:
         return list(zip(self.a.calls, self.b.calls, strict=False))
 

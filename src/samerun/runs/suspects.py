@@ -126,9 +126,10 @@ def _for_inputs(found: list[Difference], outcome: Outcome) -> Iterator[Theory]:
     if batch.is_only_one():
         yield [Suspect("state" if batch.is_carried else "data", found, first_inputs)]
     for names in _feeding_streams(batch, found):
-        # A generator of the job's own that is drawn from only now and then holds the data's order.
-        shuffles = not any(streams.is_global(stream) or streams.drawn_every_step(pair, stream) for stream in names)
-        cause = "data" if shuffles and pair.runs.restart and not batch.is_computed else "rng"
+        # A generator of the job's own holds the data's order if it is drawn from rarely, and picks other samples.
+        is_rare = not any(streams.is_global(stream) or streams.drawn_every_step(pair, stream) for stream in names)
+        picks = not batch.is_computed and not batch.same_samples
+        cause = "data" if is_rare and picks and pair.runs.restart else "rng"
         yield [Suspect(cause, found, [Remedy("streams", names), *made_already], streams=names)]
     if in_loader := batch.loader_streams():
         yield [_itself(found)._replace(cause="rng", streams=in_loader)]

@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from samerun.probe.values import OBJECT
+from samerun.runs import copies
 from samerun.runs.pairs import Pair, Runs
 from samerun.traces import summaries
 from samerun.traces.records import Update
@@ -30,6 +31,8 @@ class Variable(NamedTuple):
     behaviour: Behaviour
     pair: Pair
     """The restart's first update."""
+    is_copy: bool = False
+    """True if it holds a copy of the weights, which the restart lacks."""
 
     @property
     def values(self) -> tuple[Any, Any]:
@@ -59,10 +62,11 @@ def value(update: Update, name: str) -> Any:
 
 def differing(runs: Runs) -> list[Variable]:
     """Each name once, for the lowest rank on which it differs."""
-    found: dict[str, Variable] = {}
+    found = {name: Variable(name, Behaviour.LOST, pair, mirrors) for name, pair, mirrors in copies.lacking(runs)}
+    parts = tuple(f"{name}." for name in found)
     for pair in runs.pairs(runs.offset) if runs.restart else ():
         for name in [*pair.a.numbers, *pair.a.arrays]:
-            if name in found or not _lost_by(pair, name) or runs.ignored(name):
+            if name in found or name.startswith(parts) or not _lost_by(pair, name) or runs.ignored(name):
                 continue
             if behaviour := _behaviour(pair, name):
                 found[name] = Variable(name, behaviour, pair)
@@ -99,7 +103,7 @@ def _behaviour(pair: Pair, name: str) -> Behaviour | None:
     inputs = {summaries.digest(summary) for call in pair.b.calls for summary in call.inputs.values()}
     if summaries.digest(pair.b.arrays.get(name, "")) in inputs:
         return None  # it is the batch
-    straight = runs.straight.get(pair.rank, pair.timeline)
+    straight = pair.straight
     recent = range(max(pair.index - _HISTORY, 0), min(pair.index + 2, len(straight)))
     noise = max((gap(straight[index], pair.timeline[index], name) for index in recent), default=0.0)
     if noise and (runs.repeats or lost_by <= _BEYOND_NOISE * noise < math.inf or noise == math.inf):
@@ -122,7 +126,7 @@ def _came_right_by_luck(pair: Pair, name: str, straight: list[Update], right: Pa
     A sum over an epoch's steps is meant to begin again, unless the job took care to save it.
     """
     history = _numbers(straight, name)
-    if _is_record(history) or _is_missing_copy(pair, name):
+    if _is_record(history):
         return True
     is_count = _is_count(history)
     builds_on_itself = any(gap(pair.a, update, name) for update in pair.timeline[pair.index : right.index])
@@ -134,14 +138,6 @@ def _came_right_by_luck(pair: Pair, name: str, straight: list[Update], right: Pa
 
 def _changes(updates: list[Update], name: str) -> int:
     return sum(bool(gap(old, new, name)) for old, new in itertools.pairwise(updates))
-
-
-def _is_missing_copy(pair: Pair, name: str) -> bool:
-    """True if it holds a copy of the weights, such as the best so far, of which the restart has none."""
-    a, b = pair.a, pair.b
-    if any(path.startswith(f"{name}.") for path in a.copies.keys() - b.copies.keys()):
-        return True
-    return a.numbers.get(name) == OBJECT and len(a.weights) > len(b.weights)
 
 
 def _numbers(updates: list[Update], name: str) -> list[float]:

@@ -67,6 +67,7 @@ class Update(Record):
     epoch: int | None = None
     numbers: dict[str, Any] = {}
     arrays: Summaries = {}
+    models: dict[str, str] = {}
     foreign: list[str] = []
     partly_seen: list[str] = []
     replicated: bool = False

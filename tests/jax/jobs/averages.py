@@ -19,7 +19,7 @@ def train_step(weight, inputs, targets):
 
 def main():
     weight, start = jax.numpy.ones((4, 2)), 0
-    kept = {"bare": weight, "numpy": {"weight": np.ones((4, 2), "f4")}, "snapshots": []}[form]
+    kept = {"bare": weight, "numpy": {"weight": np.ones((4, 2), "f4")}, "snapshots": []}.get(form)
     if os.path.exists(PATH):
         with open(PATH, "rb") as file:
             state = pickle.load(file)
@@ -30,6 +30,10 @@ def main():
             kept = 0.9 * kept + 0.1 * weight
         elif form == "numpy":
             kept = {"weight": 0.9 * kept["weight"] + 0.1 * np.asarray(weight)}
+        elif form == "late":
+            kept = weight if kept is None else 0.9 * kept + 0.1 * weight
+        elif form == "best":
+            kept = {"weight": weight} if step % 4 == 3 else kept
         elif step % 2:
             kept.append({"weight": weight})
         if step % 4 == 3:

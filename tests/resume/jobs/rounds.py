@@ -29,6 +29,7 @@ if resumed := (folder / "server.pt").exists():
     elif not on("lose-server"):
         server.load_state_dict(state["server"])
     done, momentum = state["done"], momentum if on("lose-momentum") else state["momentum"]
+    champion = None if on("lose-champion") else state["champion"]
     choose, choosers_state = chooser(None if on("lose-chooser") else state["chooser"])
     torch.set_rng_state(state["rng"])
 
@@ -47,5 +48,6 @@ while done < 6:
     if on("champion") and done % 2:  # only to show at the end
         champion = copy.deepcopy(server)
     state = {"server": server if on("pickle") else server.state_dict(), "momentum": momentum, "done": done}
+    state |= {} if on("lose-champion") else {"champion": champion}
     state |= {} if on("drop-spread") and resumed else {"spread": inputs.std(0)}
     save(state | {"chooser": choosers_state(), "rng": torch.get_rng_state()}, folder / "server.pt")

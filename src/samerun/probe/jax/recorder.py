@@ -142,7 +142,7 @@ class Recorder:
             survey = Survey()
         # After a restart, a lost average may be the very same arrays as the weights.
         known = () if self._plan.restart and not updates.count else set(map(id, arguments.leaves))
-        keys, copies, others = survey.sorted_leaves({np.shape(arguments.leaves[at]) for at in roles.trained}, known)
+        keys, copies, others = survey.sorted_leaves([np.shape(arguments.leaves[at]) for at in roles.trained], known)
         if self._step is None:
             self._step = self._new_step(label, arguments, roles, survey, copies, others)
         self._note_optimizer(self._step, parts, arguments, roles)

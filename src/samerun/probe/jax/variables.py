@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import jax
 import numpy as np
 
 from ..sites import is_users, stack
-from ..survey import MOST_ARRAYS, MOST_ITEMS, BaseSurvey
+from ..survey import MOST_ARRAYS, MOST_ITEMS, BaseSurvey, Shape, shaped_like_weights
 from ..walker import Members, Place, items, user_variables
 from . import trees
 
@@ -64,18 +63,17 @@ class Survey(BaseSurvey):
         is_machinery = type(thing).__module__.startswith(("jax.", "orbax.", *_KERAS_STATE, __name__.partition(".")[0]))
         return [] if is_machinery else super().members(thing)
 
-    def sorted_leaves(self, shapes: Collection[Any], known: Collection[int]) -> tuple[dict[str, Any], ...]:
+    def sorted_leaves(self, shapes: list[Shape], known: Collection[int]) -> tuple[dict[str, Any], ...]:
         """The keys, the copies of weights of these `shapes`, and the first few others. None has a `known` id."""
         leaves = {path: leaf for path, leaf in self.leaves.items() if id(leaf.value) not in known}
-        mirrors = {path: leaf for path, leaf in leaves.items() if np.shape(leaf.value) in shapes and _is_float(leaf)}
-        models = {leaf.root for path, leaf in mirrors.items() if leaf.value.ndim > 1 and path != leaf.root}
-        models |= _roots_of_whole_copies(mirrors, shapes)
+        floats = {path: np.shape(leaf.value) for path, leaf in leaves.items() if _is_float(leaf)}
+        mirrors = shaped_like_weights(floats, [shapes])
         keys, copies = {}, {}
         others: dict[str, Any] = {}
         for path, leaf in leaves.items():
             if leaf.is_key:
                 keys[path] = leaf.value
-            elif path in mirrors and leaf.root in models:
+            elif path in mirrors:
                 copies[path] = leaf.value
             elif len(others) < MOST_ARRAYS:
                 others[path] = leaf.value
@@ -95,19 +93,6 @@ class Survey(BaseSurvey):
         tree = jax.tree_util.tree_unflatten(structure, leaves)
         place.assign(tree)
         self.arrays[leaf.root] = place._replace(value=tree)
-
-
-def _roots_of_whole_copies(mirrors: dict[str, Leaf], shapes: Collection[Any]) -> set[str]:
-    """A bare array is a root of its own, and so is each of NumPy's. Together they may have all the weights' shapes."""
-    by_variable = defaultdict(list)
-    for path, leaf in mirrors.items():
-        by_variable[path.partition(".")[0]].append(leaf)
-    roots = set()
-    for leaves in by_variable.values():
-        held = {np.shape(leaf.value) for leaf in leaves}
-        if held.issuperset(shapes) and any(held):
-            roots |= {leaf.root for leaf in leaves}
-    return roots
 
 
 def _hidden_keys() -> list[Place]:

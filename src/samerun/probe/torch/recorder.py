@@ -249,10 +249,12 @@ class Recorder:
             copies, arrays = _variable_tensors(survey, models)
         now.begun, now.generators, now.writes = True, survey.generators, writes
         closely = self._updates.closely
+        roots = {id(root): models.name(root) for root in models.roots}
         now.record |= {
             "copies": summaries_of(copies, whole=closely),
             "arrays": summaries_of(arrays, whole=closely),
             "numbers": {path: values.shown(place.value) for path, place in survey.values.items()},
+            "models": {path: name for path, place in survey.values.items() if (name := roots.get(id(place.value)))},
             "epoch": survey.epoch,
         }
         if closely:

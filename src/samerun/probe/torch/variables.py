@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..sites import is_users, stack
-from ..survey import MOST_ARRAYS, MOST_ITEMS, MOST_KEYS, BaseSurvey, is_plain
+from ..survey import MOST_ARRAYS, MOST_ITEMS, MOST_KEYS, BaseSurvey, is_plain, shaped_like_weights
 from ..walker import Members, Place, items, members, walk
 from . import keras, random_state
 
@@ -64,30 +64,18 @@ class Survey(BaseSurvey):
             if tensor is not None and _address(tensor) not in taken:
                 taken.add(_address(tensor))
                 found[place.path] = tensor
-        mirrors = _mirrors(found, groups)
+        floats = {path: tensor.shape for path, tensor in found.items() if tensor.is_floating_point()}
+        mirrors = shaped_like_weights(floats, [[weight.shape for weight in group] for group in groups])
         others = [path for path in self.arrays if path in found and path not in mirrors]
         self.left_out += [self.arrays[path] for path in others[MOST_ARRAYS:]]
-        return mirrors, {path: found[path] for path in others[:MOST_ARRAYS]}
+        return {path: found[path] for path in found if path in mirrors}, {
+            path: found[path] for path in others[:MOST_ARRAYS]
+        }
 
 
 def _precedence(place: Place) -> tuple[bool, bool]:
     """An item of a collection keeps its name there, although a loop's variable may still be bound to it."""
     return not place.lasting, not _is_collection_of_arrays(place.holder)
-
-
-def _mirrors(tensors: dict[str, Any], groups: list[list[Any]]) -> dict[str, Any]:
-    """Those shaped like a matrix among the weights, the vectors kept beside such, and all the weights laid flat."""
-    shapes = {weight.shape for group in groups for weight in group}
-    flat = {(sum(weight.numel() for weight in group),) for group in groups if len(group) > 1}
-    floats = {path: tensor for path, tensor in tensors.items() if tensor.is_floating_point()}
-    matrices = {path for path, tensor in floats.items() if tensor.dim() > 1 and tensor.shape in shapes}
-    collections = {path.partition(".")[0] for path in matrices if "." in path}
-    found = {}
-    for path, tensor in floats.items():
-        beside = tensor.shape in shapes and path.partition(".")[0] in collections
-        if path in matrices or beside or tensor.shape in flat:
-            found[path] = tensor
-    return found
 
 
 def batch_places() -> dict[str, Place]:

@@ -24,6 +24,15 @@ def finding(lost: Sequence[Variable], *, saved: bool) -> Finding:
     return replace(pair.finding("state", message, keys=names, fix=advice), severity="warning")
 
 
+def lost_copy(lost: Sequence[Variable], *, confirmed: bool) -> Finding:
+    """The restart shows this outright, so it needs no experiment."""
+    pair, names = lost[0].pair, [variable.name for variable in lost]
+    shown = words.some([f"`{name}`" for name in names])
+    message = f"The restart lacks the copy of the weights that {pair.runs.names[0]} keeps in {shown}."
+    fix = "Save it in the checkpoint, and load it. If nothing depends on it, leave it out with --ignore."
+    return replace(pair.finding("weights", message, keys=names, fix=fix), details={"confirmed": confirmed})
+
+
 def listed(variables: Sequence[Variable], most: int = 4) -> str:
     return words.some([_both(variable) for variable in variables], most)
 
@@ -50,6 +59,8 @@ def harmless(outcome: Outcome, differing: list[Variable]) -> list[str]:
 
 def _both(variable: Variable) -> str:
     right, found = (f"{value:.6g}" if isinstance(value, float) else str(value) for value in variable.values)
+    if variable.is_copy or right == found == "None":
+        return f"`{variable.name}` (empty)"
     if variable.is_array or right.startswith("text") or right.partition(" (")[0] == found.partition(" (")[0]:
         return f"`{variable.name}` (other contents)"
     return f"`{variable.name}` ({found.partition(' (')[0]}, not {right.partition(' (')[0]})"

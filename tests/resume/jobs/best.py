@@ -1,0 +1,51 @@
+"""The best weights stay in memory, in one of several forms, and only `saved` saves them. Other copies are no state."""
+
+import copy
+
+import torch
+from common import OUT, Net, examples, load, on, save, seed
+
+SCORES = (0.9, 0.7, 0.6, 0.5, 0.4) if on("improving") else (0.9, 0.7, 0.8, 0.85, 0.95)
+
+
+def copied():
+    if on("model"):
+        return copy.deepcopy(model)
+    if on("flat"):
+        return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+    weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    return [*kept, weights] if on("list") else weights
+
+
+seed(0)
+inputs, targets = examples(16)
+model = Net(dropout=0, norm=False)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+step, record, checkpoint, previous, shown = 0, 9.0, None, None, None
+if not on("unbound"):
+    kept = [] if on("list") else None
+if (OUT / "last.pt").exists():
+    checkpoint = load(OUT / "last.pt")
+    model.load_state_dict(checkpoint["model"])
+    step, record = checkpoint["step"], checkpoint.get("record", record)
+    if on("saved") or on("guess"):
+        kept = checkpoint["kept"] if on("saved") else copied()
+    checkpoint = None
+
+while step < 15:
+    optimizer.zero_grad()
+    (model(inputs) - targets).square().mean().backward()
+    previous = model.first.weight.detach().clone()
+    optimizer.step()
+    step += 1
+    if step % 2 == 0:
+        evaluated = copy.deepcopy(model).eval()
+    if step % 3 == 0:
+        shown = inputs.clone()  # only by chance in the shape of a weight
+        if SCORES[step // 3 - 1] < record:
+            record, kept = SCORES[step // 3 - 1], copied()
+        if on("own-file"):
+            save(model.state_dict(), OUT / "model.pt")
+        checkpoint = {"model": copy.deepcopy(model.state_dict()), "step": step}
+        checkpoint |= {} if on("lose-record") else {"record": record}
+        save(checkpoint | ({"kept": kept} if on("saved") else {}), OUT / "last.pt")
