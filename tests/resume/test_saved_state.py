@@ -9,8 +9,10 @@ import torch
 import samerun
 from samerun.probe.torch.tensor_summary import settle, summaries_of
 from samerun.resume.known import generator_keys, trainers_keys
+from samerun.resume.logs import classify_logs
 from samerun.runs.inventory import Inventory
 from samerun.torch import get_rng_state
+from samerun.traces.reader import Trace
 from tests.render.schema import validate
 from tests.resume.cases import Case
 
@@ -38,11 +40,38 @@ def test_lost_state_fails_under_the_names_of_clocks_and_bookkeeping(warm):
         ("forget-best best-at-first", ["best"]),  # constant in the straight run, but a measurement
         ("forget-best_step", ["best_step"]),  # constant from the kill on, but not from the first save
         ("aside lose:wait", ["wait"]),  # in a file that the restart never opens
+        ("aside lose:wait named-as-a-log", ["wait"]),
     ],
 )
 def test_what_only_looks_like_bookkeeping_is_one_error(warm, switches, keys):
     [finding] = Case("keeper", switches).run(warm)["findings"]
     assert (finding["severity"], finding["cause"], sorted(finding["keys"])) == ("error", "state", keys)
+
+
+@pytest.mark.parametrize("check", ["resume", "repeat"])
+def test_logs_and_pictures_are_left_out_under_the_names_of_checkpoints(warm, check):
+    report = Case("keeper", "logs").run(warm, check)
+    assert (report["verdict"], report["covered"]) == ("pass", ["the last checkpoints: last.npz"])
+
+
+def test_logs_that_a_thread_writes_hide_no_cause(warm):
+    [finding] = Case("champion", "logger lose-record").run(warm, after=6)["findings"]
+    assert (finding["keys"][0], finding["confirmed"]) == ("record", True)
+
+
+@pytest.mark.parametrize(
+    ("versions", "is_log"),
+    [
+        ([("r0", 5), ("r1", 5), ("r0", 9), ("r1", 9)], True),
+        ([("r0", 5), ("r0", 9), ("r1", 5), ("r1", 9)], False),  # two saves, each seen half written
+        ([("r0", 6), ("r0", 6), ("r0", 7), ("r0", 7)], False),  # a pointer to the newest save
+    ],
+)
+def test_files_that_stay_open_are_logs_if_they_grow_together(tmp_path, versions, is_log):
+    for name, size in versions:
+        (tmp_path / name).write_text("x" * size)
+    stamped = [(name, (size, time, 1)) for time, (name, size) in enumerate(versions)]
+    assert classify_logs(Trace(), stamped, str(tmp_path)) == {"r#": is_log}
 
 
 @pytest.mark.parametrize("pattern", ["wait", "stopper.json"])

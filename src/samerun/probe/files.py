@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import stopping
-from .folder import Stamp, changes, is_log, listing
+from .folder import Stamp, changes, listing
 from .journal import Journal, rank
 from .patching import after_import, wrap
 from .plan import MidSaveKill
@@ -28,7 +28,6 @@ class Files:
     def __init__(self, out: str, mid_save: MidSaveKill | None, journal: Journal) -> None:
         self._out, self._mid_save, self._journal = out, mid_save, journal
         self._seen = listing(out)
-        self._read: set[str] = set()
         self._update = self._writes = 0
         self.own_writes = 0
         """How many the main thread has made in all."""
@@ -58,8 +57,7 @@ class Files:
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if (op := _EVENTS.get(event)) == "open":
-            if not arguments[2] & os.O_APPEND:
-                self._on("write" if arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT) else "read", arguments[0])
+            self._on(_purpose(arguments[2]), arguments[0])
         elif op:
             self._on(op, *arguments[: 2 if op == "rename" else 1])
 
@@ -68,10 +66,12 @@ class Files:
             name, renamed = self._name(path), self._name(target)
             if op == "read":
                 name = name and (self._name(os.path.realpath(path)) or name)  # `latest` is often a link
-                if name and name not in self._read and os.path.isfile(path):
-                    self._read.add(name)
-                    self._journal.write("read", file=name)
-            elif (shown := renamed or name) and not is_log(shown) and not (op == "write" and os.path.isdir(path)):
+                if name and os.path.isfile(path):
+                    self._journal.once("read", file=name)
+            elif op == "append":
+                if name:
+                    self._journal.once("write", op=op, rank=rank(), file=name, to=None, update=0, background=False)
+            elif (renamed or name) and not (op == "write" and os.path.isdir(path)):
                 background = threading.current_thread() is not threading.main_thread()
                 if not background:
                     for catch_up in self.before_write:
@@ -94,3 +94,9 @@ class Files:
                 stopping.park(self._journal.folder)
             self._journal.closed = True  # it would hit the limit itself
             stopping.park_at_size(self._journal.folder, self._mid_save.size)
+
+
+def _purpose(flags: int) -> str:
+    if flags & os.O_APPEND:
+        return "append"
+    return "write" if flags & (os.O_WRONLY | os.O_TRUNC | os.O_CREAT) else "read"

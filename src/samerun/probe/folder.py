@@ -1,21 +1,11 @@
-"""The output folder: what is in it, and which of that can belong to a checkpoint."""
+"""What is in a folder, and what has changed there."""
 
 import contextlib
 import os
-import re
 
 Stamp = tuple[int, int, int]
 """Size, time of change and inode: together they tell one version of a file from the next."""
-
-_LOG = re.compile(
-    r"\.(log|out|err|csv|tsv|jsonl|ndjson|png|jpe?g|svg|pdf|html|md|wandb|lock|pyc?)$|tfevents|(^|/)wandb/"
-    r"|(^|[/_.-])(logs?|loss|losses|metrics?|history|stdout|stderr)([_.-]?(rank)?\d+)?\.(txt|json)$",
-    re.IGNORECASE,
-)
-
-
-def is_log(name: str) -> bool:
-    return _LOG.search(name) is not None
+Version = tuple[str, Stamp]
 
 
 def stamp(status: os.stat_result) -> Stamp:

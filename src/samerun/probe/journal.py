@@ -14,7 +14,7 @@ class Journal:
         self.folder = folder
         self.closed = False
         self._pid, self._path = -1, ""
-        self._said: set[tuple[str, str]] = set()
+        self._said: set[tuple[Any, ...]] = set()
 
     def write(self, kind: str, **fields: Any) -> None:
         if self.closed:
@@ -28,10 +28,12 @@ class Journal:
         with contextlib.suppress(OSError), open(self._path, "ab", buffering=0) as file:
             file.write(line)
 
-    def once(self, kind: str, text: str) -> None:
-        if (kind, text) not in self._said:
-            self._said.add((kind, text))
-            self.write(kind, text=text)
+    def once(self, kind: str, **fields: Any) -> None:
+        """`write`, unless this very record has been written."""
+        record = (kind, *fields.values())
+        if record not in self._said:
+            self._said.add(record)
+            self.write(kind, **fields)
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -39,7 +41,7 @@ class Journal:
         try:
             yield
         except Exception as error:
-            self.once("error", f"{type(error).__name__}: {error}"[:300])
+            self.once("error", text=f"{type(error).__name__}: {error}"[:300])
 
 
 def rank() -> int:

@@ -1,6 +1,7 @@
 """Changing a module once the user's code has imported it, without importing it any sooner."""
 
 import functools
+import gc
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -29,9 +30,16 @@ class _Finder:
         return spec
 
     def _execute(self, execute: Callable[[Any], None], module: Any) -> None:
-        execute(module)
-        for callback in self.waiting.pop(module.__name__, ()):
-            callback(module)
+        # A framework's import makes a great many objects, and hardly any garbage.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            execute(module)
+            for callback in self.waiting.pop(module.__name__, ()):
+                callback(module)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 _finder = _Finder()

@@ -69,12 +69,12 @@ def _record(plan: Plan, journal: Journal) -> None:
 
     def entropy(original: Callable[..., Any], *args: Any) -> Any:
         if site := direct_site():
-            journal.once("entropy", site)
+            journal.once("entropy", text=site)
         return original(*args)
 
     def seed(original: Callable[..., Any], generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> Any:
         if a is None and (site := direct_site()):
-            journal.once("entropy", site)
+            journal.once("entropy", text=site)
         return original(generator, a, *args, **kwargs)
 
     for framework in FRAMEWORKS:
@@ -89,3 +89,4 @@ def _spare_the_collector() -> None:
     """Looking through a framework's own objects again and again takes a tenth of a short job's time."""
     gc.freeze()
     atexit.register(gc.unfreeze)  # or a file that the job never closes might not be flushed
+    atexit.register(gc.disable)  # Python then collects once as it ends, and not twice

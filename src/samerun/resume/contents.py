@@ -1,6 +1,7 @@
 """Looking inside the files that a job wrote."""
 
 import codecs
+import contextlib
 import json
 import os
 import re
@@ -46,6 +47,14 @@ def items(checkpoint: Checkpoint) -> list[Tensor | Value]:
     return [*checkpoint.tensors, *checkpoint.values]
 
 
+def is_readable(path: str) -> bool:
+    try:
+        open_unit(path)
+    except (SamerunError, OSError):
+        return False
+    return True
+
+
 def holds_tensors(path: str) -> bool:
     try:
         return bool(open_unit(path).tensors)
@@ -53,11 +62,18 @@ def holds_tensors(path: str) -> bool:
         return False
 
 
+def first_bytes(path: str) -> bytes:
+    """Empty for anything but a plain file that can be read."""
+    if os.path.isfile(path):  # a pipe would block
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read(4096)
+    return b""
+
+
 def is_text(path: str) -> bool:
     try:
-        with open(path, "rb") as file:
-            return "\0" not in codecs.getincrementaldecoder("utf-8")().decode(file.read(4096))
-    except (OSError, ValueError):
+        return os.path.isfile(path) and "\0" not in codecs.getincrementaldecoder("utf-8")().decode(first_bytes(path))
+    except ValueError:
         return False
 
 

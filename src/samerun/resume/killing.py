@@ -71,7 +71,7 @@ def stop(straight: Straight, job: Job, kill: Kill) -> Stop:
         cut_short = job.wait(lambda: job.all_parked(ranks) or time.monotonic() > deadline)
         return Stop(bool(job.marked(SIGNALLED)), cut_short)
     reached = job.wait(lambda: bool(job.marked(PARKED)) if kill.plan.mid_save else job.all_parked(ranks))
-    job.settle(quiet=_BACKGROUND_QUIET_SECONDS if straight.trace.background and straight.trace.ranks else 0)
+    job.settle(quiet=_BACKGROUND_QUIET_SECONDS if straight.background and straight.trace.ranks else 0)
     return Stop(reached, kill.mode == DURING_SAVE)
 
 

@@ -9,7 +9,7 @@ from samerun.core import words
 from samerun.core.errors import UsageError
 from samerun.probe.plan import MidSaveKill, Plan
 from samerun.resume.request import AFTER_SAVE, DURING_SAVE, SIGTERM, Request
-from samerun.resume.saves import Save
+from samerun.resume.saves import CheckpointFiles, Save
 from samerun.resume.stepless import Stepless
 from samerun.resume.straight import Straight
 from samerun.resume.writes import final_name, final_names
@@ -54,8 +54,9 @@ class ByStep:
     def __init__(self, straight: Straight) -> None:
         self._request, self._trace, self._end = straight.request, straight.trace, straight.horizon()
         self._steps, self._epochs = straight.steps, epoch_starts(straight.trace.updates)
+        self._background, self._layout = straight.background, straight.layout
         self._saves = {save.update: save for save in straight.saves if save.update < self._end}
-        if self._trace.background and straight.saves and not any(self._saves):  # the steps outran every save
+        if self._background and straight.saves and not any(self._saves):  # the steps outran every save
             self._saves = {self._end // 2: replace(straight.saves[0], update=self._end // 2)}
 
     def first(self) -> Kill:
@@ -112,7 +113,7 @@ class ByStep:
         """The process goes on for two steps, to show what should follow, but stops before it saves again."""
         two_steps = bisect.bisect(self._steps, self._steps[update] + 2) - 1
         following = min((other for other in self._saves if other > update), default=self._end)
-        plan = Plan(park=min(two_steps, following, self._end), closely=1 if self._trace.background else update + 1)
+        plan = Plan(park=min(two_steps, following, self._end), closely=1 if self._background else update + 1)
         return Kill(
             AFTER_SAVE, update, self._storing(plan, update), f"killed after the checkpoint of {self._at(update)}"
         )
@@ -124,7 +125,7 @@ class ByStep:
 
     def _storing(self, plan: Plan, saved_after: int) -> Plan:
         """Experiments need the state that the restart should begin with. Of a background save, that is not known."""
-        wanted = self._request.confirm and not self._trace.background
+        wanted = self._request.confirm and not self._background
         return plan._replace(snapshot=saved_after + 1) if wanted else plan
 
     def _previous(self, update: int) -> int:
@@ -132,12 +133,14 @@ class ByStep:
 
     def _mid_save(self, save: Save) -> list[Kill]:
         writes = [[write for write in own if write.update == save.update] for own in self._trace.writes]
-        closely = 1 if self._trace.background else self._previous(save.update) + 1
+        closely = 1 if self._background else self._previous(save.update) + 1
         title = f"killed during the save of step {self._steps[save.update]}"
         plan = self._storing(Plan(closely=closely), self._previous(save.update))
         return [
             Kill(DURING_SAVE, save.update, plan._replace(mid_save=mid_save), f"{title} ({place})")
-            for mid_save, place in _places_in_save([own for own in writes if own], save.files, save.update)
+            for mid_save, place in _places_in_save(
+                [own for own in writes if own], save.files, self._layout, save.update
+            )
         ]
 
 
@@ -174,11 +177,13 @@ class ByFile:
             raise UsageError("no optimizer step was seen, so --kill during-save needs saves made from Python")
         start, end = [*saves.starts, len(saves.writes)][number - 1 : number + 1]
         writes = saves.writes[start:end]
-        sizes = {name: saves.sizes.get(name, 2) for name in final_names(writes) if name}
+        sizes = {
+            name: saves.sizes.get(name, 2) for name in final_names(writes) if name and not saves.layout.is_log(name)
+        }
         title = f"killed in the save after checkpoint {number - 1} of {saves.total}"
         return [
             Kill(DURING_SAVE, number, Plan(mid_save=mid_save), f"{title} ({place})")
-            for mid_save, place in _places_in_save([writes], sizes, 0, start)
+            for mid_save, place in _places_in_save([writes], sizes, saves.layout, 0, start)
         ]
 
 
@@ -189,13 +194,15 @@ def _without_epochs(offered: Sequence[int]) -> list[int]:
 
 
 def _places_in_save(
-    processes: list[list[Write]], sizes: dict[str, int], update: int, skip: int = 0
+    processes: list[list[Write]], sizes: dict[str, int], layout: CheckpointFiles, update: int, skip: int = 0
 ) -> list[tuple[MidSaveKill, str]]:
     """Places inside and between the files of one save. `skip` writes came before it, since the update."""
     processes = sorted(processes, key=lambda own: own[0].rank)
     inside, between = [], []
     for own in _spread(processes, 2):
         for place, write in enumerate(own):
+            if layout.is_log(final_name(own, place)):
+                continue
             mid_save = MidSaveKill(update, write.rank, skip + place + 1)
             if write.op == "write" and write.file:
                 size = sizes.get(final_name(own, place), min(sizes.values()))

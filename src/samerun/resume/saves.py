@@ -2,13 +2,15 @@
 
 import fnmatch
 import itertools
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from samerun.probe.folder import Stamp, is_log, listing
-from samerun.resume.contents import may_be_checkpoint
+from samerun.probe.folder import Version, listing
+from samerun.resume.contents import is_text, may_be_checkpoint
+from samerun.resume.logs import classify_logs
 from samerun.saves.families import family
 from samerun.saves.names import is_temporary
 from samerun.saves.paths import is_extra, path_of_save
@@ -43,9 +45,21 @@ class CheckpointFiles:
     glob: str | None
     mains: set[str] = field(default_factory=set)
     """The family that stands for a checkpoint, or the two if saves take turns between them."""
+    _is_log: dict[str, bool] = field(default_factory=dict)
+    """By family."""
 
     def admits(self, name: str) -> bool:
-        return self._matched(name) is not None if self.glob else not is_log(name) and not is_temporary(name)
+        if self.glob:
+            return self._matched(name) is not None
+        return not self.is_log(name) and not is_temporary(name)
+
+    def is_log(self, name: str) -> bool:
+        return self._is_log.get(family(name), False)
+
+    def learn_logs(self, trace: Trace, versions: Iterable[Version], out: str) -> None:
+        """The first run that writes a family decides: in a killed run, a torn checkpoint may look like a log."""
+        new = [version for version in versions if family(version[0]) not in self._is_log]
+        self._is_log |= classify_logs(trace, new, out)
 
     def is_main(self, name: str) -> bool:
         return family(name) in self.mains
@@ -102,12 +116,12 @@ def find_written(
     out: str,
     layout: CheckpointFiles,
     *,
-    before: Iterable[tuple[str, Stamp]] = (),
+    before: Iterable[Version] = (),
     signalled: int | None = None,
 ) -> list[Save]:
     """In order. `before` are the files that the run found there, and `signalled` the update that SIGTERM followed."""
     last = len(trace.updates)
-    seen: dict[tuple[str, Stamp], tuple[int, int]] = {}
+    seen: dict[Version, tuple[int, int]] = {}
     # The rank that writes a file is never the last to see it.
     for record in sorted(trace.files, key=lambda record: (record.update, record.backwards)):
         for version in record.changed.items():
@@ -116,6 +130,7 @@ def find_written(
         seen.setdefault(version, (last, 0))
     for version in before:
         seen.pop(version, None)
+    layout.learn_logs(trace, seen, out)
     if not layout.mains:
         layout.learn((Written(name, stamp[0], update) for (name, stamp), (update, _) in seen.items()), trace, out)
     saves: dict[int, Save] = {}
@@ -127,7 +142,7 @@ def find_written(
                 # A rank that waits for the writer may see the file only later in the step.
                 save.main, save.pending = name, min(backwards, save.pending) if save.main else backwards
     for save in saves.values():
-        urgent = [name for name in save.files if not is_extra(name)]
-        if signalled and save.update >= signalled and urgent and not save.main:  # it may have a name of its own
-            save.main = max(urgent, key=save.files.__getitem__)
+        if signalled and save.update >= signalled and not save.main:  # it may have a name of its own
+            names = [name for name in save.files if not is_extra(name) and not is_text(os.path.join(out, name))]
+            save.main = max(names, key=save.files.__getitem__, default="")
     return list(saves.values())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from samerun.core.report import Finding, blocked
 from samerun.launch.job import Job, JobError
-from samerun.probe.folder import Stamp, listing
+from samerun.probe.folder import Stamp, Version, changes, listing
 from samerun.probe.plan import Plan
 from samerun.resume import killing
 from samerun.resume.contents import inventory
@@ -20,7 +20,7 @@ from samerun.resume.saves import find_written
 from samerun.resume.stepless import Stepless
 from samerun.resume.steps import Noise, cure_plan, measure_noise, partings
 from samerun.resume.straight import Straight
-from samerun.resume.watching import POLL_SECONDS, Version, Watcher
+from samerun.resume.watching import POLL_SECONDS, watch
 from samerun.runs.straight import probe_failures
 from samerun.traces.reader import Trace, read_trace
 
@@ -69,25 +69,22 @@ class Series:
     def _restart(self, reruns: Reruns, plan: Plan, following: Kill | None) -> _Restarted:
         """A crash that comes before the folder is touched may have nothing to do with it, and gets a second try."""
         straight, before, crash = self._straight, listing(self._out), None
-        plan, watcher = plan._replace(restart=True), Watcher(self._out)
-
-        def is_parked() -> bool:
-            if straight.stepless:
-                watcher.look()
-            return job.all_parked()
-
+        plan = plan._replace(restart=True)
         for name in (reruns.name, f"{reruns.name}-again"):
             with straight.space.start(name, "the restart", reruns.command, plan, out=self._out) as job:
-                if following:
-                    stop = killing.stop(straight, job, following)
+                if straight.stepless:
+                    reached, versions = watch(job, job.all_parked, before, POLL_SECONDS)
+                    stop = killing.Stop(reached)
                 else:
-                    stop = killing.Stop(job.wait(is_parked, poll=POLL_SECONDS if straight.stepless else 0.01))
-            watcher.look(now=True)
+                    stop = (
+                        killing.stop(straight, job, following) if following else killing.Stop(job.wait(job.all_parked))
+                    )
+                    versions = list(changes(before, listing(self._out)).items())
             trace = read_trace(job.trace)
-            if not job.status or trace.ranks or trace.reads or watcher.versions:
+            if not job.status or trace.ranks or trace.reads or versions:
                 break
             crash = JobError(f"The restart {job.ending()} at its first try, and got further at a second.", job.tail())
-        return _Restarted(job, trace, stop, before, watcher.versions, crash)
+        return _Restarted(job, trace, stop, before, versions, crash)
 
     def _by_checkpoints(self, saves: Stepless) -> Trial:
         straight, kill = self._straight, self._kills[0]
@@ -110,7 +107,7 @@ class Series:
         straight, first = self._straight, self._kills[0]
         written = find_written(killed, self._out, straight.layout, signalled=first.plan.terminate)
         lineage = Lineage(
-            {rank: list(own) for rank, own in killed.ranks.items()}, killed.fetches, written, killed.background
+            {rank: list(own) for rank, own in killed.ranks.items()}, killed.fetches, written, straight.background
         )
         if killed.ranks.keys() != straight.trace.ranks.keys():
             message = "The run to be killed made no step on some of the straight run's ranks."
@@ -156,7 +153,7 @@ class Series:
                 lineage.join(restart.trace, offset, written)
             elif restart.job.status != 0 or restart.stop.reached or not straight.whole:
                 return trial
-            elif straight.saves and saved_after != final and not straight.trace.background:
+            elif straight.saves and saved_after != final and not straight.background:
                 trial.unseen.append("the last checkpoints: the restart saves at other steps")
             elif written or offset < final:
                 state = SavedState(straight, self._out, reruns.at_kill, restart.trace.reads, fresh=number == 1)

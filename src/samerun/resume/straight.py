@@ -17,7 +17,8 @@ from samerun.resume.outputs import Difference, compare_outputs
 from samerun.resume.request import Request
 from samerun.resume.saves import CheckpointFiles, Save, find_saves, find_written
 from samerun.resume.stepless import Stepless
-from samerun.resume.watching import Watcher
+from samerun.resume.watching import watch
+from samerun.resume.writes import saves_in_background
 from samerun.saves.families import family
 from samerun.traces.reader import Trace, read_trace, step_numbers
 
@@ -48,6 +49,10 @@ class Straight:
     @functools.cached_property
     def saves(self) -> list[Save]:
         return [save for save in self.written if save.main]
+
+    @functools.cached_property
+    def background(self) -> bool:
+        return saves_in_background(self.trace, self.layout, self.out)
 
     @functools.cached_property
     def steps(self) -> list[int]:
@@ -109,24 +114,22 @@ class Straight:
 
 def run_straight(request: Request, space: Workspace) -> Straight:
     with space.start("straight", "the straight run", request.command, Plan()) as job:
-        watcher, due = Watcher(job.out), time.monotonic()
+        due = time.monotonic()
 
         def enough() -> bool:
             nonlocal due
-            watcher.look()
             if request.steps is None or (now := time.monotonic()) < due:
                 return False
             answer = _has_enough(job, request)
             due = now + 0.1 + 10 * (time.monotonic() - now)
             return answer
 
-        whole = not job.wait(enough)
-    watcher.look(now=True)
+        stopped, versions = watch(job, enough)
     job.require_success()
     trace, layout = read_trace(job.trace), CheckpointFiles(request.glob)
-    if trace.ranks:
-        return Straight(request, space, job, trace, layout, whole, find_written(trace, job.out, layout), None)
-    return Straight(request, space, job, trace, layout, whole, [], Stepless(trace, watcher.versions, layout, job.out))
+    written = find_written(trace, job.out, layout) if trace.ranks else []
+    stepless = None if trace.ranks else Stepless(trace, versions, layout, job.out)
+    return Straight(request, space, job, trace, layout, not stopped, written, stepless)
 
 
 def _is_within(file: str, unit: str) -> bool:

@@ -2,19 +2,20 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 
-from samerun.probe.folder import Stamp, changes, listing
+from samerun.launch.job import Job
+from samerun.probe.folder import Stamp, Version, changes, listing
 
 POLL_SECONDS = 0.002
-Version = tuple[str, Stamp]
 
 
 class Watcher:
     """Versions that come and go between two looks are missed."""
 
-    def __init__(self, out: str) -> None:
+    def __init__(self, out: str, before: dict[str, Stamp] | None = None) -> None:
         self._out, self._due = out, 0.0
-        self._seen = listing(out)
+        self._seen = before or {}
         self._costs = deque([0.0], maxlen=5)
         self.versions: list[Version] = []
 
@@ -29,3 +30,18 @@ class Watcher:
         changed = sorted(changes(before, self._seen).items(), key=lambda version: version[1][1])
         self.versions += changed
         return bool(changed)
+
+
+def watch(
+    job: Job, until: Callable[[], bool], before: dict[str, Stamp] | None = None, poll: float = 0.01
+) -> tuple[bool, list[Version]]:
+    """`job.wait(until)`, and the versions of files that the job wrote meanwhile. `before` are those that it found."""
+    watcher = Watcher(job.out, before)
+
+    def look() -> bool:
+        watcher.look()
+        return until()
+
+    reached = job.wait(look, poll=poll)
+    watcher.look(now=True)
+    return reached, watcher.versions

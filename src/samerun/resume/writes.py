@@ -1,8 +1,12 @@
 """Cutting a process's writes into saves, where no optimizer step lies between them."""
 
+import os
+
+from samerun.resume.contents import is_text
 from samerun.resume.saves import CheckpointFiles
 from samerun.saves.families import counters, family
 from samerun.saves.names import is_temporary
+from samerun.traces.reader import Trace
 from samerun.traces.records import Write
 
 _LOOK_AHEAD = 1000
@@ -32,6 +36,16 @@ def final_names(writes: list[Write]) -> list[str]:
             name = write.to or ""
         names.append(name)
     return names
+
+
+def saves_in_background(trace: Trace, layout: CheckpointFiles, out: str) -> bool:
+    """True if anything but a training loop's own thread writes a checkpoint. Loggers write text from theirs."""
+    for own in trace.writes:
+        names = [final_name(own, at) for at, write in enumerate(own) if write.background and write.op != "remove"]
+        for name in dict.fromkeys(names):
+            if layout.is_main(name) or (not layout.is_log(name) and not is_text(os.path.join(out, name))):
+                return True
+    return False
 
 
 def main_writes(writes: list[Write], layout: CheckpointFiles) -> int:

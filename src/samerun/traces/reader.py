@@ -53,8 +53,8 @@ class Trace:
     reads: list[str] = field(default_factory=list)
     writes: list[list[records.Write]] = field(default_factory=list)
     """A list for each process that wrote."""
-    background: bool = False
-    """Whether anything but a training loop's own thread wrote."""
+    appended: set[str] = field(default_factory=set)
+    """The files that were opened to be appended to."""
     entropy: list[str] = field(default_factory=list)
     """The lines of the user's code that took a seed from the operating system."""
     op_trace: dict[int, list[records.Op | records.Draw]] = field(default_factory=dict)
@@ -120,6 +120,8 @@ def _add_process(trace: Trace, file: Path) -> None:
                 trace.fetches += record.fetches
             case records.Process():
                 process = process or record
+            case records.Write(op="append", file=str(name)):
+                trace.appended.add(name)
             case records.Write():
                 writes.append(record)
             case records.Op() | records.Draw():
@@ -145,9 +147,10 @@ def _add_process(trace: Trace, file: Path) -> None:
             trace.environment = process.environment
         trace.ranks.setdefault(process.rank, StoredUpdates()).places += places
         trace.op_trace[process.rank] = ops
+    for write in writes:
+        write.background |= not numbers  # a process that does not train saves for one that does
     if writes:
         trace.writes.append(writes)
-        trace.background |= any(write.op != "remove" and (write.background or not numbers) for write in writes)
 
 
 def step_numbers(updates: Sequence[Update]) -> list[int]:

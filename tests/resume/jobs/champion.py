@@ -1,5 +1,8 @@
 """It overfits, and keeps its best model in a file of its own."""
 
+import threading
+import time
+
 import torch
 from common import OUT, Net, examples, load, on, save, seed
 
@@ -18,6 +21,10 @@ while step < 12:
     (model(inputs) - targets).square().mean().backward()
     optimizer.step()
     step += 1
+    if on("logger"):
+        logger = threading.Thread(target=(OUT / "progress").write_text, args=[f"{step} at {time.time()}"])
+        logger.start()
+        logger.join()
     if step % 3 == 0:
         if step / 10 < record:
             record = step / 10

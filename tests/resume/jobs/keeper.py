@@ -33,4 +33,8 @@ while step < 24:
             np.savez(file, step=step, weights=weights, **kept, **clocks, **({} if "aside" in switches else counts))
         os.replace(out / "last.tmp", out / "last.npz")
         if "aside" in switches:
-            (out / "stopper.json").write_text(json.dumps(counts))
+            (out / ("metrics.json" if "named-as-a-log" in switches else "stopper.json")).write_text(json.dumps(counts))
+        if "logs" in switches:
+            with open(out / "state.bin", "ab") as log:
+                log.write(bytes(1) + os.urandom(9000))
+            (out / f"model_{step}.pt").write_bytes(b"\x89PNG\r\n\x1a\n" + os.urandom(9000))

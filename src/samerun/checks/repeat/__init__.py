@@ -1,6 +1,7 @@
 """`repeat`: do two runs of this command agree?"""
 
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 from samerun.checks.repeat.agreement import agreement
@@ -10,10 +11,12 @@ from samerun.core.globs import Patterns, matcher
 from samerun.core.report import Finding, Report, blocked, check
 from samerun.launch.job import Job, JobError
 from samerun.launch.workspace import Command, Workspace, arguments, workspace
+from samerun.probe.folder import Version
 from samerun.probe.plan import Plan
 from samerun.resume.outputs import beyond_clocks, compare_outputs, describe
 from samerun.resume.report import NO_STEPS, failed_job
 from samerun.resume.saves import CheckpointFiles
+from samerun.resume.watching import watch
 from samerun.runs.op_trace import Culprit, find_culprit
 from samerun.runs.straight import probe_failures, unseen
 from samerun.traces.reader import Trace, read_trace, step_numbers
@@ -44,13 +47,15 @@ def repeat(
         raise UsageError(f"--steps must be 1 or more, not {steps}")
     with workspace(keep, timeout, seed if deterministic else None) as space:
         try:
-            first, second = _twice(space, "run", _NAMES, split, Plan(park=steps))
+            (first, versions), (second, _) = _twice(space, "run", _NAMES, split, Plan(park=steps))
             a, b = read_trace(first.trace), read_trace(second.trace)
             if a.ranks or b.ranks:
                 report = agreement("repeat", a, b, _NAMES, exact=exact, ignore=ignore)
                 _name_the_line(report, space, split, a)
             else:
-                report = _by_outputs(first.out, second.out, ignore)
+                layout = CheckpointFiles(None)
+                layout.learn_logs(a, versions, first.out)
+                report = _by_outputs(first.out, second.out, layout, ignore)
                 report.findings += probe_failures(a, b)
                 report.not_covered += unseen(a)
         except JobError as error:
@@ -60,14 +65,15 @@ def repeat(
         return report
 
 
-def _twice(space: Workspace, name: str, titles: tuple[str, str], command: list[str], plan: Plan) -> list[Job]:
-    jobs = []
+def _twice(
+    space: Workspace, name: str, titles: tuple[str, str], command: list[str], plan: Plan
+) -> Iterator[tuple[Job, list[Version]]]:
+    """Each run, with the files that were seen in its folder."""
     for number, title in enumerate(titles, 1):
         with space.start(f"{name}-{number}", title, command, plan) as job:
-            job.wait(job.all_parked)
+            _, versions = watch(job, job.all_parked)
         job.require_success()
-        jobs.append(job)
-    return jobs
+        yield job, versions
 
 
 def _name_the_line(report: Report, space: Workspace, command: list[str], trace: Trace) -> None:
@@ -105,15 +111,15 @@ def _second_pass(space: Workspace, command: list[str], plan: Plan, finding: Find
     """Run twice more, up to the step at which the runs part, and watch each op of that step."""
     title = f"a closer look at step {finding.step}"
     try:
-        a, b = (read_trace(job.trace) for job in _twice(space, "closer", (title, title), command, plan))
+        a, b = (read_trace(job.trace) for job, _ in _twice(space, "closer", (title, title), command, plan))
     except JobError:
         return None
     return next(filter(None, (find_culprit(a, b, rank) for rank in [finding.rank or 0, *a.ranks])), None)
 
 
-def _by_outputs(a: str, b: str, ignore: Patterns) -> Report:
+def _by_outputs(a: str, b: str, layout: CheckpointFiles, ignore: Patterns) -> Report:
     """For a job in which the probe sees no step."""
-    found = compare_outputs(a, b, matcher(ignore), CheckpointFiles(None))
+    found = compare_outputs(a, b, matcher(ignore), layout)
     different = beyond_clocks(a, found, found.different)
     if not different and (found.skipped or not found.compared):
         message = "no optimizer step was seen, and there are no readable checkpoints in {out} to compare"

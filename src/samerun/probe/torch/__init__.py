@@ -8,7 +8,7 @@ from ..updates import Updates
 
 def install(torch: Any, updates: Updates) -> None:
     if reason := refusal(torch.__version__):
-        updates.journal.once("error", reason)
+        updates.journal.once("error", text=reason)
         return
     from .hooks import connect
     from .recorder import Recorder

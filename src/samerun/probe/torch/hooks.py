@@ -130,7 +130,7 @@ class _Update:
 
     def enter(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_capturing():
-            self._recorder.journal.once("error", UNSEEN_UPDATES)
+            self._recorder.journal.once("error", text=UNSEEN_UPDATES)
             return None
         if self._stack and sum(map(_is_step, stack())) < 2:
             self._stack, self._observed = [], False  # the last step raised, and the job went on
