@@ -41,7 +41,7 @@ def train():
         optimizers._global_optimizer_post_hooks,
     ):
         hooks.update({key: timed(hook) for key, hook in hooks.items()})
-    recorder = sys.modules["_samerun_probe.torch.recorder"].Recorder
+    recorder = sys.modules["_samerun_probe.torch.recorder"].TorchRecorder
     recorder.backward, recorder.after_backward = timed(recorder.backward), timed(recorder.after_backward)
 
     layer = nn.TransformerEncoderLayer(512, 8, 2048, batch_first=True)
@@ -62,7 +62,7 @@ def probe_cost():
     heading(f"The probe, on a transformer of 25M parameters with AdamW, {TOKENS} tokens a step, one thread")
     for label, env, target in (("compiled code", {}, "5%"), ("torch alone", {"SAMERUN_PROBE_PURE": "1"}, "25%")):
         with scratch() as folder:
-            plan = Plan(trace=folder, closely=WARM_UP + STEPS - CLOSE + 1)
+            plan = Plan(trace=folder, in_full_from=WARM_UP + STEPS - CLOSE + 1)
             job = [sys.executable, "-c", "from benchmarks.probe import train; train()"]
             variables = os.environ | plan.environment(os.environ) | env | {"OMP_NUM_THREADS": "1"}
             done = subprocess.run(job, env=variables, stdout=subprocess.PIPE, check=True)

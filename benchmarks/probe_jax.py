@@ -55,7 +55,7 @@ def train():
 def main():
     heading(f"The probe, on a Flax transformer of 25M parameters with AdamW, {TOKENS} tokens a step")
     with scratch() as folder:
-        plan = Plan(trace=folder, closely=WARM_UP + STEPS - CLOSE + 1)
+        plan = Plan(trace=folder, in_full_from=WARM_UP + STEPS - CLOSE + 1)
         job = [sys.executable, "-c", "from benchmarks.probe_jax import train; train()"]
         done = subprocess.run(job, env=os.environ | plan.environment(os.environ), stdout=subprocess.PIPE, check=True)
     usual, close = (

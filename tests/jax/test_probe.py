@@ -20,7 +20,7 @@ def run(folder, *flags, probe):
     (folder / "out").mkdir(parents=True)
     environment = os.environ | {"JAX_LOG_COMPILES": "1"}
     if probe:
-        environment |= Plan(trace=str(folder), closely=1).environment(environment)
+        environment |= Plan(trace=str(folder), in_full_from=1).environment(environment)
     done = subprocess.run(
         [sys.executable, PLAIN, folder / "out", *flags], env=environment, capture_output=True, text=True
     )

@@ -17,7 +17,7 @@ def test_one_stalled_look_does_not_blind_the_watcher_but_a_slow_folder_is_spared
 
     monkeypatch.setattr(watching, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(watching, "listing", slow_listing)
-    watcher = watching.Watcher(str(tmp_path))
+    watcher = watching.FolderWatcher(str(tmp_path))
     for clock.cost in costs:
         watcher.look(now=True)
     (tmp_path / "step-1.npz").write_bytes(b"saved")

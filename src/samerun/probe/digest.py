@@ -33,3 +33,9 @@ compiled: Any = None if os.environ.get("SAMERUN_PROBE_PURE") else _load()
 def of_memory(address: int, length: int) -> int:
     digest: int = compiled(address, length, KEYS)
     return digest
+
+
+def sampled(count: int, samples: int) -> slice:
+    """Which of `count` elements go into a summary beside the digest."""
+    stride = count // samples | 1  # an odd one does not stay in one column
+    return slice(0, min(count, stride * samples), stride)

@@ -22,7 +22,7 @@ _UNAUDITED = {
 _EVENTS = {"open": "open", "os.rename": "rename", "os.remove": "remove", "shutil.rmtree": "remove"}
 
 
-class Files:
+class FileHooks:
     """The listing says what was written, since any code may write. Events say in which order, and by whom."""
 
     def __init__(self, out: str, mid_save: MidSaveKill | None, journal: Journal) -> None:

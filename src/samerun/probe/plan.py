@@ -75,7 +75,7 @@ class Plan(NamedTuple):
     terminate: int | None = None
     """Receive SIGTERM after this update."""
     mid_save: MidSaveKill | None = None
-    closely: int | None = None
+    in_full_from: int | None = None
     """From this update on, record all that a restart's first updates record."""
     restart: bool = False
     op_trace: int | None = None

@@ -26,17 +26,16 @@ def store(folder: str, rank: int, update: int, moment: str, part: str, values: M
         pickle.dump(dict(values), file)
 
 
-def exchange(plan: Plan, rank: int, update: int, moment: str, parts: Mapping[str, Part]) -> None:
-    """Put back or store these parts, as the plan asks. `update` is the process's number of the one being made."""
+def exchange(plan: Plan, rank: int, update: int, moment: str, name: str, part: Part) -> None:
+    """Put back or store this part, as the plan asks. `update` is the process's number of the one being made."""
     for order in plan.put_back:
-        path = _path(order.snapshot, rank, update - 1, moment, order.part)
-        if order.part in parts and update <= order.updates and os.path.exists(path):
+        path = _path(order.snapshot, rank, update - 1, moment, name)
+        if order.part == name and update <= order.updates and os.path.exists(path):
             with open(path, "rb") as file:
                 stored = pickle.load(file)
-            parts[order.part].put({name: stored[name] for name in order.names or stored if name in stored})
+            part.put({key: stored[key] for key in order.names or stored if key in stored})
     if plan.snapshot and update >= plan.snapshot:
-        for name, part in parts.items():
-            store(plan.snapshot_folder, rank, update - plan.snapshot, moment, name, part.take())
+        store(plan.snapshot_folder, rank, update - plan.snapshot, moment, name, part.take())
 
 
 def _path(folder: str, rank: int, update: int, moment: str, part: str) -> str:

@@ -65,7 +65,7 @@ def _record(plan: Plan, journal: Journal) -> None:
     def attach(framework: str, module: Any) -> None:
         with journal.guard():
             importlib.import_module(f"{__package__}.{framework}").install(module, updates)
-        _spare_the_collector()
+        _freeze_imported_objects()
 
     def entropy(original: Callable[..., Any], *args: Any) -> Any:
         if site := direct_site():
@@ -85,8 +85,8 @@ def _record(plan: Plan, journal: Journal) -> None:
 
 
 @functools.cache  # by a second framework's import, the job may have made models
-def _spare_the_collector() -> None:
-    """Looking through a framework's own objects again and again takes a tenth of a short job's time."""
+def _freeze_imported_objects() -> None:
+    """Hide a framework's objects from the garbage collector, which would spend a tenth of a short job on them."""
     gc.freeze()
     atexit.register(gc.unfreeze)  # or a file that the job never closes might not be flushed
     atexit.register(gc.disable)  # Python then collects once as it ends, and not twice

@@ -1,4 +1,4 @@
-"""Bringing this process to a stand at an exact place, so that a kill does not depend on timing."""
+"""Stopping this process at an exact place, so that a kill does not depend on timing."""
 
 import faulthandler
 import os
@@ -18,7 +18,7 @@ _IDLE = ("threading.py", "queue.py", "queues.py", "selectors.py", "connection.py
 
 
 def park(folder: str, *, saving: bool = False) -> NoReturn:
-    """Tell the launcher that this process stands still. If it is `saving` in other threads, they finish first."""
+    """Tell the launcher that this process waits to be killed. With `saving`, other threads finish their work first."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     calm = 0
     while saving and calm < 3 and time.monotonic() < deadline:

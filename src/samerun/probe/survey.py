@@ -48,7 +48,7 @@ class BaseSurvey:
                     self.left_out.append(place)
 
     def partly_seen(self) -> list[str]:
-        """The variables that lead to more than was looked at. How far a library's objects go is no news."""
+        """The variables that lead to more than was looked at, leaving aside the insides of a library's objects."""
         opened = {id(place.holder) for place in self._places if "." in place.path}
         exhausted = len(opened) >= MOST_VISITS
         cut = list(self.left_out)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import snapshots, stopping
-from .files import Files
+from .files import FileHooks
 from .journal import Journal, rank
 from .plan import Plan
 from .snapshots import Part
@@ -19,15 +19,15 @@ class Updates:
 
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self.plan, self.journal = plan, journal
-        self.files = Files(plan.out, plan.mid_save, journal) if plan.out else None
+        self.files = FileHooks(plan.out, plan.mid_save, journal) if plan.out else None
         self.count = 0
         self._pid = -1
 
     @property
-    def closely(self) -> bool:
+    def in_full(self) -> bool:
         """True if the update being made may be on either side of a restart, and so needs every digest."""
         opening = self.plan.restart and self.count < _FIRST_UPDATES
-        return opening or self.count + 1 >= (self.plan.closely or sys.maxsize)
+        return opening or self.count + 1 >= (self.plan.in_full_from or sys.maxsize)
 
     @property
     def is_resume_point(self) -> bool:
@@ -43,7 +43,7 @@ class Updates:
         """Put these parts back, or store them, if the plan asks. One that fails only costs a proof."""
         for name, part in parts.items():
             try:
-                snapshots.exchange(self.plan, rank(), self.count + 1, moment, {name: part})
+                snapshots.exchange(self.plan, rank(), self.count + 1, moment, name, part)
             except Exception as error:
                 print(f"samerun: the experiment goes without the {name}: {error!r}", file=sys.stderr)
 

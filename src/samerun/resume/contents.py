@@ -87,10 +87,7 @@ def may_be_checkpoint(trace: Trace, out: str, name: str, update: int) -> bool:
         floats = [tensor for tensor in found.tensors if "float" in tensor.dtype.name and tensor.nbytes]
         if not found.tensors or any(tensor.dtype.itemsize < 4 for tensor in floats):  # rounded ones would not match
             return not name.endswith(".json")
-        recent = [one for own in trace.ranks.values() for one in own[max(update - _MOST_LATE_UPDATES, 0) : update + 1]]
-        known = {
-            summaries.parse(summary).samples[0] for one in recent for summary in (one.weights | one.after).values()
-        } - {0, 1}
+        known = _first_elements(trace, update)
         for tensor in floats:
             corner = Reader(found.source).read(tensor.window(Box((0,) * len(tensor.grid), (1,) * len(tensor.grid))))
             if numbers(tensor.dtype, corner).astype("f4").item() in known:
@@ -98,6 +95,15 @@ def may_be_checkpoint(trace: Trace, out: str, name: str, update: int) -> bool:
     except (SamerunError, OSError):
         return not is_text(path)
     return False
+
+
+def _first_elements(trace: Trace, update: int) -> set[float]:
+    """Of each weight, at this update and those just before. Zero and one turn up by chance."""
+    found = set()
+    for updates in trace.ranks.values():
+        for recent in updates[max(update - _MOST_LATE_UPDATES, 0) : update + 1]:
+            found |= {summaries.parse(summary).samples[0] for summary in (recent.weights | recent.after).values()}
+    return found - {0, 1}
 
 
 def inventory(out: str, sizes: Mapping[str, int]) -> Inventory:

@@ -10,7 +10,7 @@ from samerun.resume.kills import Kill, chooser
 from samerun.resume.request import DURING_SAVE, SIGTERM
 from samerun.resume.stepless import Stepless
 from samerun.resume.straight import Straight
-from samerun.resume.watching import POLL_SECONDS, Watcher
+from samerun.resume.watching import POLL_SECONDS, FolderWatcher
 from samerun.saves.names import is_temporary
 
 _BACKGROUND_QUIET_SECONDS = 0.5
@@ -76,7 +76,7 @@ def stop(straight: Straight, job: Job, kill: Kill) -> Stop:
 
 
 def _stop_from_outside(straight: Straight, saves: Stepless, job: Job, kill: Kill) -> Stop:
-    watcher = Watcher(job.out)
+    watcher = FolderWatcher(job.out)
 
     def is_due() -> bool:
         if watcher.look() or saves.count(watcher.versions) < kill.update or not saves.ends_a_save(watcher.versions):

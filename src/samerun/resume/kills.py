@@ -40,7 +40,7 @@ class Kill:
             return None if update is None else max(update - offset, 1)
 
         plan = self.plan
-        places = {name: shifted(getattr(plan, name)) for name in ("park", "terminate", "closely", "snapshot")}
+        places = {name: shifted(getattr(plan, name)) for name in ("park", "terminate", "in_full_from", "snapshot")}
         return plan._replace(**places)  # type: ignore[arg-type]
 
 
@@ -78,9 +78,10 @@ class ByStep:
         if request.kill == SIGTERM:
             offered, make = [u for u in range(1, self._end - 2) if self._steps[u] != self._steps[u + 1]], self._sigterm
         spaced = offered if request.kill == AFTER_SAVE else offered[:: max(len(offered) // (3 * request.kills), 3)]
+        room = 2 if request.kill == SIGTERM else 0  # for the steps that the job makes before it heeds the signal
         series = []
         for first in self._asked(offered) or self._defaults([update for update in offered if update], spaced):
-            following = [update for update in spaced if update > first + 2 * (request.kill == SIGTERM)]
+            following = [update for update in spaced if update > first + room]
             series.append([make(update) for update in [first, *following[: request.kills - 1]]])
         return series
 
@@ -113,13 +114,13 @@ class ByStep:
         """The process goes on for two steps, to show what should follow, but stops before it saves again."""
         two_steps = bisect.bisect(self._steps, self._steps[update] + 2) - 1
         following = min((other for other in self._saves if other > update), default=self._end)
-        plan = Plan(park=min(two_steps, following, self._end), closely=1 if self._background else update + 1)
+        plan = Plan(park=min(two_steps, following, self._end), in_full_from=1 if self._background else update + 1)
         return Kill(
             AFTER_SAVE, update, self._storing(plan, update), f"killed after the checkpoint of {self._at(update)}"
         )
 
     def _sigterm(self, update: int) -> Kill:
-        plan = Plan(terminate=update, park=self._end - 1, closely=self._previous(update + 1) or update)
+        plan = Plan(terminate=update, park=self._end - 1, in_full_from=self._previous(update + 1) or update)
         plan = self._storing(plan, self._previous(update + 1))
         return Kill(SIGTERM, update, plan, f"sent SIGTERM after {self._at(update)}")
 
@@ -133,9 +134,9 @@ class ByStep:
 
     def _mid_save(self, save: Save) -> list[Kill]:
         writes = [[write for write in own if write.update == save.update] for own in self._trace.writes]
-        closely = 1 if self._background else self._previous(save.update) + 1
+        in_full_from = 1 if self._background else self._previous(save.update) + 1
         title = f"killed during the save of step {self._steps[save.update]}"
-        plan = self._storing(Plan(closely=closely), self._previous(save.update))
+        plan = self._storing(Plan(in_full_from=in_full_from), self._previous(save.update))
         return [
             Kill(DURING_SAVE, save.update, plan._replace(mid_save=mid_save), f"{title} ({place})")
             for mid_save, place in _places_in_save(

@@ -48,7 +48,7 @@ class Lineage:
         return {rank: own + self._next(own, straight.ranks[rank][len(own) :]) for rank, own in self.ranks.items()}
 
     def _next(self, own: list[Update], rest: list[Update]) -> list[Update]:
-        """A process that stopped in or after a save left only the state after each optimizer's last update."""
+        """The straight run's `rest`, with each optimizer's first state replaced by what our last update left."""
         latest = {update.optimizer: update for update in own}
         following = list(rest)
         for place, update in enumerate(rest[: len(latest)]):
@@ -88,29 +88,36 @@ class ResumePoint(NamedTuple):
     """Whether it read a file that was last written there."""
 
 
-class _Match(NamedTuple):
+class _Likeness(NamedTuple):
     weights: bool
     state: bool
     inputs: bool
     settings: bool
     stream: bool
 
+    @property
+    def is_whole(self) -> bool:
+        return self.weights and self.state and self.inputs
 
-def locate(
+
+def find_resume_point(
     lineage: Lineage, reference: Sequence[Update], restart: Trace, layout: CheckpointFiles, *, ended: bool, torn: bool
 ) -> ResumePoint:
-    """By the file that it read, unless its state says otherwise. `ended` says that it ran to its own end."""
+    """Where the restart goes on from, by the file that it read or else by its state. `ended`: it ran to its end."""
     first, saves = restart.updates[0], lineage.saves
     remaining = len(restart.updates) if ended else None
 
     def votes(offset: int) -> float:
-        match = _match(reference[offset], first)
-        return sum(match[:3]) + (match.settings + match.stream) / 2 + 1.1 * (remaining == len(reference) - offset)
+        alike = _likeness(reference[offset], first)
+        has_right_length = remaining == len(reference) - offset
+        strong, weak = alike.weights + alike.state + alike.inputs, alike.settings + alike.stream
+        return strong + weak / 2 + 1.1 * has_right_length
 
     def whole(offset: int) -> bool:
-        return all(_match(reference[offset], first)[:3])
+        return _likeness(reference[offset], first).is_whole
 
-    if all(_match(reference[0], first)[:4]) and (remaining or len(reference)) >= len(reference):
+    at_start = _likeness(reference[0], first)
+    if at_start.is_whole and at_start.settings and (remaining is None or remaining >= len(reference)):
         return ResumePoint(0, "it begins as the first run did")
     named = [s for s in saves if any(name in s.files and layout.is_main(name) for name in restart.reads)]
     expected = (named or saves or [Save(0, "")])[-1].update
@@ -126,7 +133,7 @@ def locate(
     return ResumePoint(offset, "its state is from there" if whole(offset) else "that is the likeliest checkpoint")
 
 
-def _match(a: Update, b: Update) -> _Match:
+def _likeness(a: Update, b: Update) -> _Likeness:
     b = aligned(a, b)
     if a.calls and b.calls:
         ends = [(a.calls[end].inputs, b.calls[end].inputs) for end in (0, -1) if a.calls[end].inputs]
@@ -134,7 +141,7 @@ def _match(a: Update, b: Update) -> _Match:
     else:
         inputs = not (a.batch and b.batch) or a.batch.content == b.batch.content
     trained = summaries.only(a.weights, a.after)
-    return _Match(
+    return _Likeness(
         weights=bool(trained) and not summaries.differing(trained, b.weights),
         state=a.state.keys() <= b.state.keys()
         and bool(a.state) == bool(b.state)

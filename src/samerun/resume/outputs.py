@@ -30,7 +30,7 @@ _DAY_SECONDS = 86400
 How = Literal["changed", "reshaped", "alone"]
 
 
-class Difference(NamedTuple):
+class KeyDifference(NamedTuple):
     file: str
     key: str
     how: How
@@ -50,7 +50,7 @@ class Difference(NamedTuple):
 @dataclass
 class Outputs:
     compared: list[str] = field(default_factory=list)
-    different: list[Difference] = field(default_factory=list)
+    different: list[KeyDifference] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Unreadable, or in the first folder only."""
 
@@ -74,13 +74,13 @@ def compare_outputs(a: str, b: str, ignored: Callable[[str], bool], layout: Chec
     return found
 
 
-def beyond_clocks(out: str, found: Outputs, differences: list[Difference]) -> list[Difference]:
+def beyond_clocks(out: str, found: Outputs, differences: list[KeyDifference]) -> list[KeyDifference]:
     """Of what differs between two straight runs whose steps were not seen, that which may be what they train.
 
     That is tensors and lists of floats; and any value at all, if the files hold no tensor.
     """
 
-    def is_array(difference: Difference) -> bool:
+    def is_array(difference: KeyDifference) -> bool:
         in_list = difference.key.rpartition(".")[2].isdigit()
         return difference.values is None or (in_list and isinstance(difference.values[0], float))
 
@@ -119,20 +119,20 @@ def same(a: Any, b: Any) -> bool:
     return bool(a == b or (a != a and b != b))
 
 
-def describe(differences: list[Difference]) -> str:
+def describe(differences: list[KeyDifference]) -> str:
     first = differences[0]
     rest = f", and {len(differences) - 1:,} more" if len(differences) > 1 else ""
     return f"`{first.key}` in {first.file} ({first.text}){rest}"
 
 
-def _differences(a: str, name: str, b: str, other: str) -> list[Difference]:
+def _differences(a: str, name: str, b: str, other: str) -> list[KeyDifference]:
     ours, theirs = open_unit(os.path.join(a, name)), open_unit(os.path.join(b, other))
     generators = generator_keys(ours) | generator_keys(theirs)
     excuses = trainers_keys(ours) | trainers_keys(theirs)
     found = []
 
     def add(key: str, how: How, text: str, values: tuple[Any, Any] | None) -> None:
-        found.append(Difference(name, key, how, text, values, key in generators, excuses.get(key)))
+        found.append(KeyDifference(name, key, how, text, values, key in generators, excuses.get(key)))
 
     first, second = plain_values(ours, a), plain_values(theirs, b)
     for key in first | second:

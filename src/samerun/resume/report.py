@@ -121,7 +121,7 @@ def job_finding(error: JobError) -> Finding:
 
 
 def crashed_restart(job: Job, trace: Trace, request: Request, fix: str | None, *, trained: bool = False) -> Finding:
-    """The job's fault, unless a mistyped command, a busy port or an abort at shutdown may be behind it."""
+    """An error, or only a warning if a mistyped command, a busy port or an abort at shutdown may be behind it."""
     log = job.tail()
     if not job.status:
         message = "The restart does not train on the same ranks." if trace.ranks else "The restart ends without a step."

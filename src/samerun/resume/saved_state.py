@@ -21,7 +21,7 @@ from samerun.resume.contents import holds_tensors, is_text, open_unit
 from samerun.resume.killing import first_save
 from samerun.resume.outputs import (
     ABSENT,
-    Difference,
+    KeyDifference,
     beyond_clocks,
     by_kind,
     compare_outputs,
@@ -90,8 +90,10 @@ class SavedState:
         """Add to a trial that has nothing else to go by."""
         self._sift(drifted=False)
         clocks = [found for found in self._outputs.different if found.key in self._excused.get(_CLOCKS, ())]
-        if wild := beyond_clocks(self._straight.out, self._outputs, clocks):
-            message = f"Two straight runs end differently too, in {describe(wild)}, so the restart cannot be judged."
+        if unrepeatable := beyond_clocks(self._straight.out, self._outputs, clocks):
+            message = (
+                f"Two straight runs end differently too, in {describe(unrepeatable)}, so the restart cannot be judged."
+            )
             fix = "Seed the job, or try --deterministic. Leave a clock out with --ignore."
             trial.findings.append(blocked(message, fix=fix))
         elif self.lost:
@@ -107,8 +109,10 @@ class SavedState:
 
     def _sift(self, *, drifted: bool, ranks: int | None = None) -> None:
         self._excuse("random states whose draws changed nothing", lambda found: found.is_generator)
-        for reason in dict.fromkeys(found.excuse for found in self.lost if found.excuse):
-            self._excuse(reason, lambda found: found.excuse == reason)  # noqa: B023
+        for found in self.lost:
+            if found.excuse:
+                self._excused.setdefault(found.excuse, []).append(found.key)
+        self.lost = [found for found in self.lost if not found.excuse]
         self._excuse("in a report that no restart loads", self._is_report)
         if ranks:
             self._excuse("it may follow from the world size", lambda found: self._follows_ranks(found, ranks))
@@ -116,9 +120,9 @@ class SavedState:
             self._excuse(_DRIFT, lambda found: not self._is_beyond_drift(found))
         self._excuse(_CLOCKS, self._differed_at_the_kill)
         self._excuse("bookkeeping, constant but for the restart", self._is_bookkeeping)
-        self._excuse(_CLOCKS, self._straight.is_wild)  # last, since it costs a second straight run
+        self._excuse(_CLOCKS, self._straight.differs_without_a_kill)  # last, since it costs a second straight run
 
-    def _excuse(self, reason: str, applies: Callable[[Difference], bool]) -> None:
+    def _excuse(self, reason: str, applies: Callable[[KeyDifference], bool]) -> None:
         remaining = []
         for found in self.lost:
             if applies(found):
@@ -127,16 +131,16 @@ class SavedState:
                 remaining.append(found)
         self.lost = remaining
 
-    def _is_report(self, found: Difference) -> bool:
+    def _is_report(self, found: KeyDifference) -> bool:
         return found.values is not None and not self._straight.writes_in_mid_run(found.file)
 
-    def _is_status(self, found: Difference) -> bool:
+    def _is_status(self, found: KeyDifference) -> bool:
         """True in a file of plain values that the restart did not read. They tell of variables, and are no state."""
         if found.values is None or self._was_read(found.file):
             return False
         return not holds_tensors(os.path.join(self._straight.out, found.file))
 
-    def _follows_ranks(self, found: Difference, ranks: int) -> bool:
+    def _follows_ranks(self, found: KeyDifference, ranks: int) -> bool:
         """True for a key of a rank that only one run has, and for a count of one rank's share."""
         if found.how != "changed":
             return True
@@ -145,7 +149,7 @@ class SavedState:
             return False
         return straight * len(self._straight.trace.ranks) == restart * ranks
 
-    def _is_beyond_drift(self, found: Difference) -> bool:
+    def _is_beyond_drift(self, found: KeyDifference) -> bool:
         """True for a key that one run lacks, and for a count that began again, from 0 or 1, at the restart."""
         if found.values is None:
             return found.how == "alone"
@@ -157,7 +161,7 @@ class SavedState:
             return False
         return bool(straight > saved[0] and restart - (straight - saved[0]) in (0, 1))
 
-    def _differed_at_the_kill(self, found: Difference) -> bool:
+    def _differed_at_the_kill(self, found: KeyDifference) -> bool:
         """Up to the kill, the killed run is a second straight run that costs nothing."""
         names = self._saves(self._at_kill).get(kind_of(found.file), [])
         if found.values is None or not self._fresh or not names or not self._straight.still_has(names[-1]):
@@ -165,7 +169,7 @@ class SavedState:
         ours, theirs = (self._values(folder, names[-1]) for folder in (self._straight.out, self._at_kill))
         return found.key in ours and found.key in theirs and not same(ours[found.key], theirs[found.key])
 
-    def _is_bookkeeping(self, found: Difference) -> bool:
+    def _is_bookkeeping(self, found: KeyDifference) -> bool:
         if found.values is None:
             return False
         straight, restart = found.values
@@ -184,7 +188,7 @@ class SavedState:
             return True
         return all(same(value, straight) for value in self._over_time(first_save(self._straight), found))
 
-    def _over_time(self, folder: str, found: Difference, *, leave_out: str | None = None) -> list[Any]:
+    def _over_time(self, folder: str, found: KeyDifference, *, leave_out: str | None = None) -> list[Any]:
         """The key's value in the folder's first and last few saves, oldest first."""
         kind = kind_of(found.file)
         old = self._saves(leave_out).get(kind, []) if leave_out else []
@@ -241,7 +245,7 @@ class SavedState:
         if all(found.values for found in self.lost):
             return self._finding("state", f"Load this from the checkpoint too. {_IF_HARMLESS}")
         generators = [found for found in self._outputs.different if found.is_generator]
-        is_rng = any(not self._straight.is_wild(found) for found in generators)
+        is_rng = any(not self._straight.differs_without_a_kill(found) for found in generators)
         return self._finding("rng" if is_rng else "unknown", _ALL_STATE)
 
     def _finding(self, cause: str, fix: str) -> Finding:

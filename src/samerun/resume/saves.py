@@ -107,10 +107,6 @@ def _take_turns(a: list[Written], b: list[Written]) -> bool:
     return all(x.update < y.update and x.name != y.name for x, y in itertools.pairwise(turns))
 
 
-def find_saves(trace: Trace, out: str, layout: CheckpointFiles) -> list[Save]:
-    return [save for save in find_written(trace, out, layout) if save.main]
-
-
 def find_written(
     trace: Trace,
     out: str,

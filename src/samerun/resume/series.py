@@ -9,7 +9,7 @@ from samerun.probe.folder import Stamp, Version, changes, listing
 from samerun.probe.plan import Plan
 from samerun.resume import killing
 from samerun.resume.contents import inventory
-from samerun.resume.judge import Judge
+from samerun.resume.judge import RestartJudge
 from samerun.resume.kills import Kill
 from samerun.resume.lineage import Lineage
 from samerun.resume.report import ATOMIC, NO_STEPS, Trial, crashed_restart, job_finding
@@ -18,7 +18,7 @@ from samerun.resume.restart import Reruns
 from samerun.resume.saved_state import SavedState
 from samerun.resume.saves import find_written
 from samerun.resume.stepless import Stepless
-from samerun.resume.steps import Noise, cure_plan, measure_noise, partings
+from samerun.resume.steps import Repeatability, cure_plan, measure_repeatability, partings
 from samerun.resume.straight import Straight
 from samerun.resume.watching import POLL_SECONDS, watch
 from samerun.runs.straight import probe_failures
@@ -41,7 +41,7 @@ class _Restarted:
     """How a first try ended, before it touched the folder."""
 
 
-class Series:
+class KillSeries:
     """Kills in a row, in one folder. Each restart is held against the process before it."""
 
     def __init__(self, straight: Straight, name: str, kills: list[Kill]) -> None:
@@ -116,17 +116,17 @@ class Series:
             message = "A second run had saved no such checkpoint by the step at which the first had."
             fix = "Save by the count of steps, under names that are the same in every run but for their numbers."
             return [Trial(_NO_REPEAT, [blocked(message, fix=fix)])]
-        noise = measure_noise(straight.trace, killed, lineage, straight.request.ignored)
-        if isinstance(noise, list):
-            return [_no_repeat(noise)]
+        repeatability = measure_repeatability(straight.trace, killed, lineage, straight.request.ignored)
+        if isinstance(repeatability, list):
+            return [_no_repeat(repeatability)]
         trials = []
         for number in range(1, len(self._kills) + 1):
-            trials.append(self._step_trial(number, lineage, noise))
+            trials.append(self._step_trial(number, lineage, repeatability))
             if trials[-1].verdict != "pass" or trials[-1].fields.get("ranks"):
                 break
         return trials
 
-    def _step_trial(self, number: int, lineage: Lineage, noise: Noise) -> Trial:
+    def _step_trial(self, number: int, lineage: Lineage, repeatability: Repeatability) -> Trial:
         straight, kill = self._straight, self._kills[number - 1]
         following = self._kills[number] if number < len(self._kills) else None
         newest = lineage.saves[-1] if lineage.saves else None
@@ -134,7 +134,7 @@ class Series:
         if lineage.background and kill.mode == AFTER_SAVE:  # the killed process saw its save land some steps late
             start = min(start, kill.update)
         held = inventory(self._out, newest.files if newest else {})
-        judge = Judge(straight, lineage, noise, kill, self._cut_short, held)
+        judge = RestartJudge(straight, lineage, repeatability, kill, self._cut_short, held)
         plan = following.after_restart(start) if following else Plan(park=self._limit(start))
         with self._prepare(number, self._checkpoint_to_name(judge)) as reruns:
             restart = self._restart(reruns, plan, following)
@@ -159,12 +159,12 @@ class Series:
                 state = SavedState(straight, self._out, reruns.at_kill, restart.trace.reads, fresh=number == 1)
                 state.judge(trial, drifted=lineage.drift is not None)
                 if judge.compared and state.suspects and straight.request.confirm and "state" not in straight.proved:
-                    plan = cure_plan(judge.compared, noise, state.suspects)._replace(park=self._limit(start))
+                    plan = cure_plan(judge.compared, repeatability, state.suspects)._replace(park=self._limit(start))
                     with reruns.restarted(plan) as cured:
                         state.confirm(trial, cured)
         return trial
 
-    def _checkpoint_to_name(self, judge: Judge) -> str | None:
+    def _checkpoint_to_name(self, judge: RestartJudge) -> str | None:
         """Whoever restarts a job by hand names the newest checkpoint that was finished, and is still there."""
         saves = judge.lineage.saves[-1:] + judge.finished if judge.finished else []
         for save in reversed(saves):
@@ -174,7 +174,7 @@ class Series:
         return None
 
     def _parts_anyway(self, trial: Trial, repeated: int) -> list[Finding]:
-        """The killed run showed only that `repeated` updates repeat. A later departure may come without a kill too."""
+        """The findings of a second straight run that parts too. The killed run covered `repeated` updates only."""
         straight = self._straight
         errors = [error for error in trial.errors if error.cause != "checkpoint"]
         step = min((error.step or 0 for error in errors), default=0)

@@ -9,22 +9,22 @@ from samerun.resume.lineage import Lineage
 from samerun.resume.report import Trial
 from samerun.resume.restart import Restart
 from samerun.runs import replicas, timeline
-from samerun.runs.confirm import Lab
+from samerun.runs.confirm import Experiments
 from samerun.runs.diagnosis import diagnose
-from samerun.runs.pairs import EXACT_TOLERANCE, Runs
-from samerun.runs.straight import compare_straight, noise_floor, rounding, wild_streams
+from samerun.runs.pairs import EXACT_TOLERANCE, RunPair
+from samerun.runs.straight import compare_straight, noise_floor, rounding, unseeded_streams
 from samerun.runs.suspects import Remedy
 from samerun.traces.reader import Trace
 
 _NAMES = ("the straight run", "a second run")
 
 
-class Noise(NamedTuple):
-    """What two straight runs show. `Runs` describes the fields."""
+class Repeatability(NamedTuple):
+    """What two straight runs show. `RunPair` describes the fields."""
 
     repeats: bool
     tolerance: float
-    wild: frozenset[str]
+    unseeded: frozenset[str]
 
 
 def partings(straight: Trace, second: Trace, ignored: Callable[[str], bool]) -> list[Finding]:
@@ -32,31 +32,31 @@ def partings(straight: Trace, second: Trace, ignored: Callable[[str], bool]) -> 
     return compare_straight(straight, second, _NAMES, ignored)[1].errors
 
 
-def measure_noise(
+def measure_repeatability(
     straight: Trace, killed: Trace, lineage: Lineage, ignored: Callable[[str], bool]
-) -> Noise | list[Finding]:
+) -> Repeatability | list[Finding]:
     """Up to the kill, `killed` is a second straight run. Findings say why the two part."""
     runs, diagnosis = compare_straight(straight, killed, _NAMES, ignored)
     if diagnosis.errors:
         return diagnosis.errors
-    outcome = diagnosis.outcome
-    if not (first := outcome.rounding):
-        return Noise(True, EXACT_TOLERANCE, wild_streams(runs))
-    lineage.drift = outcome.drift
+    observation = diagnosis.observation
+    if not (first := observation.rounding):
+        return Repeatability(True, EXACT_TOLERANCE, unseeded_streams(runs))
+    lineage.drift = observation.drift
     floor, measured = noise_floor(straight), max(first.forward_distance, first.gradient_distance)
-    return Noise(False, min(max(floor, 10 * measured), 30 * floor), wild_streams(runs))
+    return Repeatability(False, min(max(floor, 10 * measured), 30 * floor), unseeded_streams(runs))
 
 
-def compare_steps(restart: Restart, noise: Noise, trial: Trial) -> None:
+def compare_steps(restart: Restart, repeatability: Repeatability, trial: Trial) -> None:
     """Add the findings and fields to `trial`, and the drift to the lineage."""
-    lineage, request, runs = restart.lineage, restart.request, _runs(restart, noise)
+    lineage, request, runs = restart.lineage, restart.request, _runs(restart, repeatability)
     apart = replicas.drifted(lineage.ranks, request.ignored)
     if any(finding.severity == "error" for finding in apart):  # no checkpoint of one rank's could then be right
         trial.findings += apart
         return
-    lab = Lab(runs, restart.reruns, str(restart.folder)) if request.confirm else None
-    diagnosis = diagnose(runs, lab, restart.proved)
-    outcome = diagnosis.outcome
+    experiments = Experiments(runs, restart.reruns, str(restart.folder)) if request.confirm else None
+    diagnosis = diagnose(runs, experiments, restart.proved)
+    observation = diagnosis.observation
     trial.fields |= timeline.summarise(runs, diagnosis)
     if runs.compared:
         trial.covered = f"steps {trial.fields['first_step']} to {trial.fields['last_step']}"
@@ -69,21 +69,23 @@ def compare_steps(restart: Restart, noise: Noise, trial: Trial) -> None:
     else:
         for pair in runs.pairs(runs.offset):
             trial.partly_seen += [name for name in pair.a.partly_seen + pair.b.partly_seen if not runs.ignored(name)]
-        trial.findings += rounding(outcome, exact=request.exact, before=lineage.drift is not None)
+        trial.findings += rounding(observation, exact=request.exact, before=lineage.drift is not None)
     if lineage.drift is not None and restart.offset >= len(lineage):
         trial.unseen.append("the restart's first loss, to rounding: the killed process never computed it")
-    if outcome.rounding or lineage.drift is not None:
-        lineage.drift = max(outcome.drift, lineage.drift or 0)
+    if observation.rounding or lineage.drift is not None:
+        lineage.drift = max(observation.drift, lineage.drift or 0)
 
 
-def cure_plan(restart: Restart, noise: Noise, variables: Sequence[str]) -> Plan:
+def cure_plan(restart: Restart, repeatability: Repeatability, variables: Sequence[str]) -> Plan:
     """The plan for a restart in which these variables are put back as its first step begins."""
-    return Lab(_runs(restart, noise), restart.reruns, str(restart.folder)).plan([Remedy("variables", variables)])
+    return Experiments(_runs(restart, repeatability), restart.reruns, str(restart.folder)).plan(
+        [Remedy("variables", variables)]
+    )
 
 
-def _runs(restart: Restart, noise: Noise) -> Runs:
+def _runs(restart: Restart, repeatability: Repeatability) -> RunPair:
     lineage = restart.lineage
-    return Runs(
+    return RunPair(
         a=lineage.reference(restart.straight),
         b=restart.trace.ranks,
         fetches=(lineage.fetches + restart.straight.fetches, restart.trace.fetches),
@@ -95,5 +97,5 @@ def _runs(restart: Restart, noise: Noise) -> Runs:
         pending=restart.pending,
         straight=restart.straight.ranks,
         inventory=restart.inventory,
-        **noise._asdict(),
+        **repeatability._asdict(),
     )

@@ -13,9 +13,9 @@ from typing import Any, TypeVar, cast
 from samerun.launch.job import Job
 from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
-from samerun.resume.outputs import Difference, compare_outputs
+from samerun.resume.outputs import KeyDifference, compare_outputs
 from samerun.resume.request import Request
-from samerun.resume.saves import CheckpointFiles, Save, find_saves, find_written
+from samerun.resume.saves import CheckpointFiles, Save, find_written
 from samerun.resume.stepless import Stepless
 from samerun.resume.watching import watch
 from samerun.resume.writes import saves_in_background
@@ -101,7 +101,7 @@ class Straight:
     def second_trace(self) -> Trace:
         return read_trace(self.once("second", self._run_again)[0].trace)
 
-    def is_wild(self, difference: Difference) -> bool:
+    def differs_without_a_kill(self, difference: KeyDifference) -> bool:
         """True if the key differs between the last checkpoints of two straight runs too."""
         return difference.name in self.once("second", self._run_again)[1]
 
@@ -140,7 +140,7 @@ def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | N
     """With --steps, the last step at which a kill may come: one of the first few checkpoints, unless it is given."""
     if request.after and request.kills == 1:
         return max(request.after)
-    saved = [steps[save.update] for save in saves if 0 < save.update < len(steps) - 1]
+    saved = [steps[save.update] for save in saves if save.main and 0 < save.update < len(steps) - 1]
     saved = [step for step in saved if step >= max(request.after, default=0)]
     wanted = request.kills + (0 if request.after else 2)
     return saved[wanted - 1] if len(saved) >= wanted else None
@@ -149,5 +149,5 @@ def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | N
 def _has_enough(job: Job, request: Request) -> bool:
     trace = read_trace(job.trace)
     steps = [0, *step_numbers(trace.updates)]
-    last = _last_kill(request, find_saves(trace, job.out, CheckpointFiles(request.glob)), steps)
+    last = _last_kill(request, find_written(trace, job.out, CheckpointFiles(request.glob)), steps)
     return last is not None and steps[-1] > last + (request.steps or 0) + 4

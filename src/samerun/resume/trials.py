@@ -10,7 +10,7 @@ from samerun.resume.killing import MissedError
 from samerun.resume.kills import Kill, chooser
 from samerun.resume.report import Trial, build, job_finding
 from samerun.resume.request import DURING_SAVE
-from samerun.resume.series import Series
+from samerun.resume.series import KillSeries
 from samerun.resume.straight import Straight
 from samerun.runs.straight import probe_failures, unseen
 
@@ -45,7 +45,7 @@ def _run_all(straight: Straight, every: list[list[Kill]]) -> tuple[list[Trial], 
 
     def run(number: int) -> list[Trial] | MissedError:
         try:
-            found = Series(straight, f"kill-{number + 1}", every[number]).run()
+            found = KillSeries(straight, f"kill-{number + 1}", every[number]).run()
         except MissedError as error:
             return error
         except JobError as error:
@@ -64,7 +64,7 @@ def _run_all(straight: Straight, every: list[list[Kill]]) -> tuple[list[Trial], 
                     continue
                 trials += found
                 made += kills[: len(found)]
-                if _settles_it(straight, found[-1]):
+                if _is_last_needed(straight, found[-1]):
                     break
         finally:
             straight.space.abandoned.set()
@@ -72,8 +72,8 @@ def _run_all(straight: Straight, every: list[list[Kill]]) -> tuple[list[Trial], 
     return [_failed(missed)] if missed and not trials else trials, made
 
 
-def _settles_it(straight: Straight, trial: Trial) -> bool:
-    """Another place can show other causes, but not of a torn save, nor where no steps tell causes apart."""
+def _is_last_needed(straight: Straight, trial: Trial) -> bool:
+    """True if no further kill could show another cause: a torn save has one, and so has a job without steps."""
     has_one_cause = straight.request.kill == DURING_SAVE or straight.stepless is not None
     return trial.verdict == "inconclusive" or (trial.verdict == "fail" and has_one_cause)
 

@@ -10,7 +10,7 @@ from samerun.probe.folder import Stamp, Version, changes, listing
 POLL_SECONDS = 0.002
 
 
-class Watcher:
+class FolderWatcher:
     """Versions that come and go between two looks are missed."""
 
     def __init__(self, out: str, before: dict[str, Stamp] | None = None) -> None:
@@ -36,7 +36,7 @@ def watch(
     job: Job, until: Callable[[], bool], before: dict[str, Stamp] | None = None, poll: float = 0.01
 ) -> tuple[bool, list[Version]]:
     """`job.wait(until)`, and the versions of files that the job wrote meanwhile. `before` are those that it found."""
-    watcher = Watcher(job.out, before)
+    watcher = FolderWatcher(job.out, before)
 
     def look() -> bool:
         watcher.look()

@@ -5,26 +5,29 @@ from typing import NamedTuple
 
 from samerun.runs import streams
 from samerun.runs.differences import Difference, Kind, between
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Fetch, Summaries, Update
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
     """A place in the reference run."""
 
     rank: int
     at: int
 
 
-def mismatch(pair: Pair, tolerance: float, *, exact: bool) -> list[Difference]:
+def mismatch(pair: UpdatePair, tolerance: float, *, exact: bool) -> list[Difference]:
     """The inputs of the first call in which any differ, or else what the loader delivered.
 
     Unless the runs are `exact` so far, inputs that the model computed may rightly differ, and are avoided.
     """
     runs = pair.runs
     delivered = [summaries.numbered(update.batch.content) for update in (pair.a, pair.b) if update.batch]
-    for x, y in pair.calls if exact else pair.calls[: len(delivered) < 2]:
+    calls = pair.calls
+    if not exact:
+        calls = [] if len(delivered) == 2 else calls[:1]
+    for x, y in calls:
         carried = [] if pair.is_first and exact else carried_inputs(pair, x.inputs)
         a = {name: summary for name, summary in x.inputs.items() if name not in carried}
         gap, outputs = summaries.distance(a, y.inputs), pair.output_distance(x, y)
@@ -42,15 +45,15 @@ def mismatch(pair: Pair, tolerance: float, *, exact: bool) -> list[Difference]:
     return between(Kind.INPUTS, pair, summaries.differing(*delivered), *delivered)
 
 
-def carried_inputs(pair: Pair, inputs: Summaries) -> list[str]:
+def carried_inputs(pair: UpdatePair, inputs: Summaries) -> list[str]:
     """Those that the step before computed, such as a recurrent state."""
     calls = pair.timeline[pair.index - 1].calls if pair.index else []
     outputs = {summaries.digest(summary) for call in calls for summary in call.outputs.values()}
     return [name for name, summary in inputs.items() if summaries.digest(summary) in outputs]
 
 
-def fetch_of(pair: Pair, side: int, update: Update, inputs: Summaries) -> Fetch | None:
-    """Fetches run ahead of steps, so they are matched by content."""
+def fetch_of(pair: UpdatePair, side: int, update: Update, inputs: Summaries) -> Fetch | None:
+    """The fetch that loaded these inputs. Fetches run ahead of steps, so they are matched by content."""
     tensors = [*inputs.values(), *(update.batch.content if update.batch else ())]
     loaded = pair.runs.loaded[side]
     return next((loaded[digest] for digest in map(summaries.digest, tensors) if digest in loaded), None)
@@ -96,7 +99,7 @@ class OtherBatch:
         there = streams.at_start(pair.runs.a[source.rank][source.at])
         return there.get(stream) == streams.at_start(pair.b).get(stream)
 
-    def _sources(self) -> Iterator[Source]:
+    def _sources(self) -> Iterator[Origin]:
         names = self.found.names
         wanted = [summaries.digest(self.found.b[name]) for name in names]
         for rank, updates in self.pair.runs.a.items():
@@ -108,7 +111,7 @@ class OtherBatch:
                     else:
                         found = [summaries.digest(inputs.get(name, "")) for name in names] == wanted
                     if found:
-                        yield Source(rank, index)
+                        yield Origin(rank, index)
 
-    def _remoteness(self, source: Source) -> tuple[bool, int]:
+    def _remoteness(self, source: Origin) -> tuple[bool, int]:
         return source.rank != self.pair.rank, abs(source.at - self.pair.index)

@@ -11,8 +11,8 @@ from samerun.probe.plan import Plan, PutBack
 from samerun.runs import naming, suspects
 from samerun.runs.batches import OtherBatch
 from samerun.runs.differences import Difference, Kind
-from samerun.runs.observe import Outcome, observe
-from samerun.runs.pairs import Runs
+from samerun.runs.observe import Observation, observe
+from samerun.runs.pairs import RunPair
 from samerun.runs.suspects import Remedy, Suspect, Theory
 from samerun.traces.reader import Trace
 
@@ -22,7 +22,7 @@ _MOST_EXPERIMENTS = 10
 _MOST_NARROWINGS = 3
 
 
-class Reruns(Protocol):
+class Runner(Protocol):
     """Further runs, each in a folder of its own and cut off after so many updates."""
 
     def restart(self, plan: Plan, updates: int) -> Trace: ...
@@ -31,18 +31,18 @@ class Reruns(Protocol):
 
 
 class Result(NamedTuple):
-    runs: Runs
-    outcome: Outcome
+    runs: RunPair
+    observation: Observation
 
     @property
     def matched(self) -> range:
         """The steps that follow the uninterrupted run."""
-        runs, parted = self.runs, self.outcome.differences
+        runs, parted = self.runs, self.observation.differences
         end = parted[0].pair.step if parted else runs.steps[runs.compared[-1]] + 1
         return range(runs.steps[runs.offset], end)
 
 
-class Proof(NamedTuple):
+class Cures(NamedTuple):
     """`cured` were put back together in `result`. `open` are suspected of what was left then."""
 
     cured: list[Suspect]
@@ -50,12 +50,12 @@ class Proof(NamedTuple):
     open: Theory
 
 
-class Lab:
+class Experiments:
     """Experiments on one restart. Our files go into `folder`."""
 
-    def __init__(self, runs: Runs, reruns: Reruns, folder: str) -> None:
+    def __init__(self, runs: RunPair, reruns: Runner, folder: str) -> None:
         self._runs, self._reruns, self._folder = runs, reruns, folder
-        self._witness, self._witnessed = "", 0
+        self._snapshot, self._snapshot_updates = "", 0
         self.count = 0
 
     def run(self, remedies: Sequence[Remedy], departure: int) -> Result | None:
@@ -82,7 +82,7 @@ class Lab:
             elif opening.snapshot and not every_step:
                 source = opening.snapshot
             else:
-                source = self._witnessing(updates if every_step else 1)
+                source = self._straight_snapshot(updates if every_step else 1)
             orders.append(PutBack(part, source, names, updates if every_step else 1))
         theirs = naming.counterparts(opening, runs.b[min(runs.b)][0])
         return Plan(put_back=orders, renamed=[(there, here) for here, there in theirs.items()])
@@ -95,42 +95,44 @@ class Lab:
                 snapshots.store(folder, rank, number, "update", "schedule", update.settings)
         return folder
 
-    def _witnessing(self, updates: int) -> str:
+    def _straight_snapshot(self, updates: int) -> str:
         """A snapshot from a new straight run, for what the killed process did not live to store."""
-        if self._witnessed < updates:
+        if self._snapshot_updates < updates:
             offset = self._runs.offset
             trace = self._reruns.straight(Plan(snapshot=offset + 1), offset + updates)
-            self._witness = next((update.snapshot for update in trace.updates if update.snapshot), self._folder)
-            self._witnessed = updates
-        return self._witness
+            self._snapshot = next((update.snapshot for update in trace.updates if update.snapshot), self._folder)
+            self._snapshot_updates = updates
+        return self._snapshot
 
 
-def prove(lab: Lab, observed: Result) -> Proof:
+def prove(experiments: Experiments, observed: Result) -> Cures:
     """Put back one theory after another. Where the cure is partial, keep it and go on to the next cause."""
     cured: Theory = []
     result = observed
-    while result.outcome.differences:
-        theories = suspects.theories(result.outcome)
+    while result.observation.differences:
+        theories = suspects.theories(result.observation)
         for theory in theories:
-            if better := _cures(lab, cured, theory, result):
-                theory, result = _narrowed(lab, cured, theory, result, better)
+            if better := _cures(experiments, cured, theory, result):
+                theory, result = _narrowed(experiments, cured, theory, result, better)
                 cured += theory
                 break
         else:
             # Results that differ in the very step of a suspect may only show that it was put back too late.
-            first = result.outcome.differences[0]
+            first = result.observation.differences[0]
             too_late = first.kind >= Kind.FORWARD and any(s.found[0].pair.index == first.pair.index for s in cured)
-            return Proof(cured, result, [] if too_late else theories[-1])
-    return Proof(cured, result, [])
+            return Cures(cured, result, [] if too_late else theories[-1])
+    return Cures(cured, result, [])
 
 
-def _cures(lab: Lab, cured: Theory, theory: Theory, before: Result) -> Result | None:
+def _cures(experiments: Experiments, cured: Theory, theory: Theory, before: Result) -> Result | None:
     """The experiment's result, if the runs now part later, and in another way, or not at all."""
-    if lab.count >= _MOST_EXPERIMENTS or not all(suspect.remedies for suspect in theory):
+    if experiments.count >= _MOST_EXPERIMENTS or not all(suspect.remedies for suspect in theory):
         return None
-    departure = before.outcome.differences[0]
-    result = lab.run([remedy for suspect in cured + theory for remedy in suspect.remedies], departure.pair.index)
-    if result is None or not (left := result.outcome.differences):
+    departure = before.observation.differences[0]
+    result = experiments.run(
+        [remedy for suspect in cured + theory for remedy in suspect.remedies], departure.pair.index
+    )
+    if result is None or not (left := result.observation.differences):
         return result
     treated = {_symptom(suspect.found[0]) for suspect in theory}
     later = (left[0].pair.index, left[0].kind) > (departure.pair.index, departure.kind)
@@ -138,11 +140,13 @@ def _cures(lab: Lab, cured: Theory, theory: Theory, before: Result) -> Result | 
 
 
 def _symptom(found: Difference) -> tuple[Kind, bool]:
-    """Other samples are one thing, and the same samples with other contents another."""
+    """The difference's kind, and whether it is the same samples with other contents."""
     return found.kind, found.kind is Kind.INPUTS and OtherBatch(found).same_samples
 
 
-def _narrowed(lab: Lab, cured: Theory, theory: Theory, before: Result, best: Result) -> tuple[Theory, Result]:
+def _narrowed(
+    experiments: Experiments, cured: Theory, theory: Theory, before: Result, best: Result
+) -> tuple[Theory, Result]:
     """Where several variables were put back, see whether half of them will do as well."""
     *others, suspect = theory
     candidates = list(suspect.variables)
@@ -151,7 +155,7 @@ def _narrowed(lab: Lab, cured: Theory, theory: Theory, before: Result, best: Res
             break
         half = candidates[: max(len(candidates) // 2, 1)]
         fewer = suspects.blaming(suspect, half)
-        result = _cures(lab, cured, [*others, fewer], before)
+        result = _cures(experiments, cured, [*others, fewer], before)
         if result and len(result.matched) >= len(best.matched):
             suspect, best, candidates = fewer, result, half
         else:

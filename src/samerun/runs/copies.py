@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from samerun.probe.values import EMPTY
-from samerun.runs.pairs import Pair, Runs
+from samerun.runs.pairs import RunPair, UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
 
@@ -17,13 +17,13 @@ _MOST_TENSORS, _MOST_UPDATES = 8, 50
 
 class Lacking(NamedTuple):
     variable: str
-    pair: Pair
+    pair: UpdatePair
     """The restart's first update."""
     mirrors_weights: bool
     """False if it has only their shapes."""
 
 
-def lacking(runs: Runs) -> list[Lacking]:
+def lacking(runs: RunPair) -> list[Lacking]:
     """Each variable once, for the lowest rank that lacks it."""
     if not runs.restart:
         return []
@@ -47,7 +47,7 @@ def empty_holder(update: Update, path: str) -> str | None:
     return next((name for name in _prefixes(path) if update.numbers.get(name, True) in (None, 0, EMPTY)), None)
 
 
-def _is_lost(pair: Pair, variable: str) -> bool:
+def _is_lost(pair: UpdatePair, variable: str) -> bool:
     """A variable that the job made ready is meant to last. One that is merely unbound must come back wrong."""
     held = _held(pair.a, variable)
     # After an earlier kill the reference is a restart too, and may still hold the checkpoint that it loaded.
@@ -68,7 +68,7 @@ def _is_lost(pair: Pair, variable: str) -> bool:
     return is_ready and not _changes_every_step(pair, variable)
 
 
-def _mirrors_weights(pair: Pair, variable: str) -> bool:
+def _mirrors_weights(pair: UpdatePair, variable: str) -> bool:
     """True if most of its tensors are near another model's weights, or near trained ones as they were earlier."""
     own = tensor_names(pair.a, [variable])
     known = [summary for name, summary in pair.a.weights.items() if name not in own]
@@ -88,7 +88,7 @@ def _is_near(samples: tuple[float, ...], weight: tuple[float, ...]) -> bool:
     return len(samples) == len(weight) and math.dist(samples, weight) <= _NEAR * math.hypot(*weight)
 
 
-def _is_the_checkpoint(pair: Pair, variable: str) -> bool:
+def _is_the_checkpoint(pair: UpdatePair, variable: str) -> bool:
     """True for the dict that was just saved: the files have each of its entries, and not only weights are in it."""
     keys, prefix = pair.runs.inventory.keys, f"{variable}."
     others = {path.removeprefix(prefix) for path in (*pair.a.numbers, *pair.a.arrays) if path.startswith(prefix)}
@@ -97,13 +97,13 @@ def _is_the_checkpoint(pair: Pair, variable: str) -> bool:
     return entries <= {key.partition(".")[0] for key in keys} and not (others & entries).isdisjoint(keys)
 
 
-def _agree(pair: Pair, a: Summaries, b: Summaries) -> bool:
+def _agree(pair: UpdatePair, a: Summaries, b: Summaries) -> bool:
     """True if these are no further apart than the runs' trained weights explain."""
     apart = summaries.distance(summaries.only(pair.a.weights, pair.a.after), pair.b.weights)
     return summaries.distance(a, b) <= max(pair.runs.tolerance, 10 * apart)
 
 
-def _changes_every_step(pair: Pair, variable: str) -> bool:
+def _changes_every_step(pair: UpdatePair, variable: str) -> bool:
     by_step = {}
     for index in range(max(pair.index - _MOST_UPDATES, 0), min(pair.index + _MOST_UPDATES, len(pair.timeline))):
         if held := _held(pair.timeline[index], variable):

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from samerun.core.report import Finding
 from samerun.runs import suspects, variables, wording
-from samerun.runs.confirm import Lab, Result, prove
+from samerun.runs.confirm import Experiments, Result, prove
 from samerun.runs.differences import Kind
-from samerun.runs.observe import Outcome, observe
-from samerun.runs.pairs import Runs
+from samerun.runs.observe import Observation, observe
+from samerun.runs.pairs import RunPair
 from samerun.runs.suspects import ORDER, Remedy
 from samerun.runs.variables import Behaviour
 from samerun.runs.wording import idle, proofs
 
 
 class Diagnosis(NamedTuple):
-    outcome: Outcome
+    observation: Observation
     findings: list[Finding]
     """Upstream first. Rounding is not among them."""
     harmless: list[str]
@@ -28,46 +28,46 @@ class Diagnosis(NamedTuple):
         return [finding for finding in self.findings if finding.severity == "error"]
 
 
-def diagnose(runs: Runs, lab: Lab | None = None, proved: Container[str] = ()) -> Diagnosis:
-    """Without a `lab` no experiment is made, nor is one made for causes that are `proved` already."""
-    outcome, differing = observe(runs), variables.differing(runs)
-    findings = _of_departure(Result(runs, outcome), lab, proved) if outcome.differences else []
+def diagnose(runs: RunPair, experiments: Experiments | None = None, proved: Container[str] = ()) -> Diagnosis:
+    """Without `experiments`, every cause is a suspicion. None is made for causes that are `proved` already."""
+    observation, differing = observe(runs), variables.differing(runs)
+    findings = _of_departure(Result(runs, observation), experiments, proved) if observation.differences else []
     named = {key for finding in findings for key in finding.keys}
     unnamed = [
         variable for variable in differing if variable.behaviour is Behaviour.LOST and variable.name not in named
     ]
     if copies := [variable for variable in unnamed if variable.is_own and variable.is_copy]:
-        findings.append(idle.lost_copy(copies, confirmed=lab is not None))
+        findings.append(idle.lost_copy(copies, confirmed=experiments is not None))
     findings.sort(key=lambda finding: (finding.step, ORDER.index(finding.cause)))
     lost = [variable for variable in unnamed if variable.is_own and not variable.is_copy]
-    if outcome.differences:
+    if observation.differences:
         # State that no step used leaves the variables as they were, so those that differ are lost too.
-        if lost and runs.end_alike and all(difference.kind is Kind.COPIES for difference in outcome.differences):
+        if lost and runs.end_alike and all(difference.kind is Kind.COPIES for difference in observation.differences):
             findings.append(idle.finding(lost, saved=False))
-        return Diagnosis(outcome, findings, [], [])
+        return Diagnosis(observation, findings, [], [])
     if saved := [variable for variable in lost if variable.is_saved]:
-        findings.append(_confirmed(idle.finding(saved, saved=True), runs, lab))
+        findings.append(_confirmed(idle.finding(saved, saved=True), runs, experiments))
     if unsaved := [variable for variable in lost if not variable.is_saved]:
         findings.append(idle.finding(unsaved, saved=False))
     foreign = [variable.name for variable in unnamed if not variable.is_own]
-    return Diagnosis(outcome, findings, idle.harmless(outcome, differing), foreign)
+    return Diagnosis(observation, findings, idle.harmless(observation, differing), foreign)
 
 
-def _of_departure(observed: Result, lab: Lab | None, proved: Container[str]) -> list[Finding]:
-    likeliest = suspects.theories(observed.outcome)[0]
-    if lab is None or all(suspect.cause in proved for suspect in likeliest):
+def _of_departure(observed: Result, experiments: Experiments | None, proved: Container[str]) -> list[Finding]:
+    likeliest = suspects.theories(observed.observation)[0]
+    if experiments is None or all(suspect.cause in proved for suspect in likeliest):
         findings = [finding for suspect in likeliest for finding in wording.findings(suspect)]
         return [proofs.unproved(finding, tried=False) for finding in findings] if observed.runs.restart else findings
-    proof = prove(lab, observed)
-    findings = [finding for suspect in proof.cured for finding in proofs.findings(suspect, proof)]
-    left = [finding for suspect in proof.open for finding in wording.findings(suspect)]
+    cures = prove(experiments, observed)
+    findings = [finding for suspect in cures.cured for finding in proofs.findings(suspect, cures)]
+    left = [finding for suspect in cures.open for finding in wording.findings(suspect)]
     return findings + [proofs.unproved(finding, tried=True) for finding in left]
 
 
-def _confirmed(finding: Finding, runs: Runs, lab: Lab | None) -> Finding:
-    result = lab and lab.run([Remedy("variables", finding.keys)], runs.offset)
-    if not result or result.outcome.differences:
-        return proofs.unproved(finding, tried=lab is not None)
+def _confirmed(finding: Finding, runs: RunPair, experiments: Experiments | None) -> Finding:
+    result = experiments and experiments.run([Remedy("variables", finding.keys)], runs.offset)
+    if not result or result.observation.differences:
+        return proofs.unproved(finding, tried=experiments is not None)
     last = result.runs.pairs(result.runs.compared[-1] if runs.repeats else runs.offset)
     if any(variables.gap(pair.a, pair.b, name) for pair in last for name in finding.keys):
         return proofs.unproved(finding, tried=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from samerun.runs.pairs import NOISE_FLOOR, Pair
+from samerun.runs.pairs import NOISE_FLOOR, UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
 
@@ -44,7 +44,7 @@ class Difference(NamedTuple):
     """`a` and `b` hold what each run has under `names`."""
 
     kind: Kind
-    pair: Pair
+    pair: UpdatePair
     names: list[str]
     a: Mapping[str, Any] = {}
     b: Mapping[str, Any] = {}
@@ -52,7 +52,9 @@ class Difference(NamedTuple):
     """How far apart rounding had already taken the runs, if this is a leap beyond that."""
 
 
-def between(kind: Kind, pair: Pair, names: list[str], a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Difference]:
+def between(
+    kind: Kind, pair: UpdatePair, names: list[str], a: Mapping[str, Any], b: Mapping[str, Any]
+) -> list[Difference]:
     """One record, or none if there are no names."""
     return [Difference(kind, pair, names, summaries.only(a, names), summaries.only(b, names))] if names else []
 
@@ -76,20 +78,20 @@ TENSORS: dict[Kind, Callable[[Update], Summaries]] = {
 }
 
 
-def is_beyond_rounding(pair: Pair, a: Summaries, b: Summaries) -> bool:
+def is_beyond_rounding(pair: UpdatePair, a: Summaries, b: Summaries) -> bool:
     if pair.runs.repeats and (pair.results_same or not pair.is_first):
         return True
     return summaries.distance(a, b) > max(pair.runs.tolerance, 2 * summaries.coarsest(a))
 
 
-def ties(pair: Pair) -> list[Difference]:
+def ties(pair: UpdatePair) -> list[Difference]:
     a, b = pair.a, pair.b
     present = (a.weights.keys() | a.ties.keys()) & (b.weights.keys() | b.ties.keys())
     names = [name for name in sorted(present) if a.ties.get(name) != b.ties.get(name)]
     return between(Kind.TIES, pair, names, a.ties, b.ties)
 
 
-def optimizer(pair: Pair) -> list[Difference]:
+def optimizer(pair: UpdatePair) -> list[Difference]:
     a, b, handover = pair.a, pair.b, pair.runs.handover
     if not pair.same_optimizer:
         return [Difference(Kind.HELD, pair, [])] if a.ties == b.ties else []
@@ -104,12 +106,12 @@ def optimizer(pair: Pair) -> list[Difference]:
     return []
 
 
-def scaler(pair: Pair) -> list[Difference]:
+def scaler(pair: UpdatePair) -> list[Difference]:
     a, b = pair.a.scaler, pair.b.scaler
     return [] if summaries.all_same(a, b) else between(Kind.SCALER, pair, summaries.differing(a, b) or ["scale"], a, b)
 
 
-def settings(pair: Pair, *, exact: bool = True) -> list[Difference]:
+def settings(pair: UpdatePair, *, exact: bool = True) -> list[Difference]:
     """Unless the runs are still `exact`, a rate that follows the loss may rightly differ."""
     a, b = pair.a.settings, pair.b.settings
     names = [name for name in a if name in b and not same_setting(a[name], b[name]) and not pair.runs.ignored(name)]
@@ -127,14 +129,14 @@ def same_setting(a: Any, b: Any) -> bool:
     return bool(a == b or (not a and not b))
 
 
-def modes(pair: Pair, a: list[str], b: list[str]) -> list[Difference]:
+def modes(pair: UpdatePair, a: list[str], b: list[str]) -> list[Difference]:
     """`a` and `b` are the modules in eval mode. A model that only one run has does not count."""
     apart = {name.partition(".")[0] for name in pair.a.weights} ^ {name.partition(".")[0] for name in pair.b.weights}
     names = [name for name in a + b if (name in a) != (name in b) and name.partition(".")[0] not in apart]
     return between(Kind.MODE, pair, names, dict.fromkeys(a, True), dict.fromkeys(b, True))
 
 
-def forward(pair: Pair) -> list[Difference]:
+def forward(pair: UpdatePair) -> list[Difference]:
     coarsest = [] if pair.runs.repeats else [2 * summaries.coarsest(x.outputs) for x, _ in pair.calls]
     limit = max([pair.runs.tolerance, *coarsest])
     same_path = [call.module for call in pair.a.calls] == [call.module for call in pair.b.calls]
@@ -143,7 +145,7 @@ def forward(pair: Pair) -> list[Difference]:
     return [Difference(Kind.FORWARD, pair, [x.module for x, y in pair.calls if pair.output_distance(x, y) > limit])]
 
 
-def gradients(pair: Pair) -> list[Difference]:
+def gradients(pair: UpdatePair) -> list[Difference]:
     a, b = pair.a.gradients, pair.b.gradients
     if pair.same_optimizer and (names := sorted(a.keys() ^ b.keys())):
         moved = summaries.differing(pair.a.after, pair.b.after)
@@ -154,7 +156,7 @@ def gradients(pair: Pair) -> list[Difference]:
     return between(Kind.GRADIENTS, pair, summaries.differing(a, b), a, b)
 
 
-def update(pair: Pair) -> list[Difference]:
+def update(pair: UpdatePair) -> list[Difference]:
     a, b, runs = pair.a, pair.b, pair.runs
     if not (names := summaries.differing(a.after, b.after)):
         return []
@@ -164,7 +166,7 @@ def update(pair: Pair) -> list[Difference]:
     return between(Kind.UPDATE, pair, names, a.after, b.after) if wrong or far else []
 
 
-def leaps(pair: Pair, drift: float) -> Iterator[Difference]:
+def leaps(pair: UpdatePair, drift: float) -> Iterator[Difference]:
     """What rounding cannot explain once it has taken the runs `drift` apart, as it grows by degrees."""
     names = pair.a.gradients.keys() ^ pair.b.gradients.keys() if pair.same_optimizer else set()
     if names:  # for several steps, since rounding may route one batch past an expert
@@ -181,7 +183,7 @@ def leaps(pair: Pair, drift: float) -> Iterator[Difference]:
         yield Difference(Kind.GRADIENTS, pair, [], drift=drift)
 
 
-def averages(before: Pair, pair: Pair, excused: Container[str]) -> list[Difference]:
+def averages(before: UpdatePair, pair: UpdatePair, excused: Container[str]) -> list[Difference]:
     """The weights that no optimizer holds must move in the same steps, and alike if they start from the same values."""
     runs = pair.runs
 

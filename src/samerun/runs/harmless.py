@@ -6,7 +6,7 @@ from collections.abc import Callable
 from statistics import median
 
 from samerun.runs.copies import empty_holder
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
 
@@ -22,8 +22,8 @@ _ABRUPT = 0.01
 _NEGLIGIBLE = 1e-3
 
 
-def reason(pair: Pair, get: Getter, name: str, is_copy: bool) -> str | None:
-    """None if it does harm. Between two straight runs, only a scratch array may differ."""
+def reason(pair: UpdatePair, get: Getter, name: str, is_copy: bool) -> str | None:
+    """Why this difference is harmless, or None. Between two straight runs, only a scratch array may differ."""
     if not pair.runs.restart and not is_copy:
         return None
     own = [update for update in pair.timeline[pair.index : pair.index + 20] if update.optimizer == pair.a.optimizer]
@@ -52,33 +52,32 @@ def _gap(a: Summaries, b: Summaries, name: str) -> float:
     return summaries.distance(summaries.only(a, [name]), b)
 
 
-def _is_snapshot(pair: Pair, get: Getter, name: str) -> bool:
-    """Whenever it changes, it becomes equal to another tensor, as a copy for evaluation or a target network does."""
+def _is_snapshot(pair: UpdatePair, get: Getter, name: str) -> bool:
+    """True if each change makes it equal to another tensor, as for a copy for evaluation or a target network."""
     changes = 0
     for before, after in itertools.pairwise(pair.timeline):
         now = get(after)
         if name in now and not summaries.same(get(before).get(name, now[name]), now[name]):
             # An earlier restart puts it back to its first value.
             others = after.weights | after.copies | after.buffers | {"": get(pair.timeline[0]).get(name, "")}
-            if not any(
-                other != name and summary and summaries.same(summary, now[name]) for other, summary in others.items()
-            ):
+            others.pop(name, None)
+            if not any(summary and summaries.same(summary, now[name]) for summary in others.values()):
                 return False
             changes += 1
     # An average's first value is a copy too.
     return changes > 1 and len(summaries.parse(get(pair.a)[name]).samples) > 1
 
 
-def _is_rank_0s(pair: Pair, get: Getter, name: str) -> bool:
-    """Of a model that is not trained, such as an average which only rank 0 keeps up."""
+def _is_rank_0s(pair: UpdatePair, get: Getter, name: str) -> bool:
+    """True if the restart has rank 0's values in an untrained model, such as an average that only rank 0 saves."""
     model = name.partition(".")[0]
     if any(held.partition(".")[0] == model for held in pair.a.after):
         return False
     return summaries.same(get(pair.b)[name], get(pair.runs.first[pair.index]).get(name))
 
 
-def _heals(pair: Pair, get: Getter, name: str) -> bool:
-    """All at once, as when a copy is made afresh for each evaluation. An average heals by degrees."""
+def _heals(pair: UpdatePair, get: Getter, name: str) -> bool:
+    """True if the two runs' values come to agree at once, as for a fresh copy. An average gets there by degrees."""
     previous = _gap(get(pair.a), get(pair.b), name)
     for before, after in itertools.pairwise(itertools.chain([pair], pair.later())):
         if before.loss_distance > (pair.runs.tolerance if before.is_first else max(pair.runs.tolerance, _NEGLIGIBLE)):
@@ -92,8 +91,8 @@ def _heals(pair: Pair, get: Getter, name: str) -> bool:
     return False
 
 
-def _stays_close(pair: Pair, get: Getter, name: str, gap: float) -> bool:
-    """A single number may cross the other run's by chance."""
+def _stays_close(pair: UpdatePair, get: Getter, name: str, gap: float) -> bool:
+    """True if they are equal, or close in several elements. A single number may cross the other by chance."""
     if summaries.same(get(pair.a)[name], get(pair.b)[name]):
         return True
     return not pair.runs.repeats and gap < _NEGLIGIBLE and len(summaries.parse(get(pair.a)[name]).samples) > 4

@@ -37,7 +37,7 @@ class Inventory:
                     self.digests.setdefault(digest(items), []).append(tensor.key)
 
     def holds(self, wanted: Iterable[str]) -> bool:
-        """Most of these. Scalars and zeros turn up by chance, so they count only if there is nothing else."""
+        """True if it holds most of these. Scalars and zeros turn up by chance, so they count only by themselves."""
         every = list(wanted)
         telling = [summary for summary in every if len(set(summaries.parse(summary).samples)) > 1] or every
         return 2 * sum(summaries.digest(summary) in self.digests for summary in telling) > len(telling)

@@ -19,7 +19,7 @@ EXACT_TOLERANCE = 1e-5
 
 
 @dataclass(kw_only=True)
-class Runs:
+class RunPair:
     """`b`'s first update stands beside update `offset + 1` of `a`, the reference."""
 
     a: Ranks
@@ -32,7 +32,7 @@ class Runs:
     offset: int = 0
     repeats: bool = False
     """The job is known to repeat bit for bit, so any difference at all has a cause."""
-    wild: frozenset[str] = frozenset()
+    unseeded: frozenset[str] = frozenset()
     """Streams that differ even between straight runs."""
     handover: tuple[int, float] | None = None
     """From this index on, the reference comes from a run that had drifted this far from `b`'s predecessor."""
@@ -74,7 +74,7 @@ class Runs:
         """True if the last update that both runs have gives the same results, bit for bit."""
         return bool(self.compared) and all(pair.results_same for pair in self.pairs(self.compared[-1]))
 
-    def pair(self, rank: int, index: int) -> "Pair | None":
+    def pair(self, rank: int, index: int) -> "UpdatePair | None":
         a, b = self.a[rank], self.b.get(rank, [])
         if index >= len(a) or not 0 <= index - self.offset < len(b):
             return None
@@ -82,17 +82,17 @@ class Runs:
         if self.restart and index == self.offset and (common := min(len(x.calls), len(y.calls))):
             # Either side may have made extra passes first, to validate or to accumulate.
             x, y = replace(x, calls=x.calls[-common:]), replace(y, calls=y.calls[-common:])
-        return Pair(self, rank, index, x, y)
+        return UpdatePair(self, rank, index, x, y)
 
-    def pairs(self, index: int) -> "list[Pair]":
+    def pairs(self, index: int) -> "list[UpdatePair]":
         return [pair for rank in self.a if (pair := self.pair(rank, index))]
 
 
 @dataclass
-class Pair:
+class UpdatePair:
     """One update of one rank, in both runs."""
 
-    runs: Runs
+    runs: RunPair
     rank: int
     index: int
     a: Update
@@ -109,18 +109,18 @@ class Pair:
 
     @property
     def is_optimizers_first(self) -> bool:
-        """That may be some steps after a restart, as for a generator that waits for its critic."""
+        """True for this optimizer's first update after a restart, which may come some steps later, as in a GAN."""
         earlier = (self.timeline[index].optimizer for index in range(self.runs.offset, self.index))
         return self.runs.restart and self.a.optimizer not in earlier
 
     @property
-    def opening(self) -> "Pair":
+    def opening(self) -> "UpdatePair":
         """This rank's first update that both runs have."""
         return self.runs.pair(self.rank, self.runs.offset) or self
 
     @property
     def same_optimizer(self) -> bool:
-        """Of the same class, and over the same weights."""
+        """True if both are of the same class, and hold the same weights."""
         a, b = self.a, self.b
         return a.optimizer.partition("(")[0] == b.optimizer.partition("(")[0] and a.after.keys() == b.after.keys()
 
@@ -168,7 +168,7 @@ class Pair:
         )
 
     def output_distance(self, x: Call, y: Call) -> float:
-        """Scalars are terms of the loss, and are left to that."""
+        """How far apart two calls' outputs are. Scalars are terms of the loss, and count there."""
         tensors = {
             name: summary
             for name, summary in x.outputs.items()
@@ -197,19 +197,19 @@ class Pair:
             self.forward_same and summaries.all_same(a.gradients, b.gradients) and summaries.all_same(a.after, b.after)
         )
 
-    def later(self) -> "Iterator[Pair]":
+    def later(self) -> "Iterator[UpdatePair]":
         index = self.index + 1
         while pair := self.runs.pair(self.rank, index):
             yield pair
             index += 1
 
     def finding(
-        self, cause: str, message: str, *, keys: Sequence[str] = (), fix: str | None = None, fate: str | None = None
+        self, message: str, *, keys: Sequence[str] = (), fix: str | None = None, fate: str | None = None
     ) -> Finding:
-        """A fix is about restarting, so two straight runs get none."""
+        """A suspect then sets its own cause. A fix is about restarting, so two straight runs get none."""
         return Finding(
-            cause=cause,
-            message=message[0].upper() + message[1:] if message[0] != "`" and message[:5] != "torch" else message,
+            cause="state",
+            message=message,
             keys=keys,
             step=self.step,
             rank=self.rank if len(self.runs.a) > 1 else None,

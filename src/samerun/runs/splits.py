@@ -4,8 +4,6 @@ No call then has its counterpart, so only what belongs to the whole job is compa
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import overload
 
 from msgspec.structs import replace
 
@@ -34,21 +32,8 @@ def is_sharded(trace: Trace) -> bool:
 
 def whole_job(trace: Trace) -> Trace:
     """One rank's weights, optimizer and gradients, which stand for all."""
-    return dataclasses.replace(trace, ranks={0: _WholeJob(trace.updates)}, fetches=[])  # type: ignore[dict-item]
 
+    def shared_part(update: Update) -> Update:
+        return replace(update, calls=[], losses=[], batch=None, rng={}, buffers={}, copies={})
 
-class _WholeJob(Sequence[Update]):
-    def __init__(self, updates: Sequence[Update]) -> None:
-        self._updates = updates
-
-    def __len__(self) -> int:
-        return len(self._updates)
-
-    @overload
-    def __getitem__(self, index: int) -> Update: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Update]: ...
-    def __getitem__(self, index: int | slice) -> Update | list[Update]:
-        if isinstance(index, slice):
-            return [self[place] for place in range(len(self))[index]]
-        return replace(self._updates[index], calls=[], losses=[], batch=None, rng={}, buffers={}, copies={})
+    return dataclasses.replace(trace, ranks={0: trace.ranks[0].changed_by(shared_part)}, fetches=[])

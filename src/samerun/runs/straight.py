@@ -7,8 +7,8 @@ from samerun.core import words
 from samerun.core.report import Finding, blocked
 from samerun.runs import streams
 from samerun.runs.diagnosis import Diagnosis, diagnose
-from samerun.runs.observe import Outcome
-from samerun.runs.pairs import NOISE_FLOOR, Runs
+from samerun.runs.observe import Observation
+from samerun.runs.pairs import NOISE_FLOOR, RunPair
 from samerun.traces import summaries
 from samerun.traces.reader import Trace
 
@@ -20,9 +20,11 @@ _BUCKETS = (
 
 def compare_straight(
     a: Trace, b: Trace, names: tuple[str, str], ignored: Callable[[str], bool], rtol: float = 0.0
-) -> tuple[Runs, Diagnosis]:
+) -> tuple[RunPair, Diagnosis]:
     tolerance = max(10 * noise_floor(a), rtol)
-    runs = Runs(a=a.ranks, b=b.ranks, fetches=(a.fetches, b.fetches), names=names, tolerance=tolerance, ignored=ignored)
+    runs = RunPair(
+        a=a.ranks, b=b.ranks, fetches=(a.fetches, b.fetches), names=names, tolerance=tolerance, ignored=ignored
+    )
     return runs, diagnose(runs)
 
 
@@ -30,16 +32,16 @@ def noise_floor(trace: Trace) -> float:
     return max(NOISE_FLOOR.get(update.precision, NOISE_FLOOR["full"]) for update in trace.updates[:8])
 
 
-def wild_streams(runs: Runs) -> frozenset[str]:
+def unseeded_streams(runs: RunPair) -> frozenset[str]:
     pairs = (pair for index in runs.compared for pair in runs.pairs(index))
     return frozenset(stream for pair in pairs for stream in streams.differing(pair))
 
 
-def rounding(outcome: Outcome, *, exact: bool, before: bool = False) -> list[Finding]:
+def rounding(observation: Observation, *, exact: bool, before: bool = False) -> list[Finding]:
     """Under `exact` it is an error. `before` says that the runs had drifted apart before these steps."""
     severity: Literal["error", "warning"] = "error" if exact else "warning"
-    if not (pair := outcome.rounding):
-        return [Finding(cause="rounding", severity=severity, message="Two runs differ by rounding.")] * before
+    if not (pair := observation.rounding):
+        return [Finding(cause="rounding", severity=severity, message="Two runs differ by rounding.")] if before else []
     gradients = summaries.differing(pair.a.gradients, pair.b.gradients)
     if not pair.forward_same:
         what, gap = "the outputs differ", pair.forward_distance
@@ -49,7 +51,7 @@ def rounding(outcome: Outcome, *, exact: bool, before: bool = False) -> list[Fin
         what, gap = "the weights differ", summaries.distance(pair.a.after, pair.b.after)
     size = f"about {gap:.1g} of their size" if gap else "too little to measure"
     message = f"From step {pair.step} on, {what} by rounding: {size}"
-    message += f", growing to {outcome.drift:.1g}." if outcome.drift > 2 * gap else "."
+    message += f", growing to {observation.drift:.1g}." if observation.drift > 2 * gap else "."
     fix = "Try --deterministic. `samerun repeat` names the op that does not repeat."
     if pair.is_first and pair.runs.repeats and pair.forward_same and len(pair.runs.a) > 2:
         message, fix = f"{message} {_BUCKETS}", "For equal bits, give DDP find_unused_parameters=True."

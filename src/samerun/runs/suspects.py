@@ -6,8 +6,8 @@ from typing import NamedTuple
 from samerun.runs import differences, streams, variables
 from samerun.runs.batches import OtherBatch
 from samerun.runs.differences import Difference, Kind
-from samerun.runs.observe import Outcome
-from samerun.runs.pairs import Pair
+from samerun.runs.observe import Observation
+from samerun.runs.pairs import UpdatePair
 from samerun.runs.variables import Behaviour, Variable
 from samerun.traces import summaries
 
@@ -60,19 +60,19 @@ _KINDS = {
 _FIRST_BATCH, _BATCHES = Remedy("batch"), Remedy("batch", every_step=True)
 
 
-def theories(outcome: Outcome) -> list[Theory]:
+def theories(observation: Observation) -> list[Theory]:
     """Never empty. The last one holds only what was found to differ, and is what stands if no experiment cures."""
-    lost, rest = _split(outcome)
+    lost, rest = _split(observation)
     if not rest or any(suspect.found[0].kind <= Kind.BUFFERS for suspect in lost):
         return [lost]  # from other weights, all that follows may differ
-    guesses = _for_inputs(rest[0], outcome) if rest[0][0].kind is Kind.INPUTS else _for_others(rest[0], outcome)
+    guesses = _for_inputs(rest[0], observation) if rest[0][0].kind is Kind.INPUTS else _for_others(rest[0], observation)
     return [lost + guess for guess in guesses]
 
 
-def _split(outcome: Outcome) -> tuple[Theory, list[list[Difference]]]:
+def _split(observation: Observation) -> tuple[Theory, list[list[Difference]]]:
     """State that the restart began without, which is a cause whatever else is; and the other differences, by kind."""
     by_kind: dict[Kind, list[Difference]] = {}
-    for difference in outcome.differences:
+    for difference in observation.differences:
         by_kind.setdefault(difference.kind, []).append(difference)
     if any(not difference.pair.b.state for difference in by_kind.get(Kind.OPTIMIZER, ())):
         by_kind.pop(Kind.SETTINGS, None)  # they are in the same state_dict
@@ -108,7 +108,7 @@ def _itself(found: list[Difference]) -> Suspect:
     return Suspect(cause, found, remedies, streams=names if kind is Kind.STREAM else ())
 
 
-def _moves_weights(pair: Pair) -> bool:
+def _moves_weights(pair: UpdatePair) -> bool:
     """True if the update differs. One that is made by hand shows only as the next step begins."""
     following = pair.runs.pair(pair.rank, pair.index + 1)
     if following and pair.a.after == summaries.only(pair.a.weights, pair.a.after):
@@ -116,13 +116,13 @@ def _moves_weights(pair: Pair) -> bool:
     return bool(differences.update(pair))
 
 
-def _for_inputs(found: list[Difference], outcome: Outcome) -> Iterator[Theory]:
+def _for_inputs(found: list[Difference], observation: Observation) -> Iterator[Theory]:
     """Replaying every batch cures whatever made them, so it comes last."""
     batch, pair = OtherBatch(found[0]), found[0].pair
     made_already = [_FIRST_BATCH] if pair.index == pair.runs.offset else []
     first_inputs = [_FIRST_BATCH, *_streams_in_step(found, every_step=False)]
     if batch.is_computed:
-        yield from _dormant(outcome)
+        yield from _for_excused_tensors(observation)
     if batch.is_only_one():
         yield [Suspect("state" if batch.is_carried else "data", found, first_inputs)]
     for names in _feeding_streams(batch, found):
@@ -157,7 +157,7 @@ def _feeding_streams(batch: OtherBatch, found: list[Difference]) -> list[list[st
     return [group for group in (usual, names if names != usual else []) if group]
 
 
-def _shuffles(pair: Pair, stream: str) -> bool:
+def _shuffles(pair: UpdatePair, stream: str) -> bool:
     begins = all(update.batch and update.batch.opened == update.number for update in (pair.a, pair.b))
     return begins and (stream != "torch" or (pair.a.batch is not None and pair.a.batch.shuffled_by_torch))
 
@@ -172,12 +172,12 @@ def _streams_in_step(found: list[Difference], *, every_step: bool) -> list[Remed
     return [Remedy("draws", sorted(names), every_step)] if names else []
 
 
-def _for_others(found: list[Difference], outcome: Outcome) -> Iterator[Theory]:
+def _for_others(found: list[Difference], observation: Observation) -> Iterator[Theory]:
     itself, pair = _itself(found), found[0].pair
     if found[0].kind is Kind.STREAM or (itself.remedies and pair.is_first):
         yield [itself]
         return
-    yield from _dormant(outcome)
+    yield from _for_excused_tensors(observation)
     differing = [stream for difference in found for stream in streams.differing(difference.pair)]
     drawn = [stream for stream in differing if streams.drawn_within(pair, stream) or streams.drawn_before(pair, stream)]
     if names := list(dict.fromkeys(drawn)):
@@ -192,9 +192,9 @@ def _for_others(found: list[Difference], outcome: Outcome) -> Iterator[Theory]:
     yield [itself._replace(remedies=())]
 
 
-def _dormant(outcome: Outcome) -> Iterator[Theory]:
+def _for_excused_tensors(observation: Observation) -> Iterator[Theory]:
     for kind in (Kind.WEIGHTS, Kind.BUFFERS, Kind.COPIES):
-        found = [difference for difference in outcome.dormant if difference.kind is kind and difference.pair.is_first]
+        found = [excused for excused in observation.excused_tensors if excused.kind is kind and excused.pair.is_first]
         if found:
             yield [_itself(found)]
 

@@ -1,16 +1,18 @@
 """Each kind of state against each step: the same, apart by rounding, or different."""
 
+import math
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 from samerun.runs import differences, streams
 from samerun.runs.diagnosis import Diagnosis
 from samerun.runs.differences import TENSORS, Kind
-from samerun.runs.pairs import Pair, Runs
+from samerun.runs.pairs import RunPair, UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
 
 _SEVERITY = ("same", "rounding", "differs")
+_SAME, _ROUNDING, _DIFFERS = range(3)
 _TENSORS: dict[str, Callable[[Update], Summaries]] = {
     "weights": lambda update: update.weights | update.copies,
     "buffers": TENSORS[Kind.BUFFERS],
@@ -21,33 +23,40 @@ _TENSORS: dict[str, Callable[[Update], Summaries]] = {
 _ROWS = ("weights", "buffers", "optimizer", "hyperparameters", "scaler", "rng", "data", "loss", "gradients")
 
 
-def summarise(runs: Runs, diagnosis: Diagnosis) -> dict[str, Any]:
+def summarise(runs: RunPair, diagnosis: Diagnosis) -> dict[str, Any]:
     """The fields of one entry of a report's `comparisons`."""
-    outcome = diagnosis.outcome
+    observation = diagnosis.observation
     blamed: dict[str, int] = {}
     for finding in diagnosis.errors:
         blamed.setdefault(finding.cause, finding.step or 0)
     rows: dict[str, dict[int, int]] = {row: {} for row in _ROWS}
-    for pair in (pair for index in runs.compared for pair in runs.pairs(index)):
-        faulty = pair.step >= min(blamed.values(), default=pair.step + 1)
-        for row, differs in _observed(pair, outcome.excused):
-            # A stream or an input that differs without being blamed has no effect, or differs by rounding.
-            differs = differs and (faulty or row not in ("rng", "data"))
-            rows[row][pair.step] = max(rows[row].get(pair.step, 0), differs * (1 + faulty))
+    first_fault = min(blamed.values(), default=math.inf)
+    for index in runs.compared:
+        for pair in runs.pairs(index):
+            for row, differs in _observed(pair, observation.excused):
+                level = _level(row, is_faulty=pair.step >= first_fault) if differs else _SAME
+                rows[row][pair.step] = max(rows[row].get(pair.step, _SAME), level)
     steps = [runs.steps[index] for index in runs.compared]
-    departure = min(blamed.values(), default=outcome.rounding.step if outcome.rounding else None)
+    departure = min(blamed.values(), default=observation.rounding.step if observation.rounding else None)
     at = min(blamed.values(), default=steps[0] if steps else 0)
     return {
         "first_step": min(steps, default=None),
         "last_step": max(steps, default=None),
         "departure_step": departure,
-        "same": [row for row, cells in rows.items() if cells.get(at) == 0 and row not in blamed],
+        "same": [row for row, cells in rows.items() if cells.get(at) == _SAME and row not in blamed],
         "harmless": diagnosis.harmless,
         "timeline": {row: _spans(cells) for row, cells in rows.items() if cells},
     }
 
 
-def _observed(pair: Pair, excused: Container[str]) -> Iterator[tuple[str, bool]]:
+def _level(row: str, *, is_faulty: bool) -> int:
+    """Of a row that differs. A stream or an input that does so without being blamed has no effect."""
+    if is_faulty:
+        return _DIFFERS
+    return _SAME if row in ("rng", "data") else _ROUNDING
+
+
+def _observed(pair: UpdatePair, excused: Container[str]) -> Iterator[tuple[str, bool]]:
     for row, get in _TENSORS.items():
         a, b = get(pair.a), get(pair.b)
         if a or b or row == "optimizer":

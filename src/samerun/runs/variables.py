@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from samerun.probe.values import OBJECT
 from samerun.runs import copies
-from samerun.runs.pairs import Pair, Runs
+from samerun.runs.pairs import RunPair, UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Update
 
@@ -29,7 +29,7 @@ class Behaviour(enum.Enum):
 class Variable(NamedTuple):
     name: str
     behaviour: Behaviour
-    pair: Pair
+    pair: UpdatePair
     """The restart's first update."""
     is_copy: bool = False
     """True if it holds a copy of the weights, which the restart lacks."""
@@ -60,7 +60,7 @@ def value(update: Update, name: str) -> Any:
     return update.arrays.get(name, update.numbers.get(name))
 
 
-def differing(runs: Runs) -> list[Variable]:
+def differing(runs: RunPair) -> list[Variable]:
     """Each name once, for the lowest rank on which it differs."""
     found = {name: Variable(name, Behaviour.LOST, pair, mirrors) for name, pair, mirrors in copies.lacking(runs)}
     parts = tuple(f"{name}." for name in found)
@@ -89,8 +89,8 @@ def _has(update: Update, name: str) -> bool:
     return name in update.numbers or name in update.arrays
 
 
-def _lost_by(pair: Pair, name: str) -> float:
-    """Variables come and go, but an attribute that the restart's object lacks as yet, or its None, is a difference."""
+def _lost_by(pair: UpdatePair, name: str) -> float:
+    """`gap`, but infinite for an attribute that the restart's object lacks as yet, or whose object is None."""
     holder = name.rpartition(".")[0]
     is_unset = not _has(pair.b, name) and pair.b.numbers.get(holder, "") in (None, OBJECT)
     if is_unset and pair.a.numbers.get(holder) == OBJECT and any(_has(later.b, name) for later in pair.later()):
@@ -98,7 +98,7 @@ def _lost_by(pair: Pair, name: str) -> float:
     return gap(pair.a, pair.b, name)
 
 
-def _behaviour(pair: Pair, name: str) -> Behaviour | None:
+def _behaviour(pair: UpdatePair, name: str) -> Behaviour | None:
     runs, lost_by = pair.runs, _lost_by(pair, name)
     inputs = {summaries.digest(summary) for call in pair.b.calls for summary in call.inputs.values()}
     if summaries.digest(pair.b.arrays.get(name, "")) in inputs:
@@ -120,7 +120,7 @@ def _behaviour(pair: Pair, name: str) -> Behaviour | None:
     return Behaviour.LOST if _came_right_by_luck(pair, name, present, right) else Behaviour.PASSING
 
 
-def _came_right_by_luck(pair: Pair, name: str, straight: list[Update], right: Pair) -> bool:
+def _came_right_by_luck(pair: UpdatePair, name: str, straight: list[Update], right: UpdatePair) -> bool:
     """True for a best score that the next one has beaten, and for what counts or averages over evaluations.
 
     A sum over an epoch's steps is meant to begin again, unless the job took care to save it.

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, overload
@@ -30,6 +30,12 @@ class StoredUpdates(Sequence[Update]):
     def __init__(self) -> None:
         self.places: list[tuple[Path, int]] = []
         self._read = functools.lru_cache(_HELD_UPDATES)(_read_update)
+
+    def changed_by(self, change: Callable[[Update], Update]) -> "StoredUpdates":
+        changed = StoredUpdates()
+        changed.places = self.places
+        changed._read = functools.lru_cache(_HELD_UPDATES)(lambda *place: change(self._read(*place)))
+        return changed
 
     def __len__(self) -> int:
         return len(self.places)

@@ -36,8 +36,10 @@ def agreement(
         sides = splits.whole_job(a), splits.whole_job(b)
         unseen = [f"batches, outputs, buffers and random state: {how}"]
     runs, diagnosis = straight.compare_straight(*sides, names, matcher(ignore), rtol)
-    accepted = not exact or (rtol > 0 and diagnosis.outcome.drift <= rtol)
-    findings = diagnosis.errors or straight.rounding(diagnosis.outcome, exact=not accepted) + _lengths(*sides, names)
+    accepted = not exact or (rtol > 0 and diagnosis.observation.drift <= rtol)
+    findings = diagnosis.errors or straight.rounding(diagnosis.observation, exact=not accepted) + _lengths(
+        *sides, names
+    )
     if check == "diff":
         findings = list(map(_with_next_step, findings))
     comparison = timeline.summarise(runs, diagnosis)
@@ -52,12 +54,12 @@ def agreement(
         summary += f", but their ranks drift apart in step {apart[0].step}"
     keys = dict.fromkeys([*a.environment, *b.environment])
     changed = [{"key": key, "a": a.environment.get(key), "b": b.environment.get(key)} for key in keys]
+    covered = f"{steps} on {words.count(len(a.ranks), 'rank')}: {', '.join(comparison['timeline'])}"
     report = Report(
         check=check,
         summary=summary,
         findings=findings + apart + straight.probe_failures(a, b),
-        covered=[f"{steps} on {words.count(len(a.ranks), 'rank')}: {', '.join(comparison['timeline'])}"]
-        * bool(runs.compared),
+        covered=[covered] if runs.compared else [],
         not_covered=[*unseen, *_sampled(a, b), "evaluation, and the files that the runs write"],
         details={
             "steps": runs.steps[-1],

@@ -16,8 +16,8 @@ def install(jax: Any, updates: Updates) -> None:
 
     try:
         from .hooks import Hooks
-        from .recorder import Recorder
+        from .recorder import JaxRecorder
 
-        Hooks(Recorder(updates), stand_down).connect()
+        Hooks(JaxRecorder(updates), stand_down).connect()
     except Exception as error:  # the hooks are private, so a release may break them in any way
         stand_down(error)

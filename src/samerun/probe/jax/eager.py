@@ -12,14 +12,14 @@ from jax._src import api
 from ..patching import wrap
 from . import trees
 from .arguments import Arguments, parameters_of
-from .recorder import Recorder
+from .recorder import JaxRecorder
 from .roles import Role, Roles
 
 Function = Callable[..., Any]
 
 
 class Eager:
-    def __init__(self, recorder: Recorder, is_watching: Callable[[], bool]) -> None:
+    def __init__(self, recorder: JaxRecorder, is_watching: Callable[[], bool]) -> None:
         self._recorder, self._is_watching = recorder, is_watching
         self._in_optax = self._watches_optax = False
 

@@ -15,7 +15,7 @@ from ..patching import wrap
 from . import flow, roles, trees
 from .arguments import Arguments, parameters_of
 from .eager import Eager
-from .recorder import Recorder
+from .recorder import JaxRecorder
 from .roles import Role, Roles
 
 Function = Callable[..., Any]
@@ -82,7 +82,7 @@ class Jitted:
 
 
 class Hooks:
-    def __init__(self, recorder: Recorder, stand_down: Callable[[Exception], None]) -> None:
+    def __init__(self, recorder: JaxRecorder, stand_down: Callable[[Exception], None]) -> None:
         self._recorder, self._stand_down = recorder, stand_down
         self._programs: weakref.WeakKeyDictionary[Any, Program] = weakref.WeakKeyDictionary()
         self._ahead: weakref.WeakKeyDictionary[Any, Program] = weakref.WeakKeyDictionary()

@@ -9,7 +9,7 @@ from ..snapshots import Part
 from . import trees
 from .arguments import Arguments
 from .roles import Role, Roles
-from .variables import Survey
+from .variables import JaxSurvey
 
 
 class Slot(NamedTuple):
@@ -17,10 +17,10 @@ class Slot(NamedTuple):
     write: Callable[[Any], None]
 
 
-class Parts:
+class CallParts:
     """The state with which one call begins. Putting an argument back is replacing it."""
 
-    def __init__(self, arguments: Arguments, roles: Roles, survey: Survey | None = None) -> None:
+    def __init__(self, arguments: Arguments, roles: Roles, survey: JaxSurvey | None = None) -> None:
         self._arguments, self._roles, self._survey = arguments, roles, survey
 
     def of(self, role: Role) -> Part:

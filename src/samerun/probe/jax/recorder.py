@@ -18,9 +18,9 @@ from ..environment import common_environment
 from ..updates import Updates
 from . import trees
 from .arguments import Arguments
-from .parts import Parts
+from .parts import CallParts
 from .roles import Role, Roles
-from .variables import Survey
+from .variables import JaxSurvey
 
 _MOST_CALLS = 256
 _MANY_SAMPLES = 32
@@ -29,7 +29,7 @@ _PATIENCE_SECONDS = 600
 
 
 @dataclass
-class _Step:
+class _OpenUpdate:
     """What is known so far of the update being made."""
 
     record: dict[str, Any]
@@ -41,12 +41,12 @@ class _Step:
     calls: list[dict[str, Any]] = field(default_factory=list)
 
 
-class Recorder:
+class JaxRecorder:
     def __init__(self, updates: Updates) -> None:
         self.journal = updates.journal
         self._updates, self._plan = updates, updates.plan
-        self._step: _Step | None = None
-        self._summaries = trees.Summaries()
+        self._step: _OpenUpdate | None = None
+        self._summaries = trees.SummaryCache()
         atexit.register(self.close_step)
         if updates.files:
             updates.files.before_write.append(self.close_step)
@@ -89,7 +89,7 @@ class Recorder:
             state = set(map(id, _given(arguments, roles, Role.STATE).values()))
             for name in [name for name, copy in step.copies.items() if id(copy) in state]:
                 step.record["copies"].pop(name, None)
-            parts = Parts(arguments, roles)
+            parts = CallParts(arguments, roles)
             moment = f"apply{len(step.record['state'])}"
             if self._updates.is_resume_point:
                 self._updates.exchange(moment, {"optimizer": parts.of(Role.STATE)})
@@ -126,8 +126,8 @@ class Recorder:
         return True
 
     def _begin_call(self, label: str, arguments: Arguments, roles: Roles) -> dict[str, Any]:
-        updates, survey = self._updates, Survey()
-        parts = Parts(arguments, roles, survey)
+        updates, survey = self._updates, JaxSurvey()
+        parts = CallParts(arguments, roles, survey)
         if self._step is None:
             if self._waits_for_saves():
                 _wait_for_saves()
@@ -139,7 +139,7 @@ class Recorder:
             moment = f"call{len(self._step.calls) if self._step else 0}"
             updates.exchange(moment, {"batch": parts.of(Role.INPUT), "draws": parts.streams()})
         if updates.is_resume_point and self._plan.put_back:
-            survey = Survey()
+            survey = JaxSurvey()
         # After a restart, a lost average may be the very same arrays as the weights.
         known = () if self._plan.restart and not updates.count else set(map(id, arguments.leaves))
         keys, copies, others = survey.sorted_leaves([np.shape(arguments.leaves[at]) for at in roles.trained], known)
@@ -159,9 +159,9 @@ class Recorder:
         }
 
     def _new_step(
-        self, label: str, arguments: Arguments, roles: Roles, survey: Survey, copies: Any, others: Any
-    ) -> _Step:
-        closely, summaries = self._updates.closely, self._summaries
+        self, label: str, arguments: Arguments, roles: Roles, survey: JaxSurvey, copies: Any, others: Any
+    ) -> _OpenUpdate:
+        in_full, summaries = self._updates.in_full, self._summaries
         held = {roles.names[place]: arguments.leaves[place] for place in roles.trained}
         on_cpu = jax.default_backend() == "cpu"
         record: dict[str, Any] = {
@@ -170,27 +170,27 @@ class Recorder:
             "inner_steps": roles.inner_steps,
             "precision": "half" if roles.half else "full" if on_cpu else "tf32",
             "weights": summaries.of(_given(arguments, roles, Role.WEIGHT)),
-            "copies": summaries.of(copies | _given(arguments, roles, Role.COPY), whole=closely),
-            "arrays": summaries.of(others | _given(arguments, roles, Role.OTHER), whole=closely),
+            "copies": summaries.of(copies | _given(arguments, roles, Role.COPY), whole=in_full),
+            "arrays": summaries.of(others | _given(arguments, roles, Role.OTHER), whole=in_full),
             "numbers": {path: values.shown(place.value) for path, place in survey.values.items()},
             "epoch": survey.epoch,
             "state": {},
             "settings": {},
             "losses": [],
         }
-        if closely:
+        if in_full:
             foreign = [path for path, place in survey.values.items() if not place.own]
             record["foreign"] = foreign + [path for path in others if not survey.arrays[survey.leaves[path].root].own]
             record["partly_seen"] = survey.partly_seen()
-        return _Step(record, held, copies)
+        return _OpenUpdate(record, held, copies)
 
-    def _note_optimizer(self, step: _Step, parts: Parts, arguments: Arguments, roles: Roles) -> None:
+    def _note_optimizer(self, step: _OpenUpdate, parts: CallParts, arguments: Arguments, roles: Roles) -> None:
         if self._plan.put_back:
             self._updates.exchange("update", {"schedule": parts.of(Role.SETTING)._replace(take=dict)})
         settings = _given(arguments, roles, Role.SETTING)
         step.record["settings"] |= {name: values.shown(trees.on_host(leaf)[()]) for name, leaf in settings.items()}
         # Elsewhere a few samples do: the weights show what the state did to them.
-        step.record["state"] |= self._summaries.of(_given(arguments, roles, Role.STATE), whole=self._updates.closely)
+        step.record["state"] |= self._summaries.of(_given(arguments, roles, Role.STATE), whole=self._updates.in_full)
 
     def _end_call(self, call: dict[str, Any], arguments: Arguments, roles: Roles, outputs: list[Any]) -> None:
         step = self._step
@@ -210,11 +210,11 @@ class Recorder:
             step.gradients = list(gradients.values())
             step.record["gradients"] = self._summaries.of(gradients, norm=True)
 
-    def _note_update(self, step: _Step, names: dict[int, str], roles: Roles, outputs: list[Any]) -> None:
+    def _note_update(self, step: _OpenUpdate, names: dict[int, str], roles: Roles, outputs: list[Any]) -> None:
         step.is_complete = True
         step.record["after"] = self._summaries.of({names[at]: outputs[output] for at, output in roles.trained.items()})
         # A process that stops in or after a save makes no further update, which would show what it saved.
-        if self._updates.closely and (self._plan.mid_save or self._plan.terminate):
+        if self._updates.in_full and (self._plan.mid_save or self._plan.terminate):
             state = {name: outputs[roles.carried[place]] for name, place in roles.places(Role.STATE).items()}
             step.record["state_after"] = self._summaries.of(state, whole=True)
 

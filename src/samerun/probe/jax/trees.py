@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .. import array_digest, generators
+from .. import array_digest, digest, generators
 
 Path = tuple[str, ...]
 _PACKED = ("int1", "int2", "int4", "float4", "float6")
@@ -49,7 +49,7 @@ def _is_typed_key(array: Any) -> bool:
     return _kind(getattr(array, "dtype", None)).is_key
 
 
-class _Kind(NamedTuple):
+class _DtypeFacts(NamedTuple):
     name: str
     is_key: bool
     is_packed: bool
@@ -57,10 +57,10 @@ class _Kind(NamedTuple):
 
 
 @functools.cache
-def _kind(dtype: Any) -> _Kind:
+def _kind(dtype: Any) -> _DtypeFacts:
     """Asking a dtype costs more than summarising a small array."""
     is_key = dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-    return _Kind(str(dtype), is_key, str(dtype).lstrip("u").partition("_")[0] in _PACKED)
+    return _DtypeFacts(str(dtype), is_key, str(dtype).lstrip("u").partition("_")[0] in _PACKED)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -129,7 +129,7 @@ def key_digest(leaf: Any) -> str:
 def summary(leaf: Any, *, whole: bool = True, norm: bool = False, samples: int = 8) -> str:
     """`digest:dtype:sketch`, as docs/traces.md describes it. Without `whole`, no digest is taken."""
     if type(leaf) is np.ndarray and leaf.dtype.kind != "c" and not (whole or norm):
-        leaf = leaf.flat[_spread(leaf.size, samples)]  # a large one is not converted for a few samples
+        leaf = leaf.flat[digest.sampled(leaf.size, samples)]  # a large one is not converted for a few samples
     flat = on_host(leaf).reshape(-1)
     if flat.dtype.kind == "c":
         flat = np.ascontiguousarray(flat).view(flat.real.dtype)
@@ -138,16 +138,11 @@ def summary(leaf: Any, *, whole: bool = True, norm: bool = False, samples: int =
     if norm and "float" in name:
         with np.errstate(all="ignore"):
             size = float(np.linalg.norm(flat.astype(np.float32, copy=False)))
-    sketch = c_array.array("f", [size, *flat[_spread(flat.size, samples)].astype(float).tolist()])
+    sketch = c_array.array("f", [size, *flat[digest.sampled(flat.size, samples)].astype(float).tolist()])
     return f"{value:016x}:{name}:{base64.b64encode(sketch).decode()}"
 
 
-def _spread(count: int, samples: int) -> slice:
-    stride = count // samples | 1  # an odd one does not stay in one column
-    return slice(0, stride * samples, stride)
-
-
-class Summaries:
+class SummaryCache:
     """Remembers the summaries of JAX's arrays, which never change: one step's results are the next one's weights."""
 
     def __init__(self) -> None:

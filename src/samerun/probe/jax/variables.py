@@ -37,7 +37,7 @@ class Leaf(NamedTuple):
         return is_count or (hasattr(self.value, "dtype") and trees.is_key(self.value))
 
 
-class Survey(BaseSurvey):
+class JaxSurvey(BaseSurvey):
     """Its `arrays` are whole trees, and `leaves` has what is in them. Optax's state is seen only where it is used."""
 
     def __init__(self) -> None:

@@ -11,6 +11,6 @@ def install(torch: Any, updates: Updates) -> None:
         updates.journal.once("error", text=reason)
         return
     from .hooks import connect
-    from .recorder import Recorder
+    from .recorder import TorchRecorder
 
-    connect(Recorder(updates))
+    connect(TorchRecorder(updates))

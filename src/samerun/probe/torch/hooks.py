@@ -19,17 +19,17 @@ from .loaders import watch_loaders
 from .models import track_modules
 from .optimizers import track_optimizers
 from .random_calls import watch_random_state
-from .recorder import Recorder
+from .recorder import TorchRecorder
 
 Function = Callable[..., Any]
 
 
-def connect(recorder: Recorder) -> None:
+def connect(recorder: TorchRecorder) -> None:
     track_modules()
     track_optimizers()
     watch_loaders(recorder)
     watch_random_state(recorder)
-    forward, update = _Forward(recorder), _Update(recorder)
+    forward, update = _ForwardHooks(recorder), _UpdateHooks(recorder)
     warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global hooks")
     modules.register_module_forward_pre_hook(forward.enter)
     modules.register_module_forward_hook(forward.leave, with_kwargs=True, always_call=True)
@@ -55,13 +55,13 @@ def _in_backward() -> bool:
 
 def _is_step(frame: FrameType) -> bool:
     code = frame.f_code
-    return code is _Update.scaled.__code__ or (code.co_name == "wrapper" and "pre_hook" in code.co_varnames)
+    return code is _UpdateHooks.scaled.__code__ or (code.co_name == "wrapper" and "pre_hook" in code.co_varnames)
 
 
-class _Forward:
+class _ForwardHooks:
     """There is no one root module, so every outermost call is recorded."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: TorchRecorder) -> None:
         self._recorder = recorder
         self._outermost: torch.nn.Module | None = None
         self._call: dict[str, Any] | None = None
@@ -120,10 +120,10 @@ class _Forward:
                 self._recorder.after_backward()
 
 
-class _Update:
+class _UpdateHooks:
     """Steps nest: a scaler calls the optimizer, which may call its base class, or another. The outermost counts."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: TorchRecorder) -> None:
         self._recorder = recorder
         self._stack: list[torch.optim.Optimizer] = []
         self._observed = self._in_keras = False

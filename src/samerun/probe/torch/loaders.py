@@ -12,24 +12,24 @@ from ..patching import wrap
 from ..sites import user_site
 from ..walker import Place
 from . import random_state
-from .recorder import Recorder
+from .recorder import TorchRecorder
 from .tensor_summary import leaves, settle, summaries_of
-from .variables import Survey
+from .variables import TorchSurvey
 
 
-def watch_loaders(recorder: Recorder) -> None:
-    watcher = _Watcher(recorder)
-    wrap(fetch._MapDatasetFetcher, "fetch", watcher.fetch)
-    wrap(fetch._IterableDatasetFetcher, "fetch", watcher.fetch)
-    wrap(dataloader._BaseDataLoaderIter, "__init__", watcher.open)
-    wrap(dataloader._BaseDataLoaderIter, "_reset", watcher.reopen)
-    wrap(dataloader._BaseDataLoaderIter, "__next__", watcher.deliver)
+def watch_loaders(recorder: TorchRecorder) -> None:
+    hooks = _LoaderHooks(recorder)
+    wrap(fetch._MapDatasetFetcher, "fetch", hooks.fetch)
+    wrap(fetch._IterableDatasetFetcher, "fetch", hooks.fetch)
+    wrap(dataloader._BaseDataLoaderIter, "__init__", hooks.open)
+    wrap(dataloader._BaseDataLoaderIter, "_reset", hooks.reopen)
+    wrap(dataloader._BaseDataLoaderIter, "__next__", hooks.deliver)
 
 
-class _Watcher:
+class _LoaderHooks:
     """Loaders that run with gradients off are evaluation's, and are left out."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: TorchRecorder) -> None:
         self._recorder = recorder
         self._samplers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._opened: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -39,7 +39,9 @@ class _Watcher:
             return original(fetcher, indices)
         private, before = {}, {}
         with self._recorder.looking():
-            private = Survey([Place("dataset", fetcher.dataset), Place("collate_fn", fetcher.collate_fn)]).generators
+            private = TorchSurvey(
+                [Place("dataset", fetcher.dataset), Place("collate_fn", fetcher.collate_fn)]
+            ).generators
             before = random_state.snapshot(private)
         batch = original(fetcher, indices)
         with self._recorder.looking():

@@ -16,7 +16,7 @@ from ..walker import user_variables
 from . import random_state
 from .graphs import is_capturing
 from .tensor_summary import leaves, settle, summaries_of, unobserved
-from .variables import Survey
+from .variables import TorchSurvey
 
 _MOST_VISITS = 3
 _MOST_OPS = 200_000
@@ -95,7 +95,7 @@ class OpTrace(TorchDispatchMode):
         ended = self._running.pop(id(frame), None)
         if (wanted or ended) and not is_capturing():
             with self._journal.guard(), unobserved():
-                states = random_state.snapshot(Survey(user_variables()).generators)
+                states = random_state.snapshot(TorchSurvey(user_variables()).generators)
                 if ended:
                     self._note_draws(*ended, states)
                 if wanted:

@@ -10,7 +10,7 @@ import torch
 from ..patching import wrap
 from . import keras
 from .models import Models
-from .tensor_summary import Summary, leaves, summaries_of, summarise
+from .tensor_summary import TensorSummary, leaves, summaries_of, summarise
 
 # The first two are not settings; a scheduler keeps the third for itself, and it shows in the learning rate.
 _NOT_SETTINGS = ("params", "param_names", "initial_lr")
@@ -107,7 +107,7 @@ def state(optimizer: Any, held: dict[str, torch.Tensor]) -> dict[str, torch.Tens
     return tensors
 
 
-def loss_scale(scaler: Any) -> dict[str, Summary]:
+def loss_scale(scaler: Any) -> dict[str, TensorSummary]:
     tensors = {"scale": scaler._scale, "growth_tracker": scaler._growth_tracker}
     return summaries_of({name: tensor for name, tensor in tensors.items() if tensor is not None})
 

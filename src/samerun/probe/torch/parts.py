@@ -13,10 +13,12 @@ from ..snapshots import Part
 from ..walker import Place
 from . import optimizers, random_state
 from .models import Models, buffers_of
-from .variables import Survey, batch_places, size_of
+from .variables import TorchSurvey, batch_places, size_of
 
 
-def state_parts(models: Models, survey: Survey, copies: Iterable[str], renamed: Mapping[str, str]) -> dict[str, Part]:
+def state_parts(
+    models: Models, survey: TorchSurvey, copies: Iterable[str], renamed: Mapping[str, str]
+) -> dict[str, Part]:
     """`renamed` gives a model's name in this process by its name in the other, where the two differ."""
 
     def here(name: str) -> str:
@@ -65,7 +67,7 @@ def state_parts(models: Models, survey: Survey, copies: Iterable[str], renamed: 
         "weights": part(weights, _portable, _overwrite),
         "buffers": part(buffers, _portable, _overwrite),
         "optimizer": part(live, take_state, put_state),
-        "settings": part(live, lambda optimizer: optimizers.settings(optimizer), optimizers.put_settings),
+        "settings": part(live, optimizers.settings, optimizers.put_settings),
         "scaler": part(
             scalers, lambda scaler: scaler.state_dict(), lambda scaler, state: scaler.load_state_dict(state)
         ),
@@ -88,7 +90,7 @@ def streams_part(private: Mapping[str, Any]) -> Part:
     return Part(lambda: {stream: random_state.read(generator) for stream, generator in generators.items()}, put)
 
 
-class Batches:
+class BatchFinder:
     """A call's batch is its own inputs, and whatever arrays have been made since the call before."""
 
     def __init__(self) -> None:

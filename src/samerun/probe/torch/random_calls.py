@@ -11,7 +11,7 @@ from ..patching import after_import, wrap
 from ..sites import stack, user_site
 from . import random_state
 from .graphs import is_capturing
-from .recorder import Recorder
+from .recorder import TorchRecorder
 
 # These put back the random state that they found: no checkpoint is involved.
 _BORROWERS = (
@@ -25,7 +25,7 @@ _BORROWERS = (
 _RELAYS = (__name__, wrap.__module__, "torch.cuda.random")
 
 
-def watch_random_state(recorder: Recorder) -> None:
+def watch_random_state(recorder: TorchRecorder) -> None:
     def watch(owner: Any, library: str, getter: str, setter: str) -> None:
         wrap(owner, getter, functools.partial(_note, recorder, library, "capture"))
         wrap(owner, setter, functools.partial(_note, recorder, library, "restore"))
@@ -39,7 +39,7 @@ def watch_random_state(recorder: Recorder) -> None:
 
 
 def _note(
-    recorder: Recorder, library: str, event: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any
+    recorder: TorchRecorder, library: str, event: str, original: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     result = original(*args, **kwargs)
     if torch.compiler.is_compiling() or (event == "restore" and recorder.updates):

@@ -18,13 +18,13 @@ from .environment import environment
 from .models import Models, buffers_of, minds_mode, replicated
 from .op_trace import OpTrace
 from .tensor_summary import leaves, settle, summaries_of, unobserved
-from .variables import Survey
+from .variables import TorchSurvey
 
 _MOST_CALLS = 256
 _MANY_SAMPLES = 32
 
 
-class _Gathered:
+class _OpenUpdate:
     """What is known so far of the update being made."""
 
     def __init__(self) -> None:
@@ -45,17 +45,17 @@ class _Gathered:
         """The module of the last call, if that was in eval mode."""
 
 
-class Recorder:
+class TorchRecorder:
     def __init__(self, updates: Updates) -> None:
         self.journal = updates.journal
         self.batch: dict[str, Any] | None = None
         self.fetches: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
         self.events: deque[dict[str, Any]] = deque(maxlen=_MOST_CALLS)
         self.half = False
-        self._updates, self._plan, self._now = updates, updates.plan, _Gathered()
+        self._updates, self._plan, self._now = updates, updates.plan, _OpenUpdate()
         self._learning = False
         self._roots: list[int] = []
-        self._batches = parts.Batches()
+        self._batches = parts.BatchFinder()
         self._op_trace = OpTrace(self.journal) if self._plan.op_trace else None
         self._start_op_trace_if_due()
         atexit.register(self.notice_update_by_hand)
@@ -76,7 +76,7 @@ class Recorder:
         self._begin_step()
         evaluating = [part for part in module.modules() if not part.training and minds_mode(part)]
         if self._updates.is_experiment or self.updates + 2 == self._plan.snapshot:
-            inputs = {"batch": self._batches.look(leaves(args).values()), "draws": self._streams()}
+            inputs = {"batch": self._batches.look(leaves(args).values()), "draws": parts.streams_part(now.generators)}
             self._updates.exchange(f"call{now.entered}{'eval' if evaluating else ''}", inputs)
         now.entered, now.in_call = now.entered + 1, True
         now.evaluator = None if module.training else module
@@ -97,7 +97,7 @@ class Recorder:
         now = self._now
         if not now.entered:
             self._begin_step()
-        if not now.backwards and self._updates.closely:
+        if not now.backwards and self._updates.in_full:
             now.record["carried"] = summaries_of(_gradients(self._models().weights), norm=True, whole=False)
         self._updates.list_files(now.backwards)
         self._learning = True
@@ -143,13 +143,15 @@ class Recorder:
         """An epoch's order is drawn before its first step begins, so a stream has to be put back here too."""
         if self._updates.is_resume_point and torch.is_grad_enabled():
             with self.looking():
-                self._updates.exchange(moment, {"streams": parts.streams_part(Survey(user_variables()).generators)})
+                self._updates.exchange(
+                    moment, {"streams": parts.streams_part(TorchSurvey(user_variables()).generators)}
+                )
 
     def scaled_by(self, scaler: Any) -> None:
         self._now.record["scaler"] = optimizers.loss_scale(scaler)
 
     def is_dummy(self, optimizer: torch.optim.Optimizer) -> bool:
-        """Loading code steps an optimizer to create its state, as DCP's does, or to wind a scheduler on."""
+        """True for a step that loading code makes to create the state, as DCP's does, or to wind a scheduler on."""
         has_rate = any(group.get("lr", 1) != 0 for group in optimizer.param_groups)
         if self._now.backwards or (self._learning and has_rate):
             return False
@@ -171,7 +173,7 @@ class Recorder:
         self.half |= any(weight.element_size() < 4 for weight in held.values())
         weights = models.weights | held
         # The update before has digested those that it left, so a few samples do to show a change since.
-        sampled = {} if self._updates.closely or now.by_hand or not self.updates else held
+        sampled = {} if self._updates.in_full or now.by_hand or not self.updates else held
         found = summaries_of({name: weight for name, weight in weights.items() if name not in sampled})
         found |= summaries_of(sampled, whole=False)
         now.record |= {
@@ -182,7 +184,7 @@ class Recorder:
             "buffers": summaries_of(models.named_buffers(buffers)),
             "evaluating": models.evaluating,
             # Elsewhere a few samples do: the weights show what the state did to them.
-            "state": summaries_of(optimizers.state(optimizer, held), whole=self._updates.closely),
+            "state": summaries_of(optimizers.state(optimizer, held), whole=self._updates.in_full),
             "settings": optimizers.settings(optimizer),
             "gradients": summaries_of(_gradients(held), norm=True),
             "calls": [_named(call, models) for call in now.calls],
@@ -202,7 +204,7 @@ class Recorder:
         """The optimizer inside a wrapper, such as ZeRO's or Lookahead's, has state of its own."""
         state = optimizers.state(optimizer, optimizers.held_weights(optimizer, self._models()))
         record = self._now.record
-        record["state"] = summaries_of(state, whole=self._updates.closely) | record.get("state", {})
+        record["state"] = summaries_of(state, whole=self._updates.in_full) | record.get("state", {})
 
     def after_update(self, optimizer: Any) -> None:
         now = self._now
@@ -210,7 +212,7 @@ class Recorder:
         if not self._learning or not _is_distributed():
             self._updates.list_files(now.backwards)
         # A process that stops in or after a save makes no further update, which would show what it saved.
-        if self._updates.closely and (self._plan.mid_save or self._plan.terminate):
+        if self._updates.in_full and (self._plan.mid_save or self._plan.terminate):
             now.record["state_after"] = summaries_of(optimizers.state(optimizer, now.held))
         ending = {
             "after": summaries_of(now.held),
@@ -224,7 +226,7 @@ class Recorder:
 
     def move_on(self) -> None:
         """Forget this update. A signal handler may raise from here, as it could anywhere in the user's loop."""
-        self._now, self.batch = _Gathered(), None
+        self._now, self.batch = _OpenUpdate(), None
         self.fetches.clear()
         self.events.clear()
         self._start_op_trace_if_due()
@@ -240,24 +242,24 @@ class Recorder:
         evaluated = now.evaluator is not None and now.evaluator.training
         if now.begun and writes == now.writes and not evaluated:
             return
-        survey, models = Survey(user_variables()), self._models()
+        survey, models = TorchSurvey(user_variables()), self._models()
         copies, arrays = _variable_tensors(survey, models)
         if self._updates.is_resume_point:
             now.entered = 0
             self._updates.exchange("begin", parts.state_parts(models, survey, copies, dict(self._plan.renamed)))
-            survey = Survey(user_variables())
+            survey = TorchSurvey(user_variables())
             copies, arrays = _variable_tensors(survey, models)
         now.begun, now.generators, now.writes = True, survey.generators, writes
-        closely = self._updates.closely
+        in_full = self._updates.in_full
         roots = {id(root): models.name(root) for root in models.roots}
         now.record |= {
-            "copies": summaries_of(copies, whole=closely),
-            "arrays": summaries_of(arrays, whole=closely),
+            "copies": summaries_of(copies, whole=in_full),
+            "arrays": summaries_of(arrays, whole=in_full),
             "numbers": {path: values.shown(place.value) for path, place in survey.values.items()},
             "models": {path: name for path, place in survey.values.items() if (name := roots.get(id(place.value)))},
             "epoch": survey.epoch,
         }
-        if closely:
+        if in_full:
             places = survey.values | survey.arrays
             now.record["foreign"] = [path for path in (*survey.values, *arrays) if not places[path].own]
             now.record["partly_seen"] = survey.partly_seen()
@@ -267,9 +269,6 @@ class Recorder:
         self._roots = [id(root) for root in models.roots]
         return models
 
-    def _streams(self) -> Part:
-        return parts.streams_part(self._now.generators)
-
     def _rng(self) -> dict[str, str]:
         return random_state.snapshot(self._now.generators)
 
@@ -278,7 +277,7 @@ class Recorder:
             self._op_trace.switch_on()
 
 
-def _variable_tensors(survey: Survey, models: Models) -> tuple[dict[str, Any], dict[str, Any]]:
+def _variable_tensors(survey: TorchSurvey, models: Models) -> tuple[dict[str, Any], dict[str, Any]]:
     """The copies of the weights, and the other arrays, less all that is recorded as a model's or an optimizer's."""
     if not survey.arrays:
         return {}, {}

@@ -30,7 +30,7 @@ _MOST_PENDING = 100_000
 _Key = TypeVar("_Key")
 
 
-class Summary:
+class TensorSummary:
     """`payload` is 8 bytes of digest, then float32s. For a tensor on a GPU it is empty until `settle`."""
 
     def __init__(self, dtype: torch.dtype, payload: bytes = b"") -> None:
@@ -41,12 +41,12 @@ class Summary:
         return f"{self.payload[7::-1].hex()}:{str(self.dtype).removeprefix('torch.')}:{sketch}"
 
 
-class _Batch:
+class _SummaryBatch:
     """The summaries of flat tensors of one device and dtype, taken together in a few kernel launches."""
 
     def __init__(self, flats: list[torch.Tensor], norm: bool, whole: bool, samples: int) -> None:
-        self.summaries = [Summary(flat.dtype) for flat in flats]
-        sampled = [flat[_spread(flat.numel(), samples)] for flat in flats]
+        self.summaries = [TensorSummary(flat.dtype) for flat in flats]
+        sampled = [flat[digest.sampled(flat.numel(), samples)] for flat in flats]
         self._sample_counts = [len(values) for values in sampled]
         self._lengths = [flat.nbytes for flat in flats]
         self._samples = torch.cat(sampled)
@@ -70,7 +70,7 @@ class _Pending:
     """The batches whose results are still on a device."""
 
     def __init__(self) -> None:
-        self.batches: list[_Batch] = []
+        self.batches: list[_SummaryBatch] = []
         self.summaries = 0
 
 
@@ -88,12 +88,12 @@ def unobserved() -> Iterator[None]:
 
 def summaries_of(
     tensors: Mapping[_Key, torch.Tensor], *, norm: bool = False, whole: bool = True, samples: int = 8
-) -> dict[_Key, Summary]:
+) -> dict[_Key, TensorSummary]:
     """Of each tensor that holds something to read, in order. Without `whole`, no digest is taken.
 
     Nothing waits for a GPU. Many tensors in one call cost about as many kernel launches as one.
     """
-    found: dict[_Key, Summary] = {}
+    found: dict[_Key, TensorSummary] = {}
     groups: defaultdict[Any, dict[_Key, torch.Tensor]] = defaultdict(dict)
     for key, tensor in tensors.items():
         if not norm and (quick := _quick(tensor, whole, samples)):
@@ -105,7 +105,7 @@ def summaries_of(
         else:
             groups[flat.device, flat.dtype][key] = flat
     for (device, _), flats in groups.items():
-        batch = _Batch(list(flats.values()), norm, whole, samples)
+        batch = _SummaryBatch(list(flats.values()), norm, whole, samples)
         found.update(zip(flats, batch.summaries, strict=True))
         if device.type == "cpu":
             batch.finish()
@@ -114,7 +114,7 @@ def summaries_of(
     return {key: found[key] for key in tensors if key in found}
 
 
-def summarise(tensor: torch.Tensor, **options: Any) -> Summary | None:
+def summarise(tensor: torch.Tensor, **options: Any) -> TensorSummary | None:
     """`summaries_of` for one tensor. None if it holds nothing that can be read."""
     return summaries_of({"": tensor}, **options).get("")
 
@@ -126,7 +126,7 @@ def settle() -> None:
             batch.finish()
 
 
-def _defer(batch: _Batch) -> None:
+def _defer(batch: _SummaryBatch) -> None:
     pending = _pending[os.getpid()]
     pending.batches.append(batch)
     pending.summaries += len(batch.summaries)
@@ -134,20 +134,15 @@ def _defer(batch: _Batch) -> None:
         settle()
 
 
-def _on_host(flat: torch.Tensor, norm: bool, whole: bool, samples: int) -> Summary:
+def _on_host(flat: torch.Tensor, norm: bool, whole: bool, samples: int) -> TensorSummary:
     # The digest goes first: it prefetches, and leaves the tensor in cache for the norm.
     value = digest.of_memory(flat.data_ptr(), flat.nbytes) if whole else 0
     size = _norm(flat).item() if norm and flat.is_floating_point() else 0.0
-    sketch = array("f", [size, *flat[_spread(flat.numel(), samples)].tolist()])
-    return Summary(flat.dtype, struct.pack("<Q", value) + sketch.tobytes())
+    sketch = array("f", [size, *flat[digest.sampled(flat.numel(), samples)].tolist()])
+    return TensorSummary(flat.dtype, struct.pack("<Q", value) + sketch.tobytes())
 
 
-def _spread(count: int, samples: int) -> slice:
-    stride = count // samples | 1  # an odd one does not stay in one column
-    return slice(0, min(count, stride * samples), stride)
-
-
-def _quick(tensor: torch.Tensor, whole: bool, samples: int) -> Summary | None:
+def _quick(tensor: torch.Tensor, whole: bool, samples: int) -> TensorSummary | None:
     """The same summary for the usual tensor, read straight from memory: torch ops would cost more than the digest."""
     usual = (
         type(tensor) in _PLAIN and tensor.dtype == torch.float32 and tensor.is_cpu and tensor.layout == torch.strided
@@ -159,9 +154,9 @@ def _quick(tensor: torch.Tensor, whole: bool, samples: int) -> Summary | None:
             return None
     except RuntimeError:
         return None
-    some = ctypes.cast(address, _FLOATS)[_spread(tensor.numel(), samples)]
+    some = ctypes.cast(address, _FLOATS)[digest.sampled(tensor.numel(), samples)]
     value = digest.of_memory(address, tensor.nbytes) if whole else 0
-    return Summary(torch.float32, struct.pack(f"<Q{len(some) + 1}f", value, 0, *some)) if some else None
+    return TensorSummary(torch.float32, struct.pack(f"<Q{len(some) + 1}f", value, 0, *some)) if some else None
 
 
 def leaves(value: Any, prefix: str = "", most: int = _MOST_LEAVES) -> dict[str, torch.Tensor]:

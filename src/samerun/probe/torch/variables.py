@@ -18,7 +18,7 @@ _MODULES_OWN = frozenset(vars(torch.nn.Module()))
 _OPTIMIZERS_OWN = ("state", "param_groups", "defaults")
 
 
-class Survey(BaseSurvey):
+class TorchSurvey(BaseSurvey):
     """Its `arrays` are tensors and NumPy's arrays."""
 
     def __init__(self, roots: Iterable[Place]) -> None:

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from samerun.core.report import Finding
 from samerun.runs.differences import Difference, Kind
+from samerun.runs.inventory import NOT_LOADED, SAVED_WRONG
 from samerun.runs.suspects import Suspect
-from samerun.runs.wording import advice, batches, idle, results, settings, streams, tensors
+from samerun.runs.wording import batches, idle, results, settings, streams, tensors
 
 _WORDS = {
     Kind.TIES: tensors.ties,
@@ -19,6 +20,22 @@ _WORDS = {
     Kind.GRADIENTS: results.gradients,
     Kind.UPDATE: results.update,
     Kind.AVERAGE: results.average,
+}
+_IN_THE_TREE = "Put it in the tree that is saved, and go on with the restored one."
+# For jobs that have no `state_dict()`. Any other fix holds whatever the framework.
+_FRAMEWORK_FIXES = {
+    "jax": {
+        "weights": _IN_THE_TREE,
+        "buffers": _IN_THE_TREE,
+        "optimizer": _IN_THE_TREE,
+        "hyperparameters": "Compute it from the restored step, or save what sets it.",
+        "rng": "Save the key or the generator's state, and restore it. Or fold the step into a fixed key.",
+    },
+    "keras": {
+        "data": "Each fit() shuffles as if at epoch 0. Let the order follow from the epoch: see docs/trainers.md.",
+        "optimizer": "Save the whole model, or build the optimizer before load_weights(), which otherwise skips it.",
+        "rng": "Keras saves no random state. Seed it all anew from the epoch, in a callback: see docs/trainers.md.",
+    },
 }
 
 
@@ -34,8 +51,14 @@ def findings(suspect: Suspect) -> list[Finding]:
         keys = list(dict.fromkeys(key for finding in group for key in finding.keys))
         details = {**group[0].details, **({"ranks": ranks} if len(ranks) > 1 else {})}
         whole = replace(group[0], cause=suspect.cause, keys=keys, details=details)
-        merged.append(whole if suspect.variables else advice.in_own_terms(whole, suspect.found[0]))
+        merged.append(whole if suspect.variables else _with_framework_fix(whole, suspect.found[0].pair.a.framework))
     return merged
+
+
+def _with_framework_fix(finding: Finding, framework: str) -> Finding:
+    fix = _FRAMEWORK_FIXES.get(framework, {}).get(finding.cause)
+    is_saved = framework == "jax" and finding.details.get("fate") in (NOT_LOADED, SAVED_WRONG)
+    return replace(finding, fix=fix) if fix and finding.fix and not is_saved else finding
 
 
 def _finding(suspect: Suspect, found: Difference) -> Finding:

@@ -7,7 +7,7 @@ from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs.batches import OtherBatch, fetch_of
 from samerun.runs.differences import Difference
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Update
 
@@ -21,13 +21,13 @@ def other_batch(found: Difference) -> Finding:
     pair, batch = found.pair, OtherBatch(found)
     if batch.is_carried:
         message = f"At step {pair.step}, input `{found.names[0]}` differs: it comes from the step before."
-        return pair.finding("state", message, fix="Save the state that one step hands to the next.")
+        return pair.finding(message, fix="Save the state that one step hands to the next.")
     if batch.is_only_one():
         what, fix = "a wrong first batch, and then on the right ones", "Save the batch that was fetched early."
     else:
         what, fix = _describe(batch)
     opening = "After the restart, step" if pair.runs.restart else f"In {pair.runs.names[1]}, step"
-    return pair.finding("data", f"{opening} {pair.step} trains on {what}.", fix=fix)
+    return pair.finding(f"{opening} {pair.step} trains on {what}.", fix=fix)
 
 
 def _describe(batch: OtherBatch) -> tuple[str, str]:
@@ -75,6 +75,6 @@ def _repeats(batch: OtherBatch) -> str:
     return f", so this epoch has {words.count(twice, 'sample')} twice and misses {len(due - got)}" if twice else ""
 
 
-def _samples(pair: Pair, side: int, updates: Sequence[Update]) -> set[int]:
+def _samples(pair: UpdatePair, side: int, updates: Sequence[Update]) -> set[int]:
     fetches = [fetch_of(pair, side, update, call.inputs) for update in updates for call in update.calls]
     return {index for fetch in fetches if fetch for index in fetch.indices or ()}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs.inventory import NOT_LOADED
-from samerun.runs.observe import Outcome
+from samerun.runs.observe import Observation
 from samerun.runs.variables import Behaviour, Variable
 from samerun.runs.wording import streams
 
@@ -17,11 +17,11 @@ def finding(lost: Sequence[Variable], *, saved: bool) -> Finding:
     message = f"The restart begins with {listed(lost, 8)}. No step that was compared depends on that."
     if saved:
         message += " The checkpoint holds the right value."
-        return pair.finding("state", message, keys=names, fix=fix(lost), fate=NOT_LOADED)
+        return pair.finding(message, keys=names, fix=fix(lost), fate=NOT_LOADED)
     advice = (
         "If anything depends on it, such as when to stop or which model to keep, save and load it. Else --ignore it."
     )
-    return replace(pair.finding("state", message, keys=names, fix=advice), severity="warning")
+    return replace(pair.finding(message, keys=names, fix=advice), severity="warning")
 
 
 def lost_copy(lost: Sequence[Variable], *, confirmed: bool) -> Finding:
@@ -30,7 +30,7 @@ def lost_copy(lost: Sequence[Variable], *, confirmed: bool) -> Finding:
     shown = words.some([f"`{name}`" for name in names])
     message = f"The restart lacks the copy of the weights that {pair.runs.names[0]} keeps in {shown}."
     fix = "Save it in the checkpoint, and load it. If nothing depends on it, leave it out with --ignore."
-    return replace(pair.finding("weights", message, keys=names, fix=fix), details={"confirmed": confirmed})
+    return replace(pair.finding(message, keys=names, fix=fix), cause="weights", details={"confirmed": confirmed})
 
 
 def listed(variables: Sequence[Variable], most: int = 4) -> str:
@@ -45,8 +45,8 @@ def fix(variables: Sequence[Variable]) -> str:
     return "Save it in the checkpoint, and load it."
 
 
-def harmless(outcome: Outcome, differing: list[Variable]) -> list[str]:
-    reasons = dict(outcome.excused)
+def harmless(observation: Observation, differing: list[Variable]) -> list[str]:
+    reasons = dict(observation.excused)
     for variable in differing:
         if variable.behaviour is Behaviour.PASSING and variable.is_own:
             reasons[variable.name] = "it comes right again by itself"

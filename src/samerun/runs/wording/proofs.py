@@ -6,7 +6,7 @@ from dataclasses import replace
 from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs import wording
-from samerun.runs.confirm import Proof, Result
+from samerun.runs.confirm import Cures, Result
 from samerun.runs.suspects import Suspect
 from samerun.runs.wording import streams
 
@@ -22,12 +22,12 @@ _SUBJECTS = {
 }
 
 
-def findings(suspect: Suspect, proof: Proof) -> list[Finding]:
+def findings(suspect: Suspect, cures: Cures) -> list[Finding]:
     """Putting back what differs removes that difference in any case. It is proof once whole steps then match."""
     worded = wording.findings(suspect)
-    if suspect.found[0].pair.step not in proof.result.matched:
+    if suspect.found[0].pair.step not in cures.result.matched:
         return [unproved(finding, tried=True) for finding in worded]
-    told = sentence(_subject(suspect), proof.result, alone=len(proof.cured) == 1)
+    told = sentence(_subject(suspect), cures.result, alone=len(cures.cured) == 1)
     return [
         replace(finding, message=f"{finding.message} {told}", details={**finding.details, "confirmed": True})
         for finding in worded
@@ -37,7 +37,7 @@ def findings(suspect: Suspect, proof: Proof) -> list[Finding]:
 def sentence(subject: str, result: Result, *, alone: bool = True) -> str:
     steps, runs = result.matched, result.runs
     span = f"steps {steps[0]} to {steps[-1]} match" if len(steps) > 1 else f"step {steps[0]} matches"
-    how = "to rounding" if result.outcome.rounding or runs.handover else "bit for bit"
+    how = "to rounding" if result.observation.rounding or runs.handover else "bit for bit"
     return f"With {subject} put back{'' if alone else ', and the other causes mended'}, {span} {how}."
 
 

@@ -3,7 +3,7 @@
 from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs.differences import Difference
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 from samerun.traces import summaries
 
 _UNSEEN = "Look for state that the step depends on, such as a library's or a file's, and save it too."
@@ -28,7 +28,7 @@ def gradients(found: Difference) -> Finding:
     size = f"the gradients differ by about {pair.gradient_distance:.2g} of their size"
     if not pair.runs.restart:
         return pair.finding(
-            "gradients", f"At step {pair.step}, {'the loss is the same, but ' if a.losses else ''}{size}.", keys=names
+            f"At step {pair.step}, {'the loss is the same, but ' if a.losses else ''}{size}.", keys=names
         )
     if not pair.other_accumulation:
         return _unexplained(pair, size, ", from the same loss" if a.losses else "")
@@ -43,7 +43,7 @@ def gradients(found: Difference) -> Finding:
         sides = ["gradients left over" if summaries.total_norm(side.carried or {}) else "none" for side in (a, b)]
         message = f"Step {pair.step} begins with {pair.versus(*sides)}, so {size}."
         fix = "Zero the gradients before each step's first backward pass, or save and load each weight's .grad."
-    return pair.finding("gradients", message, keys=names, fix=fix)
+    return pair.finding(message, keys=names, fix=fix)
 
 
 def frozen(found: Difference) -> Finding:
@@ -51,7 +51,7 @@ def frozen(found: Difference) -> Finding:
     sides = ["a gradient" if name in side else "none" for side in (found.a, found.b)]
     fix = "Freeze and unfreeze by the restored step: requires_grad is in no state_dict."
     message = f"At step {pair.step}, `{name}` has {pair.versus(*sides)}: its requires_grad may differ."
-    return pair.finding("gradients", message, keys=found.names, fix=fix)
+    return pair.finding(message, keys=found.names, fix=fix)
 
 
 def update(found: Difference) -> Finding:
@@ -59,20 +59,20 @@ def update(found: Difference) -> Finding:
         f"At step {found.pair.step}, the gradients agree, but the update differs: the optimizer depends on something "
         "outside its state and param_groups."
     )
-    return found.pair.finding("optimizer", message, keys=found.names, fix="Save that too, such as a counter.")
+    return found.pair.finding(message, keys=found.names, fix="Save that too, such as a counter.")
 
 
 def average(found: Difference) -> Finding:
     message = f"Before step {found.pair.step}, a copy of the weights moves differently, although the weights agree."
     fix = "It is updated by a counter or setting that the checkpoint lacks. Save that too."
-    return found.pair.finding("weights", message, keys=found.names, fix=fix)
+    return found.pair.finding(message, keys=found.names, fix=fix)
 
 
-def _leap(pair: Pair, what: str, drift: float) -> Finding:
+def _leap(pair: UpdatePair, what: str, drift: float) -> Finding:
     before = f"Until then the runs were within {drift:.2g} of each other, so rounding does not explain it."
-    return pair.finding("unknown", f"At step {pair.step}, {what}. {before}", fix=_UNSEEN)
+    return pair.finding(f"At step {pair.step}, {what}. {before}", fix=_UNSEEN)
 
 
-def _unexplained(pair: Pair, what: str, detail: str) -> Finding:
+def _unexplained(pair: UpdatePair, what: str, detail: str) -> Finding:
     message = f"At step {pair.step}, the weights and all the inputs that were seen are the same, yet {what}{detail}."
-    return pair.finding("unknown", message, fix=_UNSEEN)
+    return pair.finding(message, fix=_UNSEEN)

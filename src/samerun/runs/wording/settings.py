@@ -8,7 +8,7 @@ from samerun.core.report import Finding
 from samerun.runs import variables
 from samerun.runs.differences import Difference, same_setting
 from samerun.runs.inventory import NEVER_SAVED, NOT_LOADED
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 
 _SCHEDULER_FIX = (
     "Save scheduler.state_dict() after scheduler.step(). To restore, build the scheduler first, then load the "
@@ -27,13 +27,13 @@ def hyperparameters(found: Difference) -> Finding:
     clue = _clue(pair, name) if pair.runs.restart and owner != "plateau" else ""
     message = f"At step {pair.step}, {label} is {pair.versus(pair.a.settings[name], pair.b.settings[name])}{clue}."
     if setting != "lr" and owner != "plateau":
-        return pair.finding("hyperparameters", message, keys=found.names, fix="Save what sets this value, and load it.")
+        return pair.finding(message, keys=found.names, fix="Save what sets this value, and load it.")
     sentence, fate = _fate(pair) if pair.runs.restart else ("", None)
     fix = _SCHEDULER_FIX + (" A rate set by hand must follow the restored step." if fate == NEVER_SAVED else "")
-    return pair.finding("hyperparameters", message + sentence, keys=found.names, fix=fix, fate=fate)
+    return pair.finding(message + sentence, keys=found.names, fix=fix, fate=fate)
 
 
-def _fate(pair: Pair) -> tuple[str, str | None]:
+def _fate(pair: UpdatePair) -> tuple[str, str | None]:
     """A sentence to append, and the fate of the schedule's state."""
     for variable in variables.differing(pair.runs):
         begins_again = not variables.gap(variable.pair.timeline[0], variable.pair.b, variable.name)
@@ -51,10 +51,10 @@ def mode(found: Difference) -> Finding:
     more = f" (and {words.count(len(names) - 1, 'more module')})" if len(names) > 1 else ""
     message = f"At step {pair.step}, `{names[0]}`{more} is {pair.versus(*modes)}."
     fix = "Set the mode before each training step, or after both loading and every evaluation."
-    return pair.finding("mode", message, keys=names, fix=fix)
+    return pair.finding(message, keys=names, fix=fix)
 
 
-def _clue(pair: Pair, name: str) -> str:
+def _clue(pair: UpdatePair, name: str) -> str:
     own = [index for index, update in enumerate(pair.timeline) if update.optimizer == pair.a.optimizer]
     curve = [pair.timeline[index].settings.get(name) for index in own]
     ahead = [pair, *itertools.islice((later for later in pair.later() if later.a.optimizer == pair.a.optimizer), 7)]

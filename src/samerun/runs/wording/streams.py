@@ -6,7 +6,7 @@ from samerun.core.report import Finding
 from samerun.runs.batches import OtherBatch
 from samerun.runs.differences import Difference, Kind
 from samerun.runs.inventory import NEVER_SAVED, NOT_LOADED, SAVED_WRONG
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 from samerun.runs.streams import at_start, differing, events, is_global, restored
 from samerun.traces.records import Event, Update
 
@@ -46,15 +46,15 @@ def finding(found: Difference, blamed: Sequence[str]) -> Finding:
         effect = "the same samples are changed differently" if batch.same_samples else "another batch is drawn"
         if stream in batch.loader_streams() and not (stream in differing(pair) and batch.a in pair.a.fetches):
             message = f"At step {pair.step}, the loader changes its samples differently: {label(stream)} is in another"
-            return pair.finding("rng", f"{message} state while they are loaded.", keys=keys, fix=_IN_LOADER)
+            return pair.finding(f"{message} state while they are loaded.", keys=keys, fix=_IN_LOADER)
     clue, fix, fate = _clue(pair, stream) if pair.runs.restart else ("", None, None)
     message = f"At step {pair.step}, {label(stream)} is in another state, so {effect}{f': {clue}' if clue else ''}."
     if others := [label(other) for other in blamed if other != stream]:
         message += f" The same goes for {' and '.join(others)}."
-    return pair.finding("rng", message, keys=keys, fix=fix, fate=fate)
+    return pair.finding(message, keys=keys, fix=fix, fate=fate)
 
 
-def _clue(pair: Pair, stream: str) -> tuple[str, str, str | None]:
+def _clue(pair: UpdatePair, stream: str) -> tuple[str, str, str | None]:
     """What happened, the fix, and the state's fate."""
     runs, opening = pair.runs, pair.opening.b
     state, restores = at_start(opening).get(stream), events(opening, "restore", stream)

@@ -7,7 +7,7 @@ from samerun.core import words
 from samerun.core.report import Finding
 from samerun.runs.differences import TENSORS, Difference, Kind
 from samerun.runs.inventory import NEVER_SAVED, NOT_LOADED, SAVED_WRONG
-from samerun.runs.pairs import Pair
+from samerun.runs.pairs import UpdatePair
 from samerun.traces import summaries
 from samerun.traces.records import Summaries, Update
 
@@ -36,9 +36,7 @@ def state(found: Difference) -> Finding:
     if not (pair.is_first or (found.kind is Kind.OPTIMIZER and pair.is_optimizers_first)):
         before = "from the start" if pair.index == 0 else "although all before it was the same"
         fix = "Something changes these between steps, by a counter or setting that the checkpoint lacks. Save it too."
-        return pair.finding(
-            "weights", f"{subject} at step {pair.step}, {before}: {_size(pair, a, b)}.", keys=names, fix=fix
-        )
+        return pair.finding(f"{subject} at step {pair.step}, {before}: {_size(pair, a, b)}.", keys=names, fix=fix)
     clue = _explain(pair, TENSORS[found.kind], a, b)
     trained = summaries.only(pair.a.weights, pair.a.after)
     fate = runs.inventory.fate(a, b, comparable=len(runs.a) == 1 or runs.inventory.holds(trained.values()))
@@ -46,14 +44,14 @@ def state(found: Difference) -> Finding:
     if _other_rank(pair, TENSORS[found.kind], b) is not None:
         fix = "Each rank has its own: save and load it for every rank."
     message = f"After the restart, {subject}: {clue}.{_FATES.get(fate or '', '')}"
-    return pair.finding("weights", message, keys=names, fix=fix, fate=fate)
+    return pair.finding(message, keys=names, fix=fix, fate=fate)
 
 
 def ties(found: Difference) -> Finding:
     pair, name = found.pair, found.names[0]
     sides = [f"tied to {side[name]}" if name in side else "a tensor of its own" for side in (found.a, found.b)]
     fix = "Tie the weights again after loading; load_state_dict(assign=True) unties them."
-    return pair.finding("weights", f"`{name}` is {pair.versus(*sides)}.", keys=found.names, fix=fix)
+    return pair.finding(f"`{name}` is {pair.versus(*sides)}.", keys=found.names, fix=fix)
 
 
 def held(found: Difference) -> Finding:
@@ -64,7 +62,7 @@ def held(found: Difference) -> Finding:
             f"{side.optimizer.partition('(')[0]} over {words.count(len(side.after), 'tensor')}{''.join(own[:1])}"
         )
     fix = "Build the optimizer over the live model's parameters, in the same order, and then load its state."
-    return pair.finding("optimizer", f"Step {pair.step} updates with {pair.versus(*sides)}.", fix=fix)
+    return pair.finding(f"Step {pair.step} updates with {pair.versus(*sides)}.", fix=fix)
 
 
 def scaler(found: Difference) -> Finding:
@@ -73,10 +71,10 @@ def scaler(found: Difference) -> Finding:
     message = f"At step {pair.step}, the GradScaler's {name.replace('_', ' ')} is {pair.versus(*values)}."
     fate = pair.runs.inventory.fate_of_key("_growth_tracker") if pair.is_first else None
     fix = "Save scaler.state_dict() after scaler.update(), and load it."
-    return pair.finding("scaler", message + _FATES.get(fate or "", ""), keys=found.names, fix=fix, fate=fate)
+    return pair.finding(message + _FATES.get(fate or "", ""), keys=found.names, fix=fix, fate=fate)
 
 
-def _explain(pair: Pair, get: Callable[[Update], Summaries], a: Summaries, b: Summaries) -> str:
+def _explain(pair: UpdatePair, get: Callable[[Update], Summaries], a: Summaries, b: Summaries) -> str:
     """`a` and `b` hold only the tensors that differ."""
     if not b:
         return "the restart has no such state, like a new optimizer"
@@ -85,7 +83,8 @@ def _explain(pair: Pair, get: Callable[[Update], Summaries], a: Summaries, b: Su
     if a.keys() != b.keys():
         return f"the restart lacks {len(a.keys() - b.keys())} of them"
     name = next(iter(a))
-    if (types := (summaries.parse(a[name]).dtype, summaries.parse(b[name]).dtype))[0] != types[1]:
+    types = summaries.parse(a[name]).dtype, summaries.parse(b[name]).dtype
+    if types[0] != types[1]:
         return f"the type is {pair.versus(*types)}"
     if dtype := summaries.cast_through(a, b):
         return f"the values were rounded to {dtype} and back"
@@ -93,7 +92,7 @@ def _explain(pair: Pair, get: Callable[[Update], Summaries], a: Summaries, b: Su
     return (_origin(pair, get, b) or _size(pair, large, b)) if large else _size(pair, a, b)
 
 
-def _size(pair: Pair, a: Summaries, b: Summaries) -> str:
+def _size(pair: UpdatePair, a: Summaries, b: Summaries) -> str:
     if not (names := summaries.differing(a, b)):
         return "one run lacks them"
     x, y = summaries.scalar(a[names[0]]), summaries.scalar(b[names[0]])
@@ -105,7 +104,7 @@ def _size(pair: Pair, a: Summaries, b: Summaries) -> str:
     return f"by about {gap:.2g} of their size" if math.isfinite(gap) else "beyond any rounding"
 
 
-def _origin(pair: Pair, get: Callable[[Update], Summaries], b: Summaries) -> str | None:
+def _origin(pair: UpdatePair, get: Callable[[Update], Summaries], b: Summaries) -> str | None:
     def found_in(update: Update) -> bool:
         return summaries.all_same(summaries.only(get(update), b), b)
 
@@ -128,7 +127,7 @@ def _origin(pair: Pair, get: Callable[[Update], Summaries], b: Summaries) -> str
     return None
 
 
-def _other_rank(pair: Pair, get: Callable[[Update], Summaries], b: Summaries) -> int | None:
+def _other_rank(pair: UpdatePair, get: Callable[[Update], Summaries], b: Summaries) -> int | None:
     for rank, updates in pair.runs.a.items():
         theirs = get(updates[pair.index]) if rank != pair.rank and pair.index < len(updates) else {}
         if b and summaries.all_same(summaries.only(theirs, b), b):
