@@ -101,7 +101,7 @@ def _obstacles(
     a: Side, b: Side, found: Conversion, expected: Expectation, options: Options, *, is_given: bool
 ) -> list[Finding]:
     """What rules out a pass, though it shows no fault."""
-    findings = [blocked_by(flaw) for side in (a, b) for flaw in side.checkpoint.flaws]
+    findings = [blocked_by(flaw) for flaw in (*a.checkpoint.flaws, *b.checkpoint.flaws)]
     findings += unread_findings(a.checkpoint, b.checkpoint, options, None)
     findings += placeholder_findings([target.tensor for target in found.targets])
     if not found.proofs and not findings and not any(finding.severity == "error" for finding in found.findings):
@@ -153,14 +153,16 @@ def _what_is_wrong(found: Conversion) -> str:
     }
     errors = [finding for finding in found.findings if finding.severity == "error"]
     parts = [f"{words.count(len(each.keys), 'tensor')} {states[each.cause]}" for each in errors if each.cause in states]
-    if settings := sum(finding.cause == "config" for finding in errors):
+    settings = sum(finding.cause == "config" for finding in errors)
+    if settings:
         parts.append(f"{words.count(settings, 'config value')} changed")
     return f"B is not a faithful conversion of A: {'; '.join(parts)}"
 
 
 def _covered(found: Conversion, expected: Expectation) -> list[str]:
     covered = []
-    if elements := sum(target.size for target in found.targets if target.key in found.proofs):
+    elements = sum(target.size for target in found.targets if target.key in found.proofs)
+    if elements:
         covered.append(f"{words.count(len(found.proofs), 'tensor')} of B, on each of {elements:,} elements")
     if expected.agreed:
         covered.append("config: " + ", ".join(name.replace("_", " ") for name in expected.agreed))
@@ -169,9 +171,10 @@ def _covered(found: Conversion, expected: Expectation) -> list[str]:
 
 def _not_covered(a: Side, b: Side, found: Conversion, expected: Expectation, options: Options) -> list[str]:
     left = []
+    unruled = [key for key in found.proofs if key not in expected.links]
     if not expected.name:
         left.append("whether this is the layout that B's loader expects: no convention applies")
-    elif unruled := [key for key in found.proofs if key not in expected.links]:
+    elif unruled:
         left.append(f"the layout of {_listed(unruled)}, which no rule gives")
     if found.by_name:
         left.append(f"which is which among {words.count(len(found.by_name), 'constant tensor')}: settled by name")

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from samerun.core import words
-from samerun.locate.sides import Sides
+from samerun.locate.sides import Sides, modules_of
 from samerun.probe.modules.recording import Record, Recording
 
 
@@ -23,7 +23,7 @@ class AttributeDifference(NamedTuple):
 
 def differing_attributes(sides: Sides) -> list[AttributeDifference]:
     """Of the modules that were paired, in the follower's order. Only attributes that both have count."""
-    in_a, in_b = sides.modules
+    in_a, in_b = modules_of(sides.reference), sides.modules
     parts = {visit["module"] for visit in sides.follower.records("visit") if visit["is_part"]}
     # They are read at a model's first call, which may be an evaluation before the training.
     evaluates_first = any(_evaluates_first(side) for side in (sides.reference, sides.follower))
@@ -46,6 +46,10 @@ def _evaluates_first(side: Recording) -> bool:
 
 def differing_settings(sides: Sides) -> list[Record]:
     """Each with `key`, and the user's `a` and `b`."""
-    a, b = (side.ranks[0].process for side in (sides.reference, sides.follower))
-    a, b = ({"world size": each["world"], **each["environment"]} for each in ((b, a) if sides.is_swapped else (a, b)))
+    a, b = _settings(sides.named["A"]), _settings(sides.named["B"])
     return [{"key": key, "a": a.get(key), "b": b.get(key)} for key in a | b if a.get(key) != b.get(key)]
+
+
+def _settings(side: Recording) -> Record:
+    process = side.ranks[0].process
+    return {"world size": process["world"], **process["environment"]}

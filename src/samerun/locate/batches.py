@@ -13,7 +13,7 @@ _DATA_FIX = "Give both programs the same samples in each step. Their order, and 
 
 
 def data_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    """A batch that only one side has may be a warm-up or an evaluation. It is a fault if the gradients show it."""
+    """Where the step's samples differ. A batch that only one side has is a fault if the gradients show it."""
     batches = [each for each in sides.follower.records("batch") if each["step"] == step]
     trains = sides.reference.trains
     if trains:
@@ -68,9 +68,11 @@ def _missed_samples(sides: Sides, step: int, batches: list[Record]) -> tuple[int
             sizes[each["rank"], each["number"]] = each["of"]
     missed = total = 0
     for source in sides.reference.batches:
-        is_judged = source.step == step and source.trains if sides.reference.trains else source.number in sides.passes
+        trains_in_step = source.step == step and source.trains
+        is_judged = trains_in_step if sides.reference.trains else source.number in sides.passes
         if is_judged and source.batch:
-            size = sizes.get((source.rank, source.number), (*source.batch.shape, 1)[0])
+            rows = source.batch.shape[0] if source.batch.shape else 1
+            size = sizes.get((source.rank, source.number), rows)
             missed += size - len(seen[source.rank, source.number])
             total += size
     # One sample of the follower's cannot stand for several equal ones.

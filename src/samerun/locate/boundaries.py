@@ -1,5 +1,6 @@
 """Findings on the values and gradients that cross modules' boundaries, and on the loss between the two."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -39,11 +40,11 @@ def forward_findings(sides: Sides, step: int, attributes: list[AttributeDifferen
 
 
 def compiled_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    for name, side in ((sides.a, sides.reference), (sides.b, sides.follower)):
+    for name, side in sides.named.items():
         for record in side.records("compiled"):
             if record["step"] == step and not record["distance"] <= record["limit"]:
                 message = f"Compiled and uncompiled, {name}'s model gives values {wording.apart(record)}."
-                module = record["module"] if record["module"] in sides.modules[1] else None
+                module = record["module"] if record["module"] in sides.modules else None
                 yield sides.finding("forward", message, step, module, fix="Try it without torch.compile.")
 
 
@@ -69,7 +70,7 @@ def backward_findings(sides: Sides, step: int) -> Iterator[Finding]:
 
 
 def cut_gradient_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    """A gradient that is not needed may be left out. One is needed by a weight, or by the caller of the model."""
+    """Where B lacks a gradient that A has, and that a weight or the caller of the model needs."""
     for record in sides.follower.records("no_gradient"):
         is_for_caller = record["at"][0] == "" and record["side"] == "inputs"
         if record["step"] == step and (is_for_caller or sides.failing("gradients", step)):
@@ -86,12 +87,11 @@ def loss_value(sides: Sides, step: int) -> str | None:
     a, b = _losses(sides.reference, step), _losses(sides.follower, step)
     if not a or not b:
         return None
-    records = [each for side in (sides.reference, sides.follower) for each in side.records("loss")]
-    limit = 4 * rounding_limit(max(each["epsilon"] for each in records), 1)
+    limit = 4 * rounding_limit(max(each["epsilon"] for each in sides.records("loss")), 1)
+    is_close = functools.partial(math.isclose, rel_tol=limit, abs_tol=limit / 100)
     mean_a, mean_b = sum(a) / len(a), sum(b) / len(b)
-    if repr(mean_a) == repr(mean_b) or any(
-        math.isclose(x, y, rel_tol=limit, abs_tol=limit / 100) for x, y in ((mean_a, mean_b), (sum(a), sum(b)))
-    ):
+    are_both_nan = math.isnan(mean_a) and math.isnan(mean_b)
+    if are_both_nan or is_close(mean_a, mean_b) or is_close(sum(a), sum(b)):
         return None
     factor = f", {wording.times(mean_b / mean_a, sides)}" if mean_a and math.isfinite(mean_b / mean_a) else ""
     return f"From the same outputs, the loss that {sides.b} differentiates is {mean_b:.6g}{factor} {mean_a:.6g}."
@@ -133,16 +133,16 @@ def _forward_sentences(measure: Record, name: str, sides: Sides) -> list[str]:
     clauses = []
     if origin or measure["side"] == "inputs":
         clauses.append(f"in {wording.boundary(measure, sides)}")
-    if site := _site(measure, (origin or measure)["module"], sides):
+    site = _site(measure, (origin or measure)["module"], sides)
+    if site:
         clauses.append(f"at {wording.short_site(site)}")
     first = f"; the first element that differs is {measure['first']}" if "first" in measure else ""
     if clauses:
         sentences.append(f"It shows {', '.join(clauses)}{first}.")
     if measure["differing_inputs"]:
-        sentences.append(
-            f"It was also given another {words.some([f'`{each}`' for each in measure['differing_inputs']])}."
-        )
-    if measure["is_split"] and "BatchNorm" in sides.modules[1].get(measure["module"], {}).get("class", ""):
+        inputs = [f"`{role}`" for role in measure["differing_inputs"]]
+        sentences.append(f"It was also given another {words.some(inputs)}.")
+    if measure["is_split"] and "BatchNorm" in sides.modules.get(measure["module"], {}).get("class", ""):
         sentences.append("Its statistics depend on how the batch is split.")
     return sentences
 
@@ -150,7 +150,7 @@ def _forward_sentences(measure: Record, name: str, sides: Sides) -> list[str]:
 def _site(measure: Record, module: str | None, sides: Sides) -> str:
     """The line that passes the value on, or else the start of the module's code."""
     is_own = measure["what"] == "forward" and measure["module"] == module
-    return str((is_own and measure["site"]) or sides.modules[1].get(module or "", {}).get("site", ""))
+    return str((is_own and measure["site"]) or sides.modules.get(module or "", {}).get("site", ""))
 
 
 def _details(measure: Record, module: str | None, sides: Sides) -> Record:
@@ -160,7 +160,6 @@ def _details(measure: Record, module: str | None, sides: Sides) -> Record:
         "site": _site(measure, module, sides) or None,
     }
     if "picture" in measure:
-        details["tensor"] = {"at": wording.boundary(measure, sides)} | {
-            field: measure[field] for field in ("shape", "first", "picture")
-        }
+        where = {field: measure[field] for field in ("shape", "first", "picture")}
+        details["tensor"] = {"at": wording.boundary(measure, sides), **where}
     return details

@@ -33,10 +33,12 @@ def compare(
     first = reference.ranks[0].process["first"]
     last = min(wanted[-1], last_whole_step(reference)) if reference.trains else wanted[-1]
     if last < wanted[0] or not last_whole_step(reference):
-        raise SamerunError(
-            obstacles[0].message if obstacles else f"{names[0]} ended before step {wanted[0]}", fix=_fix(obstacles)
-        )
-    if last == wanted[-1] and (reference.trains or max(rank.passes[-1].number for rank in reference.ranks) > last):
+        if obstacles:
+            raise SamerunError(obstacles[0].message, fix=obstacles[0].fix)
+        raise SamerunError(f"{names[0]} ended before step {wanted[0]}")
+    has_later_passes = any(recorded.number > last for recorded in reference.batches)
+    if last == wanted[-1] and (reference.trains or has_later_passes):
+        # What stopped the watch came after all that is wanted.
         obstacles = []
     answers = root / "pairing"
     answers.mkdir()
@@ -57,11 +59,13 @@ def compare(
     if reference.trains and last < wanted[-1] and went_on and not obstacles:
         obstacles.append(_ended_early(names, last, wanted))
     sides = Sides(reference, follower, str(answers), steps, wanted, is_swapped)
-    if doubtful := [each for each in sides.measures if is_failing(each) and may_be_rounding(each)]:
+    doubtful = [each for each in sides.measures if is_failing(each) and may_be_rounding(each)]
+    if doubtful:
         narrowest = max(each.get("epsilon", 0) for each in sides.measures)
         noise = max(_NOISE_IN_FLOAT32 * FLOAT32_EPSILON, _NOISE_IN_NARROW_TYPES * narrowest)
         last = max(each["step"] for each in doubtful) if reference.trains else last
-        sides.widen(open_recording(follow("b-with-noise", plan._replace(last=last, noise=noise), pair)), noise)
+        noisy = follow("b-with-noise", plan._replace(last=last, noise=noise), pair)
+        sides.widen(open_recording(noisy), noise)
     return report_of(sides, obstacles, exact=exact)
 
 
@@ -82,10 +86,6 @@ def _obstacles(side: Recording, name: str) -> list[Finding]:
         if end["reason"] == "error":
             return [blocked(f"at step {end['step']}, the watch of {name} failed: {end['detail']}")]
     return []
-
-
-def _fix(obstacles: list[Finding]) -> str | None:
-    return obstacles[0].fix if obstacles else None
 
 
 def _common_steps(

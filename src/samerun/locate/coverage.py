@@ -38,7 +38,8 @@ def obstacles(sides: Sides) -> Iterator[Finding]:
         )
         yield blocked(message, fix="Give both programs the same weights and the same samples.")
     hiding = weighted | sides.parents | {each["module"] for each in _random_measures(sides) if not each["is_dropout"]}
-    if random := [module for module in _random_modules(sides) if module in hiding]:
+    random = [module for module in _random_modules(sides) if module in hiding]
+    if random:
         message = f"{words.some(list(words.fold(random)))} could not be checked: random numbers are drawn there"
         yield blocked(f"{message}, and the two programs split the batch otherwise", fix=_NO_DROPOUT)
     for record in sides.follower.records("unsettled"):
@@ -50,7 +51,7 @@ def obstacles(sides: Sides) -> Iterator[Finding]:
         yield from _unchecked_results(sides)
     elif any(each["step"] == sides.steps[0] and _is_nan(each["value"]) for each in sides.reference.records("loss")):
         yield blocked(f"the loss is NaN from step {sides.steps[0]} on in both programs, which hides any difference")
-    if sides.steps[0] > 1 and any(pairing["constant"] for pairing in sides.pairings):
+    if sides.steps[0] > 1 and sides.unpaired_constants:
         yield blocked(f"some of {sides.b}'s weights start out constant and have no partner, so --at cannot set them")
     has_gradients = any(each["what"] in ("backward", "gradients") for each in sides.measures)
     if sides.reference.trains and sides.follower.trains and not has_gradients:
@@ -67,7 +68,8 @@ def covered(sides: Sides) -> list[str]:
     noun = "step" if sides.reference.trains else "call"
     span = f"{noun} {steps[0]}" if len(steps) == 1 else f"{noun}s {steps[0]} to {steps[-1]}"
     lines = [f"{words.count(len(compared_modules(sides)), 'module')} in {span}: {', '.join(parts)}"]
-    if limits := [each["limit"] for each in forward if each["limit"]]:
+    limits = [each["limit"] for each in forward if each["limit"]]
+    if limits:
         usual, loosest = wording.percent(statistics.median(limits)), wording.percent(max(limits))
         at_most = "" if loosest == usual else f" ({loosest} at most)"
         lines.append(f"a fault shows from {usual} of a module's values{at_most}")
@@ -83,22 +85,24 @@ def not_covered(sides: Sides) -> list[str]:
     for name, modules in unpaired:
         if modules:
             lines.append(f"modules of {name} that count only as part of their callers: {_folded(modules)}")
-    leaves = sides.modules[1].keys() - sides.parents
-    if unseen := leaves - called:
+    unseen = sides.modules.keys() - sides.parents - called
+    if unseen:
         lines.append(f"modules that {sides.b} never called: {_folded(unseen)}")
     for record in sides.follower.ranks[0].records["never_called"][-1:]:
         if record["classes"]:
             lines.append(f"models that {sides.b} never called, such as an EMA: {_folded(set(record['classes']))}")
     lines += _unwatched(sides)
-    if random := _random_modules(sides):
+    random = _random_modules(sides)
+    if random:
         lines.append(f"{_folded(set(random))} (other random numbers)")
-    if constant := {key for pairing in sides.pairings for key in pairing["constant"]}:
-        lines.append(f"the gradients of weights that start out constant, and so have no partner: {_folded(constant)}")
+    if sides.unpaired_constants:
+        constant = _folded(sides.unpaired_constants)
+        lines.append(f"the gradients of weights that start out constant, and so have no partner: {constant}")
     if any(each.get("in_padding") for each in sides.measures):
         lines.append("padding positions, where the values differ")
-    if any(side.records("skipped") for side in (sides.reference, sides.follower)):
+    if sides.records("skipped"):
         lines.append("the gradients of a step that a loss scaler skipped, and the updates from then on")
-    for name, side in ((sides.a, sides.reference), (sides.b, sides.follower)):
+    for name, side in sides.named.items():
         if side.ranks[0].process["compiles"]:
             rest = "but for its first forward pass" if side.records("compiled") else "which ran uncompiled"
             lines.append(f"what {name} compiles, {rest}")
@@ -111,7 +115,7 @@ def not_covered(sides: Sides) -> list[str]:
 
 def _unwatched(sides: Sides) -> list[str]:
     programs: dict[str, set[str]] = defaultdict(set)
-    for name, side in ((sides.a, sides.reference), (sides.b, sides.follower)):
+    for name, side in sides.named.items():
         for record in side.records("unwatched"):
             # Where A only infers, the later passes are later steps, and were not asked for.
             is_later_step = record["reason"] == "later_pass" and not sides.reference.trains
@@ -153,12 +157,18 @@ def _is_nan(loss: float | None) -> bool:
 
 def _weighted_modules(sides: Sides) -> set[str]:
     """The follower's called modules that have weights of their own; or, if one kernel does all, the outermost."""
-    owners = {owner(key) for model in sides.follower.records("model") for key in model["shapes"]}
+    owners: set[str] = set()
+    for model in sides.follower.records("model"):
+        owners.update(map(owner, model["shapes"]))
     return owners & _called(sides) or _outermost(sides.follower, _called(sides))
 
 
 def _random_measures(sides: Sides) -> list[Record]:
-    return [each for step in sides.steps for each in sides.failing("forward", step) if each["random"]]
+    """Of the forward values that differ where both programs drew random numbers."""
+    measures = []
+    for step in sides.steps:
+        measures += [each for each in sides.failing("forward", step) if each["random"]]
+    return measures
 
 
 def _random_modules(sides: Sides) -> list[str]:
@@ -166,4 +176,5 @@ def _random_modules(sides: Sides) -> list[str]:
 
 
 def _folded(modules: set[str]) -> str:
-    return words.some(list(words.fold(sorted((each or "the model" for each in modules), key=words.natural))))
+    names = sorted((module or "the model" for module in modules), key=words.natural)
+    return words.some(list(words.fold(names)))

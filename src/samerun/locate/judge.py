@@ -22,12 +22,12 @@ def findings_of(sides: Sides, *, exact: bool) -> list[Finding]:
     for step in sides.steps:
         judge.step(step)
         # Weights that have no partner cannot be set to A's, so a fault leaves them behind for every later step.
-        if judge.has_errors and any(pairing["constant"] for pairing in sides.pairings):
+        if judge.has_errors and sides.unpaired_constants:
             break
     findings = list(judge.findings.values())
     if exact and not judge.has_errors:
         findings += _first_inexact(sides)
-    blamed = {finding.details.get("module_a" if sides.is_swapped else "module") for finding in findings}
+    blamed = set(map(sides.module_of, findings))
     findings += _attribute_warnings(sides, [each for each in attributes if each.module not in blamed])
     findings += _odd_layers(sides, blamed)
     return sorted(findings, key=lambda finding: finding.severity != "error")
@@ -58,11 +58,11 @@ class _Judge:
         self._keep(forward or list(boundaries.compiled_findings(sides, step)))
         if not sides.follower.trains:
             return
-        faulty = {self._module(finding) for finding in forward}
+        faulty = {self._sides.module_of(finding) for finding in forward}
         backward = self._backward(step, faulty)
         loss = [finding for finding in [*forward, *backward] if finding.cause == "loss"]
         backward = [finding for finding in backward if finding.cause != "loss"]
-        faulty |= set(map(self._module, backward))
+        faulty |= set(map(self._sides.module_of, backward))
         gradients = [] if has_other_data or loss else self._gradients(step, faulty)
         if not has_other_data:
             self._keep(self._loss(step, loss, bool(gradients)))
@@ -70,17 +70,19 @@ class _Judge:
         self._updates(step, faulty, has_other_data)
 
     def _backward(self, step: int, faulty: set[str | None]) -> list[Finding]:
-        """Where a faulty module's gradient could not be replaced by the right one, its callers pass the fault on."""
+        """Findings on gradients at boundaries, but not in faulty modules, nor in callers that pass a fault on."""
         cuts = list(boundaries.cut_gradient_findings(self._sides, step))
-        unfed = {self._module(cut) for cut in cuts} | (faulty if self._sides.pairings else set())
+        unfed = {self._sides.module_of(cut) for cut in cuts} | (faulty if self._sides.pairings else set())
         explained = {module for module in faulty if module is not None}
-        callers = {caller for module in unfed for caller in ancestors(module or "")}
+        callers: set[str] = set()
+        for module in unfed:
+            callers.update(ancestors(module or ""))
         found = list(boundaries.backward_findings(self._sides, step))
-        found = [each for each in found if each.cause == "loss" or self._module(each) not in callers]
-        return [each for each in (*cuts, *found) if self._module(each) not in explained]
+        found = [each for each in found if each.cause == "loss" or self._sides.module_of(each) not in callers]
+        return [each for each in (*cuts, *found) if self._sides.module_of(each) not in explained]
 
     def _gradients(self, step: int, faulty: set[str | None]) -> list[Finding]:
-        """A weight's gradient is another if its module's code is, or if its module went unfed within faulty code."""
+        """Findings on the weights' gradients, but for those that a `faulty` module explains."""
         sides = self._sides
         random = {each["module"] for each in sides.failing("forward", step) if each["random"]}
         explained = faulty | random
@@ -96,7 +98,7 @@ class _Judge:
         return [] if explained else list(weights.clip_findings(sides, step))
 
     def _loss(self, step: int, found: list[Finding], gradients_differ: bool) -> list[Finding]:
-        """A loss may be scaled or offset to no effect, so its value is a fault only if the gradients show it."""
+        """One finding on the loss at most. Another value is an error only if the gradients differ too."""
         sentence = boundaries.loss_value(self._sides, step)
         if found or sentence is None:
             return found[:1]
@@ -110,7 +112,8 @@ class _Judge:
     def _updates(self, step: int, faulty: set[str | None], has_other_data: bool) -> None:
         settings = self._keep(list(weights.setting_findings(self._sides, step)))
         # Other settings leave other optimizer state behind.
-        self._told["update"].update(key for finding in settings for key in finding.keys)
+        for finding in settings:
+            self._told["update"].update(finding.keys)
         is_sound = not (faulty or has_other_data or self._sides.failing("gradients", step))
         failing = [each for each in self._sides.failing("update", step) if each["has_equal_gradient"] or is_sound]
         self._keep(list(weights.update_findings(self._sides, step, self._new("update", failing))))
@@ -121,18 +124,13 @@ class _Judge:
         return new
 
     def _keep(self, findings: list[Finding]) -> list[Finding]:
-        """Those that are not repeats. Gives all of the errors."""
+        """Store those that were not found before. Returns the errors among them, new or not."""
         for finding in findings:
-            place = self._module(finding) if finding.cause != "loss" else None
+            place = self._sides.module_of(finding) if finding.cause != "loss" else None
             keys = tuple(finding.keys) if finding.cause in ("gradients", "update") else ()
-            self.findings.setdefault(
-                (finding.cause, finding.severity, place, keys, finding.details.get("setting")), finding
-            )
+            identity = finding.cause, finding.severity, place, keys, finding.details.get("setting")
+            self.findings.setdefault(identity, finding)
         return [finding for finding in findings if finding.severity == "error"]
-
-    def _module(self, finding: Finding) -> str | None:
-        """Its path in the follower."""
-        return finding.details.get("module_a" if self._sides.is_swapped else "module")
 
 
 def _first_inexact(sides: Sides) -> Iterator[Finding]:
@@ -163,7 +161,7 @@ def _attribute_warnings(sides: Sides, attributes: list[AttributeDifference]) -> 
 
 
 def _odd_layers(sides: Sides, blamed: set[str | None]) -> Iterator[Finding]:
-    """A module that differs, however little, where its like in all other layers agree bit for bit."""
+    """Warn of a module that differs within rounding, if the same module of every other layer agrees bit for bit."""
     families: dict[str, dict[str, float]] = defaultdict(dict)
     for each in sides.measures:
         if each["what"] == "forward" and each["module"] and not is_failing(each):

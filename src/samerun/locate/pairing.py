@@ -56,7 +56,7 @@ def _copies(a: Record, b: Record, links: dict[str, Link]) -> dict[str, str]:
     """A's name for each weight that B holds in the same layout."""
     copies = {key: link.sources[0] for key, link in links.items() if _is_copy(link, a["shapes"])}
     for key, shape in b["shapes"].items():
-        first_name = b["tied"].get(key, key)
+        first_name = _first_name(b, key)
         # A weight whose values differ is still the same weight, if it has the same name and shape.
         if first_name not in links and a["shapes"].get(first_name) == shape:
             copies[key] = first_name
@@ -99,7 +99,7 @@ def _is_constant(side: Recording, key: str) -> bool:
 
 
 def _trusted(links: dict[str, Link], constant: set[str]) -> dict[str, Link]:
-    """A constant weight, such as a fresh norm's, matches any other. It counts if its module's other weights agree."""
+    """The links, but for those of `constant` weights whose module's other weights do not bear them out."""
     trusted = {key: link for key, link in links.items() if key not in constant}
     owners: dict[str, set[str]] = defaultdict(set)
     for key, link in trusted.items():
@@ -127,45 +127,73 @@ def _is_copy(link: Link, shapes: dict[str, list[int]]) -> bool:
 def _module_pairs(
     a: Record, b: Record, sources: dict[str, list[str]], rearranged: set[str], called_in_a: set[str]
 ) -> dict[str, ModulePair]:
-    names_in_a = defaultdict(list)
-    for key in a["shapes"]:
-        names_in_a[a["tied"].get(key, key)].append(key)
-    uses = defaultdict(set)
-    for key, each in sources.items():
-        for source in each:
-            uses[source].add(b["tied"].get(key, key))
-    held_in_a = _held((key, a["tied"].get(key, key)) for key in a["shapes"] if a["tied"].get(key, key) in uses)
-    held_in_b = _held((key, source) for key, each in sources.items() for source in each)
-    by_weights = defaultdict(list)
+    """For each module of B that holds paired weights. `sources` has A's weights for each of B's."""
+    names_in_a = _names_by_first(a)
+    users = _users(b, sources)
+    paired_in_a = {key: [_first_name(a, key)] for key in a["shapes"] if _first_name(a, key) in users}
+    held_in_a, held_in_b = _held(paired_in_a), _held(sources)
+    holders_in_a = defaultdict(list)
     for path, held in held_in_a.items():
-        by_weights[frozenset(held)].append(path)
+        holders_in_a[held].append(path)
     root_a, root_b = next(iter(a["modules"])), next(iter(b["modules"]))
     parents = {owner(path) for path in b["modules"] if path != root_b}
+    own_weights = defaultdict(list)
+    for key in b["shapes"]:
+        if key in sources and owner(key) not in parents:
+            own_weights[owner(key)].append(key)
+
     pairs = {}
     for path, held in held_in_b.items():
-        own = [key for key in b["shapes"] if key in sources and owner(key) == path] if path not in parents else []
+        own = own_weights[path]
         if own:
-            partners = [owner(name) for source in sorted(held) for name in names_in_a[source]]
-            is_whole = len({*map(owner, held)}) == 1 and all(len(uses[source]) == 1 for source in held)
+            partners: list[str] = []
+            for source in sorted(held):
+                partners += map(owner, names_in_a[source])
+            is_whole = len(set(map(owner, held))) == 1 and all(len(users[source]) == 1 for source in held)
             is_copy = is_whole and rearranged.isdisjoint(own) and _size(b, own) == _size(a, held)
             pairs[path] = ModulePair(list(dict.fromkeys(partners)), COPY if is_copy else PART)
-        elif partners := by_weights.get(frozenset(held), []):
-            # Where a layer of a stack begins and ends is not a matter of taste.
-            layers = [each for each in partners if each == path or (_is_numbered(each) and _is_numbered(path))]
-            pairs[path] = ModulePair(layers[:1], SAME) if layers else ModulePair(partners, GUESS)
+        elif holders_in_a[held]:
+            pairs[path] = _pair_of_containers(path, holders_in_a[held])
     # A trainer's module may only hold the model, and never be called itself.
-    whole_in_a = [root_a, *by_weights.get(frozenset(held_in_a.get(root_a, ())), [])]
+    whole_in_a = [root_a, *holders_in_a[held_in_a.get(root_a, frozenset())]]
     root_a = next((path for path in whole_in_a if path in called_in_a), root_a)
     return pairs | {root_b: ModulePair([root_a], SAME)}
 
 
-def _held(weights: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
-    """For each module, which of A's weights lie in it or below. Each item is a weight's key, and its name in A."""
-    held = defaultdict(set)
-    for key, source in weights:
+def _pair_of_containers(path: str, holders: list[str]) -> ModulePair:
+    """Of A's modules with the same weights, only a namesake or a layer of a stack is sure to have the same bounds."""
+    sure = [holder for holder in holders if holder == path or (_is_numbered(holder) and _is_numbered(path))]
+    return ModulePair(sure[:1], SAME) if sure else ModulePair(holders, GUESS)
+
+
+def _first_name(model: Record, key: str) -> str:
+    """The same for all names of a tied weight."""
+    return str(model["tied"].get(key, key))
+
+
+def _names_by_first(model: Record) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for key in model["shapes"]:
+        names[_first_name(model, key)].append(key)
+    return names
+
+
+def _users(b: Record, sources: dict[str, list[str]]) -> dict[str, set[str]]:
+    """For each paired weight of A, those of B that are made from it."""
+    users = defaultdict(set)
+    for key, own in sources.items():
+        for source in own:
+            users[source].add(_first_name(b, key))
+    return users
+
+
+def _held(sources: dict[str, list[str]]) -> dict[str, frozenset[str]]:
+    """For each module, which of A's weights lie in it or below, given those for each of its model's keys."""
+    held: dict[str, set[str]] = defaultdict(set)
+    for key, own in sources.items():
         for module in ancestors(key):
-            held[module].add(source)
-    return held
+            held[module].update(own)
+    return {module: frozenset(weights) for module, weights in held.items()}
 
 
 def _size(model: Record, keys: Iterable[str]) -> int:

@@ -31,10 +31,10 @@ def report_of(sides: Sides, obstacles: list[Finding], *, exact: bool) -> Report:
         findings = [*obstacles, *coverage.obstacles(sides), *findings]
     else:
         findings = [*(_with_step(each, findings[0].step) for each in findings), *obstacles]
-    attributes = [
-        {"key": each.key, "a": each.b, "b": each.a} if sides.is_swapped else {"key": each.key, "a": each.a, "b": each.b}
-        for each in differing_attributes(sides)
-    ]
+    attributes = []
+    for each in differing_attributes(sides):
+        values = {sides.a: each.a, sides.b: each.b}
+        attributes.append({"key": each.key, "a": values["A"], "b": values["B"]})
     report = Report(
         check="locate",
         summary="",
@@ -48,7 +48,7 @@ def report_of(sides: Sides, obstacles: list[Finding], *, exact: bool) -> Report:
 
 
 def _with_step(finding: Finding, first: int | None) -> Finding:
-    """The summary names only the first fault's step."""
+    """With its step in the message, unless that is the `first` fault's, which the summary names."""
     if finding.severity != "error" or finding.step == first:
         return finding
     return dataclasses.replace(finding, message=f"{finding.message} This begins at step {finding.step}.")
@@ -57,9 +57,7 @@ def _with_step(finding: Finding, first: int | None) -> Finding:
 def _has_nothing_to_pair(sides: Sides) -> bool:
     """True for two unrelated models, whose differences say nothing."""
     first = next(iter(sides.pairings), None)
-    return (
-        first is not None and first["index"] == 0 and 2 * len(first["only_b"]) > len(first["only_b"]) + first["paired"]
-    )
+    return first is not None and first["index"] == 0 and len(first["only_b"]) > int(first["paired"])
 
 
 def _summary(report: Report, sides: Sides) -> str:
@@ -89,10 +87,11 @@ def _modules(sides: Sides) -> list[Record]:
                 known[each["what"]] = each
     records = []
     for module, known in worst.items():
-        paths = [module, sides.partners.get(module)]
-        record: Record = dict(zip(("module", "module_a"), paths[::-1] if sides.is_swapped else paths, strict=True))
+        paths = {sides.a: sides.partners.get(module), sides.b: module}
+        record: Record = {"module": paths["B"], "module_a": paths["A"]}
         for prefix, what in (("", "forward"), ("backward_", "backward")):
-            record |= {prefix + field: known.get(what, {}).get(field) for field in ("distance", "limit")}
+            measure = known.get(what, {})
+            record |= {f"{prefix}distance": measure.get("distance"), f"{prefix}limit": measure.get("limit")}
         records.append(record)
     return records
 

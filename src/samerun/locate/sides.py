@@ -1,4 +1,4 @@
-"""What the two programs left, as the judges see it."""
+"""The recordings of the two programs, and the measures in them."""
 
 import functools
 import json
@@ -18,6 +18,8 @@ _WELL_CONDITIONED = 2
 
 @dataclass
 class Sides:
+    """The `reference` was recorded, and the `follower` was measured against it and fed its values."""
+
     reference: Recording
     follower: Recording
     answers: str
@@ -38,10 +40,19 @@ class Sides:
     def b(self) -> str:
         return "A" if self.is_swapped else "B"
 
+    @property
+    def named(self) -> dict[str, Recording]:
+        """Both recordings, by the names that the user knows them by."""
+        return {self.a: self.reference, self.b: self.follower}
+
+    def records(self, kind: str) -> list[Record]:
+        """Of both programs."""
+        return self.reference.records(kind) + self.follower.records(kind)
+
     @functools.cached_property
     def measures(self) -> list[Record]:
-        """In order of execution, rank by rank. After a loss scaler skips an update, the optimizers' state differs."""
-        skipped = {record["step"] for side in (self.reference, self.follower) for record in side.records("skipped")}
+        """In order of execution, rank by rank. Those that a loss scaler's skipped update spoils are left out."""
+        skipped = {record["step"] for record in self.records("skipped")}
         measures = []
         for each in self.follower.records("measure"):
             overflowed = each["step"] in skipped and each["what"] in ("backward", "gradients")
@@ -60,14 +71,19 @@ class Sides:
         return pairings
 
     @functools.cached_property
-    def modules(self) -> tuple[dict[str, Record], dict[str, Record]]:
-        """The reference's and the follower's, by path."""
-        return _modules(self.reference), _modules(self.follower)
+    def unpaired_constants(self) -> set[str]:
+        """The follower's weights that start out constant, and so could not be paired by their values."""
+        return set().union(*(pairing["constant"] for pairing in self.pairings))
+
+    @functools.cached_property
+    def modules(self) -> dict[str, Record]:
+        """The follower's, by path."""
+        return modules_of(self.follower)
 
     @functools.cached_property
     def parents(self) -> set[str]:
         """The follower's modules that have children."""
-        return {owner(path) for path in self.modules[1] if path}
+        return {owner(path) for path in self.modules if path}
 
     @functools.cached_property
     def partners(self) -> dict[str, str]:
@@ -81,6 +97,10 @@ class Sides:
             if weight in pairing["sources"]:
                 return str(pairing["sources"][weight][0])
         return weight
+
+    def module_of(self, finding: Finding) -> str | None:
+        """The path in the follower of the module that a finding names."""
+        return finding.details.get("module_a" if self.is_swapped else "module")
 
     def failing(self, what: str, step: int) -> list[Record]:
         return [each for each in self._by_kind[what, step] if is_failing(each)]
@@ -128,8 +148,12 @@ def may_be_rounding(measure: Record) -> bool:
     return is_computed and bool(measure["limit"]) and math.isfinite(measure["distance"]) and not measure.get("random")
 
 
-def _modules(side: Recording) -> dict[str, Record]:
-    return {path: module for model in side.ranks[0].records["model"] for path, module in model["modules"].items()}
+def modules_of(side: Recording) -> dict[str, Record]:
+    """Of all its models, by path."""
+    modules = {}
+    for model in side.ranks[0].records["model"]:
+        modules.update(model["modules"])
+    return modules
 
 
 def _identity(measure: Record) -> str:

@@ -42,7 +42,8 @@ def starting_findings(sides: Sides) -> Iterator[Finding]:
 
 
 def drift_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    if failing := sides.failing("drift", step):
+    failing = sides.failing("drift", step)
+    if failing:
         worst = max(failing, key=lambda each: each["distance"])
         message = (
             f"Before step {step}, the weights had drifted up to {wording.percent(worst['distance'])} apart, in "
@@ -54,7 +55,8 @@ def drift_findings(sides: Sides, step: int) -> Iterator[Finding]:
 def gradient_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[Finding]:
     """`failing` are those that no fault in a module explains."""
     for side, other, lacking in ((sides.b, sides.a, "b"), (sides.a, sides.b, "a")):
-        if group := [each for each in failing if each["lacking"] == lacking]:
+        group = [each for each in failing if each["lacking"] == lacking]
+        if group:
             message = f"{side} has no gradient for {_listed(group)}, as {other} has."
             yield _about(sides, "gradients", message, step, group)
     group = [each for each in failing if not each["lacking"]]
@@ -88,11 +90,14 @@ def _other_ties(sides: Sides) -> str:
 
 
 def _ties(side: Recording) -> dict[str, str]:
-    return {name: first for model in side.records("model") for name, first in model["tied"].items()}
+    ties = {}
+    for model in side.records("model"):
+        ties.update(model["tied"])
+    return ties
 
 
 def clip_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    """Clipping makes gradients that are a multiple of the right ones look right."""
+    """Where the norms before clipping differ. Afterwards a multiple of the right gradients would look right."""
     limit = max((each["limit"] for each in sides.measured("gradients", step)), default=math.inf)
     in_a, in_b = _clips(sides.reference, step), _clips(sides.follower, step)
     if len(in_a) != len(in_b):
@@ -104,7 +109,7 @@ def clip_findings(sides: Sides, step: int) -> Iterator[Finding]:
 
 
 def setting_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    """A number that differs is a fault. A switch, such as `foreach`, is one only if the update shows it."""
+    """The optimizer's settings that differ: any number, and a switch such as `foreach` if the update shows it."""
     a, b = _settings(sides.reference, step), _settings(sides.follower, step)
     moved_otherwise = {each["name"] for each in sides.failing("update", step)}
     numbers, switches = defaultdict(list), defaultdict(list)
@@ -135,10 +140,11 @@ def clip_limits(sides: Sides, step: int) -> tuple[float, float] | None:
 
 
 def _clip_setting_findings(sides: Sides, step: int) -> Iterator[Finding]:
-    """If only one calls torch's function, the other may yet clip by hand."""
+    """Another norm to clip at is an error. One side not clipping is only a warning, as it may clip by hand."""
     a, b = _clips(sides.reference, step), _clips(sides.follower, step)
     details = {"setting": "max_norm"}
-    if limits := clip_limits(sides, step):
+    limits = clip_limits(sides, step)
+    if limits:
         message = f"{sides.b} clips gradients at {limits[1]:g}, and {sides.a} at {limits[0]:g}."
         yield sides.finding("hyperparameters", message, step, details=details)
     elif bool(a) != bool(b) and not was_clipped(sides, step) and math.isfinite((a or b)[0]["max_norm"]):
@@ -169,12 +175,14 @@ def update_findings(sides: Sides, step: int, failing: list[Record]) -> Iterator[
     else:
         worst = max(failing, key=lambda each: each["distance"])
         message = f"From the same gradients, the updates of {_listed(failing)} {_differ(worst)}."
-    a, b = (
-        sorted({each["optimizer"] for each in side.records("update")}) for side in (sides.reference, sides.follower)
-    )
+    a, b = _optimizers(sides.reference), _optimizers(sides.follower)
     if a != b and a and b:
         message += f" {sides.b} uses {' and '.join(b)}, and {sides.a} {' and '.join(a)}."
     yield _about(sides, "update", message, step, failing)
+
+
+def _optimizers(side: Recording) -> list[str]:
+    return sorted({each["optimizer"] for each in side.records("update")})
 
 
 def _differ(worst: Record) -> str:
@@ -184,7 +192,7 @@ def _differ(worst: Record) -> str:
 
 
 def _about(sides: Sides, cause: str, message: str, step: int, measures: list[Record], **fields: Any) -> Finding:
-    """It names a module if the weights are of just one."""
+    """A finding on the weights of these measures. It names a module if they are of just one."""
     names = _names(measures)
     owners = set(map(owner, names))
     return sides.finding(cause, message, step, owners.pop() if len(owners) == 1 else None, keys=names, **fields)
@@ -200,7 +208,7 @@ def _listed(measures: list[Record]) -> str:
 
 
 def _common_factor(measures: list[Record]) -> float | None:
-    """Where a tensor is far smaller than its neighbours it is mostly rounding, and says nothing of the factor."""
+    """The one factor that explains all of them, if any. Tensors so small that they are mostly rounding do not count."""
     telling = [each for each in measures if each.get("share", 1) == 1]
     if not telling or not all(each["beyond_factor"] <= 4 * each["limit"] for each in telling):
         return None
@@ -217,9 +225,8 @@ def _differ_between_ranks(sides: Sides, step: int, failing: list[Record]) -> boo
 
 
 def was_clipped(sides: Sides, step: int) -> bool:
-    return any(
-        each["norm"] > each["max_norm"] for side in (sides.reference, sides.follower) for each in _clips(side, step)
-    )
+    clips = _clips(sides.reference, step) + _clips(sides.follower, step)
+    return any(clip["norm"] > clip["max_norm"] for clip in clips)
 
 
 def _clips(side: Recording, step: int) -> list[Record]:
@@ -228,8 +235,11 @@ def _clips(side: Recording, step: int) -> list[Record]:
 
 def _settings(side: Recording, step: int) -> dict[str, Record]:
     """By weight."""
-    updates = [each for each in side.records("update") if each["step"] == step]
-    return {name: settings for update in reversed(updates) for name, settings in update["settings"].items()}
+    settings = {}
+    for update in reversed(side.records("update")):
+        if update["step"] == step:
+            settings.update(update["settings"])
+    return settings
 
 
 def _is_number(value: Any) -> bool:

@@ -36,12 +36,12 @@ def times(factor: float, sides: Sides) -> str:
 def module_name(module: str | None, sides: Sides) -> str:
     if module is None:
         return "the script's own code"
-    return module or f"{sides.modules[1]['']['class']}'s own code"
+    return module or f"{sides.modules['']['class']}'s own code"
 
 
 def boundary(measure: Record, sides: Sides) -> str:
     """Such as `the input of blocks.0.proj`."""
-    module = measure["at"][0] or sides.modules[1][""]["class"]
+    module = measure["at"][0] or sides.modules[""]["class"]
     role = measure["role"]
     if role in ("input", "output") or measure["side"] == "outputs":
         return f"the {role} of {module}"

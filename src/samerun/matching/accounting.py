@@ -43,7 +43,9 @@ class Accounts:
     def unused(self, sources: list[Weight]) -> Iterator[Problem]:
         """For each of these tensors of A that is not used in full."""
         left = []
-        for source in (source for source in sources if source.size and source.key not in self._expected.computed):
+        for source in sources:
+            if not source.size or source.key in self._expected.computed:
+                continue
             if source.key in self._uses:
                 yield from filter(None, [self._partly_unused(source)])
             elif roles.is_optimizer_state(source.key) and not self._keeps_optimizer:
@@ -51,10 +53,11 @@ class Accounts:
             else:
                 left.append(source)
         sizes = {source.size for source in left}
-        used = [source for source in map(self._a.weights.__getitem__, self._uses) if source.size in sizes]
-        twins = Leftovers(used, lambda source: source.size)
+        used = [self._a.weights[key] for key in self._uses]
+        originals = Leftovers([source for source in used if source.size in sizes], lambda source: source.size)
         for source in left:
-            if excuse := self._excuse_for_unused(source, twins):
+            excuse = self._excuse_for_unused(source, originals)
+            if excuse:
                 yield Problem("only_a", source.key, f"of A is not in B, but {excuse}", "warning", stored=source.stored)
             else:
                 yield Problem("only_a", source.key, "of A is nowhere in B", fix=_fix(source), stored=source.stored)
@@ -87,7 +90,8 @@ class Accounts:
         """True if zeros of A may be in B though no link takes them: folded into a graph, or regrouped."""
         return self._is_graph or any(target.size and constant_value(target) == 0 for target in self._unsourced.values())
 
-    def _excuse_for_unused(self, source: Weight, twins: Leftovers) -> str | None:
+    def _excuse_for_unused(self, source: Weight, originals: Leftovers) -> str | None:
+        """Why it is no fault that B lacks it, if it is none. `originals` are used tensors that it may be a copy of."""
         if roles.is_derived(source.key) or roles.is_bookkeeping(source):
             return "is no weight: a model computes it"
         value = constant_value(source) if source.size > 1 else None
@@ -95,16 +99,16 @@ class Accounts:
             return "is a bias of zeros"
         if source.key.endswith(("lm_head.weight", "output_layer.weight")) and self._lacks_its_head():
             return None
-        for twin in twins.lookalikes(source):
-            # Equal constants are no relations, unless they are two ranks' copies.
-            is_replica = names.affinity(twin.key, source.key)[1] and names.has_rank(source.key)
-            is_related = (value is None and source.size > 1) or is_replica or self._is_graph
-            if is_related and prove(copy_of(twin, source), self._a.weights, source).holds:
-                return f"equals {twin.key}, which is"
+        for original in originals.lookalikes(source):
+            # A constant is no copy of an equal one, unless the two are of different ranks.
+            is_replica = names.affinity(original.key, source.key)[1] and names.has_rank(source.key)
+            may_be_copy = (value is None and source.size > 1) or is_replica or self._is_graph
+            if may_be_copy and prove(copy_of(original, source), self._a.weights, source).holds:
+                return f"equals {original.key}, which is"
         return None
 
     def _lacks_its_head(self) -> bool:
-        """Hugging Face's loader would start a head that is neither tied nor stored from random numbers."""
+        """True if B's head is neither tied nor stored. Hugging Face's loader would start it from random numbers."""
         is_untied = self._b.settings.get("tie_word_embeddings") is False
         return is_untied and not any(key.endswith("lm_head.weight") for key in self._b.weights)
 

@@ -1,6 +1,7 @@
 """LoRA: a weight of A with its low-rank update merged in."""
 
 import functools
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -83,7 +84,7 @@ def merge_outer(weights: Weights, adapter: Weights, settings: Settings, location
     if not pairs:
         raise UsageError("holds no LoRA adapter: no keys such as lora_A.weight and lora_B.weight", file=location)
     merged = dict(weights)
-    paired = {factor.key for factors in pairs.values() for factor in factors}
+    paired = {factor.key for factor in itertools.chain(*pairs.values())}
     for key, weight in adapter.items():
         if key not in paired:
             own = _key_in(weights, _WRAPPED.sub("", key), location)
@@ -110,10 +111,11 @@ def _pairs(weights: Weights) -> dict[str, tuple[Weight, Weight]]:
 
 
 def _key_in(weights: Weights, key: str, location: str) -> str:
-    """An adapter's keys have the wrapper's prefix."""
+    """The key among `weights` that an adapter's key stands for: the same, without the wrapper's prefix."""
     parts = key.split(".")
     for start in range(len(parts) - 1):
-        if (shorter := ".".join(parts[start:])) in weights:
+        shorter = ".".join(parts[start:])
+        if shorter in weights:
             return shorter
     raise UsageError(
         f"A has no tensor for the adapter's {key}", file=location, fix="Is A its base model? Try --a-root."

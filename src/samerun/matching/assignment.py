@@ -80,17 +80,21 @@ class Assignment:
         self._repair()
 
     def link(self) -> Link | None:
+        """None if no line is assigned."""
         places = np.flatnonzero(self._choices >= 0)
+        if not len(places):
+            return None
         owners = self._owner(self._choices[places])
         by_owner = np.argsort(owners, kind="stable")
         parts = []
-        for group in np.split(by_owner, np.flatnonzero(np.diff(owners[by_owner])) + 1) if len(places) else []:
+        group_starts = np.flatnonzero(np.diff(owners[by_owner])) + 1
+        for group in np.split(by_owner, group_starts):
             owner = owners[group[0]]
             source, cut = self._sources[owner]
             picks = self._choices[places[group]] - self._starts[owner]
             parts.append(LinkPart(source.key, cut, orders.compact(picks), orders.compact(places[group])))
         parts.sort(key=lambda part: part.places[0])
-        return Link(self._target.key, self._target.shape, self._cut, tuple(parts)) if parts else None
+        return Link(self._target.key, self._target.shape, self._cut, tuple(parts))
 
     def _anchor(self, line: int) -> Anchor:
         owner = int(self._owner(self._choices[line]))
@@ -105,7 +109,7 @@ class Assignment:
     def _repair(self) -> None:
         """Let lines that found no source, or one that another line has too, follow their neighbours' pattern.
 
-        Such lines are all zeros, or have a twin, or are the fault that we are looking for.
+        Such lines are all zeros, or have a duplicate, or are the fault that we are looking for.
         """
         choices = self._choices
         claims = np.bincount(choices[choices >= 0], minlength=len(self._pool))
@@ -132,9 +136,8 @@ class Assignment:
         best = (0, 1, 1)
         for lag in (1, 2):
             earlier, later = self._choices[:-lag], self._choices[lag:]
-            steps, counts = np.unique(
-                (later - earlier)[(earlier >= 0) & (later >= 0) & (earlier != later)], return_counts=True
-            )
+            is_step = (earlier >= 0) & (later >= 0) & (earlier != later)
+            steps, counts = np.unique((later - earlier)[is_step], return_counts=True)
             if len(steps) and counts.max() > best[0]:
                 best = (int(counts.max()), lag, int(steps[counts.argmax()]))
         return best[1:]

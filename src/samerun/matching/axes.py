@@ -20,9 +20,11 @@ _PROBES = np.random.default_rng(0).random(64)
 
 
 def unlike_axes(engine: Engine, links: list[Link]) -> Faults:
-    """Most layers of a family have their axes in one order, and this one has not."""
+    """The tensors whose axes are not in the order that most of their family have."""
     families = defaultdict(list)
-    for link in (link for link in links if _is_reordering(engine, link)):
+    for link in links:
+        if not _is_reordering(engine, link):
+            continue
         target, source = names.parse(link.key), names.parse(link.parts[0].key)
         if _is_of_one_kind(source) or _is_of_one_kind(target):
             families[target.family, source.family, len(link.shape)].append(link)
@@ -39,7 +41,9 @@ def unlike_axes(engine: Engine, links: list[Link]) -> Faults:
 
 def reshaped_for_transposed(engine: Engine, links: list[Link]) -> Faults:
     """A matrix with the shape of its source's transpose, and the elements in their old order."""
-    for link in (link for link in links if len(link.shape) == 2 and _is_reordering(engine, link)):
+    for link in links:
+        if len(link.shape) != 2 or not _is_reordering(engine, link):
+            continue
         shape = engine.sources[link.parts[0].key].shape
         if link.shape == shape[::-1] != shape and _axis_orders(link, shape) == [(0, 1)]:
             yield link.key, f"has the shape of A's {link.parts[0].key} transposed, but was only reshaped"
@@ -75,6 +79,6 @@ def _axis_orders(link: Link, shape: Shape) -> list[tuple[int, ...]]:
 
 
 def _positions(lines: Array, elements: Array, length: int, stride: int) -> Array:
-    """In C order."""
+    """The positions in C order of these elements of these lines."""
     outer, inner = np.divmod(lines, stride)
     return np.asarray((outer * length + elements) * stride + inner)

@@ -15,7 +15,7 @@ from samerun.matching.conventions import Expectation
 from samerun.matching.conventions.settings import TIED_HEAD
 from samerun.matching.engine import Engine
 from samerun.matching.leftovers import constant_value
-from samerun.matching.links import Link
+from samerun.matching.links import Link, sources_of
 from samerun.matching.problems import Problem, findings_for
 from samerun.matching.proof import Proof
 from samerun.matching.regularity import irregularities
@@ -50,7 +50,8 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
         tried = _solve(engine, selection)
         misses = engine.nearest_misses(tried)
         missed = [target for target in tried if target.key not in engine.proofs]
-        if fitted := _with_fitted_scale(engine, misses) | rescaled_sources(a.weights, missed):
+        fitted = _with_fitted_scale(engine, misses) | rescaled_sources(a.weights, missed)
+        if fitted:
             engine.replace_sources(fitted)
             engine.solve(tried)
             misses = engine.nearest_misses(tried)
@@ -85,7 +86,7 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
 
 
 def _solve(engine: Engine, selection: Selection) -> list[Weight]:
-    """The tensors of B that were tried. Those that are not asked for may still be where one of A went."""
+    """Link the tensors of B that are asked for, and the others if some of A are then unused. Returns those tried."""
     every = list(engine.targets.values())
     asked = [target for target in every if selection.has_target(target, [])]
     engine.solve(asked)
@@ -106,7 +107,8 @@ def _with_fitted_scale(engine: Engine, misses: dict[str, Proof]) -> Weights:
     links = [proof.link for proof in misses.values() if unknown.keys() & proof.link.sources][:_MOST_FITTED]
     fits = [diagnosis.fitted_scale(link, engine.sources, engine.targets[link.key]) for link in links]
     found = [fit for fit in fits if fit is not None]
-    if not found or (scale := statistics.median(found)) < 0.02:  # near 0, the update is not in B
+    scale = statistics.median(found) if found else 0.0
+    if scale < 0.02:  # near 0, the update is not in B
         return {}
     # It is lora_alpha over the rank or its root, and lora_alpha is a whole number.
     rank = next(iter(unknown.values())).down.shape[0]
@@ -125,10 +127,12 @@ def _overwritten(engine: Engine, proofs: dict[str, Proof], a: Side, b: Side, exp
     if not suspects:
         return {}
     accounts = Accounts(a, b, [proof.link for proof in proofs.values()], expected)
-    problems = accounts.unused([a.weights[key] for link in suspects for key in link.sources])
+    problems = accounts.unused([a.weights[key] for key in sources_of(suspects)])
     lacking = {problem.key for problem in problems if problem.severity == "error"}
     misses = {}
-    for link in (link for link in suspects if lacking.intersection(link.sources)):
+    for link in suspects:
+        if lacking.isdisjoint(link.sources):
+            continue
         miss = diagnosis.nearest_miss(fuller[link.key], a.weights, b.weights[link.key])
         if miss and not miss.holds:
             misses[link.key] = miss
@@ -136,7 +140,7 @@ def _overwritten(engine: Engine, proofs: dict[str, Proof], a: Side, b: Side, exp
 
 
 def _shifted_constant(link: Link, a: Side, b: Side, expected: Expectation) -> Problem | None:
-    """A fresh norm with 1 added once too often. No offset can be fitted to a constant, so its link only misses."""
+    """A problem if a constant is off by 1 from the convention's, as a fresh norm with 1 added once too often is."""
     if link.key not in expected.links or len(link.parts) > 1 or names.weight_of(link.key):
         return None
     source, found = constant_value(a.weights[link.parts[0].key]), constant_value(b.weights[link.key])
@@ -171,7 +175,8 @@ def _layout_problems(engine: Engine, keys: list[str], expected: Expectation) -> 
 
 def _target_problems(target: Weight, proof: Proof | None, a: Side, b: Side, accounts: Accounts) -> Iterator[Problem]:
     if proof and proof.holds:
-        if problem := diagnosis.unmerged(proof, a.weights, target):
+        problem = diagnosis.unmerged(proof, a.weights, target)
+        if problem:
             yield problem
         if proof.filled_padding:
             lines = describe.spans(orders.compact(proof.link.padding()))
@@ -187,7 +192,7 @@ def _target_problems(target: Weight, proof: Proof | None, a: Side, b: Side, acco
 
 
 def _excused_by_undecoded(problems: list[Problem], a: Side, b: Side) -> list[Problem]:
-    """What seems to be on one side only may be in a tensor of the other that cannot be decoded."""
+    """With `only_a` and `only_b` as warnings if some tensor cannot be decoded, since it may be their counterpart."""
     for position, problem in enumerate(problems):
         if problem.cause == "only_a" and problem.key in a.undecoded:
             text = f"of A cannot be decoded: {a.undecoded[problem.key]}"

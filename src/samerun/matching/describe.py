@@ -55,14 +55,16 @@ def spans(lines: Order) -> str:
 def _steps(link: Link, sources: Weights) -> list[str]:
     first = link.parts[0]
     steps = [_joining(link, sources)] if len(link.parts) > 1 else []
-    if axes := _axis_order(link, sources[first.key]):
+    axes = _axis_order(link, sources[first.key])
+    if axes:
         steps.append(axes)
     else:
         for part in link.parts:
             steps += _moves(link, part, sources[part.key])
     for part in link.parts:
         steps += _arithmetic(part.arithmetic)
-    if padding := link.lines - link.filled:
+    padding = link.lines - link.filled
+    if padding:
         steps.append(f"padded by {padding:,} {line_noun(first.cut, sources[first.key])}")
     if not steps and link.shape != sources[first.key].shape:
         steps.append("reshaped")
@@ -82,12 +84,9 @@ def _joining(link: Link, sources: Weights) -> str:
 
 
 def _axis_order(link: Link, source: Weight) -> str | None:
-    """Found by trying each order on the elements' numbers."""
-    if (
-        len(link.parts) > 1
-        or not 2 < len(source.shape) == len(link.shape) <= _MOST_AXES
-        or source.size > _LARGEST_TRIED
-    ):
+    """The order in which the link puts the source's axes, in words. None if it does anything else, or nothing."""
+    has_several_axes = 2 < len(source.shape) == len(link.shape) <= _MOST_AXES
+    if len(link.parts) > 1 or not has_several_axes or source.size > _LARGEST_TRIED:
         return None
     numbered = np.arange(source.size).reshape(source.shape)
     moved = link.apply({source.key: numbered}, arithmetic=False)

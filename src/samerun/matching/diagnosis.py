@@ -63,9 +63,11 @@ def problem_of(proof: Proof, sources: Weights, target: Weight) -> Problem:
         return Problem("only_b", key, f"has {noun} {lines} with no source in A, and they are not all zero")
     if problem := unmerged(proof, sources, target):
         return problem
-    if proof.noise and (excess := proof.noise.excess):
+    excess = proof.noise.excess if proof.noise else None
+    if excess:
         return Problem("quantization", key, f"is not its source quantized: {excess}", stored=target.stored)
-    if rank := _rank_of_difference(proof, sources, target):
+    rank = _rank_of_difference(proof, sources, target)
+    if rank:
         is_merged = any(isinstance(sources[source], Merged) for source in link.sources)
         hint = (
             "Check the adapter, and its lora_alpha." if is_merged else "If a LoRA was merged in, give it as --adapter."
@@ -100,7 +102,7 @@ def fitted_scale(link: Link, sources: Weights, target: Weight) -> float | None:
 
 
 def _is_related(proof: Proof, target: Weight) -> bool:
-    """A few huge errors spoil the cosine, and leave most elements as they should be."""
+    """True if the target is like what the link gives: by the cosine, or in most elements despite a few huge errors."""
     is_mostly_right = proof.noise.is_mostly_rounded if proof.noise else 0 < 2 * proof.mismatched < target.size
     return is_mostly_right or not proof.cosine < _RELATED
 
@@ -124,8 +126,10 @@ def _shortfall(proof: Proof, target: Weight) -> float:
 
 def _rank_of_difference(proof: Proof, sources: Weights, target: Weight) -> int | None:
     """The rank of a dense difference, if its singular values then fall to the level of rounding."""
+    if not math.isfinite(proof.error) or len(target.shape) < 2:
+        return None
     link = proof.link
-    for part in link.parts if math.isfinite(proof.error) and len(target.shape) > 1 else ():
+    for part in link.parts:
         a, b = sample(link, part, sources[part.key], target, _SIDE, _SIDE)
         difference: Array = (b - part.arithmetic.apply(a))[:_SIDE].astype("f8")
         wrong = mismatches(a, b, part.arithmetic, target.dtype)[:_SIDE]

@@ -8,9 +8,10 @@ from functools import partial
 from samerun.checkpoints import names
 from samerun.core.progress import Advance
 from samerun.matching import diagnosis, proposals, roles
+from samerun.matching.arithmetic import Arithmetic
 from samerun.matching.fallbacks import fallbacks
 from samerun.matching.leftovers import Leftovers, constant_value
-from samerun.matching.links import Link, copy_of
+from samerun.matching.links import Link, copy_of, sources_of
 from samerun.matching.parallel import each_result
 from samerun.matching.pieces import find_pieces
 from samerun.matching.proof import Proof, fitted, prove
@@ -75,7 +76,10 @@ class Engine:
 
     def replace(self, link: Link | None) -> bool:
         """Take this link in place of the one that was found, if it holds too."""
-        if link is None or not (proof := prove(link, self.sources, self.targets[link.key])).holds:
+        if link is None:
+            return False
+        proof = prove(link, self.sources, self.targets[link.key])
+        if not proof.holds:
             return False
         self._count(self.proofs[link.key].link, -1)
         self._count(link, 1)
@@ -100,40 +104,40 @@ class Engine:
         self._settle_leftovers(self._open(targets))
         spare = {source.key: source for source in self._spare_sources()}
         if spare and self._hopeful(targets):
-            sizes = [weight.size for side in (self.sources, self.targets) for weight in side.values()]
+            sizes = [weight.size for weight in (*self.sources.values(), *self.targets.values())]
             for search, left in fallbacks(spare, self._hopeful(targets), sizes):
                 self._search_families(left, search, _MOST_FALLBACK_ITEMS)
 
     def _search_families(self, targets: list[Weight], search: Search, budget: float = float("inf")) -> None:
         """Search for a few members of each family, and try what is found on the others. Each round takes more."""
-        waiting = _families(self._hopeful(targets))
+        waiting = targets
         missed: list[Weight] = []
-        for count in (2**power for power in itertools.count()):
-            batch = [target for members in waiting.values() for target in members[:count]]
+        for round_number in itertools.count():
+            batch, waiting = _first_of_each_family(self._hopeful(waiting), 2**round_number)
             budget -= sum(target.size for target in batch)
             if not batch or budget < 0:
                 break
             found = self._attempt(batch, lambda target: search.links(target, {}))
             missed = self._hopeful(missed + batch)
-            begun = dict.fromkeys(part.key for link in found for part in link.parts)
-            found += self._look_inside(missed, [self.sources[key] for key in begun], search)
+            found += self._look_inside(missed, [self.sources[key] for key in sources_of(found)], search)
             self._spread(found, targets)
             self._spread_misses(self._open(batch), targets)
-            waiting = _families(self._hopeful(target for members in waiting.values() for target in members[count:]))
         self._look_inside(self._hopeful(missed), self._spare_sources(), search)
 
     def _spread_misses(self, missed: list[Weight], targets: list[Weight]) -> None:
-        """A search that fails is slow. If it showed a large tensor to be a changed copy, its siblings may be too."""
+        """If a large tensor is a changed copy, try the same on its siblings, whose search would fail slowly."""
         examples = {}
-        for target in (target for target in missed if target.size >= _LARGE):
-            near = (link for link in self.failures.get(target.key, []) if self._is_changed_copy(link))
-            if link := next(near, None):
+        for target in missed:
+            link = self._first_changed_copy(self.failures.get(target.key, [])) if target.size >= _LARGE else None
+            if link:
                 examples[names.parse(target.key).family, target.shape] = link
+        if not examples:
+            return
         changed = {}
-        for target in self._hopeful(targets) if examples else []:
+        for target in self._hopeful(targets):
             example = examples.get((names.parse(target.key).family, target.shape))
-            links = proposals.for_sibling(example, target, self.sources) if example else []
-            if link := next(filter(self._is_changed_copy, links), None):
+            link = self._first_changed_copy(proposals.for_sibling(example, target, self.sources)) if example else None
+            if link:
                 changed[target] = link
         self._attempt(changed, lambda target: [changed[target]])
         self._given_up.update(target.key for target in changed)
@@ -146,6 +150,9 @@ class Engine:
         proof = prove(link, self.sources, target, thorough=True)
         return proof.cosine > _SURELY_RELATED and not proof.parts_hold
 
+    def _first_changed_copy(self, links: Iterable[Link]) -> Link | None:
+        return next(filter(self._is_changed_copy, links), None)
+
     def _is_changed_copy(self, link: Link) -> bool:
         return link.filled == link.lines and diagnosis.is_near(link, self.sources, self.targets[link.key])
 
@@ -154,7 +161,8 @@ class Engine:
         sources = [source for source in sources if self.unused(source) > 0]
         found = []
         for _ in range(_MOST_PASSES):
-            begun = {target.key: link for target in targets if (link := self._fullest(target, search))}
+            fullest = [self._fullest(target, search) for target in targets]
+            begun = {link.key: link for link in fullest if link}
             hints = find_pieces(search, targets, sources, begun) if targets and sources else {}
             hinted = [target for target in targets if target.key in hints]
             found += self._attempt(hinted, partial(_with_hints, search, hints))
@@ -177,7 +185,7 @@ class Engine:
         self._attempt(targets, propose)
 
     def _settle_leftovers(self, targets: list[Weight]) -> None:
-        """One at a time, since each takes a source that the next should not."""
+        """Link constant and tiny tensors. They go one at a time, since each takes a source that the next should not."""
         if not targets:
             return
         leftovers = Leftovers(self._spare_sources(), self.unused)
@@ -185,7 +193,8 @@ class Engine:
             is_constant = constant_value(target) is not None
             links = leftovers.links(target, is_constant=is_constant)
             proofs = (prove(link, self.sources, target) for link in links)
-            if proof := next((proof for proof in proofs if proof.holds), None):
+            proof = next((proof for proof in proofs if proof.holds), None)
+            if proof:
                 self._accept(proof)
                 if is_constant:
                     self.by_name.add(target.key)
@@ -207,11 +216,11 @@ class Engine:
         for link in filter(None, links):
             if any(link.moves_like(other) for other in known + failed):
                 continue
-            if (proof := prove(link, self.sources, target)).holds:
-                return proof, failed
+            proof = prove(link, self.sources, target)
             refitted = None if proof.parts_hold else fitted(link, self.sources, target)
-            is_new = refitted and [p.arithmetic for p in refitted.parts] != [p.arithmetic for p in link.parts]
-            if refitted and is_new and (proof := prove(refitted, self.sources, target)).holds:
+            if refitted and _arithmetic(refitted) != _arithmetic(link):
+                proof = prove(refitted, self.sources, target)
+            if proof.holds:
                 return proof, failed
             failed.append(refitted or link)
         return None, failed
@@ -244,8 +253,17 @@ def _with_hints(search: Search, hints: dict[str, Hints], target: Weight) -> Iter
     return search.links(target, hints[target.key])
 
 
-def _families(targets: list[Weight]) -> dict[tuple[str, ...], list[Weight]]:
+def _arithmetic(link: Link) -> list[Arithmetic]:
+    return [part.arithmetic for part in link.parts]
+
+
+def _first_of_each_family(targets: list[Weight], count: int) -> tuple[list[Weight], list[Weight]]:
+    """The first `count` members of each family, and the others."""
     families = defaultdict(list)
     for target in targets:
         families[names.parse(target.key).family].append(target)
-    return families
+    first, others = [], []
+    for members in families.values():
+        first += members[:count]
+        others += members[count:]
+    return first, others

@@ -45,7 +45,8 @@ class Leftovers:
         first = _first_value(target)
         # Some formats store a norm's weight less 1, and a fresh one is then all zeros.
         may_shift = is_constant and target.size > 1 and first in (0, 1) and not names.weight_of(target.key)
-        for offset in (0.0, 2 * first - 1) if may_shift else (0.0,):
+        offsets = [0.0, 2 * first - 1] if may_shift else [0.0]
+        for offset in offsets:
             start, arithmetic = _coarse(first - offset), Arithmetic(offset=offset)
             for place in ((target.size, names.parse(target.key).indices), (target.size,)):
                 for source in self._likeliest(start, place, target):
@@ -93,7 +94,9 @@ class Leftovers:
 
 def _rotary_links(source: Weight, target: Weight) -> Iterator[Link]:
     size = target.size
-    for heads in divisors(size // 2)[:-1] if size % 2 == 0 else []:
+    if size % 2:
+        return
+    for heads in divisors(size // 2)[:-1]:
         for order in (orders.rotary(size, heads), orders.unrotary(size, heads)):
             yield Link(target.key, target.shape, Cut(1), (LinkPart(source.key, Cut(1), order, range(size)),))
 

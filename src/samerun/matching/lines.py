@@ -68,8 +68,10 @@ def cuts(shape: Shape) -> list[Cut]:
     if len(shape) != 1 and not SHORTEST <= math.prod(shape) <= _LARGEST_SUBDIVIDED:
         return natural_cuts(shape)
     shortest = SHORTEST if len(shape) == 1 else 2 * SHORTEST
-    pieces = [Cut(length, cut.stride) for cut in natural_cuts(shape) for length in divisors(cut.length)]
-    pieces = sorted((cut for cut in pieces if cut.length >= shortest), key=lambda cut: -cut.length)
+    pieces = []
+    for cut in natural_cuts(shape):
+        pieces += [Cut(length, cut.stride) for length in divisors(cut.length) if length >= shortest]
+    pieces.sort(key=lambda cut: -cut.length)
     return _usable([*natural_cuts(shape), *pieces], shape)
 
 
@@ -121,7 +123,10 @@ def _read_block(weight: Weight, groups: tuple[Shape, Shape, Shape], spans: tuple
     def read_across(outer: Box, middle: Box) -> Array:
         return _joined([read(outer, middle, inner) for inner in inners], 2)
 
-    return _joined([_joined([read_across(outer, middle) for middle in middles], 1) for outer in outers], 0)
+    def read_down(outer: Box) -> Array:
+        return _joined([read_across(outer, middle) for middle in middles], 1)
+
+    return _joined([read_down(outer) for outer in outers], 0)
 
 
 def _read_unaligned(weight: Weight, cut: Cut, lines: range, elements: range) -> Array:

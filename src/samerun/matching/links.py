@@ -1,7 +1,7 @@
 """How one tensor of B is made from tensors of A."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +96,14 @@ class Link(NamedTuple):
         for part, lines in zip(self.parts, moved, strict=True):
             result[as_index(part.places)] = lines
         return self.cut.fold(result, self.shape)
+
+
+def sources_of(links: Iterable[Link]) -> list[str]:
+    """The keys of A that any of them takes from, each once and in order."""
+    keys = []
+    for link in links:
+        keys += link.sources
+    return list(dict.fromkeys(keys))
 
 
 def copy_of(source: Weight, target: Weight, arithmetic: Arithmetic | None = None) -> Link:

@@ -20,10 +20,13 @@ def find_pieces(
     search: Search, targets: list[Weight], sources: list[Weight], begun: Mapping[str, Link]
 ) -> dict[str, Hints]:
     """Hints for each target whose first lines are found. If a link is `begun` for it, those of its gaps are sought."""
-    starts = [line for target in targets for line in _starts(search, target, begun.get(target.key))]
+    starts = []
+    for target in targets:
+        starts += _starts(search, target, begun.get(target.key))
     hints = _scan(search, starts, sources, exact=True)
     hints |= _scan(search, [line for line in starts if line.weight.key not in hints], sources, exact=False)
-    for link in (begun[key] for key in hints if key in begun):
+    for key in hints.keys() & begun.keys():
+        link = begun[key]
         known = [Anchor(search.sources[p.key], p.cut, int(p.picks[0]), int(p.places[0]), 1.0) for p in link.parts]
         hints[link.key].setdefault(link.cut, []).extend(known)
     return hints
@@ -39,8 +42,12 @@ def _scan(search: Search, starts: list[Line], sources: list[Weight], *, exact: b
     by_kind = defaultdict(list)
     for line in starts:
         by_kind[search.kind(line.cut)].append(line)
-    offered = {search.kind(cut) for source in sources for cut in search.cuts(source)}
+    offered: set[int] = set()
+    for source in sources:
+        offered.update(map(search.kind, search.cuts(source)))
     sought = {kind: search.index(by_kind[kind]) for kind in by_kind.keys() & offered}
+    if not sought:
+        return {}
 
     def scan(source: Weight) -> list[tuple[Line, Anchor]]:
         found = []
@@ -54,7 +61,9 @@ def _scan(search: Search, starts: list[Line], sources: list[Weight], *, exact: b
         return found
 
     hints: dict[str, Hints] = {}
-    found = [pair for _, pairs in each_result(scan, sources if sought else []) for pair in pairs]
+    found = []
+    for _, pairs in each_result(scan, sources):
+        found += pairs
     for line, anchor in sorted(found, key=lambda pair: -round(pair[1].score, 4)):
         anchors = hints.setdefault(line.weight.key, {}).setdefault(line.cut, [])
         if len(anchors) < _MOST_ANCHORS:

@@ -9,7 +9,7 @@ from samerun.core.report import Finding
 
 # The most upstream cause comes first.
 _ORDER = ("irregular", "layout", "low_rank", "quantization", "changed", "only_b", "only_a", "unchecked")
-_MOST_STORIES = 2
+_MOST_SENTENCES = 2
 
 
 class Problem(NamedTuple):
@@ -31,21 +31,24 @@ def findings_for(problems: Iterable[Problem]) -> list[Finding]:
     findings = []
     for severity, cause in sorted(groups, key=lambda group: (group[0], _ORDER.index(group[1]))):
         members = groups[severity, cause]
-        keys = dict.fromkeys(key for problem in members for key in problem.stored or [problem.key])
+        keys: dict[str, None] = {}
+        for problem in members:
+            keys |= dict.fromkeys(problem.stored or [problem.key])
         fix = next((problem.fix for problem in members if problem.fix), None)
         findings.append(Finding(cause=cause, severity=severity, message=_message(members), keys=list(keys), fix=fix))
     return findings
 
 
 def _message(problems: list[Problem]) -> str:
-    stories = defaultdict(list)
+    keys_by_text = defaultdict(list)
     for problem in problems:
-        stories[problem.text].append(problem.key)
-    ranked = sorted(stories.items(), key=lambda story: -len(story[1]))
+        keys_by_text[problem.text].append(problem.key)
+    ranked = sorted(keys_by_text.items(), key=lambda item: -len(item[1]))
     sentences = []
-    for text, keys in ranked[:_MOST_STORIES]:
+    for text, keys in ranked[:_MOST_SENTENCES]:
         likewise = f", and likewise {words.count(len(keys) - 1, 'more tensor')}" if len(keys) > 1 else ""
         sentences.append(f"{keys[0] or 'The tensor'} {text}{likewise}.")
-    if rest := sum(len(keys) for _, keys in ranked[_MOST_STORIES:]):
+    rest = sum(len(keys) for _, keys in ranked[_MOST_SENTENCES:])
+    if rest:
         sentences.append(f"There {'is' if rest == 1 else 'are'} {rest:,} more of this kind.")
     return " ".join(sentences)

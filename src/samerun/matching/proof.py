@@ -84,7 +84,7 @@ class PairedLines(NamedTuple):
 
 
 def prove(link: Link, sources: Weights, target: Weight, *, thorough: bool = False) -> Proof:
-    """Unless `thorough`, this stops at the first fault, and the figures cover only what came before."""
+    """Hold a link against every element. Unless `thorough`, it stops at the first fault, and so do the figures."""
     proof = Proof(link, noise=QuantizationErrors(target.scheme) if target.scheme else None)
     skipped = False
     with np.errstate(all="ignore"):
@@ -125,9 +125,8 @@ def sample(
     span = range(min(link.cut.length, elements))
     count = lines * elements // len(span)
     a = _read_part(source, part, part.picks[:count], span)
-    return as_numbers(source.dtype, a), as_numbers(
-        target.dtype, take_lines(target, link.cut, part.places[:count], span)
-    )
+    b = take_lines(target, link.cut, part.places[:count], span)
+    return as_numbers(source.dtype, a), as_numbers(target.dtype, b)
 
 
 def take_lines(weight: Weight, cut: Cut, lines: Order, elements: range) -> Array:
@@ -169,7 +168,8 @@ def _blocks(link: Link, sources: Weights, target: Weight) -> Iterator[PairedLine
             allowed = read_lines(target.allowed, link.cut, lines, elements).view("f4") if target.allowed else None
             for part in link.parts:
                 inside = _within(part.places, lines)
-                if len(places := part.places[inside]):
+                places = part.places[inside]
+                if len(places):
                     index = orders.as_index(places, first)
                     a = _read_part(sources[part.key], part, part.picks[inside], elements)
                     yield PairedLines(part, places, start, a, tile[index], None if allowed is None else allowed[index])
@@ -254,7 +254,8 @@ def _measure(chunk: PairedLines, source: Weight, target: Weight, proof: Proof) -
             wrong = np.where(is_padding, b != 0, wrong)
     else:
         return
-    if count := int(np.count_nonzero(wrong)):
+    count = int(np.count_nonzero(wrong))
+    if count:
         proof.exact = False
         proof.mismatched += count
         proof.first = proof.first or _first_mismatch(chunk, proof.link.cut, wrong, wanted, b)

@@ -13,9 +13,11 @@ from samerun.matching.weights import Weight, Weights
 
 def for_sibling(link: Link, target: Weight, sources: Weights) -> Iterator[Link]:
     """The link moved to another member of its family. The sources' indices change as the target's do, or else stay."""
+    if target.shape != link.shape:
+        return
     old, new = names.parse(link.key).indices, names.parse(target.key).indices
     changes = [after - before for before, after in zip(old, new, strict=True)]
-    for follows in (True, False) if target.shape == link.shape else ():
+    for follows in (True, False):
         parts = [_moved(part, target, sources, changes, follows=follows) for part in link.parts]
         if all(parts):
             yield link._replace(key=target.key, parts=tuple(filter(None, parts)))
@@ -35,7 +37,7 @@ def _moved(part: LinkPart, target: Weight, sources: Weights, changes: list[int],
 
 
 def _shift_in_stack(part: LinkPart, source: Weight, target: Weight, changes: list[int]) -> int:
-    """The indices that the source's key lacks count along its first axes."""
+    """By how many lines the picks move. The indices that the source's key lacks count along its first axes."""
     if len(source.shape) < len(target.shape) + len(changes):
         return sum(changes) * len(part.picks)
     return sum(change * math.prod(source.shape[axis + 1 :]) for axis, change in enumerate(changes)) // part.cut.length

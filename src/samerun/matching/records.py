@@ -6,6 +6,7 @@ from typing import Any
 from samerun.checkpoints import names
 from samerun.core import words
 from samerun.matching.conversion import Conversion
+from samerun.matching.links import sources_of
 from samerun.matching.proof import Proof
 from samerun.matching.weights import Weights
 
@@ -18,9 +19,13 @@ def entries(found: Conversion, sources: Weights) -> list[Record]:
     for target in found.targets:
         unsourced: Record = {"sources": [], "transform": None, "exact": False, "rel_l2": None, "holds": False}
         record = unsourced
-        if proof := found.proofs.get(target.key):
+        proof = found.proofs.get(target.key)
+        if proof:
+            stored: list[str] = []
+            for source in proof.link.sources:
+                stored += sources[source].stored
             record = {
-                "sources": [key for source in proof.link.sources for key in sources[source].stored],
+                "sources": stored,
                 "transform": found.transforms[target.key],
                 "exact": proof.exact and proof.holds,
                 "rel_l2": proof.rel_l2,
@@ -44,7 +49,7 @@ def rules(found: Conversion) -> list[Record]:
         worst = max(proofs, key=lambda proof: proof.rel_l2)
         record = {
             "keys": list(words.fold(proof.link.key for proof in proofs)),
-            "sources": list(words.fold(dict.fromkeys(source for proof in proofs for source in proof.link.sources))),
+            "sources": list(words.fold(sources_of(proof.link for proof in proofs))),
             "transform": transform,
             "tensors": len(proofs),
             "rel_l2": worst.rel_l2,

@@ -29,7 +29,7 @@ def irregularities(engine: Engine, keys: list[str], trusted: set[str]) -> list[P
         return [engine.proofs[key].link for key in keys if key not in engine.by_name]
 
     faults = list(unlike_siblings(engine, links(), trusted))
-    for check in (_stray_biases, _duplicated, _crossed, _misplaced, uneven_stacks, _unpatterned):
+    for check in (_misplaced_biases, _duplicated, _crossed, _misplaced, uneven_stacks, _unpatterned):
         faults += check(engine, links())
     for check in (shifted_families, unlike_axes, reshaped_for_transposed):
         faults += check(engine, links())
@@ -44,7 +44,7 @@ def irregularities(engine: Engine, keys: list[str], trusted: set[str]) -> list[P
     return [problem for key, problem in problems.items() if key not in trusted]
 
 
-def _stray_biases(engine: Engine, links: list[Link]) -> Faults:
+def _misplaced_biases(engine: Engine, links: list[Link]) -> Faults:
     for link in links:
         wanted = engine.bias_link(engine.targets[link.key])
         if wanted is None or engine.by_name.intersection(names.weight_of(link.key)):
@@ -66,7 +66,7 @@ def _stray_biases(engine: Engine, links: list[Link]) -> Faults:
 
 
 def _weights_as_biases(engine: Engine, links: list[Link]) -> Faults:
-    """As when a norm's weight and bias change places. Zeros do not count: a fresh weight may be those too."""
+    """Biases that hold a weight's numbers. Zeros do not count, since a fresh weight may be those too."""
     for link in links:
         source = link.parts[0].key
         is_bias = any(key in engine.targets for key in names.weight_of(link.key))
@@ -78,7 +78,9 @@ def _weights_as_biases(engine: Engine, links: list[Link]) -> Faults:
 def _duplicated(engine: Engine, links: list[Link]) -> Faults:
     """A layer or expert that B has more often than the others. Repeating all alike, as upcycling does, is a rule."""
     takers: dict[Hashable, dict[tuple[str, int], list[str]]] = defaultdict(lambda: defaultdict(list))
-    for link in (link for link in links if names.parse(link.key).has_role):
+    for link in links:
+        if not names.parse(link.key).has_role:
+            continue
         for part in link.parts:
             families = names.parse(link.key).family, names.parse(part.key).family
             takers[families][part.key, int(part.picks[0])].append(link.key)
@@ -106,7 +108,7 @@ def _crossed(engine: Engine, links: list[Link]) -> Faults:
 
 
 def _misplaced(engine: Engine, links: list[Link]) -> Faults:
-    """A tensor that leaves the rest of its layer, while its like in other layers stay with theirs."""
+    """Tensors that go to another layer than the rest of theirs, while others of their family do not."""
     layers = defaultdict(list)
     for link in links:
         target, source = names.parse(link.key), names.parse(link.parts[0].key)
@@ -115,7 +117,9 @@ def _misplaced(engine: Engine, links: list[Link]) -> Faults:
     staying, leaving = set(), []
     for members in layers.values():
         [(usual, count)] = Counter(target.indices[0] for _, target, _ in members).most_common(1)
-        for link, target, source in members if 2 * count > len(members) > 2 else []:
+        if not 2 * count > len(members) > 2:
+            continue
+        for link, target, source in members:
             if target.indices[0] == usual:
                 staying.add((target.family, source.family))
             else:
@@ -127,17 +131,19 @@ def _misplaced(engine: Engine, links: list[Link]) -> Faults:
 
 
 def _unpatterned(engine: Engine, links: list[Link]) -> Faults:
-    """An order that follows no pattern is sound only if another matrix undoes it."""
+    """Tensors with their lines in an order that follows no pattern, and that no other matrix has, to undo it."""
     users: dict[Hashable, list[Link]] = defaultdict(list)
     examples: dict[Hashable, Array] = {}
     for link in links:
-        for order in (order for part in link.parts for order in (part.picks, part.along)):
-            if isinstance(order, np.ndarray):
-                users[orders.pattern(order)].append(link)
-                examples[orders.pattern(order)] = order
+        for part in link.parts:
+            for order in (part.picks, part.along):
+                if isinstance(order, np.ndarray):
+                    users[orders.pattern(order)].append(link)
+                    examples[orders.pattern(order)] = order
     for pattern, members in users.items():
         families = {names.parse(link.key).family for link in members if len(link.shape) > 1}
-        if len(families) < 2 and (fault := _lack_of_pattern(examples[pattern])):
+        fault = _lack_of_pattern(examples[pattern]) if len(families) < 2 else None
+        if fault:
             yield from ((link.key, f"has {fault}, and no other tensor has that order") for link in members)
 
 
@@ -154,10 +160,12 @@ def _lack_of_pattern(order: Array) -> str | None:
 
 
 def _shifted_constants(engine: Engine, links: list[Link]) -> Faults:
-    """An offset turns any constant into any other. So it counts only if no equal constant goes without it."""
+    """Constants that are linked only by an offset, while an equal constant of A needs none."""
     shifted = [link for link in links if link.key in engine.by_name and link.parts[0].arithmetic.offset]
+    if not shifted:
+        return
     plain = [link for link in links if not link.parts[0].arithmetic.offset and not names.weight_of(link.key)]
-    kept = {constant_value(engine.targets[link.key]): link.key for link in (plain if shifted else [])}
+    kept = {constant_value(engine.targets[link.key]): link.key for link in plain}
     for link in shifted:
         value = constant_value(engine.sources[link.parts[0].key])
         if value is not None and value in kept:
@@ -172,7 +180,7 @@ def _odd_names(engine: Engine, links: list[Link]) -> Faults:
 
 
 def _odd_squares(engine: Engine, links: list[Link]) -> Faults:
-    """A forgotten transpose shows in the shape, unless that is square."""
+    """Square matrices that are not transposed where all others are. Their shape would not show a forgotten one."""
     matrices = [link for link in links if len(link.shape) == 2 and names.parse(link.parts[0].key).indices]
     kept = [link for link in matrices if (link.cut.stride > 1) == (link.parts[0].cut.stride > 1)]
     if 2 * len(kept) <= len(matrices) and all(link.shape[0] == link.shape[1] for link in kept):
@@ -181,7 +189,9 @@ def _odd_squares(engine: Engine, links: list[Link]) -> Faults:
 
 def _odd_types(engine: Engine, links: list[Link]) -> Faults:
     families = defaultdict(list)
-    for link in (link for link in links if not engine.targets[link.key].scheme):
+    for link in links:
+        if engine.targets[link.key].scheme:
+            continue
         source = engine.sources[link.parts[0].key]
         families[names.parse(link.key).family, names.parse(source.key).family, source.dtype].append(link.key)
     for keys in families.values():
@@ -191,7 +201,7 @@ def _odd_types(engine: Engine, links: list[Link]) -> Faults:
 
 
 def _odd_outside_layers(engine: Engine, links: list[Link]) -> Faults:
-    """An embedding or a last norm has no siblings to be held to. So tell what is done to it and to no other tensor."""
+    """Tensors outside the layers, such as the embedding, with a factor, offset or order that no other tensor has."""
     users: dict[Hashable, list[Link]] = defaultdict(list)
     for link in links:
         part = link.parts[0]

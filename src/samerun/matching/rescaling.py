@@ -3,6 +3,7 @@
 The factors are found from the data. A's tensors are then rescaled by them, and proved against B's as any others are.
 """
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -62,12 +63,8 @@ def rescaled_sources(sources: Weights, missed: list[Weight]) -> Weights:
     layers = defaultdict(list)
     for target in missed:
         source = sources.get(target.key)
-        if (
-            source
-            and source.shape == target.shape
-            and target.size <= _LARGEST
-            and min(target.shape or [0]) >= _SHORTEST
-        ):
+        is_usable = target.size <= _LARGEST and min(target.shape, default=0) >= _SHORTEST
+        if source and source.shape == target.shape and is_usable:
             layers[names.parse(target.key).indices[:1]].append(_Pair(source, target))
     found: Weights = {}
     with np.errstate(all="ignore"):
@@ -82,12 +79,12 @@ def _rescaled_layer(pairs: list[_Pair], sources: Weights) -> Weights:
     matrices = [pair for pair in pairs if len(pair.a.shape) == 2]
     found: Weights = {}
     columns: dict[_Pair, Array] = {}
-    fits = {pair: _fit(pair, 0, _fit(pair, 1, None)) for pair in matrices}
+    norms = [vector for key, vector in vectors.items() if not names.weight_of(key)]
+    # Gemma's norms multiply by one more than their weight.
+    choices = [(norm, shift, _ratio(norm, shift)) for norm, shift in itertools.product(norms, (0.0, 1.0))]
     for pair in matrices:
-        inputs = _fit(pair, 1, fits[pair])
-        norms = [vector for key, vector in vectors.items() if not names.weight_of(key)]
-        # Gemma's norms multiply by one more than their weight.
-        choices = [(norm, shift, _ratio(norm, shift)) for norm in norms for shift in (0.0, 1.0)]
+        rough_outputs = _fit(pair, 0, _fit(pair, 1, None))
+        inputs = _fit(pair, 1, rough_outputs)
         best = max(choices, key=lambda choice: _cancellation(choice[2], inputs), default=None)
         if best and _cancellation(best[2], inputs) > _ALIKE:
             norm, shift, ratio = best
@@ -98,7 +95,9 @@ def _rescaled_layer(pairs: list[_Pair], sources: Weights) -> Weights:
                 found |= _with_bias(other, (None, 1 / ratio), vectors)
     outputs = {pair: _fit(pair, 0, columns[pair]) for pair in columns}
     rows: dict[_Pair, Array] = {}
-    for pair in (pair for pair in matrices if pair not in outputs):
+    for pair in matrices:
+        if pair in outputs:
+            continue
         inputs = _fit(pair, 1, None)
         producer = max(outputs, key=lambda other: _cancellation(outputs[other], inputs), default=None)
         if producer and _cancellation(outputs[producer], inputs) > _ALIKE:
@@ -111,13 +110,16 @@ def _rescaled_layer(pairs: list[_Pair], sources: Weights) -> Weights:
 
 def _same_input(weight: Weight, sources: Weights) -> list[Weight]:
     """The matrices that read the same input as this one, by their usual names. They need the same factors."""
-    groups = [(word, group) for group in _SAME_INPUT for word in group if f".{word}." in weight.key]
-    keys = [weight.key.replace(f".{word}.", f".{other}.") for word, group in groups for other in group]
+    keys = []
+    for group in _SAME_INPUT:
+        for word in group:
+            if f".{word}." in weight.key:
+                keys += [weight.key.replace(f".{word}.", f".{other}.") for other in group]
     return [sources[key] for key in keys if key in sources and sources[key].shape[1:] == weight.shape[1:]]
 
 
 def _with_bias(base: Weight, factors: tuple[Array | None, ...], vectors: dict[str, _Pair], shift: float = 0) -> Weights:
-    """A bias has the factors of its weight's first axis."""
+    """The weight rescaled, and its bias by the factors of the weight's first axis."""
     scaled = [(base, factors, shift)]
     biases = [vectors[key].a for key in names.bias_of(base.key) if key in vectors and factors[0] is not None]
     scaled += [(bias, factors[:1], 0) for bias in biases if bias.size == base.shape[0]]
@@ -128,7 +130,7 @@ def _with_bias(base: Weight, factors: tuple[Array | None, ...], vectors: dict[st
 
 
 def _exact_rows(pair: _Pair, vectors: dict[str, _Pair], fitted: Array) -> Array:
-    """A bias is not quantized, so it shows the factors exactly."""
+    """The factors of a matrix's rows: exactly from its bias, which is not quantized, or else the `fitted` ones."""
     for key in names.bias_of(pair.a.key):
         if key in vectors and vectors[key].a.size == len(fitted):
             ratio = _ratio(vectors[key], 0)

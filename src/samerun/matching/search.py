@@ -26,7 +26,7 @@ from samerun.matching.weights import Weight, Weights
 
 _FIRST_LINES = 3
 _MOST_RIVALS = 4
-_MOST_TWINS = 64
+_MOST_DUPLICATES = 64
 _MOST_PRODUCTS = 1 << 27
 _MOST_POOLED = 1 << 22
 
@@ -109,7 +109,7 @@ class Search:
         number = int(first.any(axis=1).argmax())
         tried = set()
         for find in (known.finder.all_equal, known.finder.all_near):
-            rivals = [known.lines[i] for i in find(first[number], _MOST_TWINS)]
+            rivals = [known.lines[i] for i in find(first[number], _MOST_DUPLICATES)]
             rivals = [line for line in rivals if line.number == number and line.weight.size == target.size]
             if find == known.finder.all_equal:
                 rivals.sort(key=lambda line: names.affinity(line.weight.key, target.key), reverse=True)
@@ -132,10 +132,14 @@ class Search:
                 tried = sources
                 is_complete = yield from self._assigned(target, cut, sought, anchors, sources)
         # Pieces of several ranks, layers or experts have the first lines of no source but the first.
-        for shared in (None, -1, 0) if tried else ():
-            others = [(other, own) for source, own in tried[:_MOST_RIVALS] for other in self._like(source, shared)]
+        for shared in (None, -1, 0):
+            if is_complete:
+                return
+            others = []
+            for source, own in tried[:_MOST_RIVALS]:
+                others += [(other, own) for other in self._like(source, shared)]
             sources = list(dict.fromkeys(tried + others))
-            if len(sources) > len(tried) and not is_complete:
+            if len(sources) > len(tried):
                 tried = sources
                 is_complete = yield from self._assigned(target, cut, sought, anchors, sources)
 
@@ -146,11 +150,10 @@ class Search:
         features = {(w, c): self.features(w, c, range(w.size // c.length)) for w, c in _within_budget(sources)}
         assignment = Assignment(target, cut, sought, features)
         assignment.extend([anchor for anchor in anchors if (anchor.source, anchor.cut) in features])
-        if assignment.is_complete and (link := assignment.link()):
-            yield link
+        if assignment.is_complete:
+            yield from filter(None, [assignment.link()])
         assignment.assign_nearest()
-        if link := assignment.link():
-            yield link
+        yield from filter(None, [assignment.link()])
         return assignment.is_complete
 
     def _like(self, source: Weight, shared: int | None) -> list[Weight]:
@@ -169,7 +172,8 @@ class Search:
         equal = best_anchors(known, places, *known.finder.equal(sought))
         yield hinted + equal
         # A source starts at a round number more often than not.
-        roundest = np.argsort(-(places & -places | (places == 0) << 40), kind="stable")
+        largest_power_of_two = np.where(places == 0, 1 << 40, places & -places)
+        roundest = np.argsort(-largest_power_of_two, kind="stable")
         places = np.sort(roundest[: max(_MOST_PRODUCTS // len(known.lines), 1)])
         yield hinted + best_anchors(known, places, *known.finder.nearest(sought[places]))
 

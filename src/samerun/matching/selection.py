@@ -14,7 +14,7 @@ class Selection:
         self._is_ignored = matcher(ignore) if ignore else None
         for pattern in only:
             matches = matcher(pattern)
-            keys = [key for side in (a, b) for weight in side.weights.values() for key in _keys(weight, side)]
+            keys = _all_keys(a) + _all_keys(b)
             # A misspelt pattern would pass whatever it was meant to cover.
             if not any(map(matches, keys)):
                 raise UsageError(f"--only {pattern} matches no key. Keys start with: {top_level(keys)}")
@@ -39,7 +39,16 @@ class Selection:
         return self._is_ignored is not None and any(map(self._is_ignored, _keys(weight, side)))
 
 
+def _all_keys(side: Side) -> list[str]:
+    keys = []
+    for weight in side.weights.values():
+        keys += _keys(weight, side)
+    return keys
+
+
 def _keys(weight: Weight, side: Side) -> list[str]:
-    return [
-        prefix + key for key in dict.fromkeys([weight.key, *weight.stored]) for prefix in dict.fromkeys(["", side.root])
-    ]
+    """Those that a pattern may name it by: its own and the stored ones, without the side's root and with it."""
+    keys = []
+    for key in (weight.key, *weight.stored):
+        keys += [key, side.root + key]
+    return list(dict.fromkeys(keys))

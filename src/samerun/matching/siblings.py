@@ -1,5 +1,6 @@
 """Are all layers treated alike? Each check yields keys of B, with what is wrong as the rest of a sentence."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
@@ -18,7 +19,9 @@ Faults = Iterator[tuple[str, str]]
 def unlike_siblings(engine: Engine, links: list[Link], trusted: set[str]) -> Faults:
     """The links that differ from most of their family, or from those of it that are `trusted`."""
     for members, has_named_sources in _families(links):
-        users = Counter(source for link in members for source in link.sources)
+        users: Counter[str] = Counter()
+        for link in members:
+            users.update(link.sources)
         by_source, by_target = defaultdict(list), defaultdict(list)
         for link in members:
             shapes = sorted(engine.sources[part.key].shape for part in link.parts)
@@ -30,7 +33,8 @@ def unlike_siblings(engine: Engine, links: list[Link], trusted: set[str]) -> Fau
             treatments = defaultdict(list)
             for link in alike:
                 parts = [_treatment(engine, link, part, is_shared=users[part.key] > 1) for part in link.parts]
-                treatments[link.shape, link.cut, *parts, *_source_families(link) * has_named_sources].append(link)
+                families = _source_families(link) if has_named_sources else []
+                treatments[link.shape, link.cut, *parts, *families].append(link)
             yield from _unlike_usual(engine, _ranked(list(treatments.values()), trusted))
         if len(by_source) > 1 and has_named_sources:
             yield from _unlike_in_kind(engine, members, trusted)
@@ -80,8 +84,8 @@ def _treatment(engine: Engine, link: Link, part: LinkPart, *, is_shared: bool) -
 
 def _unlike_usual(engine: Engine, groups: list[list[Link]]) -> Faults:
     usual, *others = groups
-    for link in (link for group in others for link in group):
-        # Twins or a symmetry may let two links hold, and the search need not have found the usual one.
+    for link in itertools.chain(*others):
+        # Duplicates or a symmetry may let two links hold, and the search need not have found the usual one.
         if not any(map(engine.replace, _as_usual(engine, usual[0], link))):
             yield link.key, _contrast(engine, link, usual)
 
@@ -100,15 +104,17 @@ def _as_usual(engine: Engine, usual: Link, link: Link) -> Iterator[Link]:
 
 
 def _unlike_in_kind(engine: Engine, links: list[Link], trusted: set[str]) -> Faults:
-    """Layers of other sizes may have other numbers of heads, but not one with rotary pairs and one without."""
+    """Among layers of different sizes, those with another offset, or that differ in having rotary pairs at all."""
     if len({link.sources[0] for link in links}) < len(links):
         return  # these are pieces of one tensor, and no layers
     kinds = defaultdict(list)
-    for link in (link for link in links if len(link.shape) == len(links[0].shape) <= 2):
+    for link in links:
+        if not len(link.shape) == len(links[0].shape) <= 2:
+            continue
         parts = [(orders.rotary_kind(part.picks) is None, part.arithmetic.offset) for part in link.parts]
         kinds[frozenset(parts), *dict.fromkeys(_source_families(link))].append(link)
     ranked = _ranked(list(kinds.values()), trusted)
-    for link in (link for group in ranked[1:] for link in group):
+    for link in itertools.chain(*ranked[1:]):
         yield link.key, _contrast(engine, link, ranked[0])
 
 
@@ -121,8 +127,10 @@ def _contrast(engine: Engine, link: Link, usual: list[Link]) -> str:
 
 
 def uneven_stacks(engine: Engine, links: list[Link]) -> Faults:
-    """The layers or experts within one stacked tensor must be treated alike, too."""
-    for link in (link for link in links if len(link.parts) > 1):
+    """Stacked tensors within which the layers or experts are not treated alike."""
+    for link in links:
+        if len(link.parts) == 1:
+            continue
         families = defaultdict(list)
         for part in link.parts:
             families[names.parse(part.key).family, engine.sources[part.key].shape].append(part)
@@ -134,8 +142,9 @@ def uneven_stacks(engine: Engine, links: list[Link]) -> Faults:
 def _uneven(engine: Engine, link: Link, parts: list[LinkPart]) -> str | None:
     alike = {part.key: parts[0]._replace(key=part.key, places=part.places) for part in parts}
     odd = [part for part in parts if not part.moves_like(alike[part.key]) or part.arithmetic != parts[0].arithmetic]
-    if twice := [part for part in odd if len(part.picks) > len(np.unique(orders.as_array(part.picks)))]:
-        return f"holds A's {twice[0].key} more than once"
+    for part in odd:
+        if len(part.picks) > len(np.unique(orders.as_array(part.picks))):
+            return f"holds A's {part.key} more than once"
     is_even = len({orders.pattern(part.places) for part in parts}) == 1
     even = link._replace(parts=tuple(alike.get(part.key, part) for part in link.parts))
     if odd and not (is_even and engine.replace(even)):

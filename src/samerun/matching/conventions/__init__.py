@@ -43,20 +43,27 @@ class Expectation:
 def expect(a: Side, b: Side, given: Convention | None = None) -> Expectation:
     """What the given convention asks. Without one, what the packaged one asks that names the most tensors."""
     best, most = Expectation(), 0
-    for convention in [given] if given else file.packaged():
-        for is_reversed in (False, True) if convention.reversible else (False,):
-            plain, foreign = (b, a) if is_reversed else (a, b)
-            if not given and not _applies(convention, plain, foreign):
-                continue
-            found = _expectation(convention, plain, foreign, is_reversed)
-            named = len(found.links) + len(found.misfits)
-            weights = sum(not roles.is_optimizer_state(key) for key in b.weights) if named else 0
-            if (named > most and (given or 3 * named > weights)) or (given and best.name is None):
-                best, most = found, named
+    weights = sum(not roles.is_optimizer_state(key) for key in b.weights)
+    for found in _expectations(a, b, given):
+        named = len(found.links) + len(found.misfits)
+        names_enough = given is not None or 3 * named > weights
+        is_first_given = given is not None and best.name is None
+        if (named > most and names_enough) or is_first_given:
+            best, most = found, named
     if not best.settings:
         pairs = SettingPairs(shared_settings(a.settings, b.settings), a.settings, b.settings)
         best.agreed, best.disagreements = pairs.compare(is_reversed=False)
     return best
+
+
+def _expectations(a: Side, b: Side, given: Convention | None) -> Iterator[Expectation]:
+    """Of the given convention, or of each packaged one that applies, in each direction that it has."""
+    conventions = [given] if given else file.packaged()
+    for convention in conventions:
+        if given or _applies(convention, a, b):
+            yield _expectation(convention, a, b, is_reversed=False)
+        if convention.reversible and (given or _applies(convention, b, a)):
+            yield _expectation(convention, b, a, is_reversed=True)
 
 
 def _applies(convention: Convention, plain: Side, foreign: Side) -> bool:
@@ -74,14 +81,19 @@ def _expectation(convention: Convention, plain: Side, foreign: Side, is_reversed
     found.agreed, found.disagreements = pairs.compare(is_reversed=is_reversed)
     found.settings = {name: Setting(own.b, own.a) if is_reversed else own for name, own in settings.items()}
     targets = _unprefixed(foreign.weights, [rule.to for rule in every])
-    sources = _unprefixed(plain.weights, [source.key for rule in every for source in rule.each_source()])
+    source_keys = []
+    for rule in every:
+        source_keys += [source.key for source in rule.each_source()]
+    sources = _unprefixed(plain.weights, source_keys)
     found.computed = {targets[key].key for key in convention.computed if key in targets}
     unruled = set(map(_masked, convention.unruled))
     found.unruled = {key for key in foreign.weights if unruled and _masked(key) in unruled}
+    if not sources:
+        return found
     ruled = set()
-    for rule, numbers, target in _matches(every, targets) if sources else []:
+    for rule, numbers, target in _matches(every, targets):
         entries = [] if target.key in ruled else rules.stack_entries(rule, numbers, sources)
-        weights = [target, *(weight for entry in entries for _, weight in entry)]
+        weights = [target, *rules.weights_in(entries)]
         if not entries or not all(weight.size for weight in weights):
             continue
         ruled.add(target.key)
@@ -106,7 +118,8 @@ def _expanded(convention: Convention) -> Iterator[Rule]:
     for rule in convention.rules:
         variants = [_with_ending(rule, ending) for ending in ("weight", "bias")] if rule.to.endswith("*") else [rule]
         yield from variants
-        if (stacked := f".{{{convention.may_stack}}}.") in rule.to:
+        stacked = f".{{{convention.may_stack}}}."
+        if stacked in rule.to:
             yield from (msgspec.structs.replace(each, to=each.to.replace(stacked, ".")) for each in variants)
 
 
@@ -128,13 +141,17 @@ def _matches(every: list[Rule], targets: Weights) -> Iterator[tuple[Rule, rules.
     for rule in every:
         texts = PLACEHOLDER.split(rule.to)
         if len(texts) == 1:
-            yield from [(rule, {}, targets[rule.to])] if rule.to in targets else []
+            if rule.to in targets:
+                yield rule, {}, targets[rule.to]
             continue
-        keys = by_shape.get(_masked(rule.to), [])
-        pattern = re.compile("([0-9]+)".join(map(re.escape, texts[::2]))) if keys else None
+        keys = by_shape.get(_masked(rule.to))
+        if not keys:
+            continue
+        literals, letters = texts[::2], texts[1::2]
+        pattern = re.compile("([0-9]+)".join(map(re.escape, literals)))
         for key in keys:
-            if pattern and (match := pattern.fullmatch(key)):
-                yield rule, dict(zip(texts[1::2], match.groups(), strict=True)), targets[key]
+            if match := pattern.fullmatch(key):
+                yield rule, dict(zip(letters, match.groups(), strict=True)), targets[key]
 
 
 def _unprefixed(weights: Weights, templates: list[str]) -> Weights:

@@ -42,7 +42,7 @@ class RuleSource(Transform):
 
 
 class Rule(Transform):
-    """Its own steps apply to those of its sources that are bare keys."""
+    """How one tensor of B is made. The rule's own transform applies to those of its sources that are bare keys."""
 
     to: _KEY
     sources: _KEY | list[_KEY | RuleSource] = msgspec.field(name="from")
@@ -53,7 +53,7 @@ class Rule(Transform):
     def __post_init__(self) -> None:
         super().__post_init__()
         keys = [self.to, *(source.key for source in self.each_source())]
-        if len({name for key in keys for name in PLACEHOLDER.findall(key)}) > _MOST_PLACEHOLDERS:
+        if len(set(PLACEHOLDER.findall(" ".join(keys)))) > _MOST_PLACEHOLDERS:
             raise ValueError(f"a rule may have {_MOST_PLACEHOLDERS} placeholders at most")
         if re.search(r"\}[0-9]*\{[a-z]\}", self.to) or len(PLACEHOLDER.findall(self.to)) > _MOST_PLACEHOLDERS:
             raise ValueError("the placeholders of `to` must stand apart, and be few")
@@ -131,8 +131,11 @@ def _with_included(convention: Convention) -> Convention:
 
 def _require_known_names(convention: Convention) -> None:
     for rule in convention.rules:
-        texts = [text for source in rule.each_source() for text in (source.take, source.at, source.along) if text]
-        for name in [str(rule.groups), *(name for text in texts for name in orders.arguments(text))]:
+        needed = [str(rule.groups)]
+        for source in rule.each_source():
+            for order in filter(None, (source.take, source.at, source.along)):
+                needed += orders.arguments(order)
+        for name in needed:
             if not re.fullmatch("[0-9]{1,9}", name) and name not in convention.settings:
                 raise ValueError(f"a rule needs {name[:40]!r}, which is no number and no setting")
 

@@ -34,13 +34,19 @@ def filled(template: str, numbers: Numbers) -> str:
 def stack_entries(rule: Rule, numbers: Numbers, weights: Mapping[str, Weight]) -> list[list[tuple[RuleSource, Weight]]]:
     """The rule's sources, once for each value of the placeholders that only they have. Empty if one is missing."""
     sources = rule.each_source()
+    if not sources:
+        return []
     entries = []
-    for each in _counted(sources[0].key, numbers, weights) if sources else []:
+    for each in _counted(sources[0].key, numbers, weights):
         found = [weights.get(filled(source.key, each)) for source in sources]
         if None in found:
             return []
         entries.append([(source, weight) for source, weight in zip(sources, found, strict=True) if weight])
     return entries
+
+
+def weights_in(entries: list[list[tuple[RuleSource, Weight]]]) -> list[Weight]:
+    return [weight for _, weight in itertools.chain(*entries)]
 
 
 def _counted(template: str, numbers: Numbers, weights: Mapping[str, Weight]) -> Iterator[Numbers]:
@@ -75,15 +81,14 @@ def link_for(
             if groups < 1 or any(each % groups for each in counts):
                 raise Misfit(f"{counts} lines do not make {groups} groups")
             for (source, _), part, places in zip(entry, unplaced, orders.grouped(counts, groups, start), strict=True):
-                parts.append(
-                    part._replace(places=orders.parse(source.at, count, number, count) if source.at else places)
-                )
+                given = orders.parse(source.at, count, number, count) if source.at else places
+                parts.append(part._replace(places=given))
             start += sum(counts)
             if start > count:
                 break
         _require_fit(parts, count, may_pad=rule.vocabulary or any(source.at for source, _ in entries[0]))
     except ValueError as error:
-        total = sum(weight.size for entry in entries for _, weight in entry)
+        total = sum(weight.size for weight in weights_in(entries))
         raise (Misfit if total == target.size else OtherSize)(str(error)) from None
     return Link(target.key, target.shape, cut, tuple(parts), any_padding=rule.vocabulary)
 

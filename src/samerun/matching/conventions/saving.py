@@ -28,8 +28,9 @@ def map_file(
     The settings of the convention that applied are kept, so that the map holds a later conversion to them too.
     """
     families: dict[tuple[str, ...], list[Link]] = defaultdict(list)
-    for link in (link for link in links if link.key not in unruled):
-        families[names.parse(link.key).family].append(link)
+    for link in links:
+        if link.key not in unruled:
+            families[names.parse(link.key).family].append(link)
     lines: list[str] = []
     for members in families.values():
         general = {_inline(_rule(link, sources, targets, general=True) or {}) for link in members}
@@ -38,8 +39,8 @@ def map_file(
         else:
             lines += [_inline(_rule(link, sources, targets, general=False)) for link in members]
     text = [HEADER, f"version = {VERSION}", f"complete = {_inline(complete)}"]
-    if computed := sorted(expected.computed):
-        text.append(f"computed = {_inline(computed)}")
+    if expected.computed:
+        text.append(f"computed = {_inline(sorted(expected.computed))}")
     if unruled:
         patterns = sorted({re.sub("[0-9]+", "{i}", key) for key in unruled})
         text.append(f"unruled = {_inline(patterns)}")
@@ -62,7 +63,8 @@ def _rule(link: Link, sources: Weights, targets: Weights, *, general: bool) -> _
         raise UnsupportedError(f"a map file cannot name the key {link.key}, or one of its sources")
     templates, per_entry = keys, len(link.parts)
     if general:
-        if (found := _templates(link, sources)) is None:
+        found = _templates(link, sources)
+        if found is None:
             return None
         templates, per_entry = found
     rule: _Table = {"to": templates[0]}
@@ -79,7 +81,8 @@ def _rule(link: Link, sources: Weights, targets: Weights, *, general: bool) -> _
         rule |= {"from": templates[1] if per_entry == 1 else templates[1 : per_entry + 1], **steps[0]}
     else:
         rule["from"] = [{"key": key, **own} for key, own in zip(templates[1 : per_entry + 1], steps, strict=False)]
-    if (write := _cut_name(link.cut, targets[link.key])) != "rows":
+    write = _cut_name(link.cut, targets[link.key])
+    if write != "rows":
         rule["write"] = write
     if groups and groups > 1:
         rule["groups"] = groups
@@ -103,9 +106,8 @@ def _templates(link: Link, sources: Weights) -> tuple[list[str], int] | None:
     per_entry = len(set(templates[1:]))
     counted = [name.indices[shared:] for name in parsed[1:]]
     is_stack = counted == [(position // per_entry,) for position in range(len(counted))]
-    if templates[1:] != templates[1 : per_entry + 1] * (len(link.parts) // per_entry) or (
-        any(counted) and not is_stack
-    ):
+    are_entries_alike = templates[1:] == templates[1 : per_entry + 1] * (len(link.parts) // per_entry)
+    if not are_entries_alike or (any(counted) and not is_stack):
         return None
     if any(counted) and parsed[1].spelled((*own.indices, len(counted) // per_entry)) in sources:
         return None  # a rule would stack that one too

@@ -16,7 +16,7 @@ _LARGEST_DENOMINATOR = 64
 
 
 class BackwardFollower:
-    """A micro-batch's loss, or one under a loss scaler, is a multiple of A's. So are all of its gradients.
+    """Measures gradients up to one factor, since a micro-batch's loss, or a scaled one, is a multiple of A's.
 
     The first gradient of a backward pass gives that factor. The weights' gradients show whether it is right.
     """
@@ -37,7 +37,7 @@ class BackwardFollower:
     def judge(
         self, owner: Scope, place: Record, is_sure: bool, slot: FedSlot, value: HostTensor, expected: Array
     ) -> Array | None:
-        """`owner` is the call whose code made the gradient. It returns A's, or None where B is to keep its own."""
+        """Measure a gradient that the call `owner` made. Returns A's, or None where B is to keep its own."""
         lacking = np.isnan(expected)
         own = value.array
         is_partial = lacking.any()
@@ -73,9 +73,9 @@ class BackwardFollower:
 
 
 def _without_flips(own: Array, expected: Array, apart: Distance, epsilon: float) -> Distance:
-    """Rounding takes a share of about epsilon of the elements across the kink of a ReLU or a maximum.
+    """The distance without the worst share `epsilon` of the elements, if those make up most of it.
 
-    Their gradients are then wholly different. If those few make up most of the distance, they are left out.
+    Rounding takes about so many across the kink of a ReLU or a maximum, and their gradients are then wholly different.
     """
     count = int(own.size * epsilon)
     if not count:
@@ -87,7 +87,7 @@ def _without_flips(own: Array, expected: Array, apart: Distance, epsilon: float)
 
 
 def _simplest(factor: float, tolerance: float) -> float:
-    """A measured 3.9999 is 4."""
+    """The whole number or simple fraction within the tolerance, such as 4 for 3.9999; or else the factor itself."""
     if 0 < abs(factor) < 1:
         return 1 / _simplest(1 / factor, tolerance)
     fraction = Fraction(factor).limit_denominator(_LARGEST_DENOMINATOR)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ class ModuleFollower(ModuleWatcher):
         self._forward = ForwardFollower(self._measure, self.world, plan.noise)
         self._state = WeightFollower(self._reference, self.rank if self._has_same_ranks else 0, self._measure_weight)
         self._visits: set[object] = set()
-        self._strays = 0
+        self._batches_not_found = 0
+        self._in_pass = _PassSoFar()
         self._in_step = _StepSoFar()
         self._last_step = _StepSoFar()
 
@@ -55,7 +57,7 @@ class ModuleFollower(ModuleWatcher):
         return self._forward.choice(scope, indices)
 
     def index_for(self, weights: Mapping[str, LiveShard]) -> int:
-        """That of A's model with these weights, since a teacher may be called before its student, or after."""
+        """The number of A's model with these weights, if it has one. Programs may call their models in any order."""
         free = [each for each in self._reference.ranks[0].records["model"] if each["index"] not in self._indices]
         for model in free:
             if len(free) > 1 and self._state.holds(self.step, next(iter(model["modules"])), weights):
@@ -109,14 +111,13 @@ class ModuleFollower(ModuleWatcher):
         if self._reference.trains:
             return super()._follows_pass(trains=trains, is_wanted=is_wanted or self.passes <= self.plan.last)
         # B's batches may be of another size, so it is followed until it has had A's samples, or too many others.
-        if self._strays > self.plan.last * self.world or all(map(self._samples_found.is_spent, self._batches)):
+        has_had_all = all(map(self._samples_found.is_spent, self._batches))
+        if has_had_all or self._batches_not_found > self.plan.last * self.world:
             self.end("done")
         return not self.has_ended
 
     def _begin_pass(self) -> None:
-        self._taken: dict[str, set[CallKey]] = {}
-        self._latest: CallKey | None = None
-        self._has_looked = False
+        self._in_pass = _PassSoFar()
         self._in_step.passes += 1
 
     def _close_pass(self, script: Scope) -> None:
@@ -136,8 +137,15 @@ class ModuleFollower(ModuleWatcher):
     def _new_call(self, key: CallKey, parent: Scope | None, site: str, epsilon: float) -> Scope:
         if parent is None:
             return Scope(key, None, site, epsilon)
-        rows = {"row_maps": parent.row_maps, "is_by_content": parent.is_by_content, "padding": parent.padding}
-        return Scope(key, parent, site, epsilon, **rows)  # type: ignore[arg-type]
+        return Scope(
+            key,
+            parent,
+            site,
+            epsilon,
+            row_maps=parent.row_maps,
+            is_by_content=parent.is_by_content,
+            padding=parent.padding,
+        )
 
     def _cross(self, scope: Scope, side: str, values: Mapping[str, HostTensor]) -> dict[str, BoundarySlot]:
         assert scope.parent
@@ -167,10 +175,10 @@ class ModuleFollower(ModuleWatcher):
         assert scope.parent
         main = next(iter(inputs.values()), None)
         pair = self._pairs.get(scope.key[0])
-        if scope.parent.parent is None and not self._has_looked:
+        if scope.parent.parent is None and not self._in_pass.has_sought_batch:
             scope.padding = scope.parent.padding = padding_of(list(inputs.values()))
-        if pair and main and not self._has_looked and not self._called_in_a.isdisjoint(pair.partners):
-            self._has_looked = scope.has_batch = True
+        if pair and main and not self._in_pass.has_sought_batch and not self._called_in_a.isdisjoint(pair.partners):
+            self._in_pass.has_sought_batch = scope.has_batch = True
             row_maps = self._find_batch(scope, pair, main)
             for each in scope.upwards():
                 each.row_maps = row_maps
@@ -178,23 +186,24 @@ class ModuleFollower(ModuleWatcher):
             return
         scope.trust = pair.trust if pair else GUESS
         scope.partner = self._partner(scope, pair, main) if pair else self._guess(scope, main)
-        if recorded := scope.recorded:
+        recorded = scope.recorded
+        if recorded:
             scope.absorb(recorded.epsilon, 1)
             scope.parent.absorb(recorded.epsilon, 1)
-            self._latest = recorded.key
+            self._in_pass.latest_partner = recorded.key
 
     def _find_batch(self, scope: Scope, pair: ModulePair, main: HostTensor) -> list[RowMap]:
         calls = self._first_calls(pair)
-        sources = [(source, next(iter(call.values["inputs"].values()))) for source, call in calls.items()]
+        sources = [(source, call.main_input) for source, call in calls.items() if call.main_input]
         limit = rounding_limit(max([scope.epsilon, *(call.epsilon for call in calls.values())]), 1)
         used_before = self._samples_found.count_used()
         row_maps = self._samples_found.find(main, sources, limit)
         rows = row_maps[0].rows if row_maps else None
         lacking = 0 if rows is None else int((rows < 0).sum())
-        self._strays += not row_maps
+        self._batches_not_found += not row_maps
         record = {"step": self.step, "number": self.passes, "trains": self.trains, "module": scope.key[0]}
         record |= {"is_found": bool(row_maps), "is_whole": bool(row_maps) and rows is None, "lacking": lacking}
-        record |= {"seen": self._samples_found.news(), "shape": main.array.shape, "site": scope.site}
+        record |= {"seen": self._samples_found.take_seen(), "shape": main.array.shape, "site": scope.site}
         record["used"] = self._samples_found.count_used() - used_before
         if not row_maps:
             others = [(each, each.batch) for each in self._batches if each.step != self.step and each.batch]
@@ -211,7 +220,8 @@ class ModuleFollower(ModuleWatcher):
             keys = calls_of(pair.partners, [source]) if source.step == self.step else []
             if keys and source.calls[keys[0]].values["inputs"]:
                 calls[source] = source.calls[keys[0]]
-        if alike := {source: call for source, call in calls.items() if source.trains == self.trains}:
+        alike = {source: call for source, call in calls.items() if source.trains == self.trains}
+        if alike:
             return alike
         if self.has_optimizer and not self.trains:
             return {source: call for source, call in calls.items() if not call.gradients}
@@ -229,7 +239,7 @@ class ModuleFollower(ModuleWatcher):
         return []
 
     def _partner(self, scope: Scope, pair: ModulePair, main: HostTensor | None) -> CallKey | None:
-        taken = self._taken.setdefault(scope.key[0], set())
+        taken = self._in_pass.taken.setdefault(scope.key[0], set())
         free = [key for key in calls_of(pair.partners, scope.row_maps[0].passes) if key not in taken]
         if len(pair.partners) > 1 and main:
             # Tied weights give a module several partners, and its input tells which is meant.
@@ -241,8 +251,10 @@ class ModuleFollower(ModuleWatcher):
     def _guess(self, scope: Scope, main: HostTensor | None) -> CallKey | None:
         if main is None or any(path.startswith(f"{scope.key[0]}.") for path in self._pairs):
             return None
-        paired = {partner for pair in self._pairs.values() for partner in pair.partners}
-        candidates = list(unpaired_after(self._latest, scope.row_maps[0].passes[0], paired))[:_MOST_TRIED]
+        paired = set().union(*(pair.partners for pair in self._pairs.values()))
+        candidates = list(unpaired_after(self._in_pass.latest_partner, scope.row_maps[0].passes[0], paired))[
+            :_MOST_TRIED
+        ]
         return next((key for key in candidates if self._has_input(scope, key, main, agreeing=True)), None)
 
     def _has_input(self, scope: Scope, key: CallKey, main: HostTensor, *, agreeing: bool) -> bool:
@@ -263,7 +275,7 @@ class ModuleFollower(ModuleWatcher):
         self.set_random(wanted)
 
     def _random_state_of_a(self, scope: Scope, side: str) -> Array | None:
-        """None if it would not give B the same draws."""
+        """The state that A had at this boundary. None if that would not give B the same draws."""
         recorded = scope.recorded
         if recorded is None or scope.trust != SAME or not scope.row_maps[0].is_whole:
             return None
@@ -274,14 +286,24 @@ class ModuleFollower(ModuleWatcher):
         return state if state.shape == self._random.shape else None
 
 
+@dataclass
+class _PassSoFar:
+    has_sought_batch: bool = False
+    latest_partner: CallKey | None = None
+    taken: dict[str, set[CallKey]] = field(default_factory=dict)
+    """For each module of B, the calls of A that its calls stood for."""
+
+
+@dataclass
 class _StepSoFar:
-    def __init__(self) -> None:
-        self.epsilon = 0.0
-        self.terms = 1
-        self.passes = 0
-        self.fed: set[str] = set()
-        self.unfed: set[str] = set()
-        self.borrowed: set[RecordedPass] = set()
+    epsilon: float = 0.0
+    terms: int = 1
+    passes: int = 0
+    fed: set[str] = field(default_factory=set)
+    """The modules that got A's values at both boundaries in some call. `unfed` are those that did not in some."""
+    unfed: set[str] = field(default_factory=set)
+    borrowed: set[RecordedPass] = field(default_factory=set)
+    """The passes whose batch B was given in place of its own."""
 
     @property
     def limit(self) -> float:

@@ -44,15 +44,14 @@ class ForwardFollower:
             world=self._world,
             limit=self.tolerance(scope),
         )
-        if found := search([TensorAddress(partner, side, role)]):
-            return found
-        return search(TensorAddress(partner, side, other) for other in roles[:_MOST_OTHER_ROLES] if other != role)
+        others = [TensorAddress(partner, side, other) for other in roles[:_MOST_OTHER_ROLES] if other != role]
+        return search([TensorAddress(partner, side, role)]) or search(others)
 
     def agrees(self, scope: Scope, match: Counterpart | None) -> bool:
         return match is not None and match.distance.relative <= self.tolerance(scope)
 
     def cross(self, scope: Scope, side: str, values: Mapping[str, HostTensor], number: int) -> dict[str, BoundarySlot]:
-        """`number` is that of the pass. The scope has a partner."""
+        """Measure one side's tensors of a call that has a partner, and give their slots. `number` is the pass's."""
         slots: dict[str, BoundarySlot] = {}
         for position, (role, value) in enumerate(values.items()):
             place = {"number": number, "at": scope.key, "side": side, "role": role}
@@ -157,7 +156,9 @@ class ForwardFollower:
             figures["is_dropout"] = owner.is_random and _agree_where_kept(value.array, match, limit)
             figures["is_batch"] = scope.has_batch and blame["side"] == "inputs"
             figures["is_split"] = not scope.row_maps[0].is_whole
-            figures["differing_inputs"] = [role for each in owner.upwards() for role in each.differing_inputs]
+            figures["differing_inputs"] = []
+            for caller in owner.upwards():
+                figures["differing_inputs"] += caller.differing_inputs
             figures["origin"] = (scope if scope.trust == COPY else owner).take_suspect()
             if value.array.ndim and not self._noise and self._pictures < _MOST_PICTURES:
                 self._pictures += 1
@@ -165,7 +166,7 @@ class ForwardFollower:
         self._emit("forward", **blame, **figures)
 
     def _fed(self, scope: Scope, place: Record, match: Counterpart) -> FedSlot:
-        """Going backward, an input's gradient is the module's work, and an output's is its caller's."""
+        """The slot that feeds A's tensor. An input's gradient is put down to the module, an output's to its caller."""
         assert scope.parent
         owner = scope if place["side"] == "inputs" else scope.parent
         blame = {"module": owner.module, "partner": owner.partner, **place}

@@ -34,7 +34,10 @@ def calls_of(partners: list[str], passes: Sequence[RecordedPass]) -> list[CallKe
         while any((module, count) in each.calls for each in passes):
             count += 1
         return [(module, ordinal) for ordinal in range(count)]
-    return list({key: None for each in passes for key in each.calls if key[0] in partners})
+    keys = []
+    for recorded in passes:
+        keys += [key for key in recorded.calls if key[0] in partners]
+    return list(dict.fromkeys(keys))
 
 
 def unpaired_after(last: CallKey | None, source: RecordedPass, paired: set[str]) -> Iterator[CallKey]:

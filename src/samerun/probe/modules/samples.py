@@ -1,5 +1,6 @@
 """Finding B's samples among A's by their contents, and telling which positions are padding."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -36,14 +37,14 @@ class Samples:
     def count_used(self) -> int:
         return sum(map(len, self._used.values()))
 
-    def news(self) -> list[dict[str, Any]]:
+    def take_seen(self) -> list[dict[str, Any]]:
         """For each pass of A, the rows that B had, or had a copy of, since this was last asked."""
-        news = []
+        seen = []
         for source, rows in self._seen.items():
             first = source.siblings[0]
-            news.append({"rank": first.rank, "number": first.number, "rows": sorted(rows), "of": self._sizes[source]})
+            seen.append({"rank": first.rank, "number": first.number, "rows": sorted(rows), "of": self._sizes[source]})
         self._seen = {}
-        return news
+        return seen
 
     def find(self, value: HostTensor, sources: Sequence[PassTensor], limit: float) -> list[RowMap]:
         """A batch's row maps: by sample, and also by token if it is padded to another length. Empty if A lacks it."""
@@ -55,17 +56,11 @@ class Samples:
                 self._used[source] = self._seen[source] = set(range(self._sizes[source]))
                 return [RowMap([source])]
         is_padded_otherwise = any(stored.shape[1:] != array.shape[1:] for _, stored in sources)
-        if (
-            array.ndim == 2
-            and not value.is_float
-            and is_padded_otherwise
-            and (row_maps := self._by_tokens(array, sources))
-        ):
-            return row_maps
+        may_be_tokens = array.ndim == 2 and not value.is_float
+        row_maps = self._by_tokens(array, sources) if may_be_tokens and is_padded_otherwise else []
         for axis in range(min(array.ndim, 2)):
-            if row_maps := self._by_rows(array, axis, sources, limit):
-                return row_maps
-        return []
+            row_maps = row_maps or self._by_rows(array, axis, sources, limit)
+        return row_maps
 
     def _by_rows(self, array: Array, axis: int, sources: Sequence[PassTensor], limit: float) -> list[RowMap]:
         fitting = [(source, stored) for source, stored in sources if _fits(stored, array, axis)]
@@ -79,8 +74,10 @@ class Samples:
     def _by_tokens(self, tokens: Array, sources: Sequence[PassTensor]) -> list[RowMap]:
         passes = [source for source, stored in sources if len(stored.shape) == 2]
         batches = [stored.read() for _, stored in sources if len(stored.shape) == 2]
-        theirs = [row for batch in batches for row in batch]
-        ends = Counter(int(row[end]) for row in (*tokens, *theirs) for end in (0, -1))
+        theirs = list(itertools.chain(*batches))
+        ends: Counter[int] = Counter()
+        for row in (*tokens, *theirs):
+            ends.update([int(row[0]), int(row[-1])])
         for pad, _ in ends.most_common(3):
             places: dict[bytes, list[int]] = {}
             for place, row in enumerate(theirs):
@@ -95,7 +92,9 @@ class Samples:
         """Of equal samples, each row takes one that is unused, starting from this rank's share of them all."""
         if not any(copies):
             return None
-        homes = [(source, row, size) for source, size in zip(passes, sizes, strict=True) for row in range(size)]
+        homes = []
+        for source, size in zip(passes, sizes, strict=True):
+            homes += [(source, row, size) for row in range(size)]
         start = round(self._share * len(homes))
 
         def preference(place: int) -> tuple[bool, int]:
@@ -154,7 +153,7 @@ def padding_of(inputs: Sequence[HostTensor]) -> Array | None:
 
 
 def _is_padding(gaps: Array, batch: Array) -> bool:
-    """Padding leaves the longest row whole, or is one token throughout. A prompt or a first sentence is neither."""
+    """True if some row has no gaps, or all gaps hold one token. A mask of a prompt or a first sentence does neither."""
     if not gaps.any(axis=1).all():
         return True
     return batch.shape[:2] == gaps.shape and bool((batch[gaps] == batch[gaps][0]).all())
@@ -169,7 +168,7 @@ def _copies(ours: Array, theirs: list[Array], limit: float) -> list[list[int]]:
     """For each of our rows, the places among all of theirs of the nearest ones, if those lie within the limit."""
     if not limit:
         places: dict[bytes, list[int]] = {}
-        for place, row in enumerate(row for part in theirs for row in part):
+        for place, row in enumerate(itertools.chain(*theirs)):
             places.setdefault(row.astype("f8").tobytes(), []).append(place)
         return [places.get(row.astype("f8").tobytes(), []) for row in ours]
     known = np.concatenate([_sketch(part) for part in theirs])

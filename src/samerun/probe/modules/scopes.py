@@ -35,8 +35,11 @@ class Scope(RunningCall):
     def recorded(self) -> RecordedCall | None:
         if self.partner is None:
             return None
-        calls = (source.calls.get(self.partner) for row_map in self.row_maps for source in row_map.passes)
-        return next(filter(None, calls), None)
+        for row_map in self.row_maps:
+            for source in row_map.passes:
+                if self.partner in source.calls:
+                    return source.calls[self.partner]
+        return None
 
     @property
     def limit(self) -> float:

@@ -44,7 +44,7 @@ class WeightFollower:
         return True
 
     def start(self, what: str, step: int, weights: Mapping[str, LiveShard]) -> None:
-        """The weights with which the watch begins: they may differ by a cast, and no more."""
+        """Measure and replace the weights with which the watch begins. They may differ by a cast, and no more."""
         for name, shard in weights.items():
             shards = self._shards("weights", step, name)
             if not shards:
@@ -61,7 +61,7 @@ class WeightFollower:
                 shard.write(expected)
 
     def gradients(self, step: int, updates: Mapping[str, PendingUpdate], limit: float, fed: set[str]) -> None:
-        """`fed` has the modules that got A's values at both of their boundaries."""
+        """Measure and replace the gradients. `fed` has the modules that got A's values at both of their boundaries."""
         found = {}
         for name, update in updates.items():
             shards = self._shards("gradients", step, name)
@@ -78,7 +78,7 @@ class WeightFollower:
             self._emit("gradients", name, **_rescaled(figures, scales[name]), limit=limit, is_fed=is_fed)
 
     def updated(self, step: int, weights: Mapping[str, LiveShard], buffers: set[str], limit: float) -> None:
-        """The change since `step` began. `limit` is that of its gradients."""
+        """Measure the weights' change since `step` began, and replace them. `limit` is that of its gradients."""
         found = {}
         for name, shard in weights.items():
             if self._is_paired(step, name, shard) and self._is_paired(step + 1, name, shard):
@@ -128,7 +128,10 @@ class WeightFollower:
         weight, slash, key = name.rpartition("/") if what == "state" else (name, "", "")
         if weight in self._copies:
             return self._reference.shards(what, step, self._copies[weight] + slash + key, self._rank)
-        return [shard for translation in self._translations for shard in translation.shards(what, step, name)]
+        shards = []
+        for translation in self._translations:
+            shards += translation.shards(what, step, name)
+        return shards
 
 
 def _update_limit(figures: Record, scale: float, gradient_limit: float) -> float:
