@@ -4,7 +4,6 @@ opens one under a cap of 1 GB and 10 s."""
 import bz2
 import gzip
 import json
-import resource
 import struct
 import sys
 import zipfile
@@ -15,6 +14,7 @@ import zstandard
 from samerun import SamerunError, open_checkpoint
 from samerun.storage.memory import MemoryStore
 from tests.formats.support import description
+from tests.support import limit_to_one_gigabyte_and_ten_seconds
 
 DOUBLED = b"2\x86" * 60  # DUP, TUPLE2: a tree of 2^60 leaves.
 STORAGE = b"(U\x07storagectorch\nByteStorage\nU\x010U\x03cpuK\x01tQ"
@@ -76,6 +76,25 @@ def nested_onnx(depth):
     return onnx(graph)
 
 
+def hdf5(fill):
+    import h5py
+
+    stream = BytesIO()
+    with h5py.File(stream, "w") as file:
+        fill(file)
+    return {"a.h5": stream.getvalue()}
+
+
+def doubling_groups(file):
+    for level in range(60):
+        file.require_group(f"{level}")["a"] = file[f"{level}/b"] = file.require_group(f"{level + 1}")
+
+
+def unwritten(*datasets):
+    """Each is a length and a type. They take no room in the file."""
+    return lambda file: [file.create_dataset(f"w{i}", (size,), dtype) for i, (size, dtype) in enumerate(datasets)]
+
+
 QUICK = {
     "deep lists": (lambda: pickled(b"]" * 5000 + b"a" * 4999), "nested"),
     "deep key": (lambda: pickled(b"}N" + b"\x85" * 100_000 + b"Ns"), "nested"),
@@ -123,6 +142,8 @@ SLOW = {
     "long GGUF": (lambda: {"a.gguf": b"GGUF\3\0\0\0" + bytes(8) + b"\xff" * 8 + bytes(50_000_000)}, "limit"),
     "long ONNX": (lambda: onnx(field(1, b"") * 10_000_000), "limit"),
     "ONNX of many tensors": (lambda: onnx(b"".join(map(onnx_scalar, range(300_000)))), "limit"),
+    "HDF5 groups that double": (lambda: hdf5(doubling_groups), "past the limit"),
+    "HDF5 of unwritten data": (lambda: hdf5(unwritten((99_000_000, "u1"), (1 << 40, "u1"))), "limit of 100 MB"),
     "Zarr grid": (lambda: zarr([1 << 50]), "chunks are absent"),
     "bzip2 bomb": (
         lambda: {"a.pt.bz2": bz2.compress(b"PK\x03\x04") + bz2.compress(bytes(16 << 20)) * 400},
@@ -144,9 +165,7 @@ def store_for(files):
 
 def main(name):
     store = store_for((QUICK | SLOW)[name][0]())
-    resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-    spent = int(resource.getrusage(resource.RUSAGE_SELF).ru_utime) + 1
-    resource.setrlimit(resource.RLIMIT_CPU, (spent + 10, spent + 10))
+    limit_to_one_gigabyte_and_ten_seconds()
     try:
         description(open_checkpoint(store))
     except SamerunError as error:

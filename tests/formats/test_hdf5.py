@@ -73,14 +73,6 @@ def test_a_small_file_that_claims_a_great_deal(tmp_path):
     refusal(tmp_path / "a.h5", "limit of 100 MB")
 
 
-@pytest.mark.slow
-def test_groups_that_double_at_each_level(tmp_path):
-    with h5py.File(tmp_path / "a.h5", "w") as file:
-        for level in range(60):
-            file.require_group(f"{level}")["a"] = file[f"{level}/b"] = file.require_group(f"{level + 1}")
-    refusal(tmp_path / "a.h5", "past the limit")
-
-
 def test_a_crash_of_libhdf5_is_a_refusal(tmp_path, monkeypatch):
     h5py.File(tmp_path / "a.h5", "w").close()
     (tmp_path / "crash.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")

@@ -114,7 +114,7 @@ def costliest():
     """Just within the limits: nested objects, and texts that take four bytes a character in memory."""
     nested = record_of(b"[" + b",".join([b'{"a":' * 100 + b"0" + b"}" * 100] * 3900) + b"]")
     wide = record_of(b'"\\ud83d\\ude00' + b"x" * (13 << 20) + b'"')
-    return nested * 10 + wide * 3
+    return nested * 5 + wide * 3
 
 
 # What is added to the stored records, and the words of the refusal. Those within the limits end in a malformed one.
@@ -126,7 +126,7 @@ HOSTILE = {
     "deep record": (lambda: record_of(b"[" * 1_000_000), "malformed"),
     "many axes": (lambda: weight_of_shape([10**9] * 500_000), "impossible shape"),
     "huge tensor": (lambda: weight_of_shape([1 << 40]), "cut short"),
-    "most calls": (lambda: calls(55_000) + b'{"kind": "end"}\n', "malformed"),
+    "most calls": (lambda: calls(50_000) + b'{"kind": "end"}\n', "malformed"),
     "costliest": (lambda: costliest() + b'{"kind": "end"}\n', "malformed"),
 }
 

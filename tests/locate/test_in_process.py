@@ -12,6 +12,7 @@ from tests.locate import program
 from tests.locate.port import Port
 from tests.locate.support import errors
 from tests.render.schema import validate
+from tests.render.test_text import MARKUP, assert_inert
 
 IMAGES = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
@@ -67,6 +68,24 @@ def test_reports_keep_users_text_as_text():
     page = html.render(report)
     assert (name not in page, "&lt;img src=x&gt;" in page, "data:image/png" in page) == (True, True, True)
     assert name in terminal.render(report, verbose=True)
+
+
+def test_names_attributes_and_settings_stay_text_in_every_report():
+    def model(activation, note):
+        made = type(MARKUP, (torch.nn.Sequential,), {})(torch.nn.Identity(), copy.deepcopy(linear))
+        made.add_module(MARKUP, activation)
+        setattr(activation, MARKUP, note)
+        return made
+
+    linear = torch.nn.Linear(8, 8)
+    b = model(torch.nn.ReLU(), f"{MARKUP}!")
+    a = model(torch.nn.Tanh(), MARKUP)
+    b.register_forward_hook(lambda module, inputs, output: 2 * output)
+    report = compare_modules(a, b, IMAGES)
+    assert (errors(report), len(report.attributes)) == ([("forward", MARKUP), ("forward", "")], 1)
+    report.details["environment"].append({"key": MARKUP, "a": MARKUP, "b": None})
+    assert_inert(report)
+    assert "\x1b[2J" not in terminal.render(report, verbose=True)
 
 
 class Two(torch.nn.Module):

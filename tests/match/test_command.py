@@ -1,5 +1,6 @@
 """The command, the assertion and the reports."""
 
+import json
 import subprocess
 import sys
 
@@ -9,11 +10,12 @@ from safetensors.numpy import save_file
 
 import samerun
 from samerun.core.progress import listener
-from samerun.render import html
+from samerun.render import html, terminal
 from samerun.testing import assert_matches
 from tests.faults import each_failure
-from tests.match.models import as_unknown, llama, randn
+from tests.match.models import as_unknown, errors, llama, randn
 from tests.render.schema import validate
+from tests.render.test_text import MARKUP, assert_inert
 from tests.support import cli, cli_json
 
 A = llama(2)
@@ -90,3 +92,15 @@ def test_a_failed_read_is_never_a_verdict(tmp_path):
 def test_a_truncated_file_is_inconclusive(paths):
     paths[1].write_bytes(paths[1].read_bytes()[:-10])
     assert samerun.match(*paths).verdict == "inconclusive"
+
+
+def test_keys_config_values_and_a_maps_name_stay_text_in_every_report(tmp_path):
+    a = {f"{MARKUP}.{key}": array for key, array in A.items()} | {"hidden_act": MARKUP}
+    b = {f"{key}{MARKUP}": array for key, array in as_unknown(A).items()} | {"hidden_act": f"{MARKUP}!"}
+    rule = f"{{ to = {json.dumps(f'output_layer.weight{MARKUP}')}, from = {json.dumps(f'{MARKUP}.lm_head.weight')} }}"
+    (tmp_path / "map").write_text(f"version = 1\nname = {json.dumps(MARKUP)}\nrules = [{rule}]")
+    b[f"h.1.mlp.fc2.weight{MARKUP}"][0, 0] += 1
+    report = samerun.match(a, b, map=tmp_path / "map")
+    assert ({"changed", "config"} <= errors(report).keys(), report.convention) == (True, MARKUP)
+    assert_inert(report)
+    assert "\x1b[2J" not in terminal.render(report, verbose=True)

@@ -8,7 +8,7 @@ import re
 import pytest
 
 import samerun
-from samerun.matching.conventions.file import LARGEST_FILE_BYTES
+from samerun.matching.conventions.limits import LARGEST_FILE_BYTES
 from tests.match.models import as_gguf, as_megatron, as_unknown, configured, errors, llama, write_gguf
 from tests.match.stored import MAP, pair
 
@@ -103,6 +103,11 @@ def test_a_map_as_an_editor_saves_it(tmp_path, resave):
         ("version = 1\nrules = [{ to = 'a', from = 'b' }]", "no rule of"),
         ("version = 1\nx = " + "[" * 100_000, "no map file"),
         ("#" * (LARGEST_FILE_BYTES + 1), "16 MiB"),
+        ("version = 1\n" + "a." * 8 + "a = 1", "8 parts"),
+        (
+            "version = 1\nrules = [{ to = '" + "a." * 20 + "', from = \"" + "b." * 20 + '" }] # ' + "." * 20,
+            "no rule of",
+        ),
     ],
     ids=lambda text: text[:40],
 )

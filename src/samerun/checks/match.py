@@ -13,6 +13,7 @@ from samerun.core.globs import Patterns, as_tuple
 from samerun.core.report import BLOCKING_CAUSES, Finding, Report, blocked, blocked_by, check
 from samerun.matching import adapters, records
 from samerun.matching.conventions import Expectation, expect, file
+from samerun.matching.conventions.limits import LARGEST_FILE_BYTES
 from samerun.matching.conventions.saving import HEADER, map_file
 from samerun.matching.conversion import Conversion, judge
 from samerun.matching.selection import Selection
@@ -72,7 +73,7 @@ def _read_map(location: Path) -> file.Convention:
     if not getattr(store, "single", False):
         raise UsageError("is a folder, and --map takes a file", file=storage.display(location))
     [(name, size)] = store.files().items()
-    return file.parse(store.read(name, 0, min(size, file.LARGEST_FILE_BYTES + 1)), storage.display(location))
+    return file.parse(store.read(name, 0, min(size, LARGEST_FILE_BYTES + 1)), storage.display(location))
 
 
 def _require_replaceable(location: Path) -> None:

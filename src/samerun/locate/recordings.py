@@ -116,7 +116,7 @@ def _require_within_stored_limits(folder: str) -> None:
             for line in journal:
                 if len(line) > _LONGEST_STORED_RECORD:
                     raise _past_limit(f"{_LONGEST_STORED_RECORD >> 20} MiB for one record", folder)
-                values += 1 + sum(map(line.count, b"[,:"))
+                values += 1 + sum(map(line.count, b"[{,:"))
                 if values > _MOST_STORED_VALUES:
                     raise _past_limit(f"{_MOST_STORED_VALUES:,} values in its records", folder)
 

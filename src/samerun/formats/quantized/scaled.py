@@ -3,6 +3,7 @@
 from samerun.core.boxes import Shape
 from samerun.core.checkpoint import Tensor
 from samerun.core.dtypes import FLOAT8
+from samerun.formats.base.part import natural_number
 from samerun.formats.quantized.views import Combined, Reshaped, StoredView, View
 from samerun.formats.quantized.weights import (
     CALIBRATED,
@@ -67,4 +68,5 @@ def _configured_block(parts: WeightParts, tensor: Tensor, scales: View) -> Shape
     sizes = parts.settings.get("weight_block_size.0"), parts.settings.get("weight_block_size.1")
     if len(scales.shape) != len(tensor.shape) or not (isinstance(sizes[0], int) and isinstance(sizes[1], int)):
         return None
-    return (*(1,) * (len(tensor.shape) - 2), sizes[0], sizes[1])
+    leading = (1,) * (len(tensor.shape) - 2)
+    return (*leading, natural_number(sizes[0]), natural_number(sizes[1]))

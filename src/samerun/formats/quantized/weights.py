@@ -1,5 +1,6 @@
 """What a scheme makes of a packed weight, and the arithmetic that the schemes share."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ CALIBRATED = 0.75
 """The same where the quantizer may clip, or pass errors on to other elements. A wrong zero point gives 1."""
 E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, -0.0, -0.5, -1.0, -1.5, -2.0, -3.0, -4.0, -6.0)
 
-_MOST_SETTING_BYTES = 64 << 10
+_MOST_SETTING_ITEMS = 1024
 
 
 class PackedWeight(NamedTuple):
@@ -52,7 +53,7 @@ class WeightParts:
     def read(self, name: str) -> Array:
         """Take a small tensor of settings, such as a shape, and give its numbers, flat."""
         tensor = self.take(name)
-        if tensor.nbytes > _MOST_SETTING_BYTES:
+        if math.prod(tensor.shape) > _MOST_SETTING_ITEMS:
             raise ValueError(f"{tensor.key} is too large")
         return numbers(tensor.dtype, Reader(self._checkpoint.source).read(tensor.window())).reshape(-1)
 
@@ -63,7 +64,7 @@ class WeightParts:
 def on_integers(codes: View, zero: View | float, scale: View, steps: float) -> tuple[View, View]:
     """The values `(codes - zero) * scale`, and the error allowed."""
     values = Combined("multiply", Combined("subtract", codes, zero), scale)
-    return values, Combined("multiply", _size(scale), steps)
+    return values, Combined("multiply", _magnitude(scale), steps)
 
 
 def on_levels(codes: View, levels: tuple[float, ...], scale: View) -> tuple[View, View]:
@@ -73,7 +74,7 @@ def on_levels(codes: View, levels: tuple[float, ...], scale: View) -> tuple[View
     half_gaps = ROUNDED * np.maximum(gaps[:-1], gaps[1:])
     allowed = tuple(np.interp(levels, finite, half_gaps).tolist())
     values = Combined("multiply", Mapped(codes, levels), scale)
-    return values, Combined("multiply", Mapped(codes, allowed), _size(scale))
+    return values, Combined("multiply", Mapped(codes, allowed), _magnitude(scale))
 
 
 def levels_of(dtype: DType) -> tuple[float, ...]:
@@ -108,5 +109,5 @@ def _block_size(size: int, count: int) -> int:
     return power if -(-size // power) == count else least
 
 
-def _size(view: View) -> View:
+def _magnitude(view: View) -> View:
     return Combined("copysign", view, 1.0)

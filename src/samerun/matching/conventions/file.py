@@ -11,10 +11,10 @@ import msgspec
 
 from samerun.core.errors import UnsupportedError
 from samerun.matching import orders
+from samerun.matching.conventions.limits import LARGEST_FILE_BYTES, limit_passed
 from samerun.storage.text import decode_unicode
 
 VERSION = 1
-LARGEST_FILE_BYTES = 16 << 20
 PLACEHOLDER = re.compile(r"\{([a-z])\}")
 _MOST_PLACEHOLDERS = 4
 _LINES = Annotated[str, msgspec.Meta(pattern=r"\A(rows|columns|[1-9][0-9]{0,11}x[1-9][0-9]{0,11})\Z")]
@@ -105,7 +105,11 @@ def parse(data: bytes, file: str) -> Convention:
     if len(data) > LARGEST_FILE_BYTES:
         raise UnsupportedError(f"a map file may have {LARGEST_FILE_BYTES >> 20} MiB at most", file=file)
     try:
-        table = tomllib.loads(decode_unicode(data))
+        text = decode_unicode(data)
+        limit = limit_passed(text)
+        if limit:
+            raise ValueError(f"it is past the limit of {limit}")
+        table = tomllib.loads(text)
         if table.get("version") != VERSION:
             raise ValueError(f"its version is {str(table.get('version'))[:20]}, and this samerun reads {VERSION}")
         convention = _with_included(msgspec.convert(table, Convention))

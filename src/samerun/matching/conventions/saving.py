@@ -9,7 +9,8 @@ from samerun.checkpoints import names
 from samerun.core.errors import UnsupportedError
 from samerun.matching import orders
 from samerun.matching.conventions import Expectation, rules
-from samerun.matching.conventions.file import LARGEST_FILE_BYTES, PLACEHOLDER, VERSION
+from samerun.matching.conventions.file import PLACEHOLDER, VERSION
+from samerun.matching.conventions.limits import LARGEST_FILE_BYTES, limit_passed
 from samerun.matching.lines import Cut
 from samerun.matching.links import Link, LinkPart
 from samerun.matching.weights import Weight, Weights
@@ -51,8 +52,9 @@ def map_file(
             fields = {field: getattr(setting, field) for field in setting.__struct_fields__}
             text.append(f"{_bare(name)} = {_inline({field: value for field, value in fields.items() if value})}")
     data = "\n".join([*text, ""]).encode(errors="backslashreplace")
-    if len(data) > LARGEST_FILE_BYTES:
-        raise UnsupportedError(f"this map would be larger than the {LARGEST_FILE_BYTES >> 20} MiB that a map may be")
+    limit = f"{LARGEST_FILE_BYTES >> 20} MiB" if len(data) > LARGEST_FILE_BYTES else limit_passed(data.decode())
+    if limit:
+        raise UnsupportedError(f"this map would be past the limit of {limit}")
     return data
 
 
