@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from samerun.core.boxes import Box
-from samerun.core.dtypes import DType, epsilon
+from samerun.core.dtypes import epsilon
 from samerun.core.errors import UnsupportedError, UsageError
 from samerun.core.numbers import Array
 from samerun.matching.settings import Settings
-from samerun.matching.weights import FLOAT32, Weight, Weights
+from samerun.matching.weights import FLOAT32, ComputedWeight, Weight, Weights
 
 _FACTOR = re.compile(r"(.*)\.lora_(embedding_)?(A|B|a|b|down|up)(?:\.(?!weight$)([^.]+))?(?:\.weight)?")
 _WRAPPED = re.compile(r"\.(?:base_layer|modules_to_save\.[^.]+)(?=\.[^.]+$)")
@@ -22,23 +22,14 @@ _REPLACED = ".original_module."
 
 
 @dataclass(eq=False, kw_only=True)
-class Merged(Weight):
+class Merged(ComputedWeight):
     """`base + scale * up @ down`, or with the product transposed."""
 
-    base: Weight
     down: Weight
     up: Weight
     is_transposed: bool
     scale: float
     is_scale_known: bool
-
-    @property
-    def dtype(self) -> DType:
-        return FLOAT32
-
-    @property
-    def is_computed(self) -> bool:
-        return True
 
     @functools.cached_property
     def slack(self) -> float:

@@ -13,7 +13,7 @@ from samerun.matching.lines import Cut
 from samerun.matching.links import Link, LinkPart
 from samerun.matching.orders import Order
 from samerun.matching.rescaling import Rescaled
-from samerun.matching.weights import Weight, Weights
+from samerun.matching.weights import ComputedWeight, Weight, Weights
 
 _LARGEST_TRIED = 1 << 20
 _MOST_AXES = 5
@@ -25,7 +25,7 @@ def transform(link: Link, sources: Weights, target: Weight) -> str:
     own = [sources[key] for key in link.sources]
     merges = [f"LoRA merged at scale {source.scale:g}" for source in own if isinstance(source, Merged)]
     merges += ["rescaled, by factors that cancel" for source in own if isinstance(source, Rescaled)]
-    stored = [_storage(source.base if isinstance(source, Merged | Rescaled) else source) for source in own]
+    stored = [_storage(source.base if isinstance(source, ComputedWeight) else source) for source in own]
     casts = [f"{each} to {_storage(target)}" for each in stored if each != _storage(target)]
     steps = [*merges, *_steps(link, sources), *([target.scheme] if target.scheme else casts)]
     return ", ".join(dict.fromkeys(steps)) or "copied"

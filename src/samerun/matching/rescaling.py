@@ -12,9 +12,8 @@ import numpy as np
 
 from samerun.checkpoints import names
 from samerun.core.boxes import Box
-from samerun.core.dtypes import DType
 from samerun.core.numbers import Array
-from samerun.matching.weights import FLOAT32, Weight, Weights
+from samerun.matching.weights import ComputedWeight, Weight, Weights
 
 _LARGEST = 1 << 28
 _SLAB_ITEMS = 1 << 22
@@ -25,20 +24,11 @@ _FACTORS = (1e-4, 1e4)
 
 
 @dataclass(eq=False, kw_only=True)
-class Rescaled(Weight):
+class Rescaled(ComputedWeight):
     """`(base + shift) * factors - shift`, with a vector of factors, or None, for each axis."""
 
-    base: Weight
     factors: tuple[Array | None, ...]
     shift: float = 0.0
-
-    @property
-    def dtype(self) -> DType:
-        return FLOAT32
-
-    @property
-    def is_computed(self) -> bool:
-        return True
 
     @property
     def slack(self) -> float:

@@ -58,6 +58,21 @@ class Weight:
         return as_numbers(self.dtype, self.read(box))
 
 
+@dataclass(eq=False, kw_only=True)
+class ComputedWeight(Weight):
+    """Float32 numbers that are made from those of `base` as they are read."""
+
+    base: Weight
+
+    @property
+    def dtype(self) -> DType:
+        return FLOAT32
+
+    @property
+    def is_computed(self) -> bool:
+        return True
+
+
 Weights = dict[str, Weight]
 
 
