@@ -135,3 +135,9 @@ def test_totals_by_layer():
     assert report.layers[2] == pytest.approx(third)
     assert (report.total["tensors"], report.total["differing"], report.total["rel_l2"]) == (26, 22, distance("h"))
     assert re.search(r"h\.3 +2 of 3 +3 +12 ", terminal.render(report))
+
+
+def test_a_count_of_steps_does_not_outweigh_the_moments():
+    a = {"state.0.step": torch.tensor(8.0), "state.0.exp_avg": randn(64) / 100, "state.1.step": torch.tensor(8.0)}
+    b = {key: tensor * (1.25 if key.endswith("step") else 1.5) for key, tensor in a.items()}
+    assert [layer["rel_l2"] for layer in samerun.diff(a, b).layers] == pytest.approx([0.5, 0.25])

@@ -30,6 +30,8 @@ def layer_totals(differing: Sequence[Record], equal: Sequence[str]) -> list[Reco
 def total(differing: Sequence[Record], equal: int) -> Record:
     """The norms are over the tensors that differ, taken as one vector. None if no such tensor has norms."""
     measured = [tensor for tensor in differing if tensor["l2"] is not None]
+    # A scalar, such as an optimizer's count of steps, would outweigh the tensors beside it.
+    measured = [tensor for tensor in measured if tensor["shape"]] or measured
     record: Record = {"tensors": len(differing) + equal, "differing": len(differing)}
     if not measured:
         return record | {"max_abs": None, "l2": None, "rel_l2": None}
