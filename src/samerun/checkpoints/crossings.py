@@ -40,7 +40,8 @@ class _Displaced(NamedTuple):
 def crossed(pairs: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
     """Those pairs of a key of A and a key of B that cross layer numbers or roles."""
     source = {b: a for a, b in pairs}
-    keys = [use.b for use in out_of_order(Use(*pair) for pair in pairs)]
+    uses = [Use(a, b) for a, b in pairs]
+    keys = [use.b for use in out_of_order(uses)]
     keys += exchanged_roles({b: [a] for b, a in source.items()}) + exchanged_words(source)
     keys += _exchanged_siblings(source) + _exchanged_digits(source)
     return {(source[key], key) for key in keys}
@@ -62,8 +63,11 @@ def out_of_order(uses: Iterable[Use]) -> list[Use]:
         for side, family in enumerate(edge):
             by_family[side, family].append(found)
     arbitrary = {own for own, found in by_family.items() if _has_arbitrary_numbers(own[1], found)}
-    counted = [found for edge, found in displaced.items() if arbitrary.isdisjoint(enumerate(edge))]
-    return [use for found in counted for use in found.uses]
+    misplaced = []
+    for edge, found in displaced.items():
+        if arbitrary.isdisjoint(enumerate(edge)):
+            misplaced += found.uses
+    return misplaced
 
 
 def _has_arbitrary_numbers(family: tuple[str, ...], partners: list[_Displaced]) -> bool:

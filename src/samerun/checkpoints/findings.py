@@ -19,8 +19,14 @@ Explained = dict[TensorOutcome, tuple[Explanation, ...]]
 
 def explanations(outcomes: Sequence[TensorOutcome], options: Options) -> Explained:
     """Each tensor that differs, with the cause for its elements and then, if that names no cast, for its dtype."""
-    unequal = [o for o in outcomes if (o.explanation or o.a.dtype != o.b.dtype) and not o.measurement.damage]
-    casts = {(o.a.dtype, o.b.dtype): o.explanation.cast for o in unequal if o.explanation and o.explanation.cast}
+    unequal, casts = [], {}
+    for outcome in outcomes:
+        own = outcome.explanation
+        if outcome.measurement.damage or (not own and outcome.a.dtype == outcome.b.dtype):
+            continue
+        unequal.append(outcome)
+        if own and own.cast:
+            casts[outcome.a.dtype, outcome.b.dtype] = own.cast
     explained: Explained = {}
     for outcome in unequal:
         own = outcome.explanation

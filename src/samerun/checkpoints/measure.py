@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 
 import msgspec
@@ -57,13 +57,14 @@ def measure(sources: Sources, pairs: Pairs, options: Options, executor: Executor
             slabs[part.tensor][part.box.start] = results[0].evidence
 
     run("comparing", _nbytes(pairs), cut(enumerate(pairs), damage, tiled=True), skip_equal=True)
-    partial = [(i, pairs[i]) for i, each in slabs.items() if None in each.values() and _differs(each.values())]
-    rest = list(_without_evidence(cut(partial, damage, tiled=True), slabs))
+    partly_equal = [(index, pairs[index]) for index, each in slabs.items() if _is_partly_equal(each.values())]
+    rest = list(_without_evidence(cut(partly_equal, damage, tiled=True), slabs))
     if rest:
         run("measuring", sum(map(_slab_bytes, rest)), map(list, rest), skip_equal=False)
 
     for index, each in slabs.items():
-        if known := [evidence for evidence in each.values() if evidence]:
+        known = [evidence for evidence in each.values() if evidence]
+        if known:
             evidence = functools.reduce(lambda x, y: x.then(y, options.norm), known)
             kept = evidence if evidence.differences.mismatched else None
             found[index] = Measurement(found[index].heads, figures_of(evidence), evidence=kept)
@@ -94,8 +95,9 @@ def _slab_bytes(slabs: list[Slab]) -> int:
     return total
 
 
-def _differs(slabs: Iterable[Evidence | None]) -> bool:
-    return any(evidence and evidence.differences.mismatched for evidence in slabs)
+def _is_partly_equal(slabs: Collection[Evidence | None]) -> bool:
+    """True if some of a tensor's slabs differ, and others were skipped as equal."""
+    return None in slabs and any(evidence and evidence.differences.mismatched for evidence in slabs)
 
 
 def _without_evidence(

@@ -43,9 +43,11 @@ def parse(key: str) -> Name:
         follows_underscore = key[: numbers[0].start()].endswith("_")
         if follows_underscore or (not chosen and numbers[0].end() < len(key)):
             chosen.insert(0, numbers[0])
-    edges = [0, *(edge for number in chosen for edge in number.span()), len(key)]
-    texts = tuple(key[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    return Name(texts, tuple(int(number[0]) for number in chosen))
+    texts, start = [], 0
+    for number in chosen:
+        texts.append(key[start : number.start()])
+        start = number.end()
+    return Name((*texts, key[start:]), tuple(int(number[0]) for number in chosen))
 
 
 def _keras_name(key: str) -> Name:

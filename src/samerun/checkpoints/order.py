@@ -24,13 +24,14 @@ def transposed(pair: TensorPair) -> Explanation | None:
     if not _comparable(pair) or a.dtype.block > 1 or not 2 <= len(a.shape) == len(b.shape) <= _MOST_AXES:
         return None
     side = round(_TILE_ITEMS ** (1 / max(sum(size > 8 for size in a.shape), 1)))
+    tile = tuple(min(size, side) for size in a.shape)
     for axes in itertools.permutations(range(len(a.shape))):
         moved = [axis for axis in axes if a.shape[axis] > 1]
         if tuple(a.shape[axis] for axis in axes) != b.shape or moved == sorted(moved):
             continue
         how = "transposed" if len(axes) == 2 else f"with its axes in the order {' '.join(map(str, axes))}"
         for via in dict.fromkeys([None, *casts(pair)]):
-            boxes = (box for box, _ in tiles(Box.whole(a.shape), tuple(min(size, side) for size in a.shape), ()))
+            boxes = (box for box, _ in tiles(Box.whole(a.shape), tile, ()))
             chunks = ((pair.read(0, box).transpose(axes), pair.read(1, _turned(box, axes))) for box in boxes)
             if _agree(pair, chunks, via):
                 return _with_cast(pair, "transposed", f"{names[1]} is {names[0]} {how}", via)

@@ -44,6 +44,11 @@ class TensorOutcome(msgspec.Struct, eq=False, gc=False):
         a, b = self.a, self.b
         return a.shape == b.shape and (a.dtype == b.dtype or "opaque" not in (a.dtype.kind, b.dtype.kind))
 
+    @property
+    def differs(self) -> bool:
+        """True if the shapes or the elements differ."""
+        return bool(self.explanation or self.measurement.evidence) or self.a.shape != self.b.shape
+
     def candidate(self, side: int) -> Candidate:
         return Candidate(self.key, (self.a, self.b)[side], self.measurement.heads[side])
 
@@ -78,10 +83,10 @@ def _severity(outcome: TensorOutcome) -> float:
 
 def _explain_rest(sources: Sources, outcomes: list[TensorOutcome], options: Options, executor: Executor | None) -> None:
     """Explain the tensors that `measure` did not, and map those that differ most."""
-    differing = [o for o in outcomes if o.explanation or o.measurement.evidence or o.a.shape != o.b.shape]
+    differing = [outcome for outcome in outcomes if outcome.differs]
     mapped = set(heapq.nlargest(_MOST_MAPS, differing, _severity) if options.maps else ())
     pending = [outcome for outcome in differing if not outcome.explanation or outcome in mapped]
-    questions = [_Question((o.a, o.b), o.measurement, o in mapped) for o in pending]
+    questions = [_Question((outcome.a, outcome.b), outcome.measurement, outcome in mapped) for outcome in pending]
     work = functools.partial(_answer_unit, sources, options)
     waiting = iter(pending)
     threads = max(source.readers for source in sources)
@@ -116,9 +121,14 @@ def _answer(pair: TensorPair, question: _Question) -> _Answer:
 
 
 def _find_swaps(sources: Sources, outcomes: list[TensorOutcome], options: Options, executor: Executor | None) -> None:
+    """Give the cause `swapped` to each tensor of B that A has under another key."""
     vague = [outcome for outcome in outcomes if outcome.explanation and outcome.explanation.cause in _VAGUE]
     heads_in_a = {outcome.measurement.heads[0] for outcome in outcomes} if vague else set()
-    moved = [o for o in vague if o.measurement.heads[1] in heads_in_a and len(set(o.measurement.heads)) > 1]
+    moved = []
+    for outcome in vague:
+        head_a, head_b = outcome.measurement.heads
+        if head_b != head_a and head_b in heads_in_a:
+            moved.append(outcome)
     if not moved:
         return
     # Keys that collide when joined could not be told apart here.
@@ -126,13 +136,23 @@ def _find_swaps(sources: Sources, outcomes: list[TensorOutcome], options: Option
     suspects = {outcome.key: outcome for outcome in vague if counts[outcome.key] == 1}
     sought = [outcome.candidate(1) for outcome in moved if outcome.key in suspects]
     originals = find_duplicates(sources, [outcome.candidate(0) for outcome in outcomes], sought, executor)
-    # A tensor of one value is no duplicate by itself, but it is if it took the place of one that took its own.
-    displaced = suspects.keys() - originals.keys()
-    back = [(suspects[key], suspects[old]) for key, old in originals.items() if old in displaced]
-    back = [(x, y) for x, y in back if (x.a.dtype, x.a.shape) == (y.b.dtype, y.b.shape)]
-    for x, y in itertools.compress(back, identical(sources, [(x.a, y.b) for x, y in back], executor)):
-        originals[y.key] = x.key
+    originals |= _moved_the_other_way(sources, suspects, originals, executor)
     a, b = options.names
     for key, original in originals.items():
         suspects[key].original = original
         suspects[key].explanation = Explanation("swapped", f"{b}'s {key} is {a}'s {original}")
+
+
+def _moved_the_other_way(
+    sources: Sources, suspects: dict[str, TensorOutcome], originals: dict[str, str], executor: Executor | None
+) -> dict[str, str]:
+    """More keys with their originals. A tensor of one value counts as moved only if it changed places with another."""
+    trials = []
+    for key, original in originals.items():
+        if original not in suspects or original in originals:
+            continue
+        vacated, displaced = suspects[key], suspects[original]
+        if (vacated.a.dtype, vacated.a.shape) == (displaced.b.dtype, displaced.b.shape):
+            trials.append((vacated, displaced))
+    confirmed = identical(sources, [(vacated.a, displaced.b) for vacated, displaced in trials], executor)
+    return {displaced.key: vacated.key for vacated, displaced in itertools.compress(trials, confirmed)}
