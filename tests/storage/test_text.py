@@ -32,8 +32,28 @@ def test_utf8_that_is_cut_inside_a_character():
 @pytest.mark.parametrize("word", ["año", "Größe", "ç"])
 def test_many_digits_do_not_outweigh_a_word(word, encoding):
     rows = "".join(f"{step},{1 / step:.4f}\n" for step in range(3, 30_000))
-    for text in (TABLE.format(word) + rows, rows + TABLE.format(word)):
-        assert decode(text.encode(encoding)).text == text
+    text = TABLE.format(word) + rows
+    assert decode(text.encode(encoding)).text == text
+
+
+@pytest.mark.parametrize(("stray", "warned"), [(b"", False), (b"50%|\xe2\x96\n", True), (b"caf\xe9\n", True)])
+def test_a_stray_byte_far_into_a_log_costs_nothing_else(tmp_path, stray, warned):
+    plain = "".join(f"step {step} loss 2.5\n" for step in range(1, 400))
+    (tmp_path / "a.log").write_bytes(plain.encode() + stray + "step=400│loss=\u22121.5│lr=0.1\n".encode())
+    report = samerun.metrics(tmp_path / "a.log")
+    assert report.series["loss"][-1] == [400, -1.5]
+    assert ("fit no character" in str(report)) == warned
+
+
+@pytest.mark.parametrize(("value", "passes"), [("nan", False), ("0.5", True)])
+@pytest.mark.parametrize("line", ["step 400 loss 2.5 norm={}│\n", "step 400 norm {}⚠\nstep 400 loss 2.5\n"])
+@pytest.mark.parametrize(("start", "encoding"), [(b"\xe2\x96\n", "utf-8"), (b"", "utf-16-le")], ids=["torn", "mixed"])
+def test_a_wrong_encoding_hides_no_nan(tmp_path, start, encoding, line, value, passes):
+    lines = "".join(f"step {step} loss 2.5 norm=0.5\n" for step in range(1, 400))
+    (tmp_path / "good.log").write_text(lines + "step 400 loss 2.5 norm=0.5\n")
+    (tmp_path / "a.log").write_bytes(start + lines.encode() + line.format(value).encode(encoding))
+    assert samerun.baseline(tmp_path / "good.log", output=tmp_path / "b.json", loss="loss")
+    assert bool(samerun.gate(tmp_path / "b.json", tmp_path / "a.log", rtol=0.1)) == passes
 
 
 @pytest.mark.parametrize("before", ["", BARS])

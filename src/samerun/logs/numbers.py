@@ -9,6 +9,8 @@ from samerun.core.errors import UnsupportedError
 from samerun.core.series import SECONDS_IN, Floats, Steps
 
 NONFINITE = r"[-+]?(?:nan|inf(?:inity)?)"
+# A symbol after NaN, read in the wrong encoding, begins with an accented letter. That must not hide the NaN.
+NONFINITE_WORD = r"(?:nan(?![a-z0-9_])|inf(?:inity)?\b)"
 
 _Lines = Sequence[int] | Steps
 

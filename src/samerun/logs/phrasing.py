@@ -44,7 +44,7 @@ _PHASE = re.compile(rf"(?<![\w/-])(?:{HELD_OUT})(?![\w/=-]|\.\w)", re.IGNORECASE
 _QUALIFIER = rf"(?:train|training|{HELD_OUT}|lm|avg|average|mean|total|best|aux|grad|step|learning|data|tokens)"
 _NAME = r"[^\W\d][\w./@-]{0,80}+(?: ?\([\w/%]{1,16}\))?"
 _DIGITS = r"\d++(?:(?:[.,]\d++|[\u00a0\u202f]\d{3})++|\.?+)|\.\d++"
-_NUMBER = rf"[-+\u2212]?(?:{_DIGITS})(?:e[-+]?\d++)?+|{numbers.NONFINITE}\b"
+_NUMBER = rf"[-+\u2212]?(?:{_DIGITS})(?:e[-+]?\d++)?+|[-+]?{numbers.NONFINITE_WORD}"
 _SPELT = r"(?:sec(?:ond)?|minute|min(?! \w))s?\b(?!\s?[:=/]| [-+.]?\d)"
 _UNIT = rf" ?{_SPELT}|[a-z\u00b5]{{1,3}}\b| [mun\u00b5]?s\b(?!\s?[:=])"
 _VALUE = rf"""["']?(?:tensor\(\[?|np\.\w+\(|array\()?(?P<number>{_NUMBER})(?P<unit>{_UNIT})?(?![\w]|[:-]\d)"""
@@ -146,7 +146,7 @@ def parse(line: str, counter: re.Pattern[str] | None = None) -> Phrase:
     phrase.is_bar = bool(bar)
     heading_end = min(first, bar.start()) if bar else first
     phrase.heading = " ".join(_WORD.findall(line[:heading_end].lower()))
-    phrase.unnamed = _unnamed(rest, first)
+    phrase.unnamed = _unnamed(rest, first, has_step=phrase.counter is not None)
     return phrase
 
 
@@ -211,12 +211,13 @@ def _named_by_unit(found: re.Match[str]) -> Field:
     return Field("items{}" if found.string[spelling.start] == "/" else "{}", spelling, number, "")
 
 
-def _unnamed(rest: str, first_field: int) -> list[slice]:
+def _unnamed(rest: str, first_field: int, *, has_step: bool) -> list[slice]:
     """Where the numbers with no name lie. Whole ones before the first field are ids or ranks, and are left out."""
     loose = list(_LOOSE_NUMBER.finditer(rest))
     has_decimals = any("." in found[0].rstrip(".") for found in loose)
     spans = []
     for found in loose:
-        if found.start() > first_field or (has_decimals and not found[0].isdecimal()):
+        is_nan_at_a_step = has_step and found[0].lower().endswith("nan")
+        if found.start() > first_field or (has_decimals and not found[0].isdecimal()) or is_nan_at_a_step:
             spans.append(slice(*found.span()))
     return spans

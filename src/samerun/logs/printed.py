@@ -14,7 +14,7 @@ from samerun.logs.counters import Counters
 from samerun.logs.reading import Reading
 
 _SHORTEST_LINE = 32  # searching a shorter one costs no less
-_NONFINITE = re.compile(r"(?<![^\W_])(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
+_NONFINITE = re.compile(rf"(?<![^\W_]){numbers.NONFINITE_WORD}", re.IGNORECASE)
 _STAND_IN = "7.07070707"
 _ROUNDED = re.compile(r"\d+(?:\.\d+)?(?:e\+\d+|[km])")
 _GROUPED = re.compile(r"[,._](?=\d{3}\b)")

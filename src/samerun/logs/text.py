@@ -11,6 +11,8 @@ from samerun.storage import text as encodings
 
 _FOREIGN = {b"PK\x03\x04": "a zip file or a workbook", b"\x1f\x8b": "compressed", b"\xd0\xcf\x11\xe0": "a workbook"}
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19]")
+# What lies between the letters of UTF-16 that PowerShell's `>>` has added to a log in UTF-8.
+_LONE_ZERO = re.compile(r"\0(?<!\0\0)(?!\0)")
 
 
 def read_whole(store: Store, name: str) -> bytes:
@@ -26,9 +28,13 @@ def decode(data: bytes, file: str, notes: list[str] | None = None) -> str:
     text, code_page = encodings.decode(data)
     if code_page and notes is not None and not data.isascii():
         notes.append(f"the file is not UTF-8, and was read as {code_page}; if its names look wrong, save it as UTF-8")
+    if "\ufffd" in text[:-1] and notes is not None:
+        notes.append("some bytes fit no character of the file's encoding; names and units that hold one may be wrong")
     head = text.rstrip("\0")[:4096]
     if len(_BINARY.findall(head)) > len(head) // 20:
         raise UnsupportedError("not a log of any format that samerun reads", file=file)
+    if "\0" in text:
+        text = _LONE_ZERO.sub("", text)
     for old, new in (("\ufeff", ""), ("\r\r\n", "\n"), ("\r\n", "\n"), ("\r", "\n")):
         text = text.replace(old, new)
     limits.LINES.check(text.count("\n"), file)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # A log is mostly digits, which say nothing of a language: offered cp1251 too, chardet takes most Western tables for it.
 _CODE_PAGE = "cp1252"
+# A table's names come first. One torn character in what is examined rules UTF-8 out, and long logs often have one.
+_EXAMINED_BYTES = 4096
 
 
 class DecodedText(NamedTuple):
@@ -20,12 +22,12 @@ def decode(data: bytes) -> DecodedText:
 
     found = chardet.detect(
         data,
-        max_bytes=len(data) + 1,
+        max_bytes=_EXAMINED_BYTES,
         include_encodings=(*_UNICODE, _CODE_PAGE),
         no_match_encoding="utf-8",
         compat_names=False,
     )
-    encoding = found["encoding"] or "utf-8"
+    encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
     return DecodedText(data.decode(encoding, "replace"), encoding if encoding == _CODE_PAGE else None)
 
 
