@@ -172,25 +172,36 @@ def test_the_parts_of_a_layer_may_get_numbers_of_their_own(attention, mlp):
     assert samerun.match(a, layered({"attention": attention, "mlp": mlp})).findings == []
 
 
-def with_head(head, is_tied):
+def with_head(factor, is_tied):
     state = {key: array for key, array in A.items() if key != "lm_head.weight"}
-    heads = {"own": A["lm_head.weight"], "copy": A["model.embed_tokens.weight"]}
-    if head:
-        state["lm_head.weight"] = heads[head].copy()
+    state["positions"] = randn(200, 64, seed=5000)
+    if factor:
+        state["lm_head.weight"] = factor * A["model.embed_tokens.weight"]
     return state | {"tie_word_embeddings": is_tied}
 
 
-@pytest.mark.parametrize(
-    ("tied_head", "untied_head", "severity"),
-    [(None, None, "error"), ("own", "own", "error"), (None, "copy", "warning"), ("copy", "copy", "warning")],
-)
+@pytest.mark.parametrize("factor", [None, 1, 2])
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_changed_tie_is_a_fault_unless_the_head_stays_the_same(tied_head, untied_head, severity, order):
-    tied, untied = with_head(tied_head, True), with_head(untied_head, False)
+def test_a_changed_tie_is_a_fault_whatever_the_head_holds(factor, order):
+    copies = {"encoder.embed": A["model.embed_tokens.weight"].copy()}
+    tied, untied = with_head(None, True) | copies, with_head(factor, False) | copies
     assert samerun.match(tied, tied).findings == []
-    report = samerun.match(*[tied, untied][::order])
-    assert [finding.severity for finding in report.findings if finding.cause == "config"] == [severity]
-    assert report.verdict == ("fail" if severity == "error" else "pass")
+    assert errors(samerun.match(*[tied, untied][::order]))["config"] == {"tie_word_embeddings"}
+
+
+def test_a_tie_that_is_changed_on_purpose_can_be_ignored():
+    tied, untied = with_head(None, True), with_head(1, False)
+    [finding] = samerun.match(tied, untied).findings
+    assert finding.fix.endswith("--ignore tie_word_embeddings")
+    assert samerun.match(tied, untied, ignore="tie_word_embeddings")
+
+
+@pytest.mark.parametrize("name", ["tie_word_embeddings", "sliding_window"])
+def test_a_nested_config_value_is_compared_and_a_missing_one_is_named(name):
+    a = A | {name: 0, "text_config": {name: 0}}
+    assert name not in str(samerun.match(a, a).not_covered)
+    assert errors(samerun.match(a, a | {"text_config": {name: 1}})) == {"config": {f"text_config.{name}"}}
+    assert f"only one side has: {name}, text_config.{name}" in str(samerun.match(a, A).not_covered)
 
 
 def test_keras_gives_its_first_layer_no_number():

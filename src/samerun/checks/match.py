@@ -179,6 +179,8 @@ def _not_covered(a: Side, b: Side, found: Conversion, expected: Expectation, opt
         left.append(f"the layout of {_listed(unruled)}, which no rule gives")
     if found.by_name:
         left.append(f"which is which among {words.count(len(found.by_name), 'constant tensor')}: settled by name")
+    if expected.one_sided:
+        left.append(f"config values that only one side has: {', '.join(dict.fromkeys(expected.one_sided))}")
     if found.optimizer_state:
         left.append(f"A's optimizer state, which B leaves out: {_listed(found.optimizer_state)}")
     if options.only or options.ignore:

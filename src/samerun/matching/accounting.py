@@ -1,7 +1,6 @@
 """What of A went unused, and what of B has no source. Some of either is no fault, and is only listed."""
 
 import functools
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +13,7 @@ from samerun.matching.conventions import Expectation
 from samerun.matching.leftovers import Leftovers, constant_value
 from samerun.matching.lines import Cut, read_lines
 from samerun.matching.links import Link, LinkPart, copy_of
-from samerun.matching.problems import Problem
+from samerun.matching.problems import Problem, ignoring
 from samerun.matching.proof import count_nonzero_lines, prove
 from samerun.matching.sides import Side
 from samerun.matching.weights import Weight
@@ -60,7 +59,9 @@ class Accounts:
             if excuse:
                 yield Problem("only_a", source.key, f"of A is not in B, but {excuse}", "warning", stored=source.stored)
             else:
-                yield Problem("only_a", source.key, "of A is nowhere in B", fix=_fix(source), stored=source.stored)
+                yield Problem(
+                    "only_a", source.key, "of A is nowhere in B", fix=ignoring(source.key), stored=source.stored
+                )
 
     def unsourced(self, target: Weight) -> Problem:
         """For a tensor of B that no link comes near."""
@@ -75,7 +76,9 @@ class Accounts:
         elif roles.is_optimizer_state(target.key):
             excuse = "is an optimizer's state"
         else:
-            return Problem("only_b", target.key, "of B has no source in A", fix=_fix(target), stored=target.stored)
+            return Problem(
+                "only_b", target.key, "of B has no source in A", fix=ignoring(target.key), stored=target.stored
+            )
         return Problem("only_b", target.key, f"of B has no source in A, but {excuse}", "warning", stored=target.stored)
 
     def _is_neutral(self, target: Weight) -> bool:
@@ -133,7 +136,7 @@ class Accounts:
         elif is_tail and self._is_graph and all(len(link.shape) > len(source.shape) for link in links):
             excuse = "the export holds only what its fixed input looks up"
         else:
-            return Problem("only_a", source.key, text, fix=_fix(source))
+            return Problem("only_a", source.key, text, fix=ignoring(source.key))
         return Problem("only_a", source.key, f"{text}: {excuse}", "warning")
 
     def _is_padding(self, source: Weight, cut: Cut, kept: int, links: list[Link]) -> bool:
@@ -170,7 +173,3 @@ def _unused_lines(source: Weight, parts: list[LinkPart]) -> tuple[Cut, Array]:
         taken[np.ix_(orders.as_array(part.picks), along[along >= 0])] = True
         elements |= part.cut.fold(taken, source.shape)
     return cut, np.flatnonzero(~cut.unfold(elements).all(axis=1))
-
-
-def _fix(weight: Weight) -> str:
-    return f"If that is meant, leave it out, as with {shlex.join(['--ignore', weight.key])}"

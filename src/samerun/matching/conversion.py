@@ -12,17 +12,15 @@ from samerun.matching import describe, diagnosis, orders
 from samerun.matching.accounting import Accounts
 from samerun.matching.adapters import Merged
 from samerun.matching.conventions import Expectation
-from samerun.matching.conventions.settings import TIED_HEAD
 from samerun.matching.engine import Engine
 from samerun.matching.leftovers import constant_value
 from samerun.matching.links import Link, sources_of
-from samerun.matching.problems import Problem, findings_for
+from samerun.matching.problems import Problem, findings_for, ignoring
 from samerun.matching.proof import Proof
 from samerun.matching.regularity import irregularities
 from samerun.matching.rescaling import rescaled_sources
 from samerun.matching.selection import Selection
 from samerun.matching.sides import Side
-from samerun.matching.ties import is_head_a_stored_copy
 from samerun.matching.weights import Weight, Weights
 
 _MOST_FITTED = 8
@@ -78,7 +76,7 @@ def judge(a: Side, b: Side, expected: Expectation, selection: Selection) -> Conv
         targets=targets,
         proofs=shown,
         transforms={key: describe.transform(proof.link, a.weights, b.weights[key]) for key, proof in shown.items()},
-        findings=findings_for(_excused_by_undecoded(problems, a, b)) + _config_findings(expected, a, b),
+        findings=findings_for(_excused_by_undecoded(problems, a, b)) + _config_findings(expected),
         by_name=engine.by_name.intersection(held) - trusted,
         optimizer_state=accounts.optimizer_state,
         left_out=len(b.weights) - len(targets),
@@ -202,14 +200,10 @@ def _excused_by_undecoded(problems: list[Problem], a: Side, b: Side) -> list[Pro
     return [p._replace(severity="warning", fix=None) if p.cause in ("only_a", "only_b") else p for p in problems]
 
 
-def _config_findings(expected: Expectation, a: Side, b: Side) -> list[Finding]:
+def _config_findings(expected: Expectation) -> list[Finding]:
     findings = []
     for name, in_a, in_b in expected.disagreements:
         value_a, value_b = words.contrast(in_a.value, in_b.value)
         message = f"The {name.replace('_', ' ')} differs: A's {in_a.key} is {value_a}, and B's {in_b.key} is {value_b}."
-        finding = Finding(cause="config", message=message, keys=[in_b.key])
-        if name == TIED_HEAD and is_head_a_stored_copy(a.weights, untied=b.weights if in_a.value else a.weights):
-            message += " The head equals the embedding, so only further training would show it."
-            finding = replace(finding, message=message, severity="warning")
-        findings.append(finding)
+        findings.append(Finding(cause="config", message=message, keys=[in_b.key], fix=ignoring(in_b.key)))
     return findings

@@ -1,5 +1,6 @@
 """What is wrong with single tensors, gathered into one finding for each cause."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -22,6 +23,11 @@ class Problem(NamedTuple):
     fix: str | None = None
     stored: tuple[str, ...] = ()
     """The keys to list for it, if not just its own."""
+
+
+def ignoring(key: str) -> str:
+    """The fix for a difference that may be intended."""
+    return f"If that is meant, leave it out, as with {shlex.join(['--ignore', key])}"
 
 
 def findings_for(problems: Iterable[Problem]) -> list[Finding]:

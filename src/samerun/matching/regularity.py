@@ -15,7 +15,7 @@ from samerun.matching.engine import Engine
 from samerun.matching.leftovers import constant_value
 from samerun.matching.links import Link
 from samerun.matching.problems import Problem
-from samerun.matching.shifts import shifted_between_layers, shifted_families
+from samerun.matching.shifts import shifted_tensors
 from samerun.matching.siblings import Faults, uneven_stacks, unlike_siblings
 
 _FEW_MOVED = 1 / 8
@@ -31,14 +31,16 @@ def irregularities(engine: Engine, keys: list[str], trusted: set[str]) -> list[P
     faults = list(unlike_siblings(engine, links(), trusted))
     for check in (_misplaced_biases, _duplicated, _crossed, _misplaced, uneven_stacks, _unpatterned):
         faults += check(engine, links())
-    for check in (shifted_families, unlike_axes, reshaped_for_transposed):
+    for check in (unlike_axes, reshaped_for_transposed):
         faults += check(engine, links())
     for check in (_shifted_constants, _weights_as_biases):
         faults += check(engine, [engine.proofs[key].link for key in keys])
     problems: dict[str, Problem] = {}
     for key, text in faults:
         problems.setdefault(key, Problem("irregular", key, text))
-    for check in (shifted_between_layers, _odd_names, _odd_squares, _odd_types, _odd_outside_layers):
+    for problem in sorted(shifted_tensors(engine, links()), key=lambda problem: problem.severity != "error"):
+        problems.setdefault(problem.key, problem)
+    for check in (_odd_names, _odd_squares, _odd_types, _odd_outside_layers):
         for key, text in check(engine, links()):
             problems.setdefault(key, Problem("irregular", key, text, "warning"))
     return [problem for key, problem in problems.items() if key not in trusted]

@@ -18,14 +18,17 @@ class Settings:
             if value.path and value.value is not None:
                 self._by_last_part[str(value.path[-1]).rpartition(".")[2]].append(value)
 
-    def find(self, *endings: str) -> Value | None:
-        """The value with the shortest key that has the first of these endings that any has."""
+    def find_all(self, *endings: str) -> list[Value]:
+        """The values whose keys have the first of these endings that any has. The shortest key comes first."""
         for ending in endings:
             alike = self._by_last_part.get(ending.rpartition(".")[2], [])
             found = [v for v in alike if f".{v.key}".endswith(f".{ending}") and not _OTHER_TOWER.search(v.key)]
             if found:
-                return min(found, key=lambda value: len(value.key))
-        return None
+                return sorted(found, key=lambda value: len(value.key))
+        return []
+
+    def find(self, *endings: str) -> Value | None:
+        return next(iter(self.find_all(*endings)), None)
 
     def get(self, *endings: str) -> Any:
         found = self.find(*endings)

@@ -38,6 +38,8 @@ class Expectation:
     agreed: list[str] = field(default_factory=list)
     """The names of the settings that were compared and are equal."""
     disagreements: list[Disagreement] = field(default_factory=list)
+    one_sided: list[str] = field(default_factory=list)
+    """The keys of the settings that only one side has."""
 
 
 def expect(a: Side, b: Side, given: Convention | None = None) -> Expectation:
@@ -52,7 +54,7 @@ def expect(a: Side, b: Side, given: Convention | None = None) -> Expectation:
             best, most = found, named
     if not best.settings:
         pairs = SettingPairs(shared_settings(a.settings, b.settings), a.settings, b.settings)
-        best.agreed, best.disagreements = pairs.compare(is_reversed=False)
+        best.agreed, best.disagreements, best.one_sided = pairs.compare(is_reversed=False)
     return best
 
 
@@ -78,7 +80,7 @@ def _expectation(convention: Convention, plain: Side, foreign: Side, is_reversed
     settings = {name: own for name, own in convention.settings.items() if not foreign.weights.keys() & own.held_in}
     pairs = SettingPairs(settings, plain.settings, foreign.settings)
     found = Expectation(convention.name, convention.complete, vocabulary=pairs.whole_number("vocabulary"))
-    found.agreed, found.disagreements = pairs.compare(is_reversed=is_reversed)
+    found.agreed, found.disagreements, found.one_sided = pairs.compare(is_reversed=is_reversed)
     found.settings = {name: Setting(own.b, own.a) if is_reversed else own for name, own in settings.items()}
     targets = _unprefixed(foreign.weights, [rule.to for rule in every])
     source_keys = []
