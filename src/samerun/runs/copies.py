@@ -61,11 +61,17 @@ def _is_lost(pair: UpdatePair, variable: str) -> bool:
     if made.keys() == held.keys() and _agree(pair, held, made):
         return False  # a cache
     right = _held(remade.a, variable)
-    if made.keys() != right.keys():
-        return is_ready
-    if not _agree(remade, right, made):
-        return True
-    return is_ready and not _changes_every_step(pair, variable)
+    is_right = made.keys() == right.keys() and _agree(remade, right, made)
+    if is_ready:
+        return not (is_right and _changes_every_step(pair, variable))
+    return made.keys() == right.keys() and not is_right and not _is_fresh(remade, right)
+
+
+def _is_fresh(pair: UpdatePair, held: Summaries) -> bool:
+    """True if these were just copied from the live state, so that whatever is wrong in them is wrong there."""
+    trained = summaries.differing(summaries.only(pair.a.weights, pair.a.after), pair.opening.a.weights)
+    live = {summaries.parse(pair.a.weights[name]).samples for name in trained}
+    return any(summaries.parse(summary).samples in live for summary in held.values())
 
 
 def _mirrors_weights(pair: UpdatePair, variable: str) -> bool:

@@ -32,7 +32,7 @@ if (OUT / "last.pt").exists():
         kept = checkpoint["kept"] if on("saved") else copied()
     checkpoint = None
 
-while step < 15:
+while step < 16:
     optimizer.zero_grad()
     (model(inputs) - targets).square().mean().backward()
     previous = model.first.weight.detach().clone()
