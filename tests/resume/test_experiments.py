@@ -121,8 +121,9 @@ def test_best_weights_that_the_restart_lacks_are_an_error(warm, switches):
 )
 def test_copies_for_saving_evaluating_or_logging_may_be_lacking(warm, switches, options):
     report = Case("best", switches).run(warm, **options)
-    assert [finding for finding in report["findings"] if finding["cause"] != "rounding"] == []
-    assert report["verdict"] == "pass"
+    assert report["verdict"] == "pass", report["findings"]
+    # The last restart ends before it fills `shown` again, which gets a warning like any other variable.
+    assert {key for finding in report["findings"] for key in finding.get("keys", ())} <= {"shown"}
 
 
 def test_best_weights_that_the_restart_takes_from_the_checkpoints_model_are_an_error(warm):

@@ -55,8 +55,8 @@ def _is_lost(pair: UpdatePair, variable: str) -> bool:
         return False
     is_ready = empty_holder(pair.opening.b, variable) is not None
     remade = next((later for later in pair.later() if _held(later.b, variable)), None)
-    if remade is None:
-        return is_ready
+    if remade is None:  # the restart may have ended before its second step
+        return is_ready and not (_is_fresh(pair, held) and _changes_every_step(pair, variable))
     made = _held(remade.b, variable)
     if made.keys() == held.keys() and _agree(pair, held, made):
         return False  # a cache
@@ -68,9 +68,11 @@ def _is_lost(pair: UpdatePair, variable: str) -> bool:
 
 
 def _is_fresh(pair: UpdatePair, held: Summaries) -> bool:
-    """True if these were just copied from the live state, so that whatever is wrong in them is wrong there."""
-    trained = summaries.differing(summaries.only(pair.a.weights, pair.a.after), pair.opening.a.weights)
-    live = {summaries.parse(pair.a.weights[name]).samples for name in trained}
+    """True if these were copied from the live weights within the last step, and so hold nothing of their own."""
+    live = set()
+    for update in pair.timeline[max(pair.index - 1, 0) : pair.index + 1]:
+        trained = summaries.differing(summaries.only(update.weights, update.after), pair.timeline[0].weights)
+        live |= {summaries.parse(update.weights[name]).samples for name in trained}
     return any(summaries.parse(summary).samples in live for summary in held.values())
 
 
@@ -114,7 +116,7 @@ def _changes_every_step(pair: UpdatePair, variable: str) -> bool:
     for index in range(max(pair.index - _MOST_UPDATES, 0), min(pair.index + _MOST_UPDATES, len(pair.timeline))):
         if held := _held(pair.timeline[index], variable):
             by_step[pair.runs.steps[index]] = held
-    return all(summaries.differing(old, new) for old, new in itertools.pairwise(by_step.values()))
+    return len(by_step) > 2 and all(summaries.differing(old, new) for old, new in itertools.pairwise(by_step.values()))
 
 
 def _outermost_absent(update: Update, path: str) -> str:
