@@ -41,11 +41,18 @@ def test_lost_state_fails_under_the_names_of_clocks_and_bookkeeping(warm):
         ("forget-best_step", ["best_step"]),  # constant from the kill on, but not from the first save
         ("aside lose:wait", ["wait"]),  # in a file that the restart never opens
         ("aside lose:wait named-as-a-log", ["wait"]),
+        ("aside lose:wait named-as-temporary", ["wait"]),
+        ("times", ["times.1"]),  # beside a clock, in a list that does not grow
     ],
 )
 def test_what_only_looks_like_bookkeeping_is_one_error(warm, switches, keys):
     [finding] = Case("keeper", switches).run(warm)["findings"]
     assert (finding["severity"], finding["cause"], sorted(finding["keys"])) == ("error", "state", keys)
+
+
+@pytest.mark.parametrize("switches", ["times growing", "aside named-as-temporary"])
+def test_a_series_of_clocks_and_a_lasting_temporary_file_pass(warm, switches):
+    assert Case("keeper", switches).run(warm)["verdict"] == "pass"
 
 
 @pytest.mark.parametrize("check", ["resume", "repeat"])

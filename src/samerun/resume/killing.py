@@ -11,7 +11,6 @@ from samerun.resume.request import DURING_SAVE, SIGTERM
 from samerun.resume.stepless import Stepless
 from samerun.resume.straight import Straight
 from samerun.resume.watching import POLL_SECONDS, FolderWatcher
-from samerun.saves.names import is_temporary
 
 _BACKGROUND_QUIET_SECONDS = 0.5
 
@@ -83,7 +82,7 @@ def _stop_from_outside(straight: Straight, saves: Stepless, job: Job, kill: Kill
             return False
         # Held still, the job cannot begin another save between our look and the kill.
         busy = any(map(straight.layout.admits, job.writing(job.tree.freeze())))
-        busy = busy or watcher.look(now=True) or any(map(is_temporary, listing(job.out)))
+        busy = busy or watcher.look(now=True) or any(map(straight.layout.is_temporary, listing(job.out)))
         if busy or kill.mode == SIGTERM:
             job.tree.thaw()
         return not busy

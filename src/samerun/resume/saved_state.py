@@ -120,7 +120,8 @@ class SavedState:
             self._excuse(_DRIFT, lambda found: not self._is_beyond_drift(found))
         self._excuse(_CLOCKS, self._differed_at_the_kill)
         self._excuse("bookkeeping, constant but for the restart", self._is_bookkeeping)
-        self._excuse(_CLOCKS, self._straight.differs_without_a_kill)  # last, since it costs a second straight run
+        self._excuse(_CLOCKS, self._straight.differs_without_a_kill)  # late, since it costs a second straight run
+        self._excuse(_CLOCKS, self._is_in_a_series_of_clocks)
 
     def _excuse(self, reason: str, applies: Callable[[KeyDifference], bool]) -> None:
         remaining = []
@@ -169,6 +170,21 @@ class SavedState:
         ours, theirs = (self._values(folder, names[-1]) for folder in (self._straight.out, self._at_kill))
         return found.key in ours and found.key in theirs and not same(ours[found.key], theirs[found.key])
 
+    def _is_in_a_series_of_clocks(self, found: KeyDifference) -> bool:
+        """True for `history.3.seconds` if that list grows, and another entry's seconds differ between straight runs.
+
+        A rounded time often comes out the same twice.
+        """
+        entry = re.fullmatch(r"(?P<list>.+?\.)\d+(?P<field>\..+|)", found.key)
+        at_kill = self._saves(self._at_kill).get(kind_of(found.file))
+        if not entry or not at_kill or found.how != "changed":
+            return False
+        earlier, last = self._values(self._at_kill, at_kill[-1]), self._values(self._straight.out, found.file)
+        if not any(key.startswith(entry["list"]) for key in last.keys() - earlier.keys()):
+            return False
+        any_entry = re.compile(rf"{re.escape(entry['list'])}\d+{re.escape(entry['field'])}")
+        return any(kind == family(found.file) and any_entry.fullmatch(key) for kind, key in self._straight.clocks())
+
     def _is_bookkeeping(self, found: KeyDifference) -> bool:
         if found.values is None:
             return False
@@ -210,6 +226,9 @@ class SavedState:
         notes = []
         if self._outputs.skipped:
             notes.append(f"{words.some(self._outputs.skipped)}: unreadable, or written by one run only")
+        logs_read = list(filter(self._straight.layout.is_log, self._straight.trace.reads))
+        if logs_read:
+            notes.append(f"{words.some(logs_read)}: logs are not compared, though the job reads these back")
         for reason, keys in self._excused.items():
             variables = {re.split(r"\.\d+(?:\.|$)", key)[0] for key in keys}
             names = words.count(len(keys), "key") if reason == _DRIFT else words.some(sorted(variables), 4)

@@ -45,13 +45,21 @@ class CheckpointFiles:
     glob: str | None
     mains: set[str] = field(default_factory=set)
     """The family that stands for a checkpoint, or the two if saves take turns between them."""
+    _lasting: set[str] = field(default_factory=set)
     _is_log: dict[str, bool] = field(default_factory=dict)
     """By family."""
 
     def admits(self, name: str) -> bool:
         if self.glob:
             return self._matched(name) is not None
-        return not self.is_log(name) and not is_temporary(name)
+        return not self.is_log(name) and not self.is_temporary(name)
+
+    def is_temporary(self, name: str) -> bool:
+        return is_temporary(name) and family(name) not in self._lasting
+
+    def learn_lasting(self, out: str) -> None:
+        """What a whole run has left in `out` is not temporary, whatever its name."""
+        self._lasting = set(map(family, listing(out)))
 
     def is_log(self, name: str) -> bool:
         return self._is_log.get(family(name), False)

@@ -103,7 +103,11 @@ class Straight:
 
     def differs_without_a_kill(self, difference: KeyDifference) -> bool:
         """True if the key differs between the last checkpoints of two straight runs too."""
-        return difference.name in self.once("second", self._run_again)[1]
+        return difference.name in self.clocks()
+
+    def clocks(self) -> set[tuple[str, str]]:
+        """The names of all such differences."""
+        return self.once("second", self._run_again)[1]
 
     def _run_again(self) -> tuple[Job, set[tuple[str, str]]]:
         job = self.space.complete("straight-2", "a second straight run", self.request.command)
@@ -127,6 +131,8 @@ def run_straight(request: Request, space: Workspace) -> Straight:
         stopped, versions = watch(job, enough)
     job.require_success()
     trace, layout = read_trace(job.trace), CheckpointFiles(request.glob)
+    if not stopped:
+        layout.learn_lasting(job.out)
     written = find_written(trace, job.out, layout) if trace.ranks else []
     stepless = None if trace.ranks else Stepless(trace, versions, layout, job.out)
     return Straight(request, space, job, trace, layout, not stopped, written, stepless)

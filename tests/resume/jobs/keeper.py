@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+NAMES = {"named-as-a-log": "metrics.json", "named-as-temporary": "tmp_stopper.json"}
+
 out, switches = Path(sys.argv[1]), set(sys.argv[2:])
 began, step, weights = time.perf_counter(), 0, np.ones(40)
 kept = {"best": 9.0, "best_step": 0, "launch": 1}
@@ -33,7 +35,12 @@ while step < 24:
             np.savez(file, step=step, weights=weights, **kept, **clocks, **({} if "aside" in switches else counts))
         os.replace(out / "last.tmp", out / "last.npz")
         if "aside" in switches:
-            (out / ("metrics.json" if "named-as-a-log" in switches else "stopper.json")).write_text(json.dumps(counts))
+            name = next((name for switch, name in NAMES.items() if switch in switches), "stopper.json")
+            (out / name).write_text(json.dumps(counts))
+        if "times" in switches:
+            # Only the first differs between straight runs, as if the later ones were rounded to the same.
+            times = [os.getpid(), *[kept["launch"] * step] * (step // 4 if "growing" in switches else 1)]
+            (out / "times.json").write_text(json.dumps({"times": times}))
         if "logs" in switches:
             with open(out / "state.bin", "ab") as log:
                 log.write(bytes(1) + os.urandom(9000))

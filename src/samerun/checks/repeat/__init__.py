@@ -54,6 +54,7 @@ def repeat(
                 _name_the_line(report, space, split, a)
             else:
                 layout = CheckpointFiles(None)
+                layout.learn_lasting(first.out)
                 layout.learn_logs(a, versions, first.out)
                 report = _by_outputs(first.out, second.out, layout, ignore)
                 report.findings += probe_failures(a, b)
