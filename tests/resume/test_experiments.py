@@ -100,12 +100,31 @@ def slow(*row):
         slow("dict unbound lose-record"),
         slow("model unbound lose-record"),
         slow("dict improving own-file"),
+        slow("with-step"),
+        slow("with-step improving"),
+        slow("attribute"),
     ],
 )
 def test_best_weights_that_the_restart_lacks_are_an_error(warm, switches):
     report = Case("best", switches).run(warm, after=6)
     [error] = [finding for finding in report["findings"] if finding["severity"] == "error"]
-    assert (error["cause"], error["keys"], error["confirmed"]) == ("weights", ["kept"], True)
+    name = "stopper.kept" if switches == "attribute" else "kept"
+    assert (error["cause"], error["keys"], error["confirmed"]) == ("weights", [name], False)
+    assert f"--ignore {name}" in error["fix"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("switches", ["bytes", "bytes improving", "dict unbound", "attribute improving"])
+def test_what_may_be_the_best_weights_is_named_in_a_warning(warm, switches):
+    [finding] = Case("best", switches).run(warm, after=6)["findings"]
+    assert finding["severity"] == "warning"
+    assert {"kept", "stopper.kept"} & set(finding["keys"])
+
+
+@pytest.mark.slow
+def test_a_copy_that_is_renewed_at_every_evaluation_is_an_error_if_the_score_always_improved(warm):
+    [error, _] = Case("best", "dict scratch saved improving").run(warm, after=6)["findings"]
+    assert (error["severity"], error["keys"], error["confirmed"]) == ("error", ["exported"], False)
 
 
 @pytest.mark.parametrize(
@@ -116,16 +135,22 @@ def test_best_weights_that_the_restart_lacks_are_an_error(warm, switches):
         slow("model saved", {"kills": 2}),
         slow("list saved improving", {"kills": 2}),
         slow("dict saved noise", {"kills": 2}),
+        slow("with-step saved", {"after": 6}),
+        slow("attribute saved", {"after": 6}),
+        slow("bytes saved", {"after": 6}),
+        slow("dict scratch saved", {}),
+        slow("model scratch saved", {"after": 6}),
         slow("model", {"ignore": "kept", "after": 6}),
     ],
 )
 def test_copies_for_saving_evaluating_or_logging_may_be_lacking(warm, switches, options):
     report = Case("best", switches).run(warm, **options)
     assert report["verdict"] == "pass", report["findings"]
-    # The last restart ends before it fills `shown` again, which gets a warning like any other variable.
-    assert {key for finding in report["findings"] for key in finding.get("keys", ())} <= {"shown"}
+    warned = {key for finding in report["findings"] for key in finding.get("keys", ())}
+    assert warned <= {"shown", "evaluated", "exported", "checkpoint"}
 
 
 def test_best_weights_that_the_restart_takes_from_the_checkpoints_model_are_an_error(warm):
     report = Case("best", "dict guess").run(warm, after=9, confirm=False)
-    assert [finding["cause"] for finding in report["findings"]] == ["weights"]
+    [error] = [finding for finding in report["findings"] if finding["severity"] == "error"]
+    assert (error["cause"], error["fate"]) == ("weights", "never saved")

@@ -59,6 +59,9 @@ NOT_PUT_BACK = ("checkpoint", "replica", "rounding", "unknown")
 UNCONFIRMED = (
     "functional lose-picker",
     "rounds pickle lose-server",
+    "rounds champion lose-champion",
+    "rounds noise champion lose-champion",
+    "rounds champion lose-champion lose-chooser",
     "loader noise save-on-sigterm optimizer-not-loaded",
 )
 

@@ -3,12 +3,13 @@
 import math
 import re
 import sys
+import types
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from . import generators, values
-from .walker import MOST_VISITS, Members, Place, is_users_class, items, members, walk
+from .walker import MOST_VISITS, Members, Place, items, members, walk
 
 Shape = tuple[int, ...]
 
@@ -27,7 +28,7 @@ class BaseSurvey:
     def __init__(self, roots: Iterable[Place]) -> None:
         self.generators: dict[str, Any] = {}
         self.values: dict[str, Place] = {}
-        """Scalars and containers. Of a model or an object of the job's own class, only its presence is recorded."""
+        """Scalars and containers. Of any other object, only its presence is recorded."""
         self.arrays: dict[str, Place] = {}
         self.left_out: list[Place] = []
         """Values and arrays beyond the most that are recorded."""
@@ -41,7 +42,7 @@ class BaseSurvey:
                 if id(thing) not in known:
                     known.add(id(thing))
                     self.generators[f"var {place.path}"] = thing
-            elif _is_value(place) or (place.own and self.is_model(thing)):
+            elif _is_value(place):
                 if len(self.values) < _MOST_VALUES:
                     self.values[place.path] = place
                 else:
@@ -76,9 +77,6 @@ class BaseSurvey:
 
     def is_generator(self, thing: Any) -> bool:
         return generators.is_generator(thing)
-
-    def is_model(self, thing: Any) -> bool:
-        return False
 
     def is_array(self, thing: Any) -> bool:
         numpy = sys.modules.get("numpy")
@@ -121,4 +119,5 @@ def _is_value(place: Place) -> bool:
     kind: type = type(place.value)
     if not place.own:
         return kind in (int, float, list, deque)
-    return values.is_scalar(place.value) or issubclass(kind, values.CONTAINERS) or is_users_class(kind)
+    is_definition = kind is types.FunctionType or issubclass(kind, type)
+    return not (is_definition and place.value.__name__ == place.key)

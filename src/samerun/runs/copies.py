@@ -1,9 +1,12 @@
-"""Variables in which the straight run keeps a copy of the weights, such as the best so far, and the restart none."""
+"""Variables in which the straight run keeps a copy of the weights, such as the best so far, and the restart none.
+
+Such a copy is reported unless it is shown to be scratch. It is an error if it mirrors the weights and is meant to last.
+"""
 
 import itertools
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from samerun.probe.values import EMPTY
 from samerun.runs.pairs import RunPair, UpdatePair
@@ -19,8 +22,7 @@ class Lacking(NamedTuple):
     variable: str
     pair: UpdatePair
     """The restart's first update."""
-    mirrors_weights: bool
-    """False if it has only their shapes."""
+    is_error: bool
 
 
 def lacking(runs: RunPair) -> list[Lacking]:
@@ -32,8 +34,11 @@ def lacking(runs: RunPair) -> list[Lacking]:
     for pair in runs.pairs(runs.offset) + runs.pairs(runs.offset + 1):
         absent = _tensors(pair.a).keys() - _tensors(pair.b).keys()
         for variable in sorted({_outermost_absent(pair.opening.b, path) for path in absent}):
-            if variable not in found and not runs.ignored(variable) and _is_lost(pair, variable):
-                found[variable] = Lacking(variable, pair.opening, _mirrors_weights(pair, variable))
+            if variable in found or runs.ignored(variable) or _is_scratch(pair, variable):
+                continue
+            evidence = _mirrors_weights(pair, variable), _is_meant_to_last(pair, variable)
+            if any(evidence):
+                found[variable] = Lacking(variable, pair.opening, is_error=all(evidence))
     return list(found.values())
 
 
@@ -47,33 +52,88 @@ def empty_holder(update: Update, path: str) -> str | None:
     return next((name for name in _prefixes(path) if update.numbers.get(name, True) in (None, 0, EMPTY)), None)
 
 
-def _is_lost(pair: UpdatePair, variable: str) -> bool:
-    """A variable that the job made ready is meant to last. One that is merely unbound must come back wrong."""
-    held = _held(pair.a, variable)
+def _is_scratch(pair: UpdatePair, variable: str) -> bool:
+    """True if the restart makes the same again, or the job replaces it on a schedule whatever it held."""
     # After an earlier kill the reference is a restart too, and may still hold the checkpoint that it loaded.
-    if not _held(pair.in_straight_run, variable) or _is_the_checkpoint(pair, variable):
+    if not _held(pair.in_straight_run, variable):
+        return True
+    remade = _remade(pair, variable)
+    if remade and _agree(pair, _held(pair.a, variable), _held(remade.b, variable)):
+        return True  # a cache
+    if _changes_every_step(pair, variable):
+        if remade:
+            return _agree(remade, _held(remade.a, variable), _held(remade.b, variable))
+        return _is_fresh(pair.timeline, pair.index, variable)
+    renewals = _scheduled_renewals(pair.straight, variable)
+    if not renewals or not _is_fresh(pair.straight, renewals[-1], variable):
         return False
-    is_ready = empty_holder(pair.opening.b, variable) is not None
-    remade = next((later for later in pair.later() if _held(later.b, variable)), None)
-    if remade is None:  # the restart may have ended before its second step
-        return is_ready and not (_is_fresh(pair, held) and _changes_every_step(pair, variable))
-    made = _held(remade.b, variable)
-    if made.keys() == held.keys() and _agree(pair, held, made):
-        return False  # a cache
-    right = _held(remade.a, variable)
-    is_right = made.keys() == right.keys() and _agree(remade, right, made)
-    if is_ready:
-        return not (is_right and _changes_every_step(pair, variable))
-    return made.keys() == right.keys() and not is_right and not _is_fresh(remade, right)
+    return _is_a_saved_file(pair, variable) or _ignores_the_score([pair.straight[index] for index in renewals])
 
 
-def _is_fresh(pair: UpdatePair, held: Summaries) -> bool:
-    """True if these were copied from the live weights within the last step, and so hold nothing of their own."""
+def _is_meant_to_last(pair: UpdatePair, variable: str) -> bool:
+    """True if the job can read it before it is set again, or if the restart sets it to other old values."""
+    if empty_holder(pair.opening.b, variable):
+        return True
+    # A job can ask an object whether it has something. To read an unbound variable would crash the restart.
+    if "." in variable and not _scheduled_renewals(pair.straight, variable):
+        return True
+    if not (remade := _remade(pair, variable)):
+        return False
+    right, made = _held(remade.a, variable), _held(remade.b, variable)
+    is_wrong = right.keys() == made.keys() and not _agree(remade, right, made)
+    return is_wrong and not _is_fresh(remade.timeline, remade.index, variable)
+
+
+def _remade(pair: UpdatePair, variable: str) -> UpdatePair | None:
+    """The first update in which the restart has it."""
+    return next((later for later in pair.later() if _held(later.b, variable)), None)
+
+
+def _scheduled_renewals(updates: Sequence[Update], variable: str) -> list[int]:
+    """The indices at which it is replaced, if that is at even intervals to the end of the run and it never grows."""
+    renewals: list[int] = []
+    last: Summaries = {}
+    for index, update in enumerate(updates):
+        held = _held(update, variable)
+        if held and last and held.keys() != last.keys():
+            return []
+        if held and not summaries.all_same(last, held):
+            renewals.append(index)
+            last = held
+    intervals = {new - old for old, new in itertools.pairwise(renewals)} or set(renewals)
+    is_even = len(intervals) == 1 and len(updates) - renewals[-1] <= max(intervals)
+    return renewals if is_even else []
+
+
+def _ignores_the_score(renewals: list[Update]) -> bool:
+    """True if the job keeps the best of some score, and no such score got better at every one of these updates."""
+    every = [[update.numbers.get(name) for update in renewals] for name in renewals[0].numbers]
+    scores: list[list[Any]] = [series for series in every if all(isinstance(value, float) for value in series)]
+    got_worse = False
+    for score, better in itertools.product(scores, (min, max)):
+        best = list(itertools.accumulate(score, better))
+        if any(other == best for other in scores if other is not score):
+            if len(set(best)) == len(best):
+                return False
+            got_worse |= best != score
+    return got_worse
+
+
+def _is_a_saved_file(pair: UpdatePair, variable: str) -> bool:
+    """True for a dict with all that one of the checkpoint's files has."""
+    prefix = f"{variable}."
+    paths = [path for path in (*pair.a.numbers, *pair.a.arrays, *_tensors(pair.a)) if path.startswith(prefix)]
+    entries = {path.removeprefix(prefix).partition(".")[0] for path in paths}
+    return any(saved <= entries for saved in pair.runs.inventory.entries)
+
+
+def _is_fresh(updates: Sequence[Update], index: int, variable: str) -> bool:
+    """True if it was copied from the live weights within the last step, and so holds nothing of its own."""
     live = set()
-    for update in pair.timeline[max(pair.index - 1, 0) : pair.index + 1]:
-        trained = summaries.differing(summaries.only(update.weights, update.after), pair.timeline[0].weights)
+    for update in updates[max(index - 1, 0) : index + 1]:
+        trained = summaries.differing(summaries.only(update.weights, update.after), updates[0].weights)
         live |= {summaries.parse(update.weights[name]).samples for name in trained}
-    return any(summaries.parse(summary).samples in live for summary in held.values())
+    return any(summaries.parse(summary).samples in live for summary in _held(updates[index], variable).values())
 
 
 def _mirrors_weights(pair: UpdatePair, variable: str) -> bool:
@@ -96,19 +156,10 @@ def _is_near(samples: tuple[float, ...], weight: tuple[float, ...]) -> bool:
     return len(samples) == len(weight) and math.dist(samples, weight) <= _NEAR * math.hypot(*weight)
 
 
-def _is_the_checkpoint(pair: UpdatePair, variable: str) -> bool:
-    """True for the dict that was just saved: the files have each of its entries, and not only weights are in it."""
-    keys, prefix = pair.runs.inventory.keys, f"{variable}."
-    others = {path.removeprefix(prefix) for path in (*pair.a.numbers, *pair.a.arrays) if path.startswith(prefix)}
-    paths = others | {path.removeprefix(prefix) for path in _held(pair.a, variable)}
-    entries = {path.partition(".")[0] for path in paths}
-    return entries <= {key.partition(".")[0] for key in keys} and not (others & entries).isdisjoint(keys)
-
-
 def _agree(pair: UpdatePair, a: Summaries, b: Summaries) -> bool:
-    """True if these are no further apart than the runs' trained weights explain."""
+    """True if these are the same tensors, no further apart than the runs' trained weights explain."""
     apart = summaries.distance(summaries.only(pair.a.weights, pair.a.after), pair.b.weights)
-    return summaries.distance(a, b) <= max(pair.runs.tolerance, 10 * apart)
+    return a.keys() == b.keys() and summaries.distance(a, b) <= max(pair.runs.tolerance, 10 * apart)
 
 
 def _changes_every_step(pair: UpdatePair, variable: str) -> bool:

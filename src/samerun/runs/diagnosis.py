@@ -37,7 +37,7 @@ def diagnose(runs: RunPair, experiments: Experiments | None = None, proved: Cont
         variable for variable in differing if variable.behaviour is Behaviour.LOST and variable.name not in named
     ]
     if copies := [variable for variable in unnamed if variable.is_own and variable.is_copy]:
-        findings.append(idle.lost_copy(copies, confirmed=experiments is not None))
+        findings.append(idle.lost_copy(copies))
     findings.sort(key=lambda finding: (finding.step, ORDER.index(finding.cause)))
     lost = [variable for variable in unnamed if variable.is_own and not variable.is_copy]
     if observation.differences:

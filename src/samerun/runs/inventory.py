@@ -22,10 +22,15 @@ class Inventory:
     """Each with the keys of the tensors that have it."""
     keys: list[str] = field(default_factory=list)
     numbers: dict[str, object] = field(default_factory=dict)
+    entries: list[set[str]] = field(default_factory=list)
+    """The outermost keys of each file that holds both tensors and plain values, and so is more than weights."""
     complete: bool = False
 
     def add(self, checkpoint: Checkpoint) -> None:
-        self.keys += [item.key for items in (checkpoint.tensors, checkpoint.values) for item in items]
+        keys = [item.key for items in (checkpoint.tensors, checkpoint.values) for item in items]
+        self.keys += keys
+        if checkpoint.tensors and checkpoint.values:
+            self.entries.append({key.partition(".")[0] for key in keys})
         if checkpoint.tensors:  # a file of numbers alone may be a report, which no restart is meant to load
             self.numbers |= {item.key: item.value for item in checkpoint.values if isinstance(item.value, int | float)}
         for tensor in checkpoint.tensors:

@@ -32,7 +32,7 @@ class Observation:
 
 
 def observe(runs: RunPair) -> Observation:
-    observation = Observation(lacking=[found.variable for found in copies.lacking(runs) if found.mirrors_weights])
+    observation = Observation(lacking=[found.variable for found in copies.lacking(runs) if found.is_error])
     for index in runs.compared:
         pairs = runs.pairs(index)
         if all(pair.a == pair.b for pair in pairs):

@@ -43,6 +43,10 @@ class Variable(NamedTuple):
         return self.name in self.pair.a.arrays
 
     @property
+    def is_absent(self) -> bool:
+        return not _has(self.pair.b, self.name)
+
+    @property
     def is_own(self) -> bool:
         """False if a library looks after it."""
         return self.name not in self.pair.b.foreign and self.name not in self.pair.a.foreign
@@ -62,7 +66,7 @@ def value(update: Update, name: str) -> Any:
 
 def differing(runs: RunPair) -> list[Variable]:
     """Each name once, for the lowest rank on which it differs."""
-    found = {name: Variable(name, Behaviour.LOST, pair, mirrors) for name, pair, mirrors in copies.lacking(runs)}
+    found = {name: Variable(name, Behaviour.LOST, pair, is_error) for name, pair, is_error in copies.lacking(runs)}
     parts = tuple(f"{name}." for name in found)
     for pair in runs.pairs(runs.offset) if runs.restart else ():
         for name in [*pair.a.numbers, *pair.a.arrays]:
@@ -117,6 +121,9 @@ def _behaviour(pair: UpdatePair, name: str) -> Behaviour | None:
         return Behaviour.LOST
     if right.step <= pair.step + 1:
         return None
+    # Of an object or a collection too little is seen to say that it came right.
+    if value(pair.b, name) is None and isinstance(pair.a.numbers.get(name), str):
+        return Behaviour.LOST
     return Behaviour.LOST if _came_right_by_luck(pair, name, present, right) else Behaviour.PASSING
 
 

@@ -1,6 +1,8 @@
 """The best weights stay in memory, in one of several forms, and only `saved` saves them. Other copies are no state."""
 
 import copy
+import io
+import types
 
 import torch
 from common import OUT, Net, examples, load, on, save, seed
@@ -14,6 +16,12 @@ def copied():
     if on("flat"):
         return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
     weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    if on("with-step"):
+        return {"model": weights, "step": step}
+    if on("bytes"):
+        buffer = io.BytesIO()
+        torch.save(weights, buffer)
+        return buffer.getvalue()
     return [*kept, weights] if on("list") else weights
 
 
@@ -22,7 +30,10 @@ inputs, targets = examples(16)
 model = Net(dropout=0, norm=False)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 step, record, checkpoint, previous, shown = 0, 9.0, None, None, None
-if not on("unbound"):
+stopper = types.SimpleNamespace()
+if on("scratch"):
+    exported = None
+if not on("unbound") and not on("attribute"):
     kept = [] if on("list") else None
 if (OUT / "last.pt").exists():
     checkpoint = load(OUT / "last.pt")
@@ -30,6 +41,9 @@ if (OUT / "last.pt").exists():
     step, record = checkpoint["step"], checkpoint.get("record", record)
     if on("saved") or on("guess"):
         kept = checkpoint["kept"] if on("saved") else copied()
+    if on("attribute") and on("saved"):
+        stopper.kept = kept
+        del kept
     checkpoint = None
 
 while step < 16:
@@ -42,10 +56,18 @@ while step < 16:
         evaluated = copy.deepcopy(model).eval()
     if step % 3 == 0:
         shown = inputs.clone()  # only by chance in the shape of a weight
-        if SCORES[step // 3 - 1] < record:
-            record, kept = SCORES[step // 3 - 1], copied()
+        score = SCORES[step // 3 - 1]
+        if score < record and on("attribute"):
+            stopper.kept = copied()
+        elif score < record:
+            kept = copied()
+        record = min(record, score)
+        if on("scratch"):
+            exported = copied()
         if on("own-file"):
             save(model.state_dict(), OUT / "model.pt")
         checkpoint = {"model": copy.deepcopy(model.state_dict()), "step": step}
         checkpoint |= {} if on("lose-record") else {"record": record}
-        save(checkpoint | ({"kept": kept} if on("saved") else {}), OUT / "last.pt")
+        if on("saved"):
+            checkpoint["kept"] = stopper.kept if on("attribute") else kept
+        save(checkpoint, OUT / "last.pt")

@@ -31,9 +31,6 @@ class TorchSurvey(BaseSurvey):
     def is_generator(self, thing: Any) -> bool:
         return random_state.is_generator(thing)
 
-    def is_model(self, thing: Any) -> bool:
-        return issubclass(type(thing), torch.nn.Module)
-
     def is_array(self, thing: Any) -> bool:
         return _is_array(thing)
 

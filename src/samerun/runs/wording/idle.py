@@ -1,5 +1,6 @@
 """The job's variables, and differences that no step shows."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,13 +25,15 @@ def finding(lost: Sequence[Variable], *, saved: bool) -> Finding:
     return replace(pair.finding(message, keys=names, fix=advice), severity="warning")
 
 
-def lost_copy(lost: Sequence[Variable], *, confirmed: bool) -> Finding:
-    """The restart shows this outright, so it needs no experiment."""
+def lost_copy(lost: Sequence[Variable]) -> Finding:
+    """No step shows whether the job needs it, so no experiment can confirm this."""
     pair, names = lost[0].pair, [variable.name for variable in lost]
     shown = words.some([f"`{name}`" for name in names])
     message = f"The restart lacks the copy of the weights that {pair.runs.names[0]} keeps in {shown}."
-    fix = "Save it in the checkpoint, and load it. If nothing depends on it, leave it out with --ignore."
-    return replace(pair.finding(message, keys=names, fix=fix), cause="weights", details={"confirmed": confirmed})
+    message += " That the job needs it is a suspicion."
+    ignore = " ".join(f"--ignore {shlex.quote(name)}" for name in names)
+    fix = f"Save it in the checkpoint, and load it. If it is a scratch copy, as for evaluation, give {ignore}."
+    return replace(pair.finding(message, keys=names, fix=fix), cause="weights", details={"confirmed": False})
 
 
 def listed(variables: Sequence[Variable], most: int = 4) -> str:
@@ -59,6 +62,8 @@ def harmless(observation: Observation, differing: list[Variable]) -> list[str]:
 
 def _both(variable: Variable) -> str:
     right, found = (f"{value:.6g}" if isinstance(value, float) else str(value) for value in variable.values)
+    if variable.is_absent:
+        return f"`{variable.name}` (not set)"
     if variable.is_copy or right == found == "None":
         return f"`{variable.name}` (empty)"
     if variable.is_array or right.startswith("text") or right.partition(" (")[0] == found.partition(" (")[0]:

@@ -39,7 +39,10 @@ def state(found: Difference) -> Finding:
         return pair.finding(f"{subject} at step {pair.step}, {before}: {_size(pair, a, b)}.", keys=names, fix=fix)
     clue = _explain(pair, TENSORS[found.kind], a, b)
     trained = summaries.only(pair.a.weights, pair.a.after)
-    fate = runs.inventory.fate(a, b, comparable=len(runs.a) == 1 or runs.inventory.holds(trained.values()))
+    # A copy of the trained weights is in the checkpoint because they are, and so was not saved wrong.
+    in_model = {summaries.digest(summary) for name, summary in trained.items() if name not in b}
+    own = {name: summary for name, summary in b.items() if summaries.digest(summary) not in in_model}
+    fate = runs.inventory.fate(a, own, comparable=len(runs.a) == 1 or runs.inventory.holds(trained.values()))
     fix = _FIXES.get(fate or "", fix)
     if _other_rank(pair, TENSORS[found.kind], b) is not None:
         fix = "Each rank has its own: save and load it for every rank."
