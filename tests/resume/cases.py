@@ -52,7 +52,7 @@ HEALTHY = [
     Case("manual", "plateau counting global-picker"),
     Case("manual", "save-mid-step save-gradients"),
     Case("stream", "wind-schedule", options={"kills": 2}),
-    Case("stream", "late"),
+    Case("stream", "late", options={"ignore": "saving"}),  # a future, which is None in the restart
     Case("stream", "rotate", options=DURING),
     Case("critic", "", options={"restart_args": "again"}),
     Case("gan", ""),

@@ -59,7 +59,8 @@ def test_lost_state_is_named_wherever_it_is_kept_and_whatever_crowds_it(warm):
     [finding] = Case("idle", "lose").run(warm, after=16)["findings"]
     assert set(finding["keys"]) == {
         "main.seen",  # hidden by an inner function's variable
-        "champion.score",  # None in the restart
+        "champion",  # None in the restart
+        "champion.score",
         "smoother.level",  # not yet set
         "lowest",  # a tensor, which comes right by luck
         "hooks.0.self.wait",  # and so does this

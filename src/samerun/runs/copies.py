@@ -57,17 +57,22 @@ def _is_scratch(pair: UpdatePair, variable: str) -> bool:
     # After an earlier kill the reference is a restart too, and may still hold the checkpoint that it loaded.
     if not _held(pair.in_straight_run, variable):
         return True
+    held, first = _held(pair.a, variable), pair.opening
+    reported = {first.a.copies[name] for name in summaries.differing(first.a.copies, first.b.copies)}
+    if not _held(first.a, variable) and reported.issuperset(held.values()):
+        return True  # it was a second name for a copy that differs
     remade = _remade(pair, variable)
-    if remade and _agree(pair, _held(pair.a, variable), _held(remade.b, variable)):
+    if remade and _agree(pair, held, _held(remade.b, variable)):
         return True  # a cache
     if _changes_every_step(pair, variable):
         if remade:
             return _agree(remade, _held(remade.a, variable), _held(remade.b, variable))
         return _is_fresh(pair.timeline, pair.index, variable)
     renewals = _scheduled_renewals(pair.straight, variable)
-    if not renewals or not _is_fresh(pair.straight, renewals[-1], variable):
+    if not renewals:
         return False
-    return _is_a_saved_file(pair, variable) or _ignores_the_score([pair.straight[index] for index in renewals])
+    is_plain_copy = _is_fresh(pair.straight, renewals[-1], variable)
+    return _is_a_saved_file(pair, variable) or (is_plain_copy and _ignores_the_score(pair.straight, renewals))
 
 
 def _is_meant_to_last(pair: UpdatePair, variable: str) -> bool:
@@ -100,14 +105,18 @@ def _scheduled_renewals(updates: Sequence[Update], variable: str) -> list[int]:
         if held and not summaries.all_same(last, held):
             renewals.append(index)
             last = held
-    intervals = {new - old for old, new in itertools.pairwise(renewals)} or set(renewals)
-    is_even = len(intervals) == 1 and len(updates) - renewals[-1] <= max(intervals)
-    return renewals if is_even else []
+    if not renewals:
+        return []
+    intervals = [new - old for old, new in itertools.pairwise(renewals)] or renewals
+    shortest, longest = min(intervals), max(intervals)
+    # The probe may see a renewal one update late. One that is left out doubles an interval.
+    is_even = longest <= shortest + 2 and longest < 2 * shortest
+    return renewals if is_even and len(updates) - renewals[-1] <= longest else []
 
 
-def _ignores_the_score(renewals: list[Update]) -> bool:
-    """True if the job keeps the best of some score, and no such score got better at every one of these updates."""
-    every = [[update.numbers.get(name) for update in renewals] for name in renewals[0].numbers]
+def _ignores_the_score(updates: Sequence[Update], renewals: list[int]) -> bool:
+    """True if the job keeps the best of some score, and no such score got better at every one of the renewals."""
+    every = [[updates[index].numbers.get(name) for index in renewals] for name in updates[renewals[0]].numbers]
     scores: list[list[Any]] = [series for series in every if all(isinstance(value, float) for value in series)]
     got_worse = False
     for score, better in itertools.product(scores, (min, max)):
