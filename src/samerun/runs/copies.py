@@ -80,13 +80,20 @@ def _is_meant_to_last(pair: UpdatePair, variable: str) -> bool:
     if empty_holder(pair.opening.b, variable):
         return True
     # A job can ask an object whether it has something. To read an unbound variable would crash the restart.
-    if "." in variable and not _scheduled_renewals(pair.straight, variable):
+    if "." in variable and not _has_other_name(pair, variable) and not _scheduled_renewals(pair.straight, variable):
         return True
     if not (remade := _remade(pair, variable)):
         return False
     right, made = _held(remade.a, variable), _held(remade.b, variable)
     is_wrong = right.keys() == made.keys() and not _agree(remade, right, made)
     return is_wrong and not _is_fresh(remade.timeline, remade.index, variable)
+
+
+def _has_other_name(pair: UpdatePair, variable: str) -> bool:
+    """True if both runs hold the same values in another variable, as in a list that the saved dict leads to too."""
+    a, b = _tensors(pair.opening.a), _tensors(pair.opening.b)
+    shared = {a[path] for path in a if summaries.same(a[path], b.get(path))}
+    return shared.issuperset(_held(pair.a, variable).values())
 
 
 def _remade(pair: UpdatePair, variable: str) -> UpdatePair | None:
