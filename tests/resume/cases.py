@@ -52,7 +52,7 @@ HEALTHY = [
     Case("manual", "plateau counting global-picker"),
     Case("manual", "save-mid-step save-gradients"),
     Case("stream", "wind-schedule", options={"kills": 2}),
-    Case("stream", "late", options={"ignore": "saving"}),  # a future, which is None in the restart
+    Case("stream", "late"),
     Case("stream", "rotate", options=DURING),
     Case("critic", "", options={"restart_args": "again"}),
     Case("gan", ""),
@@ -236,7 +236,7 @@ FAULTS = [
     Case("fused", "count-fetched", "data", "2 steps ahead"),
     Case("phases", "lose-python-rng", "rng", "Python's"),
     Case("phases", "lose-best", "weights", "`best.first.weight`"),
-    Case("phases", "lose-schedule", "hyperparameters"),
+    Case("phases", "lose-schedule", "hyperparameters state"),  # after the last milestone, it shows only in the files
     Case("phases", "lose-count", "weights", "`count` (1, not"),
     Case("plain", "lose-momentum", "optimizer", "With `momentum."),
     Case("plain", "lose-batch", "data", "fetched early"),

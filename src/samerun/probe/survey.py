@@ -16,6 +16,8 @@ Shape = tuple[int, ...]
 MOST_ITEMS, MOST_KEYS, MOST_ARRAYS = 16, 64, 100
 _DEPTH = 5
 _MOST_VALUES = 1000
+# A thread or a future, as of a save in the background, is nothing that a restart could have.
+_WORK_IN_PROGRESS = ("threading", "concurrent.futures._base", "multiprocessing.context")
 _EPOCH = re.compile(r"(^|\.)_?(cur_|current_)?(ep|epoch)(_?(idx|index|num|no|id))?$", re.IGNORECASE)
 
 
@@ -119,5 +121,7 @@ def _is_value(place: Place) -> bool:
     kind: type = type(place.value)
     if not place.own:
         return kind in (int, float, list, deque)
+    if kind.__module__ in _WORK_IN_PROGRESS:
+        return False
     is_definition = kind is types.FunctionType or issubclass(kind, type)
     return not (is_definition and place.value.__name__ == place.key)
