@@ -77,6 +77,8 @@ def test_differences(case, tolerance):
     comparer = Comparer(*dtypes, *tolerance)
     compiled, twin = both(lambda: differences(comparer, a, b))
     assert astuple(compiled)[:5] == astuple(twin)[:5]
+    if dtypes[0] == dtypes[1] and dtypes[0].name in ("float32", "bfloat16"):
+        assert compiled.bit_balance == twin.bit_balance
     for name in ("max_abs", "l1", "dd", "aa", "bb"):
         assert getattr(compiled, name) == pytest.approx(getattr(twin, name), rel=1e-5, abs=0)
     assert compiled.ab == pytest.approx(twin.ab, abs=1e-5 * (twin.aa * twin.bb) ** 0.5)

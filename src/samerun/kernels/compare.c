@@ -29,7 +29,6 @@ typedef struct {
 
 typedef struct {
     float top[LANES], excess[LANES], l1[LANES], dd[LANES], aa[LANES], bb[LANES], ab[LANES];
-    uint32_t equal[LANES], balance[LANES];
 } Lanes;
 
 INLINE float from_bits(uint32_t bits) {
@@ -113,13 +112,12 @@ INLINE void add_term(Lanes *lanes, int i, float x, float y, float ulps) {
     lanes->aa[i] += x * x;
     lanes->bb[i] += y * y;
     lanes->ab[i] += x * y;
-    lanes->equal[i] += to_bits(x) == to_bits(y);
-    lanes->balance[i] += to_bits(x) - to_bits(y);
 }
 
 /* A whole block of float32, or of bfloat16, which is read two to a word and never stored wide. */
 INLINE Lanes sum_block(const char *a, const char *b, int kind, float ulps) {
     Lanes lanes = {0};
+#pragma GCC unroll 1
     for (Py_ssize_t row = 0; row < (kind == FLOAT32 ? BLOCK : BLOCK / 2); row += LANES) {
 #pragma GCC unroll 1
         for (Py_ssize_t i = 0; i < LANES; i++) {
@@ -131,6 +129,27 @@ INLINE Lanes sum_block(const char *a, const char *b, int kind, float ulps) {
         }
     }
     return lanes;
+}
+
+/* Returns how many of a block's items differ in their bits, and adds to the checksum. Sums as narrow as bfloat16
+   take twice as many items at a time. */
+INLINE int compare_bits(const char *a, const char *b, int kind, uint32_t *balance) {
+    if (kind == BFLOAT16) {
+        uint16_t x, y, equal = 0, sum = 0;
+        for (Py_ssize_t i = 0; i < BLOCK; i++) {
+            memcpy(&x, a + 2 * i, 2), memcpy(&y, b + 2 * i, 2);
+            equal += x == y, sum += x - y;
+        }
+        *balance += (uint32_t)sum << 16;
+        return BLOCK - equal;
+    }
+    uint32_t x, y, equal = 0, sum = 0;
+    for (Py_ssize_t i = 0; i < BLOCK; i++) {
+        memcpy(&x, a + 4 * i, 4), memcpy(&y, b + 4 * i, 4);
+        equal += x == y, sum += x - y;
+    }
+    *balance += sum;
+    return BLOCK - (int)equal;
 }
 
 /* Returns 0, and adds nothing, where float cannot hold the squares or a value is not finite. */
@@ -195,17 +214,18 @@ CLONES static Totals differences(const Pair *pair, const Limits *limits) {
     Totals totals = {.first = -1};
     int tolerant = limits->rtol > 0 || limits->atol > 0;
     for (Py_ssize_t start = 0; start < pair->count; start += BLOCK) {
-        int mismatched = BLOCK;
+        int mismatched;
         int in_place = pair->kind_a == pair->kind_b && pair->kind_a != FLOAT16 && pair->count - start >= BLOCK;
         if (!in_place) widen_both(a, b, pair, start, BLOCK);
         Lanes lanes;
         if (in_place && pair->kind_a == BFLOAT16) {
             lanes = sum_block(pair->a + 2 * start, pair->b + 2 * start, BFLOAT16, (float)limits->ulps);
+            mismatched = compare_bits(pair->a + 2 * start, pair->b + 2 * start, BFLOAT16, &totals.bit_balance);
         } else {
             const char *x = in_place ? pair->a + 4 * start : (char *)a, *y = in_place ? pair->b + 4 * start : (char *)b;
             lanes = sum_block(x, y, FLOAT32, (float)limits->ulps);
+            mismatched = compare_bits(x, y, FLOAT32, &totals.bit_balance);
         }
-        for (int i = 0; i < LANES; i++) mismatched -= (int)lanes.equal[i], totals.bit_balance += lanes.balance[i];
         int added = add_quickly(&lanes, &totals);
         int by_element = !added || (mismatched && (tolerant || totals.first < 0));
         if (in_place && by_element) widen_both(a, b, pair, start, BLOCK);
