@@ -10,9 +10,11 @@ import samerun
 from samerun.probe.torch.tensor_summary import settle, summaries_of
 from samerun.resume.known import generator_keys, trainers_keys
 from samerun.resume.logs import classify_logs
+from samerun.resume.saves import CheckpointFiles, find_written
 from samerun.runs.inventory import Inventory
 from samerun.torch import get_rng_state
-from samerun.traces.reader import Trace
+from samerun.traces.reader import Listings, Trace
+from samerun.traces.records import Files, Write
 from tests.render.schema import validate
 from tests.resume.cases import Case
 
@@ -131,3 +133,12 @@ def test_a_count_is_not_taken_for_saved_because_another_tensor_has_its_value():
     settle()
     assert inventory.holds_array(str(found["four"]), "trainer.step")
     assert not inventory.holds_array(str(found["four"]), "metrics.count")
+
+
+@pytest.mark.parametrize(("renamed", "update"), [("save/a.pt", 4), ("save", 4), ("another.pt", 2)])
+def test_a_save_has_the_step_of_the_rank_that_is_seen_to_write_it(tmp_path, renamed, update):
+    changed = {"save/a.pt": (9000, 1, 1)}
+    writer = Listings([Files(4, 0, changed)], [Write("rename", 0, "tmp", renamed, 4, False)])
+    behind = Listings([Files(2, 0, changed)], [])
+    saves = find_written(Trace(listings=[writer, behind]), str(tmp_path), CheckpointFiles(None))
+    assert [save.update for save in saves] == [update]

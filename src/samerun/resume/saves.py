@@ -15,6 +15,7 @@ from samerun.saves.families import family
 from samerun.saves.names import is_temporary
 from samerun.saves.paths import is_extra, path_of_save
 from samerun.traces.reader import Trace
+from samerun.traces.records import Write
 
 
 class Written(NamedTuple):
@@ -115,6 +116,30 @@ def _take_turns(a: list[Written], b: list[Written]) -> bool:
     return all(x.update < y.update and x.name != y.name for x, y in itertools.pairwise(turns))
 
 
+def _first_seen(trace: Trace) -> dict[Version, tuple[int, int]]:
+    """For each version of a file, the update and the further backward passes after which it was first there.
+
+    Where a rank is seen to write the file, only its own count holds: the others may be some steps behind it.
+    """
+    written = [_targets(own.writes) for own in trace.listings]
+    written_by_any = set().union(*written)
+    sightings = []
+    for own, own_names in zip(trace.listings, written, strict=True):
+        for record in own.seen:
+            for name, stamp in record.changed.items():
+                paths = {name, *map(str, PurePosixPath(name).parents)}  # a folder may be renamed whole
+                if paths & own_names or not paths & written_by_any:
+                    sightings.append(((record.update, record.backwards), (name, stamp)))
+    seen: dict[Version, tuple[int, int]] = {}
+    for moment, version in sorted(sightings):
+        seen.setdefault(version, moment)
+    return seen
+
+
+def _targets(writes: list[Write]) -> set[str | None]:
+    return {write.to or write.file for write in writes if write.op != "remove"}
+
+
 def find_written(
     trace: Trace,
     out: str,
@@ -125,11 +150,7 @@ def find_written(
 ) -> list[Save]:
     """In order. `before` are the files that the run found there, and `signalled` the update that SIGTERM followed."""
     last = len(trace.updates)
-    seen: dict[Version, tuple[int, int]] = {}
-    # The rank that writes a file is never the last to see it.
-    for record in sorted(trace.files, key=lambda record: (record.update, record.backwards)):
-        for version in record.changed.items():
-            seen.setdefault(version, (record.update, record.backwards))
+    seen = _first_seen(trace)
     for version in listing(out).items():
         seen.setdefault(version, (last, 0))
     for version in before:

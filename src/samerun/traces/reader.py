@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, overload
+from typing import Annotated, Any, NamedTuple, overload
 
 import msgspec
 
@@ -50,12 +50,20 @@ class StoredUpdates(Sequence[Update]):
         return self._read(*self.places[index])
 
 
+class Listings(NamedTuple):
+    """The changes that one process saw in the output folder, and its own writes there."""
+
+    seen: list[records.Files]
+    writes: list[records.Write]
+
+
 @dataclass
 class Trace:
     ranks: dict[int, StoredUpdates] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
     fetches: list[Fetch] = field(default_factory=list)
-    files: list[records.Files] = field(default_factory=list)
+    listings: list[Listings] = field(default_factory=list)
+    """One for each process that looked at the output folder."""
     reads: list[str] = field(default_factory=list)
     writes: list[list[records.Write]] = field(default_factory=list)
     """A list for each process that wrote."""
@@ -117,6 +125,7 @@ def _read_update(file: Path, offset: int) -> Update:
 def _add_process(trace: Trace, file: Path) -> None:
     process, numbers, places = None, [], []
     writes: list[records.Write] = []
+    files: list[records.Files] = []
     ops: list[records.Op | records.Draw] = []
     for offset, record in _records(file):
         match record:
@@ -135,7 +144,7 @@ def _add_process(trace: Trace, file: Path) -> None:
             case Fetch():
                 trace.fetches.append(record)
             case records.Files():
-                trace.files.append(record)
+                files.append(record)
             case records.Read():
                 trace.reads.append(record.file)
             case records.Entropy() if record.text not in trace.entropy:
@@ -157,6 +166,8 @@ def _add_process(trace: Trace, file: Path) -> None:
         write.background |= not numbers  # a process that does not train saves for one that does
     if writes:
         trace.writes.append(writes)
+    if files:
+        trace.listings.append(Listings(files, writes))
 
 
 def step_numbers(updates: Sequence[Update]) -> list[int]:
