@@ -102,7 +102,7 @@ def test_a_side_output_is_blamed_only_if_the_job_uses_it(tmp_path, term, line):
 
 def test_a_forked_worker_leaves_its_parents_device_tensors_alone():
     # Like a GPU's in a forked process, a meta tensor cannot be brought to the host.
-    tensor_summary._defer(tensor_summary._Batch([torch.empty(9, device="meta")], False, True, 8))
+    tensor_summary._defer(tensor_summary._SummaryBatch([torch.empty(9, device="meta")], False, True, 8))
     if not (child := os.fork()):
         status = 1
         try:
@@ -130,7 +130,7 @@ def test_many_tensors_take_no_more_ops_than_few():
     def ops(count):
         flats = [torch.empty(size, device="meta") for size in (1, 768, 768 * 5) * count]
         with Launches() as launches:
-            tensor_summary._Batch(flats, True, True, 8)
+            tensor_summary._SummaryBatch(flats, True, True, 8)
         return launches.ops.total()
 
     ops(1)  # the keys are copied to a device once
