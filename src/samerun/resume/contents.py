@@ -31,6 +31,11 @@ def units(names: Collection[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def is_within(file: str, unit: str) -> bool:
+    """True if `unit` is this file, or a folder above it."""
+    return unit == "." or f"{file}/".startswith(f"{unit}/")
+
+
 def open_unit(path: str) -> Checkpoint:
     """A JSON file is no checkpoint by itself, but it may hold a part of the state."""
     if not path.endswith(".json"):

@@ -17,7 +17,7 @@ from samerun.core import words
 from samerun.core.errors import SamerunError
 from samerun.core.report import Finding, blocked
 from samerun.launch.job import Job
-from samerun.resume.contents import holds_tensors, is_text, open_unit
+from samerun.resume.contents import holds_tensors, is_text, is_within, open_unit
 from samerun.resume.killing import first_save
 from samerun.resume.outputs import (
     ABSENT,
@@ -54,6 +54,7 @@ class SavedState:
         self._outputs = compare_outputs(straight.out, out, straight.request.ignored, straight.layout)
         self._values = functools.cache(_values_in)
         self._saves = functools.cache(lambda folder: by_kind(folder, straight.layout))
+        self._holds_clocks = functools.cache(self._is_growing_list_with_a_clock)
         self._excused: dict[str, list[str]] = {}
         self.lost = self._outputs.different
         self.suspects: list[str] = []
@@ -176,14 +177,19 @@ class SavedState:
         A rounded time often comes out the same twice.
         """
         entry = re.fullmatch(r"(?P<list>.+?\.)\d+(?P<field>\..+|)", found.key)
-        at_kill = self._saves(self._at_kill).get(kind_of(found.file))
-        if not entry or not at_kill or found.how != "changed":
+        if not entry or found.how != "changed":
             return False
-        earlier, last = self._values(self._at_kill, at_kill[-1]), self._values(self._straight.out, found.file)
-        if not any(key.startswith(entry["list"]) for key in last.keys() - earlier.keys()):
+        return self._holds_clocks(found.file, entry["list"], entry["field"])
+
+    def _is_growing_list_with_a_clock(self, file: str, prefix: str, field: str) -> bool:
+        at_kill = self._saves(self._at_kill).get(kind_of(file))
+        if not at_kill:
             return False
-        any_entry = re.compile(rf"{re.escape(entry['list'])}\d+{re.escape(entry['field'])}")
-        return any(kind == family(found.file) and any_entry.fullmatch(key) for kind, key in self._straight.clocks())
+        earlier, last = self._values(self._at_kill, at_kill[-1]), self._values(self._straight.out, file)
+        if not any(key.startswith(prefix) for key in last.keys() - earlier.keys()):
+            return False
+        any_entry = re.compile(rf"{re.escape(prefix)}\d+{re.escape(field)}")
+        return any(kind == family(file) and any_entry.fullmatch(key) for kind, key in self._straight.clocks())
 
     def _is_bookkeeping(self, found: KeyDifference) -> bool:
         if found.values is None:
@@ -215,7 +221,7 @@ class SavedState:
 
     def _was_read(self, unit: str) -> bool:
         """Also true if no read was seen at all."""
-        return not self._read or unit == "." or any(f"{kind}/".startswith(f"{family(unit)}/") for kind in self._read)
+        return not self._read or any(is_within(kind, family(unit)) for kind in self._read)
 
     def _unread_state(self) -> list[str]:
         """What could not be compared, less logs: text that the restart did not read."""

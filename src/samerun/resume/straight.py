@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 from samerun.launch.job import Job
 from samerun.launch.workspace import Workspace
 from samerun.probe.plan import Plan
+from samerun.resume.contents import is_within
 from samerun.resume.outputs import KeyDifference, compare_outputs
 from samerun.resume.request import Request
 from samerun.resume.saves import CheckpointFiles, Save, find_written
@@ -77,12 +78,12 @@ class Straight:
 
     def still_has(self, name: str) -> bool:
         """True if the file or folder is there as it was first written."""
-        times = Counter(file for file in self.files if _is_within(file, name))
+        times = Counter(file for file in self.files if is_within(file, name))
         return set(times.values()) == {1} and os.path.exists(os.path.join(self.out, name))
 
     def writes_in_mid_run(self, name: str) -> bool:
         """False for a kind of file or folder that is written only at the end."""
-        return any(_is_within(kind, family(name)) for kind in self._mid_run_families)
+        return any(is_within(kind, family(name)) for kind in self._mid_run_families)
 
     @functools.cached_property
     def _mid_run_families(self) -> set[str]:
@@ -136,10 +137,6 @@ def run_straight(request: Request, space: Workspace) -> Straight:
     written = find_written(trace, job.out, layout) if trace.ranks else []
     stepless = None if trace.ranks else Stepless(trace, versions, layout, job.out)
     return Straight(request, space, job, trace, layout, not stopped, written, stepless)
-
-
-def _is_within(file: str, unit: str) -> bool:
-    return unit == "." or f"{file}/".startswith(f"{unit}/")
 
 
 def _last_kill(request: Request, saves: list[Save], steps: list[int]) -> int | None:

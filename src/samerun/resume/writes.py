@@ -2,7 +2,7 @@
 
 import os
 
-from samerun.resume.contents import is_text
+from samerun.resume.contents import is_text, is_within
 from samerun.resume.saves import CheckpointFiles
 from samerun.saves.families import counters, family
 from samerun.saves.names import is_temporary
@@ -16,7 +16,7 @@ def final_name(writes: list[Write], place: int) -> str:
     """What the file of this write is called once it, or its folder, has been renamed."""
     name = writes[place].file or ""
     for write in writes[place : place + _LOOK_AHEAD]:
-        if write.op == "rename" and write.file and write.to and f"{name}/".startswith(f"{write.file}/"):
+        if write.op == "rename" and write.file and write.to and is_within(name, write.file):
             return write.to + name[len(write.file) :]
     return name
 
