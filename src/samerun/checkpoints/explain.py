@@ -7,9 +7,10 @@ from samerun.checkpoints.evidence import Evidence, Sample
 from samerun.checkpoints.heads import Heads
 from samerun.checkpoints.order import casts, permuted, transposed
 from samerun.checkpoints.pair import Explanation, TensorPair
+from samerun.checkpoints.places import element_at
 from samerun.checkpoints.zeros import zeroed
 from samerun.core import words
-from samerun.core.boxes import Shape, c_strides
+from samerun.core.boxes import Shape
 from samerun.core.dtypes import DType, epsilon
 from samerun.core.lazy_numpy import np
 from samerun.core.numbers import numbers
@@ -169,15 +170,11 @@ def _changed(pair: TensorPair, evidence: Evidence) -> Explanation:
 def _many_changed(mismatched: int, first: int, grid: Shape, block: int) -> Explanation:
     """Cached, since after training most of a model's tensors share a few of these texts."""
     counted = f"{mismatched:,} of {math.prod(grid):,} {'elements' if block == 1 else 'blocks'}"
-    return Explanation("changed", f"{counted} differ, the first at {_index(first, grid)}")
+    return Explanation("changed", f"{counted} differ, the first at {element_at(first, grid)}")
 
 
 def _place(pair: TensorPair, sample: Sample) -> str:
-    return _index(sample.position, pair.tensors[0].grid)
-
-
-def _index(position: int, grid: Shape) -> str:
-    return str([position // stride % size for size, stride in zip(grid, c_strides(grid), strict=True)])
+    return element_at(sample.position, pair.tensors[0].grid)
 
 
 def _before_and_after(pair: TensorPair, sample: Sample) -> str:

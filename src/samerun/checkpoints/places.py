@@ -1,6 +1,7 @@
 """Parts of a tensor, in words."""
 
 from samerun.core import words
+from samerun.core.boxes import Shape, c_strides
 from samerun.core.lazy_numpy import np
 from samerun.core.numbers import Array
 
@@ -18,6 +19,11 @@ def axis_noun(axis: int, dimensions: int, *, plural: bool = False) -> str:
     else:
         noun = f"axis-{axis} slice"
     return f"{noun}s" if plural else noun
+
+
+def element_at(position: int, grid: Shape) -> str:
+    """The index of a flat position, as in `[3, 0]`."""
+    return str([position // stride % size for size, stride in zip(grid, c_strides(grid), strict=True)])
 
 
 def runs(indices: Array) -> list[Span]:

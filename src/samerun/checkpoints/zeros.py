@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from samerun.checkpoints.evidence import Evidence
 from samerun.checkpoints.pair import Explanation, TensorPair
-from samerun.checkpoints.places import axis_noun, runs, spans
+from samerun.checkpoints.places import axis_noun, element_at, runs, spans
 from samerun.core import words
 from samerun.core.boxes import Box, Shape, c_strides, flat_boxes
 from samerun.core.dtypes import DType
@@ -64,8 +64,7 @@ def _describe(pair: TensorPair, side: int, evidence: Evidence, extent: _Extent) 
     name, other = pair.options.names[side], pair.options.names[1 - side]
     grid, mismatched = pair.tensors[side].grid, evidence.differences.mismatched
     if mismatched == 1:
-        place = [int(index) for index in np.unravel_index(extent.last, grid)]
-        return Explanation("zeroed", f"{name}'s element {place} is zero")
+        return Explanation("zeroed", f"{name}'s element {element_at(extent.last, grid)} is zero")
     for owner in (side, 1 - side):
         shards = _zero_shards(pair, side, owner, mismatched)
         if not shards:

@@ -5,8 +5,9 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from samerun.core.numbers import Array
 from samerun.core.source import Range
 from samerun.storage.backends import backend_for
 from samerun.storage.backends.base import CONNECTIONS, Backend
@@ -15,9 +16,6 @@ from samerun.storage.locations import join, parent
 from samerun.storage.preloaded import Preloaded, copy_into
 from samerun.storage.ranges import REQUEST_BYTES, ReadAhead, plan, split
 from samerun.storage.store import Store
-
-if TYPE_CHECKING:
-    from samerun.core.numbers import Array
 
 _MOST_PRELOADED_BYTES = 64 << 20
 _LONG_READ_REQUESTS = 8
@@ -70,7 +68,7 @@ class RemoteStore(Store):
                 data = memoryview(fetched)[offset - span.offset :]
             offset, buffer = copy_into(data, offset, buffer)
 
-    def read_ranges(self, name: str, table: "Array", buffer: memoryview) -> None:
+    def read_ranges(self, name: str, table: Array, buffer: memoryview) -> None:
         store = self.preload(Range(name, offset, length) for offset, length, _ in table.tolist())
         Store.read_ranges(store, name, table, buffer)
 
